@@ -1,0 +1,1 @@
+"""The languages: their ops, what the ops mean, and their Python builders."""

@@ -1,0 +1,58 @@
+"""What a program takes, gives and occupies: the same facts in IR at every level and in the Program."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Space = Literal["main", "scratchpad", "accumulator"]
+
+Segment = Literal["input", "output", "constants", "shared", "private"]
+"""The parts of main memory. "shared" starts at address 0, and each core has a "private" of its own."""
+
+ALIGNMENT = 64
+"""Buffers and constants start at a multiple of this."""
+
+
+def align(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Signature(NamedTuple):
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+
+
+class MemoryPlan(NamedTuple):
+    """The bytes in use, from the start of each memory. A pass that needs more takes them from the end."""
+
+    shared: int = 0
+    private: int = 0
+    scratchpad: int = 0
+
+
+class KernelInfo(NamedTuple):
+    """What a profile says of one kernel call."""
+
+    nodes: tuple[str, ...] = ()
+    """The model's nodes or the user's lines that it computes."""
+    macs: int = 0
+    """Multiply-adds of its contractions, without padding."""
+    mac_types: tuple[tuple[str, int], ...] = ()
+    """The same by operand type, as target files spell it: "int8" covers uint8."""
+    matrix_macs: tuple[tuple[str, int], ...] = ()
+    """Those of `mac_types` that run on the matrix unit."""
+    touched: tuple[tuple[str, int], ...] = ()
+    """Bytes that it must move of the program's inputs, outputs and constants, under a name for each."""
+    schedule: str = ""
+    """Its loops and tile sizes, in a line."""

@@ -1,0 +1,1 @@
+"""Physical registers, jumps and one op per machine instruction."""

@@ -1,0 +1,1 @@
+"""SSA on scalars and SIMD values, with memory as a value."""

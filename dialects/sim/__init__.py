@@ -1,0 +1,1 @@
+"""Ops that feed a function, run it and check its results."""

@@ -1,0 +1,220 @@
+"""The few ops that named tensor ops decompose into. Every later pass goes by their structure alone.
+
+They address tensors by flat position, so the shape in an operand's type does not matter to them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+
+from twc.dialects import operations
+from twc.dialects.access import Access, is_dense, looked_up, positions, strided
+from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.body import Body
+from twc.dialects.elements import Array, is_integer
+from twc.dialects.literals import record
+from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.types import dtype_of, shape_of
+
+
+def size_of(tensor: SSAValue) -> int:
+    return math.prod(shape_of(tensor.type))
+
+
+def _check_access(access: Access, extents: Sequence[int], tensor: SSAValue) -> None:
+    require(len(access.strides) == len(extents), "an access needs one stride per extent")
+    low, high = access.span(extents)
+    size = size_of(tensor)
+    require(low >= 0 and high < size, f"an access reaches positions {low} to {high} of {size} elements")
+
+
+class IterationOp(Op):
+    """Evaluates `body` at each point of `extents`, on the elements of its inputs that `reads` picks."""
+
+    traits = traits_def(Pure())
+    inputs = Operands(0)
+    extents = Setting(tuple[int, ...])
+    reads = Setting(tuple[Access, ...])
+    write = Setting(Access)
+    combiner = Setting[Combiner | None](Combiner | None, None)
+    body = Setting(Body)
+
+    def check(self) -> None:
+        require(all(extent > 0 for extent in self.extents), "extents must be positive")
+        require(len(self.reads) == len(self.inputs), "needs one read per input")
+        dtypes = tuple(dtype_of(tensor.type) for tensor in self.inputs)
+        require(dtypes == self.body.inputs, "the body's inputs must have the inputs' element types")
+        require(self.body.dtype == dtype_of(self.result.type), "the body must give the result's element type")
+        if self.combiner:
+            OPERATIONS[self.combiner].result_type([self.body.dtype] * 2)
+        for access, tensor in zip((*self.reads, self.write), (*self.inputs, self.result), strict=True):
+            for lookup in access.lookups:
+                known = 0 <= lookup.operand < len(dtypes) and not self.reads[lookup.operand].lookups
+                require(known and is_integer(dtypes[lookup.operand]), "a lookup needs a plain integer input")
+                require(lookup.size > 0, "a lookup needs a positive size")
+            _check_access(access, self.extents, tensor)
+
+    def _elements(self, inputs: Sequence[Array]) -> list[Array]:
+        flats = [np.ascontiguousarray(array).reshape(-1) for array in inputs]
+        direct = [
+            strided(x, self.extents, a.strides, a.offset) for x, a in zip(flats, self.reads, strict=True)
+        ]
+        return [
+            np.asarray(
+                flat[positions(self.extents, read.strides, read.offset) + looked_up(read.lookups, direct)]
+            )
+            if read.lookups
+            else view
+            for flat, view, read in zip(flats, direct, self.reads, strict=True)
+        ]
+
+
+class GenericOp(IterationOp):
+    """Maps and reduces. `write` reaches each result element once; where its stride is 0, `combiner` reduces."""
+
+    name = "tensor.generic"
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        """The dimensions along which it reduces."""
+        return tuple(d for d, stride in enumerate(self.write.strides) if stride == 0 and self.extents[d] > 1)
+
+    def check(self) -> None:
+        super().check()
+        covers = self.write.span(self.extents) == (0, size_of(self.result) - 1) and not self.write.lookups
+        require(covers and is_dense(self.extents, self.write.strides), "must write each result element once")
+        require(self.combiner or not self.reduced, "a write stride of 0 needs a combiner")
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        values = np.broadcast_to(self.body.evaluate(self._elements(inputs)), self.extents)
+        if self.combiner:
+            values = np.expand_dims(operations.reduce(self.combiner, values, self.reduced), self.reduced)
+        result = np.empty(shape_of(self.result.type), values.dtype)
+        strided(result.reshape(-1), values.shape, self.write.strides)[...] = values
+        return result
+
+
+class OverwriteOp(IterationOp):
+    """A copy of `destination` with the body's values written in row-major order of the points.
+
+    `write` may have lookups, which makes it a scatter. A `combiner` merges each value with the one there.
+    """
+
+    name = "tensor.overwrite"
+    destination = Operand(0)
+    inputs = Operands(1)
+
+    def check(self) -> None:
+        super().check()
+        require(self.destination.type == self.result.type, "the result must have the destination's type")
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        result = np.array(inputs[0], order="C")
+        elements = self._elements(inputs[1:])
+        places = positions(self.extents, self.write.strides, self.write.offset)
+        places += looked_up(self.write.lookups, elements)
+        values = np.broadcast_to(self.body.evaluate(elements), self.extents)
+        operations.scatter(result.reshape(-1), places, values, self.combiner)
+        return result
+
+
+@record
+class Place(NamedTuple):
+    """Where a piece goes: its elements, in row-major order, are the points of `extents`."""
+
+    extents: tuple[int, ...]
+    access: Access
+
+
+class AssembleOp(Op):
+    """Lays pieces side by side to fill the result, as concatenation and padding do.
+
+    It costs no copy for a piece whose producer can write straight into its place.
+    """
+
+    name = "tensor.assemble"
+    traits = traits_def(Pure())
+    pieces = Operands(0)
+    places = Setting(tuple[Place, ...])
+
+    def check(self) -> None:
+        require(len(self.places) == len(self.pieces), "needs one place per piece")
+        for piece, (extents, access) in zip(self.pieces, self.places, strict=True):
+            require(dtype_of(piece.type) == dtype_of(self.result.type), "pieces must have the result's type")
+            fits = all(extent > 0 for extent in extents) and math.prod(extents) == size_of(piece)
+            require(fits and not access.lookups, "a place must be the size of its piece, without lookups")
+            _check_access(access, extents, self.result)
+        require(sum(map(size_of, self.pieces)) == size_of(self.result), "the pieces must fill the result")
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        result = np.zeros(shape_of(self.result.type), dtype_of(self.result.type))
+        for piece, (extents, access) in zip(inputs, self.places, strict=True):
+            strided(result.reshape(-1), extents, access.strides, access.offset)[...] = piece.reshape(extents)
+        return result
+
+
+class YieldOp(Op):
+    """Ends a region with the values that it gives to the op around it."""
+
+    name = "tensor.yield"
+    traits = traits_def(IsTerminator(), Pure())
+    result_count = 0
+    values = Operands(0)
+
+
+class FusedOp(Op):
+    """Generics that run in one loop nest. Each starts with the dimensions `loops`, and none reduces those.
+
+    At one point of `loops`, a generic reads of the others' results only what they wrote at that point.
+    """
+
+    name = "tensor.fused"
+    traits = traits_def(RecursiveMemoryEffect())
+    result_count = None
+    region_count = 1
+    loops = Setting(tuple[int, ...])
+
+    @property
+    def stages(self) -> list[GenericOp]:
+        return [op for op in self.block.ops if isinstance(op, GenericOp)]
+
+    def check(self) -> None:
+        end, count = self.block.last_op, len(self.loops)
+        only_generics = len(self.stages) == len(self.block.ops) - 1 and not self.block.args
+        require(isinstance(end, YieldOp) and only_generics, "holds only generics and a yield")
+        assert end is not None
+        own = all(value.owner in self.stages for value in end.operands)
+        require(own and end.operand_types == self.result_types, "must yield its generics' results, as typed")
+        for stage in self.stages:
+            shares = stage.extents[:count] == self.loops and all(d >= count for d in stage.reduced)
+            require(shares, "each generic must start with the shared loops, and not reduce them")
+            for tensor, read in zip(stage.inputs, stage.reads, strict=True):
+                if isinstance(producer := tensor.owner, GenericOp) and producer.parent is self.block:
+                    require(stays_at_point(producer, stage.extents, read, count), "a read leaves its tile")
+
+
+def stays_at_point(producer: GenericOp, extents: Sequence[int], read: Access, shared: int) -> bool:
+    """Whether `read` reaches only what `producer` wrote at the same point of the first `shared` dimensions."""
+    if read.lookups and shared:
+        return False
+    if read.strides[:shared] != producer.write.strides[:shared]:
+        return False
+    for stride, extent in zip(read.strides[:shared], extents, strict=False):
+        # The rest of the read must not carry into this dimension's digit of the position.
+        lower = [s if abs(s) < stride * extent else 0 for s in read.strides[shared:]]
+        higher_aligned = all(
+            abs(s) < stride * extent or s % (stride * extent) == 0 for s in read.strides[shared:]
+        )
+        low, high = Access(tuple(lower), read.offset % (stride * extent)).span(extents[shared:])
+        inner = sum(s * (e - 1) for s, e in zip(read.strides[:shared], extents, strict=False) if s < stride)
+        if extent > 1 and not (higher_aligned and low >= 0 and high + inner < stride):
+            return False
+    return True
+
+
+STRUCTURED_OPS = (GenericOp, OverwriteOp, AssembleOp, FusedOp, YieldOp)

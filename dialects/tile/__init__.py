@@ -1,0 +1,1 @@
+"""Buffers, loops over tiles, copies between memories and tile-sized compute."""

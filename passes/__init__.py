@@ -1,0 +1,1 @@
+"""The transformations, a folder per level; `pipeline` chains them."""

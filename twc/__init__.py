@@ -1,0 +1,1 @@
+"""twc: a tensor compiler from PyTorch-like programs to the opcodes of a described machine."""
