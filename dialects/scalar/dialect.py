@@ -1,0 +1,34 @@
+from xdsl.ir import Dialect
+
+from twc.dialects.scalar import ops
+
+Scalar = Dialect(
+    "scalar",
+    [
+        ops.ConstantOp,
+        *ops.ELEMENTWISE.values(),
+        ops.BroadcastOp,
+        ops.IotaOp,
+        ops.ReduceOp,
+        ops.SliceOp,
+        ops.CheckIndexOp,
+        ops.AddressOp,
+        ops.ConstantAddressOp,
+        ops.ArgumentOp,
+        ops.LoadOp,
+        ops.StoreOp,
+        ops.GatherOp,
+        ops.PrefetchOp,
+        ops.DmaOp,
+        ops.DmaFillOp,
+        ops.LoadWeightsOp,
+        ops.MatrixMultiplyOp,
+        ops.HaltOp,
+        ops.IfOp,
+        ops.ForOp,
+        ops.WhileOp,
+        ops.ParallelOp,
+        ops.YieldOp,
+    ],
+    [ops.MemoryType],
+)

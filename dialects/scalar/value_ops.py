@@ -1,0 +1,192 @@
+"""The ops that compute a scalar or a SIMD value without touching memory."""
+
+from typing import ClassVar
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import NoMemoryEffect, Pure
+
+from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.elements import BOOL, Number, is_float, is_integer, value_range
+from twc.dialects.interface import Segment
+from twc.dialects.operations import OPERATIONS, Combiner, Operation
+from twc.dialects.scalar.memory import check_versions, is_memory
+from twc.dialects.types import INDEX, dtype_of, lanes_of, value_type
+from twc.dialects.values import Values
+
+
+class ScalarOp(Op):
+    """The base of the dialect's ops."""
+
+    def check_function(self) -> None:
+        """xDSL verifies op by op, so the first scalar op of a function checks the rule about all of it."""
+        previous = self.prev_op
+        while previous is not None and not isinstance(previous, ScalarOp):
+            previous = previous.prev_op
+        if previous is None and self.parent is not None and isinstance(self.parent_op(), FuncOp):
+            check_versions(self.parent)
+
+    def _check_form(self) -> None:
+        super()._check_form()
+        self.check_function()
+
+
+def require_indices(what: str, *values: SSAValue | None) -> None:
+    require(all(value is None or value.type == INDEX for value in values), f"{what} must be i64")
+
+
+def require_memory(*values: SSAValue) -> None:
+    require(all(map(is_memory, values)), "takes memory first, and gives memory if it changes it")
+
+
+class ConstantOp(ScalarOp):
+    """A scalar constant."""
+
+    name = "scalar.constant"
+    traits = traits_def(Pure())
+    value = Setting[Number](bool | int | float)
+
+    def check(self) -> None:
+        require(lanes_of(self.result.type) == 1, "is a scalar; broadcast it for a SIMD value")
+        dtype = dtype_of(self.result.type)
+        if not is_float(dtype):
+            low, high = value_range(dtype)
+            fits = isinstance(self.value, int) and low <= self.value <= high
+            require(fits, f"{self.value} is not a value of type {self.result.type}")
+
+
+def constant_of(value: SSAValue) -> Number | None:
+    owner = value.owner
+    return owner.value if isinstance(owner, ConstantOp) else None
+
+
+class ElementwiseOp(ScalarOp):
+    """An entry of OPERATIONS, lane by lane. A scalar operand counts for every lane."""
+
+    operation: ClassVar[Operation]
+    inputs = Operands(0)
+
+    def check(self) -> None:
+        dtypes = [dtype_of(operand.type) for operand in self.operands]
+        dtype = self.operation.result_type(dtypes, dtype_of(self.result.type))
+        widths = {lanes_of(operand.type) for operand in self.operands} - {1}
+        require(len(widths) < 2, "its SIMD operands must have the same number of lanes")
+        expected = value_type(dtype, max(widths, default=1))
+        require(self.result.type == expected, f"gives {expected}, not {self.result.type}")
+
+
+def _define(operation: Operation) -> type[ElementwiseOp]:
+    members = {
+        "__doc__": operation.summary,
+        "name": f"scalar.{operation.name}",
+        "operation": operation,
+        "traits": traits_def(NoMemoryEffect() if operation.traps_on_integers else Pure()),
+    }
+    return type(f"{operation.name.title().replace('_', '')}Op", (ElementwiseOp,), members)
+
+
+ELEMENTWISE: dict[str, type[ElementwiseOp]] = {name: _define(entry) for name, entry in OPERATIONS.items()}
+
+
+class BroadcastOp(ScalarOp):
+    """A scalar in every lane."""
+
+    name = "scalar.broadcast"
+    traits = traits_def(Pure())
+    source = Operand(0)
+
+    def check(self) -> None:
+        is_widened = self.source.type == value_type(dtype_of(self.result.type))
+        require(is_widened and lanes_of(self.result.type) > 1, "makes a SIMD value of a scalar of its type")
+
+
+class IotaOp(ScalarOp):
+    """The lane numbers 0, 1, 2, ..."""
+
+    name = "scalar.iota"
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        type = self.result.type
+        require(lanes_of(type) > 1 and dtype_of(type) != BOOL, "gives a SIMD value of numbers")
+
+
+class ReduceOp(ScalarOp):
+    """All the lanes combined into a scalar, in any order."""
+
+    name = "scalar.reduce"
+    traits = traits_def(Pure())
+    source = Operand(0)
+    combiner = Setting[Combiner](Combiner)
+
+    def check(self) -> None:
+        dtype = dtype_of(self.source.type)
+        is_narrowed = lanes_of(self.source.type) > 1 and self.result.type == value_type(dtype)
+        require(is_narrowed, "makes a scalar of a SIMD value of its type")
+        OPERATIONS[self.combiner].result_type([dtype, dtype])
+
+
+class SliceOp(ScalarOp):
+    """The lanes from `start` on, as many as the result has."""
+
+    name = "scalar.slice"
+    traits = traits_def(Pure())
+    source = Operand(0)
+    start = Setting(int, 0)
+
+    def check(self) -> None:
+        require(dtype_of(self.source.type) == dtype_of(self.result.type), "keeps the element type")
+        lanes = lanes_of(self.source.type)
+        is_inside = lanes > 1 and 0 <= self.start <= lanes - lanes_of(self.result.type)
+        require(is_inside, f"takes lanes that {self.source.type} does not have")
+
+
+class CheckIndexOp(ScalarOp):
+    """The index, plus `size` if it is negative. It is an error outside [-size, size)."""
+
+    name = "scalar.check_index"
+    traits = traits_def(NoMemoryEffect())
+    index = Operand(0)
+    size = Operand(1)
+
+    def check(self) -> None:
+        dtype = dtype_of(self.index.type)
+        require(is_integer(dtype) and self.result.type == self.index.type, "takes and gives one integer type")
+        require(self.size.type == value_type(dtype), "its size is a scalar of the index's type")
+
+
+class AddressOp(ScalarOp):
+    """Where a segment of main memory starts; `index` is the number of an input or output."""
+
+    name = "scalar.address"
+    traits = traits_def(Pure())
+    segment = Setting[Segment](Segment)
+    index = Setting(int, 0)
+
+    def check(self) -> None:
+        require_indices("an address", self.result)
+        require(self.index >= 0, "its index cannot be negative")
+
+
+class ConstantAddressOp(ScalarOp):
+    """Where `values` lie in main memory, row-major and aligned."""
+
+    name = "scalar.constant_address"
+    traits = traits_def(Pure())
+    values = Setting(Values)
+
+    def check(self) -> None:
+        require_indices("an address", self.result)
+
+
+class ArgumentOp(ScalarOp):
+    """One of the numbers that a run of the program is given."""
+
+    name = "scalar.argument"
+    traits = traits_def(Pure())
+    index = Setting(int)
+
+    def check(self) -> None:
+        require(self.result.type == value_type(dtype_of(self.result.type)), "is a scalar")
+        require(self.index >= 0, "its index cannot be negative")
