@@ -1,0 +1,36 @@
+"""Assembled code: what the back end hands over, and a Program wraps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from twc.dialects.elements import UINT8, Array
+from twc.dialects.interface import ALIGNMENT, KernelInfo, MemoryPlan, Signature
+from twc.dialects.opcode.instruction import Instruction
+
+
+def aligned_bytes(size: int) -> Array:
+    """`size` zero bytes that start at a multiple of ALIGNMENT."""
+    padded = np.zeros(size + ALIGNMENT, UINT8)
+    start = -padded.ctypes.data % ALIGNMENT
+    return padded[start : start + size]
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """A position is an index into `instructions`. Every core starts at position 0 and ends at a Halt."""
+
+    instructions: Sequence[Instruction]
+    constants: Array = field(default_factory=lambda: aligned_bytes(0))
+    """The "constants" segment, from `aligned_bytes`."""
+    memory: MemoryPlan = field(default_factory=MemoryPlan)
+    signature: Signature | None = None
+    """None for a Scalar Lang program, whose memory is `memory.shared` bytes of zeros."""
+    argument_count: int = 0
+    kernels: Mapping[int, KernelInfo] = field(default_factory=dict)
+    """By the position of the Call."""
+    functions: Mapping[int, str] = field(default_factory=dict)
+    """Names, by the position of the entry. A function reaches to the next entry."""
+    locations: Mapping[int, str] = field(default_factory=dict)
+    """The `file:line` or node behind each instruction that can fail, by position."""

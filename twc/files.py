@@ -1,0 +1,30 @@
+"""Writing files so that nobody ever sees half of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from twc.dialects.errors import Error
+
+
+@contextmanager
+def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary file that replaces `path` once the block ends well, and otherwise vanishes."""
+    temporary = None
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must not be replaced
+            with open(path, "wb") as file:
+                yield file
+            return
+        final = os.path.realpath(path)
+        temporary = os.path.join(os.path.dirname(final), f".twc-{os.urandom(8).hex()}.tmp")
+        with open(temporary, "xb") as file:
+            yield file
+        os.replace(temporary, final)
+    except OSError as error:
+        raise Error(f"cannot write {os.fspath(path)}: {error.strerror or error}") from error
+    finally:
+        if temporary is not None:
+            with suppress(OSError):
+                os.unlink(temporary)
