@@ -1,0 +1,30 @@
+"""The tensor dialect: whole tensors as values."""
+
+from xdsl.ir import Dialect
+
+from twc.dialects.tensor import ops
+from twc.dialects.tensor.structured import STRUCTURED_OPS
+
+NAMED_OPS = (
+    ops.ConstantOp,
+    *ops.ELEMENTWISE_OPS.values(),
+    ops.GeluOp,
+    ops.QuantizeOp,
+    ops.DequantizeOp,
+    ops.MatmulOp,
+    ops.ConvOp,
+    ops.PoolOp,
+    ops.ReduceOp,
+    ops.SoftmaxOp,
+    ops.LayerNormOp,
+    ops.ReshapeOp,
+    ops.TransposeOp,
+    ops.SliceOp,
+    ops.BroadcastOp,
+    ops.ConcatOp,
+    ops.PadOp,
+    ops.GatherOp,
+    ops.ScatterOp,
+)
+
+Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, *STRUCTURED_OPS])

@@ -1,0 +1,218 @@
+"""Ops that rearrange elements and compute nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from twc.dialects import operations
+from twc.dialects.access import positions, row_major
+from twc.dialects.base import Operand, Operands, Setting, require
+from twc.dialects.elements import Array, is_integer
+from twc.dialects.errors import Error, ExecutionError
+from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.tensor.ops.named import (
+    Form,
+    NamedOp,
+    Pads,
+    Shape,
+    broadcast_shapes,
+    check_axes,
+    check_broadcasts_to,
+    check_same_dtype,
+)
+
+
+class ReshapeOp(NamedOp):
+    """The same elements in the same row-major order, in the result's shape."""
+
+    name = "tensor.reshape"
+    source = Operand(0)
+
+    @staticmethod
+    def rule(given: Form, source: Form) -> Form:
+        require(given.size == source.size, f"cannot reshape {source.shape} to {given.shape}")
+        return Form(given.shape, source.dtype)
+
+    @staticmethod
+    def meaning(result: Form, source: Array) -> Array:
+        return source.reshape(result.shape)
+
+
+class BroadcastOp(NamedOp):
+    """Repeats the source to fill the result's shape."""
+
+    name = "tensor.broadcast"
+    source = Operand(0)
+
+    @staticmethod
+    def rule(given: Form, source: Form) -> Form:
+        check_broadcasts_to(source.shape, given.shape)
+        return Form(given.shape, source.dtype)
+
+    @staticmethod
+    def meaning(result: Form, source: Array) -> Array:
+        return np.broadcast_to(source, result.shape)
+
+
+class TransposeOp(NamedOp):
+    """Axis i of the result is axis `permutation[i]` of the source."""
+
+    name = "tensor.transpose"
+    source = Operand(0)
+    permutation = Setting(Shape)
+
+    @staticmethod
+    def rule(given: Form, source: Form, *, permutation: Shape) -> Form:
+        if sorted(permutation) != list(range(source.rank)):
+            raise Error(f"{list(permutation)} is not a permutation of the axes of {source.shape}")
+        return Form(tuple(source.shape[axis] for axis in permutation), source.dtype)
+
+    @staticmethod
+    def meaning(result: Form, source: Array, *, permutation: Shape) -> Array:
+        return source.transpose(permutation)
+
+
+class SliceOp(NamedOp):
+    """Along each axis, the elements at start, start + step, ..., as many as the result has."""
+
+    name = "tensor.slice"
+    source = Operand(0)
+    starts = Setting(Shape)
+    steps = Setting(Shape)
+
+    @staticmethod
+    def rule(given: Form, source: Form, *, starts: Shape, steps: Shape) -> Form:
+        require(len(starts) == len(steps) == given.rank == source.rank, "needs a start and a step per axis")
+        require(all(steps), "a step cannot be 0")
+        for start, step, count, size in zip(starts, steps, given.shape, source.shape, strict=True):
+            if count and not (0 <= start < size and 0 <= start + (count - 1) * step < size):
+                raise Error(f"{count} elements from {start} in steps of {step} leave an axis of size {size}")
+        return Form(given.shape, source.dtype)
+
+    @staticmethod
+    def meaning(result: Form, source: Array, *, starts: Shape, steps: Shape) -> Array:
+        tails = source[(*(slice(start, None, step) for start, step in zip(starts, steps, strict=True)), ...)]
+        return tails[(*map(slice, result.shape), ...)]
+
+
+class ConcatOp(NamedOp):
+    """Joins its pieces along `axis`."""
+
+    name = "tensor.concat"
+    pieces = Operands(0)
+    axis = Setting(int)
+
+    @staticmethod
+    def rule(given: Form, *pieces: Form, axis: int) -> Form:
+        require(pieces, "needs at least one tensor")
+        first = pieces[0].shape
+        check_axes([axis], first)
+        before, after = first[:axis], first[axis + 1 :]
+        for shape, _ in pieces:
+            if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (before, after):
+                raise Error(f"cannot join shapes {first} and {shape} along axis {axis}")
+        return Form((*before, sum(piece.shape[axis] for piece in pieces), *after), check_same_dtype(*pieces))
+
+    @staticmethod
+    def meaning(result: Form, *pieces: Array, axis: int) -> Array:
+        return np.concatenate(pieces, axis)
+
+
+def padded_shape(shape: Shape, pads: Pads) -> Shape:
+    require(len(pads) == len(shape), f"needs {len(shape)} pairs of pads, not {len(pads)}")
+    require(all(min(pair) >= 0 for pair in pads), "pads cannot be negative")
+    return tuple(size + sum(pair) for size, pair in zip(shape, pads, strict=True))
+
+
+class PadOp(NamedOp):
+    """Surrounds the source with copies of `fill`."""
+
+    name = "tensor.pad"
+    source = Operand(0)
+    fill = Operand(1)
+    pads = Setting(Pads)
+
+    @staticmethod
+    def rule(given: Form, source: Form, fill: Form, *, pads: Pads) -> Form:
+        require(fill == ((), source.dtype), f"the fill must be {Form((), source.dtype)}, not {fill}")
+        return Form(padded_shape(source.shape, pads), source.dtype)
+
+    @staticmethod
+    def meaning(result: Form, source: Array, fill: Array, *, pads: Pads) -> Array:
+        padded = np.full(result.shape, fill, result.dtype)
+        inside = (slice(before, before + size) for (before, _), size in zip(pads, source.shape, strict=True))
+        padded[tuple(inside)] = source
+        return padded
+
+
+def indexed_shape(shape: Shape, indices: Sequence[Form], axis: int) -> Shape:
+    """The shape that is left when `indices` broadcast together and stand for the axes from `axis` on."""
+    end = axis + len(indices)
+    require(0 <= axis < end <= len(shape), f"{len(indices)} indices from axis {axis} do not suit {shape}")
+    require(all(is_integer(index.dtype) for index in indices), "indices must be integers")
+    picked = broadcast_shapes(*(index.shape for index in indices))
+    require(all(shape[axis:end]) or not all(picked), f"cannot index an empty axis of {shape}")
+    return (*shape[:axis], *picked, *shape[end:])
+
+
+def _check_indices(indices: Sequence[Array], sizes: Shape) -> None:
+    for index, size in zip(indices, sizes, strict=False):
+        if (outside := (index < -size) | (index >= size)).any():
+            raise ExecutionError(f"index {index[outside][0]} is outside an axis of size {size}")
+
+
+class GatherOp(NamedOp):
+    """source[:, ..., i, j, ...] with the indices from `axis` on. Negative ones count from the end."""
+
+    name = "tensor.gather"
+    source = Operand(0)
+    indices = Operands(1)
+    axis = Setting(int, 0)
+
+    @staticmethod
+    def rule(given: Form, source: Form, *indices: Form, axis: int) -> Form:
+        return Form(indexed_shape(source.shape, indices, axis), source.dtype)
+
+    @staticmethod
+    def meaning(result: Form, source: Array, *indices: Array, axis: int) -> Array:
+        _check_indices(indices, source.shape[axis:])
+        return source[(*[slice(None)] * axis, *indices)]
+
+
+class ScatterOp(NamedOp):
+    """A copy of the destination, with `updates` written in order where a gather would read.
+
+    A `combiner` merges each update with the element that is there.
+    """
+
+    name = "tensor.scatter"
+    destination = Operand(0)
+    updates = Operand(1)
+    indices = Operands(2)
+    axis = Setting(int, 0)
+    combiner = Setting[Combiner | None](Combiner | None, None)
+
+    @staticmethod
+    def rule(
+        given: Form, destination: Form, updates: Form, *indices: Form, axis: int, combiner: Combiner | None
+    ) -> Form:
+        check_broadcasts_to(updates.shape, indexed_shape(destination.shape, indices, axis))
+        dtype = check_same_dtype(destination, updates)
+        if combiner:
+            OPERATIONS[combiner].result_type([dtype, dtype])
+        return destination
+
+    @staticmethod
+    def meaning(
+        result: Form,
+        destination: Array,
+        updates: Array,
+        *indices: Array,
+        axis: int,
+        combiner: Combiner | None,
+    ) -> Array:
+        every = positions(result.shape, row_major(result.shape))
+        places = np.asarray(GatherOp.meaning(result, every, *indices, axis=axis))
+        flat = destination.flatten()
+        operations.scatter(flat, places, np.broadcast_to(updates, places.shape), combiner)
+        return flat.reshape(result.shape)

@@ -1,0 +1,161 @@
+"""The base of the named ops. Each has one shape rule and one meaning in NumPy.
+
+The builder and the verifier share the rule; the interpreter and constant folding share the meaning.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import ConstantLike, Pure
+
+from twc.dialects.base import Op, Setting, require
+from twc.dialects.elements import FLOAT32, INT32, STORAGE_ONLY, Array, DType, is_float
+from twc.dialects.errors import Error
+from twc.dialects.types import dtype_of, shape_of, tensor_type
+from twc.dialects.values import Values
+
+Shape: TypeAlias = tuple[int, ...]
+Pads: TypeAlias = tuple[tuple[int, int], ...]
+"""How many elements go before and after each axis."""
+
+MAX_RANK = 16
+MAX_ELEMENTS = 2**40
+
+
+class Form(NamedTuple):
+    """A tensor's shape and element type."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def type(self) -> Attribute:
+        return tensor_type(self.shape, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+
+def form_of(value: SSAValue) -> Form:
+    return Form(shape_of(value.type), dtype_of(value.type))
+
+
+def check_limits(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise Error(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+    if min(shape, default=0) < 0:
+        raise Error(f"the shape {shape} has a negative size")
+    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+        raise Error(f"the shape {shape} is beyond the limit of 2**40 elements")
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result: Shape = ()
+    for shape in shapes:
+        if not result or shape == result:
+            result = shape
+            continue
+        rank = max(len(result), len(shape))
+        pairs = list(zip(with_rank(result, rank), with_rank(shape, rank), strict=True))
+        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            raise Error(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+        result = tuple(b if a == 1 else a for a, b in pairs)
+    return result
+
+
+def with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def check_broadcasts_to(shape: Shape, target: Shape) -> None:
+    sizes = zip(with_rank(shape, len(target)), target, strict=False)
+    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise Error(f"shape {shape} does not broadcast to {target}")
+
+
+def check_axes(axes: Sequence[int], shape: Shape) -> None:
+    if len(set(axes)) != len(axes) or not all(0 <= axis < len(shape) for axis in axes):
+        raise Error(f"{list(axes)} are not distinct axes of the shape {shape}")
+
+
+def check_same_dtype(*forms: Form) -> DType:
+    if any(form.dtype != forms[0].dtype for form in forms):
+        raise Error(f"needs one element type, not {' and '.join(form.dtype.name for form in forms)}")
+    return forms[0].dtype
+
+
+def sum_type(dtype: DType) -> DType:
+    """The type of sums and products of many elements: int32 for narrower integers."""
+    return INT32 if dtype.itemsize < 4 and not is_float(dtype) else dtype
+
+
+def working_type(dtype: DType) -> DType:
+    """The type in which arithmetic on `dtype` is done."""
+    return FLOAT32 if dtype in STORAGE_ONLY else dtype
+
+
+class NamedOp(Op):
+    """Subclasses define two static methods, which take the op's settings by keyword.
+
+    `rule(given, *operands)` gives the result's Form from those of the operands, or raises an Error. Where
+    they do not determine it, as in a reshape or a conversion, it draws on the Form `given`.
+    `meaning(result, *arrays)` computes the result.
+    """
+
+    traits = traits_def(Pure())
+    rule: ClassVar[Callable[..., Form]]
+    meaning: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def infer(cls, given: Form | None, operands: Sequence[Form], settings: dict[str, Any]) -> Form:
+        result = cls.rule(given, *operands, **settings)
+        check_limits(result.shape)
+        return result
+
+    @classmethod
+    def compute(cls, result: Form, arrays: Sequence[Array], settings: dict[str, Any]) -> Array:
+        """The result, which may be a view of an operand."""
+        if not result.size:
+            return np.empty(*result)
+        with np.errstate(all="ignore"):
+            return np.asarray(cls.meaning(result, *arrays, **settings)).astype(result.dtype, copy=False)
+
+    def check(self) -> None:
+        given = form_of(self.result)
+        inferred = self.infer(given, [form_of(operand) for operand in self.operands], self.settings)
+        require(inferred == given, f"gives {inferred}, not {given}")
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        return self.compute(form_of(self.result), inputs, self.settings)
+
+
+class ConstantOp(NamedOp):
+    """A tensor that is known at compile time."""
+
+    name = "tensor.constant"
+    traits = traits_def(Pure(), ConstantLike())
+    values = Setting(Values)
+
+    @staticmethod
+    def rule(given: Form, *, values: Values) -> Form:
+        return Form(values.array.shape, values.array.dtype)
+
+    @staticmethod
+    def meaning(result: Form, *, values: Values) -> Array:
+        return values.array
+
+
+def constant_of(value: SSAValue) -> Array | None:
+    return value.owner.values.array if isinstance(value.owner, ConstantOp) else None
