@@ -1,0 +1,131 @@
+"""Run-time integers for the tile builder. Sums of multiples stay symbolic, so a view takes them for free."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from xdsl.ir import SSAValue
+
+from twc.dialects.elements import BOOL, INT64, DType, Number
+from twc.dialects.errors import Error
+from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
+from twc.dialects.tile.emitter import emit_pure
+from twc.dialects.types import INDEX, value_type
+
+
+class Index:
+    """`constant + sum(factor * value)`. Arithmetic gives a plain int wherever the result is known."""
+
+    def __init__(self, terms: dict[SSAValue, int], constant: int = 0) -> None:
+        self.terms = terms
+        self.constant = constant
+
+    @staticmethod
+    def of(value: SSAValue) -> Index:
+        return Index({value: 1})
+
+    def __add__(self, other: Int) -> Int:
+        if not isinstance(other, Index):
+            return Index(self.terms, self.constant + other)
+        sums = {
+            value: self.terms.get(value, 0) + other.terms.get(value, 0) for value in self.terms | other.terms
+        }
+        terms = {value: factor for value, factor in sums.items() if factor}
+        constant = self.constant + other.constant
+        return Index(terms, constant) if terms else constant
+
+    def __mul__(self, other: Int) -> Int:
+        if isinstance(other, Index):
+            return _apply("multiply", self, other)
+        return (
+            Index({value: f * other for value, f in self.terms.items()}, self.constant * other)
+            if other
+            else 0
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Int:
+        return self * -1
+
+    def __sub__(self, other: Int) -> Int:
+        return self + -other
+
+    def __rsub__(self, other: Int) -> Int:
+        return -self + other
+
+    def __floordiv__(self, divisor: int) -> Int:
+        """For an index that is not negative, as is `%`."""
+        if self.constant % divisor == 0 and all(factor % divisor == 0 for factor in self.terms.values()):
+            return Index({value: f // divisor for value, f in self.terms.items()}, self.constant // divisor)
+        if divisor & (divisor - 1) == 0:
+            return _apply("shift_right", self, divisor.bit_length() - 1)
+        return _apply("divide", self, divisor)
+
+    def __mod__(self, divisor: int) -> Int:
+        if divisor > 1 and divisor & (divisor - 1) == 0:
+            return _apply("and", self, divisor - 1)
+        return self - self // divisor * divisor
+
+    def __lt__(self, other: Int) -> Condition:
+        return _compare("less", self, other)
+
+    def __le__(self, other: Int) -> Condition:
+        return _compare("less_equal", self, other)
+
+    def __gt__(self, other: Int) -> Condition:
+        return _compare("less", other, self)
+
+    def __ge__(self, other: Int) -> Condition:
+        return _compare("less_equal", other, self)
+
+    def __bool__(self) -> bool:
+        raise Error("an index is known only at run time; branch on it with `when`")
+
+
+Int: TypeAlias = int | Index
+Condition: TypeAlias = bool | SSAValue
+
+
+def scalar_constant(value: Number, dtype: DType) -> SSAValue:
+    return emit_pure(ConstantOp, (), value_type(dtype), value=value)
+
+
+def index_value(index: Int) -> SSAValue:
+    """An i64 value that holds the index."""
+    if not isinstance(index, Index):
+        return scalar_constant(int(index), INT64)
+
+    def combine(operation: str, lhs: SSAValue, rhs: SSAValue) -> SSAValue:
+        return emit_pure(ELEMENTWISE[operation], (lhs, rhs), INDEX)
+
+    total, *rest = (v if f == 1 else combine("multiply", v, index_value(f)) for v, f in index.terms.items())
+    for term in rest:
+        total = combine("add", total, term)
+    return combine("add", total, index_value(index.constant)) if index.constant else total
+
+
+def condition_value(condition: Condition) -> SSAValue:
+    return scalar_constant(condition, BOOL) if isinstance(condition, bool) else condition
+
+
+def _apply(operation: str, lhs: Int, rhs: Int) -> Index:
+    return Index.of(emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), INDEX))
+
+
+def _compare(operation: str, lhs: Int, rhs: Int) -> SSAValue:
+    return emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), value_type(BOOL))
+
+
+def equal(lhs: Int, rhs: Int) -> Condition:
+    difference = lhs - rhs
+    return _compare("equal", lhs, rhs) if isinstance(difference, Index) else difference == 0
+
+
+def minimum(lhs: Int, rhs: Int) -> Int:
+    return min(lhs, rhs) if isinstance(lhs, int) and isinstance(rhs, int) else _apply("minimum", lhs, rhs)
+
+
+def maximum(lhs: Int, rhs: Int) -> Int:
+    return max(lhs, rhs) if isinstance(lhs, int) and isinstance(rhs, int) else _apply("maximum", lhs, rhs)

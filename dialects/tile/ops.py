@@ -1,0 +1,387 @@
+"""The tile dialect: buffers, loops over tiles, copies between memories and tile-sized compute.
+
+Indices are `i64` values of the scalar dialect. Ops run in block order; only a parallel loop's iterations may
+run at once.
+"""
+
+import math
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import (
+    MemoryAllocEffect,
+    MemoryFreeEffect,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    NoTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+)
+
+from twc.dialects.access import Access, Lookup
+from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.body import Body
+from twc.dialects.elements import BOOL, FLOAT32, INT8, INT32, UINT8, DType, is_integer
+from twc.dialects.module import Annotation
+from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.tile.buffer_type import is_buffer, layout_of
+from twc.dialects.types import INDEX, dtype_of, value_type
+from twc.dialects.values import Values
+
+CONSTANT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.constants", tuple[int, ...], ())
+"""On a kernel: the positions of the arguments for which every call passes a `tile.constant`."""
+
+
+def _require_indices(*values: SSAValue) -> None:
+    require(all(value.type == INDEX for value in values), "indices and sizes must be i64")
+
+
+def _require_same_shape(*buffers: SSAValue) -> None:
+    require(len({layout_of(buffer).shape for buffer in buffers}) == 1, "its buffers must have one shape")
+
+
+def _is_condition(value: SSAValue) -> bool:
+    return value.type == value_type(BOOL)
+
+
+class AllocOp(Op):
+    """A row-major buffer with undefined contents. Inside a parallel loop, each core has its own.
+
+    `address` is its byte offset in its memory, once the arena is planned.
+    """
+
+    name = "tile.alloc"
+    traits = traits_def(MemoryAllocEffect())
+    address = Setting[int | None](int | None, None)
+
+    def check(self) -> None:
+        require(layout_of(self.result).is_row_major, "must give a static row-major buffer")
+        require((self.address or 0) >= 0, "its address cannot be negative")
+
+
+class DeallocOp(Op):
+    """Ends the life of an allocation, whose bytes may then serve another."""
+
+    name = "tile.dealloc"
+    traits = traits_def(MemoryFreeEffect())
+    result_count = 0
+    buffer = Operand(0)
+
+    def check(self) -> None:
+        owner = self.buffer.owner
+        require(
+            isinstance(owner, AllocOp) and owner.parent is self.parent, "needs an allocation of its own block"
+        )
+
+
+class ConstantOp(Op):
+    """A read-only buffer in main memory."""
+
+    name = "tile.constant"
+    traits = traits_def(Pure())
+    values = Setting(Values)
+
+    def check(self) -> None:
+        layout, array = layout_of(self.result), self.values.array
+        fits = (
+            layout.is_row_major
+            and layout.space == "main"
+            and (layout.size, layout.dtype) == (array.size, array.dtype)
+        )
+        require(fits, "must give a row-major buffer in main memory, with its values' size and type")
+
+
+class ViewOp(Op):
+    """The same memory with another shape and strides, from `offset + sum(steps[i] * indices[i])` elements on.
+
+    The operands after the indices are the result's `?` sizes.
+    """
+
+    name = "tile.view"
+    traits = traits_def(Pure())
+    source = Operand(0)
+    numbers = Operands(1)
+    steps = Setting(tuple[int, ...], ())
+    offset = Setting(int, 0)
+
+    @property
+    def indices(self) -> tuple[SSAValue, ...]:
+        return self.numbers[: len(self.steps)]
+
+    @property
+    def sizes(self) -> tuple[SSAValue, ...]:
+        return self.numbers[len(self.steps) :]
+
+    def check(self) -> None:
+        source, result = layout_of(self.source), layout_of(self.result)
+        require(
+            (source.dtype, source.space) == (result.dtype, result.space), "cannot change the type or space"
+        )
+        expected = len(self.steps) + result.shape.count(None)
+        require(len(self.numbers) == expected, "needs one index per step and one size per '?'")
+        _require_indices(*self.numbers)
+        if not self.numbers and source.is_row_major and 0 not in result.shape:
+            low, high = Access(result.strides, self.offset).span(result.static_shape)
+            require(
+                low >= 0 and high < source.size,
+                f"reaches positions {low} to {high} of {source.size} elements",
+            )
+
+
+class PackOp(Op):
+    """A constant laid out anew at compile time: cut into `tiles`, each contiguous and padded with zeros.
+
+    The result's shape is the number of tiles along each dimension, followed by `tiles`.
+    """
+
+    name = "tile.pack"
+    traits = traits_def(Pure())
+    source = Operand(0)
+    tiles = Setting(tuple[int, ...])
+
+    @staticmethod
+    def packed_shape(shape: tuple[int, ...], tiles: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(math.ceil(size / tile) for size, tile in zip(shape, tiles, strict=True)) + tiles
+
+    def check(self) -> None:
+        source, result = layout_of(self.source), layout_of(self.result)
+        valid = len(self.tiles) == len(source.shape) and all(tile > 0 for tile in self.tiles)
+        require(valid, "needs one positive tile size per dimension")
+        shape = self.packed_shape(source.static_shape, self.tiles)
+        fits = result.is_row_major and (result.shape, result.dtype, result.space) == (
+            shape,
+            source.dtype,
+            "main",
+        )
+        require(fits, f"must give a row-major buffer of shape {list(shape)} in main memory")
+
+
+class ForOp(Op):
+    """Runs its block for `start`, `start + step`, ... below `stop`. Cores share a `parallel` loop's iterations."""
+
+    name = "tile.for"
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    result_count = 0
+    region_count = 1
+    start = Operand(0)
+    stop = Operand(1)
+    step = Setting(int, 1)
+    parallel = Setting(bool, False)
+
+    def check(self) -> None:
+        _require_indices(self.start, self.stop)
+        require(self.step > 0, "its step must be positive")
+        require(self.block.arg_types == (INDEX,), "its block takes one i64")
+        require(not (self.parallel and inside_parallel_loop(self)), "parallel loops cannot nest")
+
+
+class IfOp(Op):
+    """Runs its first block if `condition` is true, else its second."""
+
+    name = "tile.if"
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    result_count = 0
+    region_count = 2
+    condition = Operand(0)
+
+    def check(self) -> None:
+        require(_is_condition(self.condition), "its condition must be i1")
+        require(not any(region.block.args for region in self.regions), "its blocks take no arguments")
+
+
+class LoadOp(Op):
+    """The first element of a buffer, as a scalar."""
+
+    name = "tile.load"
+    traits = traits_def(MemoryReadEffect())
+    buffer = Operand(0)
+
+    def check(self) -> None:
+        require(
+            self.result.type == value_type(layout_of(self.buffer).dtype),
+            "must give the buffer's element type",
+        )
+
+
+class WritingOp(Op):
+    """An op whose only effect is to write its first operand."""
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    result_count = 0
+    destination = Operand(0)
+
+
+class FillOp(WritingOp):
+    """Sets every element to a scalar. A machine with DMA uses that."""
+
+    name = "tile.fill"
+    value = Operand(1)
+
+    def check(self) -> None:
+        fits = self.value.type == value_type(layout_of(self.destination).dtype)
+        require(fits, "its value must have the buffer's element type")
+
+
+class CopyOp(WritingOp):
+    """Copies between buffers that do not overlap. To or from main memory, a machine with DMA uses that."""
+
+    name = "tile.copy"
+    source = Operand(1)
+
+    def check(self) -> None:
+        _require_same_shape(self.destination, self.source)
+        require(
+            layout_of(self.destination).dtype == layout_of(self.source).dtype,
+            "cannot change the element type",
+        )
+
+
+class ComputeOp(WritingOp):
+    """Evaluates `body` at each point of its buffers' common shape; an input may also be a scalar.
+
+    Where the destination's stride is 0, `combiner` reduces. With `accumulate`, it also takes in what the
+    destination held. `lookups` has an entry for the destination and then one per input, and moves that buffer
+    by indices read from data. With `ordered`, points may write one place, and do so in row-major order.
+    """
+
+    name = "tile.compute"
+    inputs = Operands(1)
+    combiner = Setting[Combiner | None](Combiner | None, None)
+    accumulate = Setting(bool, False)
+    ordered = Setting(bool, False)
+    lookups = Setting(tuple[tuple[Lookup, ...], ...], ())
+    body = Setting(Body)
+
+    @property
+    def operand_lookups(self) -> tuple[tuple[Lookup, ...], ...]:
+        return self.lookups or ((),) * len(self.operands)
+
+    def check(self) -> None:
+        _require_same_shape(self.destination, *filter(is_buffer, self.inputs))
+        layout = layout_of(self.destination)
+        require(
+            all(is_buffer(x) or x.type == value_type(element_type(x)) for x in self.inputs),
+            "takes no vectors",
+        )
+        dtypes = tuple(map(element_type, self.inputs))
+        require(dtypes == self.body.inputs, "the body's inputs must have the inputs' element types")
+        require(self.body.dtype == layout.dtype, "the body must give the destination's element type")
+        if self.combiner:
+            OPERATIONS[self.combiner].result_type([layout.dtype] * 2)
+        reduces = any(
+            stride == 0 and size != 1 for size, stride in zip(layout.shape, layout.strides, strict=True)
+        )
+        needs_combiner = self.accumulate or (reduces and not self.ordered)
+        require(self.combiner or not needs_combiner, "needs a combiner to reduce or accumulate")
+        require(
+            not (self.ordered and self.combiner) or self.accumulate, "an ordered combiner must accumulate"
+        )
+        lookups = self.operand_lookups
+        require(len(lookups) == len(self.operands), "needs one list of lookups per operand")
+        require(self.ordered or not lookups[0], "must be ordered to look up its destination")
+        for operand, own in zip(self.operands, lookups, strict=True):
+            for lookup in own:
+                known = (
+                    is_buffer(operand)
+                    and 0 <= lookup.operand < len(dtypes)
+                    and not lookups[lookup.operand + 1]
+                )
+                valid = known and is_integer(dtypes[lookup.operand]) and lookup.size > 0
+                require(valid, "a lookup needs a buffer, a plain integer input and a positive size")
+
+
+class MatmulOp(WritingOp):
+    """`destination[m..., n] = sum(lhs[m..., k...] * rhs[k..., n])`, added to what is there if `accumulate`.
+
+    Into the accumulators it runs on the matrix unit; elsewhere the destination is held in vector registers
+    meanwhile, so it should fit them. The buffers after `accumulate`, each of shape [k...], are prefetched.
+    """
+
+    name = "tile.matmul"
+    lhs = Operand(1)
+    rhs = Operand(2)
+    accumulate = Operand(3)
+    prefetched = Operands(4)
+
+    def check(self) -> None:
+        out, lhs, rhs = (layout_of(buffer) for buffer in (self.destination, self.lhs, self.rhs))
+        fits = out.shape and len(rhs.shape) > 1 and lhs.shape == out.shape[:-1] + rhs.shape[:-1]
+        require(fits and out.shape[-1] == rhs.shape[-1], "needs shapes [m..., n], [m..., k...] and [k..., n]")
+        require(
+            all(layout_of(x).shape == rhs.shape[:-1] for x in self.prefetched), "prefetches need shape [k...]"
+        )
+        require(product_type(lhs.dtype, rhs.dtype) == out.dtype, "cannot multiply these element types")
+        require(_is_condition(self.accumulate), "'accumulate' must be i1")
+
+
+class NestOp(Op):
+    """A fused kernel that is not tiled yet: computes on whole views, which all start with the dimensions `loops`.
+
+    They run in order. At a point of `loops` each needs only what the others wrote at that point, so a schedule
+    may run them tile by tile and keep only a tile of each allocation in the block.
+    """
+
+    name = "tile.nest"
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    result_count = 0
+    region_count = 1
+    loops = Setting(tuple[int, ...])
+
+    def check(self) -> None:
+        require(not self.block.args, "its block takes no arguments")
+        for op in self.block.ops:
+            plain_view = isinstance(op, ViewOp) and not op.numbers and not isinstance(op.source.owner, ViewOp)
+            require(
+                plain_view or isinstance(op, AllocOp | ComputeOp),
+                "holds only allocs, static views and computes",
+            )
+            if isinstance(op, ComputeOp):
+                require(all(map(is_buffer, op.inputs)), "its computes take only buffers")
+                layout, count = layout_of(op.destination), len(self.loops)
+                shares = layout.static_shape[:count] == self.loops and all(layout.strides[:count])
+                require(
+                    shares and 0 not in layout.shape,
+                    "each compute must start with the loops, and not reduce them",
+                )
+
+
+def element_type(value: SSAValue) -> DType:
+    return layout_of(value).dtype if is_buffer(value) else dtype_of(value.type)
+
+
+def product_type(lhs: DType, rhs: DType) -> DType | None:
+    """The type in which `tile.matmul` sums products of these, if it takes them."""
+    if lhs in (INT8, UINT8) and rhs in (INT8, UINT8):
+        return INT32
+    return lhs if lhs == rhs and lhs.itemsize >= FLOAT32.itemsize else None
+
+
+def inside_parallel_loop(op: Op) -> bool:
+    parent = op.parent_op()
+    while parent is not None and not (isinstance(parent, ForOp) and parent.parallel):
+        parent = parent.parent_op()
+    return parent is not None
+
+
+def root_buffer(buffer: SSAValue) -> SSAValue:
+    """The argument, allocation or constant that a buffer is a view of."""
+    while isinstance(buffer.owner, ViewOp):
+        buffer = buffer.owner.source
+    return buffer
+
+
+TILE_OPS = (
+    AllocOp,
+    DeallocOp,
+    ConstantOp,
+    ViewOp,
+    PackOp,
+    ForOp,
+    IfOp,
+    NestOp,
+    LoadOp,
+    FillOp,
+    CopyOp,
+    ComputeOp,
+    MatmulOp,
+)
