@@ -120,7 +120,7 @@ class Instruction(NamedTuple):
         return self.operands[self.opcode.positions[name]]
 
     def type_of(self, operand: Operand) -> tuple[DType, int]:
-        """Element type and lanes. A scalar register or an immediate has that type and stands for each lane."""
+        """Element type and lanes. A scalar register or immediate has that type and fills every lane."""
         match operand.type:
             case "element":
                 return self.dtype, self.lanes

@@ -1,0 +1,1 @@
+"""The reference engine: runs each opcode's meaning in Python and checks everything."""

@@ -1,0 +1,136 @@
+"""A compiled program: encoded opcodes, constants, a signature and a target."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+
+from twc.dialects.elements import SHORT_NAMES, Array
+from twc.dialects.errors import ExecutionError
+from twc.dialects.interface import TensorSpec
+from twc.dialects.opcode import instruction_set as isa
+from twc.dialects.opcode.assembly import Assembly
+from twc.dialects.opcode.encoding import decode, encode
+from twc.dialects.opcode.instruction import Instruction
+from twc.dialects.opcode.legality import check_assembly
+from twc.dialects.opcode.listing import format_instruction, listing
+from twc.dialects.target import Target
+
+__all__ = ["Program"]
+
+
+class EncodedInstructions(Sequence[Instruction]):
+    """Decoded when first looked at, which a program with stored native code may never need."""
+
+    def __init__(self, code: bytes) -> None:
+        self.code = code
+
+    @cached_property
+    def _decoded(self) -> list[Instruction]:
+        return decode(self.code)
+
+    @overload
+    def __getitem__(self, index: int) -> Instruction: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Instruction]: ...
+    def __getitem__(self, index: int | slice) -> Instruction | list[Instruction]:
+        return self._decoded[index]
+
+    def __iter__(self) -> Iterator[Instruction]:
+        return iter(self._decoded)
+
+    def __len__(self) -> int:
+        return len(self._decoded)
+
+
+class Program:
+    """What `twc.lower` and `twc.load` return, and a `Runtime` executes. It never changes."""
+
+    def __init__(
+        self, assembly: Assembly, target: Target, sections: Mapping[str, bytes] | None = None
+    ) -> None:
+        instructions = assembly.instructions
+        if not isinstance(instructions, EncodedInstructions):
+            check_assembly(assembly, target)
+            instructions = EncodedInstructions(encode(instructions))
+        self.code = instructions.code
+        # The engines see the instructions only as they come back from the encoding.
+        self.assembly = replace(assembly, instructions=instructions)
+        self.target = target
+        self.sections: dict[str, bytes] = dict(sections or {})
+        """Optional data that is saved with the program, such as the native engine's object code."""
+        self.loaded: dict[Any, Any] = {}
+        """What each kind of Runtime has made of the program, kept here so that it lives just as long."""
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self.assembly.signature.inputs if self.assembly.signature else ()
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self.assembly.signature.outputs if self.assembly.signature else ()
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The main memory that it needs on one thread, beyond inputs, outputs and constants."""
+        return self.assembly.memory.shared + self.assembly.memory.private
+
+    @property
+    def instructions(self) -> Sequence[Instruction]:
+        return self.assembly.instructions
+
+    @property
+    def constants(self) -> Array:
+        return self.assembly.constants
+
+    @cached_property
+    def parallel(self) -> bool:
+        """Whether it is meant for more than one core."""
+        return any(each.opcode in (isa.CoreId, isa.Barrier) for each in self.instructions)
+
+    def core_count(self, threads: int) -> int:
+        if not self.parallel:
+            return 1
+        return self.target.cores if self.target.timed else threads
+
+    def function_at(self, position: int) -> range:
+        """The positions of the function that holds a position."""
+        entries = self.assembly.functions
+        start = max((entry for entry in entries if entry <= position), default=0)
+        return range(
+            start, min((entry for entry in entries if entry > position), default=len(self.instructions))
+        )
+
+    def failure(self, position: int, message: str) -> ExecutionError:
+        """The error for a fault of the opcode at a position."""
+        place = f"{self.assembly.locations[position]}: " if position in self.assembly.locations else ""
+        opcode = format_instruction(self.instructions[position])
+        return ExecutionError(f"{place}{message}, at {position} {opcode}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .twx file, which `twc.load` reads."""
+        from twc.twx import save  # which imports this module
+
+        save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from twc.twx import from_bytes, to_bytes
+
+        return from_bytes, (to_bytes(self),)
+
+    def __str__(self) -> str:
+        return listing(self.assembly)
+
+    def __repr__(self) -> str:
+        facts = [f"{len(self.instructions)} opcodes"]
+        if self.assembly.signature is not None:
+            facts.insert(0, f"({_describe(self.inputs)}) -> ({_describe(self.outputs)})")
+        return f"<Program for {self.target.name}: {', '.join(facts)}>"
+
+
+def _describe(specs: Sequence[TensorSpec], most: int = 4) -> str:
+    parts = [f"{spec.name}: {SHORT_NAMES[np.dtype(spec.dtype)]}{list(spec.shape)}" for spec in specs[:most]]
+    return ", ".join(parts + [f"{len(specs) - most} more"] * (len(specs) > most))
