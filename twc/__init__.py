@@ -1,1 +1,64 @@
-"""twc: a tensor compiler from PyTorch-like programs to the opcodes of a described machine."""
+"""twc compiles tensor programs to the opcodes of a machine that a short file describes, and runs them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from twc.dialects.errors import Error, ExecutionError, TargetError, UnsupportedError, VerificationError
+
+if TYPE_CHECKING:
+    from twc.compiler import ir, lower, parse
+    from twc.dialects.target import Target
+    from twc.ir_module import IR
+    from twc.plugins import load_plugin
+    from twc.profile import Profile
+    from twc.program import Program
+    from twc.runtime import Runtime
+    from twc.twx import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "IR",
+    "Error",
+    "ExecutionError",
+    "Profile",
+    "Program",
+    "Runtime",
+    "Target",
+    "TargetError",
+    "UnsupportedError",
+    "VerificationError",
+    "ir",
+    "load",
+    "load_plugin",
+    "lower",
+    "parse",
+]
+
+# Each is imported on first use, so that running a compiled program never loads the compiler.
+_MODULE_OF = {
+    "IR": "twc.ir_module",
+    "Profile": "twc.profile",
+    "Program": "twc.program",
+    "Runtime": "twc.runtime",
+    "Target": "twc.dialects.target",
+    "ir": "twc.compiler",
+    "load": "twc.twx",
+    "load_plugin": "twc.plugins",
+    "lower": "twc.compiler",
+    "parse": "twc.compiler",
+}
+_SUBMODULES = ("onnx", "scalar", "tensor", "tile", "vector")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"twc.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'twc' has no attribute '{name}'")
+    globals()[name] = value = getattr(importlib.import_module(_MODULE_OF[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

@@ -1,0 +1,1 @@
+"""The command lines, `twc` and `twc-opt`."""

@@ -1,0 +1,160 @@
+"""`twc-opt`: parse IR, apply passes, print the result. Its flags are those of `xdsl-opt`, and a few more."""
+
+import argparse
+import io
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.printer import Printer
+from xdsl.syntax_printer import SyntaxPrinter
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from twc import __version__
+from twc.cli.exits import ArgumentParser, exit_status
+from twc.context import CompilerContext
+from twc.dialects.errors import Error, VerificationError
+from twc.dialects.verifier import verify_module
+from twc.ir_constants import inline_constants, stored_constants
+from twc.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
+from twc.pass_manager import apply_pass, available_passes, collector_paused, expand, resolve, summary
+from twc.plugins import load_plugin
+
+_SEPARATOR = "// -----"
+_MOST_INLINE_BYTES = 1 << 20
+
+
+class Opt(xDSLOptMain):
+    """Takes its flags from xDSL, whose own driver prints tracebacks and whole modules for a user's error."""
+
+    version_format = f"twc-opt {__version__}, on xDSL {{xdsl_version}}"
+
+    def __init__(self, arguments: Sequence[str] | None) -> None:
+        self.available_frontends = self.available_targets = dict.fromkeys(["mlir"])  # pyright: ignore
+        self.available_passes = {}
+        parser = ArgumentParser(
+            "twc-opt",
+            description="Parse twc's IR, apply passes to it and print the result.",
+            epilog=f"passes:\n{_pass_list()}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            conflict_handler="resolve",
+        )
+        self.register_all_arguments(parser)
+        self.args = parser.parse_args(arguments)
+
+    def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
+        super().register_all_arguments(arg_parser)
+        add = arg_parser.add_argument
+        add("-f", "--frontend", choices=["mlir"], help="the input's format")
+        add("-t", "--target", choices=["mlir"], help="the output's format; set-target chooses the machine")
+        add("-p", "--passes", default="", help="such as 'set-target{target=npu16},lower-to-tile'")
+        add("--load", action="append", default=[], metavar="FILE.py", help="load your own ops and passes")
+        add("--list-passes", action="store_true", help="list the passes, loaded ones too")
+        add(
+            "--check-passes",
+            action="store_true",
+            help="name the first pass that changes the program's result",
+        )
+
+    def run(self) -> None:
+        for path in self.args.load:
+            load_plugin(path)
+        if self.args.list_passes:
+            print(_pass_list())
+            return
+        self.passes = resolve(self.args.passes)
+        path = None if self.args.input_file == "-" else self.args.input_file
+        text = read_text(path) if path else decode(sys.stdin.buffer.read(), "<stdin>")
+        output = io.StringIO() if self.args.output_file else sys.stdout
+        modules: list[ModuleOp] = []
+        for index, chunk in enumerate(_chunks(text) if self.args.split_input_file else [text]):
+            output.write(f"{_SEPARATOR}\n" if index else "")
+            if module := self._process(chunk, path or "<stdin>"):
+                output.write(
+                    self._print(module) + ("" if self.args.output_file else _constants_for_pipe(module))
+                )
+                modules.append(module)
+        if isinstance(output, io.StringIO) and self.args.output_file:
+            save_text(self.args.output_file, output.getvalue(), modules)
+
+    def _process(self, text: str, name: str) -> ModuleOp | None:
+        """The module after the passes, or None after an error that the flags say to expect."""
+        try:
+            module = parse_module(
+                text,
+                name,
+                allow_unregistered=self.args.allow_unregistered_dialect,
+                implicit_module=not self.args.no_implicit_module,
+            )
+            self._apply(module)
+        except Error as error:
+            is_syntax = isinstance(error, IRSyntaxError)
+            if not (self.args.parsing_diagnostics if is_syntax else self.args.verify_diagnostics):
+                raise
+            print(error)
+            return None
+        return module
+
+    def _apply(self, module: ModuleOp) -> None:
+        context = CompilerContext()
+        self._verify(module, "")
+        checker = None
+        if self.args.check_passes:
+            from twc.passes.sim.check_passes import PassChecker
+
+            checker = PassChecker(context, module)
+        previous = None
+        for step in expand(self.passes, module):
+            if previous and self.args.print_between_passes:
+                print(f"IR after {previous.name}:\n{self._print(module)}")
+            start = time.perf_counter()
+            apply_pass(step, context, module)
+            if self.args.time_passes:
+                print(f"Pass {step.name} took {time.perf_counter() - start:.4f} seconds")
+            self._verify(module, f"after the pass {step.name}: ")
+            if checker:
+                checker.check(step.name, module)
+            previous = step
+
+    def _verify(self, module: ModuleOp, when: str) -> None:
+        try:
+            if not self.args.disable_verify:
+                verify_module(module)
+        except Error as error:
+            raise VerificationError(f"{when}{error}") from None
+
+    def _print(self, module: ModuleOp) -> str:
+        stream = io.StringIO()
+        (SyntaxPrinter if self.args.syntax_highlight else Printer)(
+            stream,
+            print_generic_format=self.args.print_op_generic,
+            print_properties_as_attributes=self.args.print_no_properties,
+            print_debuginfo=self.args.print_debuginfo,
+        ).print_op(module)
+        return stream.getvalue() + "\n"
+
+
+def _pass_list() -> str:
+    return "\n".join(f"  {name:<26} {summary(cls)}" for name, cls in available_passes().items())
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """The pieces of the text, each behind as many blank lines as keep its line numbers."""
+    lines = 0
+    for chunk in text.split(_SEPARATOR):
+        yield "\n" * lines + chunk
+        lines += chunk.count("\n")
+
+
+def _constants_for_pipe(module: ModuleOp) -> str:
+    constants = {} if sys.stdout.isatty() else stored_constants(module)
+    if sum(values.array.nbytes for values in constants.values()) <= _MOST_INLINE_BYTES:
+        return inline_constants(constants)
+    print("twc-opt: the large constants were left out; -o FILE saves them too", file=sys.stderr)
+    return ""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    with collector_paused():
+        return exit_status("twc-opt", lambda: Opt(arguments).run())

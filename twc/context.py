@@ -1,0 +1,39 @@
+"""The xDSL context of twc: its dialects, and what the lower folders need from this one."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.dialects.func import Func
+from xdsl.ir import Dialect
+
+from twc.dialects.elements import Array
+from twc.dialects.interpreter import Outcome
+from twc.dialects.module import Twc
+from twc.dialects.target_attribute import TargetAttr
+
+DIALECTS = ("tensor", "tile", "vec", "scalar", "opcode", "sim")
+
+
+def dialect(name: str) -> Dialect:
+    return getattr(importlib.import_module(f"twc.dialects.{name}.dialect"), name.title())
+
+
+class CompilerContext(Context):
+    """Is the parser's `ConstantStore` and the simulator's `Machine`."""
+
+    def __init__(self, constants: Callable[[str], Array | None] = lambda key: None) -> None:
+        super().__init__()
+        self.stored_constant = constants
+        for loaded in (Builtin, Func, Twc):
+            self.load_dialect(loaded)
+        self.load_attr_or_type(TargetAttr)
+        for name in DIALECTS:
+            self.register_dialect(name, lambda name=name: dialect(name))
+
+    def run_opcodes(self, module: ModuleOp, inputs: Sequence[Any], engine: str) -> Outcome:
+        from twc.simulator import run_opcodes  # which needs the passes, and they a context
+
+        return run_opcodes(module, inputs, engine)

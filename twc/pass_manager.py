@@ -1,0 +1,147 @@
+"""Finds passes by name, the user's own among them, and applies them one at a time."""
+
+import dataclasses
+import difflib
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import ClassVar, TypeAlias
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.transforms.canonicalize import CanonicalizePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeElimination
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+
+from twc._early import ALL_PASSES, passes_to
+from twc.dialects.errors import Error
+from twc.dialects.module import TRUSTED, functions
+from twc.passes.set_target import SetTarget
+from twc.plugins import describe_failure
+
+PassLike: TypeAlias = str | ModulePass | type[ModulePass]
+
+_XDSL_PASSES: dict[type[ModulePass], str] = {
+    CanonicalizePass: "Apply the canonicalization patterns of each op.",
+    CommonSubexpressionElimination: "Merge equal ops that have no effects.",
+    DeadCodeElimination: "Delete ops that have no effects and whose results are not used.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class LowerTo(ModulePass):
+    """Stands for the passes of the pipeline, from the module's level down to another."""
+
+    level: ClassVar[str]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for step in passes_to(op, self.level):
+            step.apply(ctx, op)
+
+
+class LowerToTile(LowerTo):
+    """Run the pipeline down to buffers and loops over tiles."""
+
+    name, level = "lower-to-tile", "tile"
+
+
+class LowerToScalar(LowerTo):
+    """Run the pipeline down to scalars, SIMD values and memory."""
+
+    name, level = "lower-to-scalar", "scalar"
+
+
+class LowerToOpcodes(LowerTo):
+    """Run the whole pipeline, down to opcodes on physical registers."""
+
+    name, level = "lower-to-opcodes", "opcode"
+
+
+def is_users(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] not in ("twc", "xdsl")
+
+
+def _users_passes(base: type[ModulePass] = ModulePass) -> Iterator[type[ModulePass]]:
+    """In the order of their definition, so a pass that is defined again replaces the old one."""
+    for cls in base.__subclasses__():
+        if is_users(cls) and "name" in vars(cls):
+            yield cls
+        yield from _users_passes(cls)
+
+
+def available_passes() -> dict[str, type[ModulePass]]:
+    own = (SetTarget, LowerToTile, LowerToScalar, LowerToOpcodes, *ALL_PASSES)
+    return {cls.name: cls for cls in (*own, *_XDSL_PASSES, *_users_passes())}
+
+
+def summary(cls: type[ModulePass]) -> str:
+    return _XDSL_PASSES.get(cls) or (cls.__doc__ or "").strip().partition("\n")[0]
+
+
+def resolve(passes: PassLike | Iterable[PassLike]) -> list[ModulePass]:
+    """The passes that a pipeline's text, a pass, its class or a list of those stand for."""
+    if isinstance(passes, str):
+        return _parse(passes)
+    if isinstance(passes, ModulePass):
+        return [passes]
+    if isinstance(passes, type) and issubclass(passes, ModulePass):
+        return [passes()]
+    if isinstance(passes, Iterable):
+        return [step for item in passes for step in resolve(item)]
+    raise Error(f"expected a pipeline's text or xDSL ModulePasses, not a {type(passes).__name__}")
+
+
+def _parse(pipeline: str) -> list[ModulePass]:
+    available, passes = available_passes(), []
+    try:
+        for spec in parse_pipeline(pipeline):
+            if spec.name not in available:
+                close = difflib.get_close_matches(spec.name, available, n=1)
+                fix = f"did you mean {close[0]}?" if close else "twc-opt --list-passes lists them"
+                raise Error(f"there is no pass '{spec.name}': {fix}")
+            passes.append(available[spec.name].from_spec(spec))
+    except ArgSpecParseError as error:
+        detail = "\n".join(str(error).splitlines()[2:])
+        raise Error(
+            f'cannot read the pipeline (a path needs quotes, as in target="my.toml"):\n{detail}'
+        ) from None
+    except (ValueError, TypeError) as error:
+        raise Error(f"wrong options in the pipeline: {error}") from None
+    return passes
+
+
+def expand(passes: Iterable[ModulePass], module: ModuleOp) -> Iterator[ModulePass]:
+    """Single passes, to be applied as they come: what `lower-to-` means depends on the module by then."""
+    for step in passes:
+        yield from passes_to(module, step.level) if isinstance(step, LowerTo) else [step]
+
+
+def apply_pass(step: ModulePass, context: Context, module: ModuleOp) -> None:
+    try:
+        step.apply(context, module)
+    except Exception as error:
+        vars(error).pop("__notes__", None)  # where xDSL puts a print of the whole module
+        if is_users(type(step)):
+            failure = describe_failure(error, type(step).apply.__code__.co_filename)
+            raise Error(f"the pass {step.name} failed: {failure}") from error
+        if isinstance(error, DiagnosticException):
+            raise Error(f"the pass {step.name} failed: {describe_failure(error, None)}") from error
+        raise
+    if is_users(type(step)):
+        for function in functions(module):
+            TRUSTED.set(function, False)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """IR is a great many small objects that stay alive, which the cyclic collector would scan in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
