@@ -182,7 +182,7 @@ class PoolOp(NamedOp):
 
 
 class ReduceOp(NamedOp):
-    """Combines the elements along `axes`, which the result lacks. No elements give the combiner's identity."""
+    """Combines the elements along `axes`, which the result lacks. None give the combiner's identity."""
 
     name = "tensor.reduce"
     source = Operand(0)

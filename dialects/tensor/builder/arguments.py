@@ -1,0 +1,100 @@
+"""Turns what users pass for sizes, axes and types into one form, or refuses it."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from twc.dialects import elements
+from twc.dialects.elements import DType
+from twc.dialects.errors import Error
+from twc.dialects.tensor.builder.graph import refusal
+from twc.dialects.tensor.builder.tensor import Tensor
+from twc.dialects.tensor.ops.named import Pads, Shape, check_limits
+
+Ints: TypeAlias = int | Sequence[int]
+Axis: TypeAlias = int | str
+Axes: TypeAlias = Axis | Sequence[Axis] | None
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def as_int(value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise refusal(f"expected an integer, not {value!r}") from None
+
+
+def as_float(value: Any) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise refusal(f"expected a number, not {value!r}")
+    return float(value)
+
+
+def as_ints(values: Any, count: int | None = None) -> Shape:
+    """Several integers. A lone one is repeated `count` times."""
+    if not is_sequence(values):
+        return (as_int(values),) * (1 if count is None else count)
+    if count is not None and len(values) != count:
+        raise refusal(f"expected {count} integers, not {values!r}")
+    return tuple(map(as_int, values))
+
+
+def as_shape(sizes: Any) -> Shape:
+    shape = as_ints(sizes)
+    try:
+        check_limits(shape)
+    except Error as error:
+        raise refusal(error) from None
+    return shape
+
+
+def as_pads(pads: Any, count: int) -> Pads:
+    """A (before, after) pair for each of `count` axes, from one integer, or an integer or a pair for each."""
+    each = pads if is_sequence(pads) else [pads] * count
+    if len(each) != count:
+        raise refusal(f"expected padding for {count} axes, not {pads!r}")
+    return tuple((pair[0], pair[1]) for pair in (as_ints(sides, 2) for sides in each))
+
+
+def as_dtype(spelling: Any) -> DType:
+    try:
+        return elements.as_dtype(spelling)
+    except Error as error:
+        raise refusal(error) from None
+
+
+def as_axis(x: Tensor, axis: Any, added: int = 0) -> int:
+    """The number of an axis of x, given by number or letter, once x has `added` more axes."""
+    if isinstance(axis, str):
+        if not x.axes or len(axis) != 1 or axis not in x.axes:
+            raise refusal(f"{x} has no axis {axis!r}")
+        return x.axes.index(axis)
+    rank = x.ndim + added
+    if not -rank <= (number := as_int(axis)) < rank:
+        raise refusal(f"axis {number} is outside the shape {x.shape}")
+    return number % rank
+
+
+def as_axes(x: Tensor, axes: Any, added: int = 0) -> Shape:
+    """Distinct axes, by numbers or letters; None stands for all."""
+    if axes is None:
+        return tuple(range(x.ndim))
+    listed = axes if isinstance(axes, str) or is_sequence(axes) else [axes]
+    numbers = tuple(as_axis(x, axis, added) for axis in listed)
+    if len(set(numbers)) != len(numbers):
+        raise refusal(f"{axes!r} repeats an axis")
+    return numbers
+
+
+def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def along(axis: int, rank: int, size: int = -1) -> Shape:
+    """The shape in which a vector broadcasts along one axis."""
+    return replaced((1,) * rank, axis, size)

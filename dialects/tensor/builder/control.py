@@ -1,0 +1,79 @@
+"""Branches and loops on run-time values, and Python functions of single elements."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from twc.dialects.elements import BOOL, INT64, is_integer
+from twc.dialects.tensor.builder.creation import as_tensor
+from twc.dialects.tensor.builder.graph import Node, Region, refusal
+from twc.dialects.tensor.builder.promotion import astype, promote, shared_letters
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
+from twc.dialects.tensor.ops import Form, ForOp, IfOp
+from twc.dialects.tensor.ops.control import ITERATION
+
+
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, tuple | list) else [values]
+
+
+def _shaped_like(model: Any, results: Sequence[Tensor]) -> Any:
+    return tuple(results) if isinstance(model, tuple | list) else results[0]
+
+
+def _describe(tensors: Sequence[Tensor]) -> str:
+    return ", ".join(str(tensor.form) for tensor in tensors)
+
+
+def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
+    """`then` if the one element of `condition` is true, else `otherwise`.
+
+    Each is a tensor, a tuple of them, or a function without arguments that gives those. What only one of
+    them needs is computed only when it is chosen.
+    """
+    condition = astype(condition, BOOL)
+    if condition.size != 1:
+        raise refusal(f"If: the condition has the shape {condition.shape}; use where to choose by element")
+    then, otherwise = (branch() if callable(branch) else branch for branch in (then, otherwise))
+    if len(_listed(then)) != len(_listed(otherwise)):
+        raise refusal(
+            f"If: one branch gives {len(_listed(then))} tensors and the other {len(_listed(otherwise))}"
+        )
+    pairs = [promote(a, b) for a, b in zip(_listed(then), _listed(otherwise), strict=True)]
+    first, second = (tuple(pair[side] for pair in pairs) for side in (0, 1))
+    if any(a.shape != b.shape for a, b in pairs):
+        raise refusal(f"If: one branch gives {_describe(first)} and the other {_describe(second)}")
+    node = Node(
+        IfOp, tuple(x.form for x in first), (condition,), regions=(Region((), first), Region((), second))
+    )
+    return _shaped_like(
+        then, [Tensor(node, i, shared_letters(pair, pair[0].ndim)) for i, pair in enumerate(pairs)]
+    )
+
+
+def _loop_argument(form: Form, axes: str | None = None) -> Tensor:
+    node = Node(None, (form,))
+    node.first_variable = node.serial
+    return Tensor(node, 0, axes)
+
+
+def For(count: TensorLike, initial: Any, body: Callable[..., Any]) -> Any:
+    """Repeat `carried = body(i, *carried)` for i from 0 to `count` - 1, and give the last `carried`.
+
+    `initial` is a tensor or a tuple of them, and the body gives the same shapes and types. It is called
+    once, with i as an int64 tensor without axes.
+    """
+    count = as_tensor(count)
+    if count.size != 1 or not is_integer(count.dtype) or not callable(body):
+        raise refusal(f"For takes one integer, the initial tensors and a function, not {count} and {body!r}")
+    operands = (astype(count, INT64), *map(as_tensor, _listed(initial)))
+    carried = operands[1:]
+    arguments = (_loop_argument(ITERATION), *(_loop_argument(x.form, x.axes) for x in carried))
+    results = tuple(map(as_tensor, _listed(body(*arguments))))
+    forms = tuple(x.form for x in carried)
+    if tuple(x.form for x in results) != forms:
+        raise refusal(f"For: the body takes {_describe(carried)} but gives {_describe(results)}")
+    node = Node(ForOp, forms, operands, regions=(Region(arguments, results),))
+    if node.first_variable >= arguments[0].node.serial:
+        node.first_variable = math.inf
+    return _shaped_like(initial, [Tensor(node, i, x.axes) for i, x in enumerate(carried)])

@@ -1,0 +1,152 @@
+"""Tensors that come from nothing: placeholders and constants. Also random data to run programs on."""
+
+import math
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from twc.dialects.elements import BOOL, FLOAT32, FLOAT64, INT8, INT64, Array, DType, is_float, value_range
+from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_float, as_int, as_shape
+from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters, make
+from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, constant_of, form_of
+from twc.dialects.tensor.ops.named import Shape
+from twc.dialects.values import Values
+
+MAX_GENERATED = 2**31
+"""The most elements that `arange`, `eye` and `random` make."""
+
+
+def _spread(sizes: tuple[Any, ...]) -> Shape:
+    return as_shape(sizes[0] if len(sizes) == 1 else sizes)
+
+
+def _check_generated(count: float) -> None:
+    if not count <= MAX_GENERATED:
+        raise refusal(f"cannot generate {count} elements; the limit is 2**31")
+
+
+class Placeholder(Tensor):
+    """An input of the program: `Placeholder(30, 40, dtype=int8)`."""
+
+    __slots__ = ("name",)
+
+    def __init__(
+        self, *shape: Ints, dtype: Any = FLOAT32, name: str | None = None, axes: str | None = None
+    ) -> None:
+        form = Form(_spread(shape), as_dtype(dtype))
+        check_letters(axes, form.shape)
+        if not isinstance(name, str | None):
+            raise refusal(f"a name is a string, not {name!r}")
+        super().__init__(Node(None, (form,), first_variable=RUN_TIME), 0, axes)
+        self.name = name
+        self.node.settings["placeholder"] = self
+
+    def __repr__(self) -> str:
+        return self._describe(f"placeholder {self.name}" if self.name else "placeholder")
+
+
+def _is_frozen(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        if array.flags.writeable:
+            return False
+        array = array.base
+    return True
+
+
+def constant(values: Any, dtype: Any = None, *, axes: str | None = None, copy: bool = True) -> Tensor:
+    """A tensor of known values. Python floats give float32 and integers int64, unless `dtype` is given.
+
+    An array that could still change is copied; `copy=False` promises that it will not.
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    is_plain = isinstance(values, int | float | list | tuple | range)
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(values, wanted)
+            if wanted is None and is_plain and array.dtype == FLOAT64:
+                array = array.astype(FLOAT32)
+    except (OverflowError, TypeError, ValueError, RuntimeError) as error:
+        raise refusal(f"cannot make a tensor of this {type(values).__name__}: {error}") from None
+    if array.dtype == object or array.dtype.kind in "SU":
+        raise refusal(f"expected a tensor, an array or a number, not {type(values).__name__}")
+    array = array.astype(as_dtype(array.dtype), copy=copy and not is_plain and not _is_frozen(array))
+    check_letters(axes, array.shape)
+    tensor = make(ConstantOp, letters=axes, values=Values(array))
+    tensor.node.arrays = (array,)
+    return tensor
+
+
+def as_tensor(x: TensorLike) -> Tensor:
+    return x if isinstance(x, Tensor) else constant(x)
+
+
+def lift(value: SSAValue) -> Tensor:
+    """A value of existing IR as a tensor, so that a pass can build on it in Tensor Lang."""
+    if (array := constant_of(value)) is None:
+        return Tensor(Node(None, (form_of(value),), first_variable=RUN_TIME, value=value))
+    return Tensor(Node(None, (form_of(value),), arrays=(array,), value=value))
+
+
+def full(shape: Ints, value: TensorLike, dtype: Any = None) -> Tensor:
+    """`value`, repeated to fill `shape`."""
+    if not isinstance(value, Tensor):
+        value = constant(value, dtype)
+    elif dtype is not None:
+        value = value.astype(dtype)
+    return make(BroadcastOp, value, given=Form(as_shape(shape), value.dtype))
+
+
+def zeros(*shape: Ints, dtype: Any = FLOAT32) -> Tensor:
+    return full(_spread(shape), 0, dtype)
+
+
+def ones(*shape: Ints, dtype: Any = FLOAT32) -> Tensor:
+    return full(_spread(shape), 1, dtype)
+
+
+def full_like(x: TensorLike, value: TensorLike, dtype: Any = None) -> Tensor:
+    x = as_tensor(x)
+    return full(x.shape, value, x.dtype if dtype is None else dtype).named(x.axes)
+
+
+def zeros_like(x: TensorLike, dtype: Any = None) -> Tensor:
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: TensorLike, dtype: Any = None) -> Tensor:
+    return full_like(x, 1, dtype)
+
+
+def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Tensor:
+    """start, start + step, ... up to but not including stop, as int64 or float32."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if as_float(step) == 0:
+        raise refusal("arange: the step cannot be 0")
+    _check_generated(abs((as_float(stop) - as_float(start)) / step))
+    values = np.arange(start, stop, step)
+    default = FLOAT32 if is_float(values.dtype) else INT64
+    return constant(values, default if dtype is None else dtype, copy=False)
+
+
+def eye(rows: int, columns: int | None = None, k: int = 0, dtype: Any = FLOAT32) -> Tensor:
+    """Ones on the diagonal `k` above the main one, and zeros elsewhere."""
+    shape = as_shape((rows, rows if columns is None else columns))
+    return (arange(shape[0])[:, None] + as_int(k) == arange(shape[1])).astype(dtype)
+
+
+def random(*shape: Ints, dtype: Any = INT8, seed: int | None = None) -> Array:
+    """A NumPy array to run a program on: integers over their type's range, or standard normal floats."""
+    sizes, element = _spread(shape), as_dtype(dtype)
+    _check_generated(math.prod(sizes))
+    return _draw(np.random.default_rng(None if seed is None else abs(as_int(seed))), sizes, element)
+
+
+def _draw(generator: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    if is_float(dtype):
+        return np.asarray(generator.standard_normal(shape)).astype(dtype)
+    if dtype == BOOL:
+        return np.asarray(generator.random(shape) < 0.5)
+    low, high = value_range(dtype)
+    return np.asarray(generator.integers(int(low), int(high), shape, dtype, endpoint=True))

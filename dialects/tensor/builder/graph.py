@@ -1,0 +1,101 @@
+"""The graph that Tensor Lang builds. It is much cheaper than IR, and only what a result needs becomes IR."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterable
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import SSAValue
+
+from twc.dialects.base import Op
+from twc.dialects.elements import Array
+from twc.dialects.errors import Error
+from twc.dialects.locations import located, user_location
+from twc.dialects.tensor.ops import Form
+
+if TYPE_CHECKING:
+    from twc.dialects.tensor.builder.tensor import Tensor
+
+MAX_NODES = 1_000_000
+
+RUN_TIME = -1
+"""The `first_variable` of whatever depends on a placeholder."""
+
+next_serial = itertools.count().__next__
+_location = ContextVar[LocationAttr | None]("location", default=None)
+
+
+@contextmanager
+def at(location: LocationAttr) -> Generator[None]:
+    """Give `location`, rather than the user's line, to the tensors built and the errors raised inside."""
+    token = _location.set(location)
+    try:
+        yield
+    finally:
+        _location.reset(token)
+
+
+def current_location() -> LocationAttr:
+    return _location.get() or user_location()
+
+
+def refusal(message: object) -> Error:
+    """An Error that names the user's line."""
+    return Error(located(current_location(), str(message)))
+
+
+class Region(NamedTuple):
+    """A branch, or with `arguments` the body of a loop."""
+
+    arguments: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """One op. Without `op` it is a variable: a placeholder, a loop's argument, or a value of existing IR."""
+
+    op: type[Op] | None
+    forms: tuple[Form, ...]
+    operands: tuple[Tensor, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    regions: tuple[Region, ...] = ()
+    location: LocationAttr = field(default_factory=current_location)
+    serial: int = field(default_factory=next_serial)
+    """Rises from each node to its users."""
+    first_variable: float = math.inf
+    """The serial of the earliest loop argument that it depends on, or RUN_TIME; infinite for a constant."""
+    arrays: tuple[Array, ...] | None = None
+    """Its results, once they have been evaluated."""
+    value: SSAValue | None = None
+    """The value of existing IR that it stands for."""
+
+    def __post_init__(self) -> None:
+        for tensor in self.dependencies:
+            self.first_variable = min(self.first_variable, tensor.node.first_variable)
+
+    @property
+    def dependencies(self) -> tuple[Tensor, ...]:
+        return self.operands + tuple(tensor for region in self.regions for tensor in region.results)
+
+
+def ancestors(tensors: Iterable[Tensor], stops_at: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """The tensors' nodes and all that those depend on, each before its users."""
+    found = {tensor.node for tensor in tensors}
+    pending = list(found)
+    while pending:
+        if stops_at(node := pending.pop()):
+            continue
+        for tensor in node.dependencies:
+            if tensor.node not in found:
+                found.add(tensor.node)
+                pending.append(tensor.node)
+        if len(found) > MAX_NODES:
+            raise refusal(f"a program has at most {MAX_NODES:,} tensor ops; write a loop with For")
+    return sorted(found, key=lambda node: node.serial)

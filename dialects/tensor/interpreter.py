@@ -1,0 +1,57 @@
+"""Runs tensor ops, named and structured, on NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.interpreter import (
+    Interpreter,
+    InterpreterFunctions,
+    PythonValues,
+    ReturnedValues,
+    impl,
+    impl_terminator,
+    register_impls,
+)
+
+from twc.dialects.tensor.dialect import NAMED_OPS
+from twc.dialects.tensor.ops import ForOp, IfOp
+from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
+
+
+def _evaluate(
+    self: InterpreterFunctions, interpreter: Interpreter, op: Any, args: PythonValues
+) -> PythonValues:
+    return (op.evaluate(args),)
+
+
+_EvaluatingFunctions = type(
+    "_EvaluatingFunctions",
+    (InterpreterFunctions,),
+    {op.name: impl(op)(_evaluate) for op in (*NAMED_OPS, GenericOp, OverwriteOp, AssembleOp)},
+)
+
+
+@register_impls
+class TensorFunctions(_EvaluatingFunctions):
+    """No op modifies its operands, so a result may be a view of one."""
+
+    @impl(IfOp)
+    def run_if(self, interpreter: Interpreter, op: IfOp, args: PythonValues) -> PythonValues:
+        return interpreter.run_ssacfg_region(op.regions[0 if args[0].item() else 1], ())
+
+    @impl(ForOp)
+    def run_for(self, interpreter: Interpreter, op: ForOp, args: PythonValues) -> PythonValues:
+        carried = args[1:]
+        for iteration in range(args[0].item()):
+            carried = interpreter.run_ssacfg_region(op.regions[0], (np.array(iteration, np.int64), *carried))
+        return carried
+
+    @impl(FusedOp)
+    def run_fused(self, interpreter: Interpreter, op: FusedOp, args: PythonValues) -> PythonValues:
+        return interpreter.run_ssacfg_region(op.regions[0], ())
+
+    @impl_terminator(YieldOp)
+    def run_yield(
+        self, interpreter: Interpreter, op: YieldOp, args: PythonValues
+    ) -> tuple[ReturnedValues, PythonValues]:
+        return ReturnedValues(args), ()
