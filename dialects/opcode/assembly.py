@@ -10,9 +10,9 @@ from twc.dialects.interface import ALIGNMENT, KernelInfo, MemoryPlan, Signature
 from twc.dialects.opcode.instruction import Instruction
 
 
-def aligned_bytes(size: int) -> Array:
-    """`size` zero bytes that start at a multiple of ALIGNMENT."""
-    padded = np.zeros(size + ALIGNMENT, UINT8)
+def aligned_bytes(size: int, zeroed: bool = True) -> Array:
+    """`size` bytes that start at a multiple of ALIGNMENT."""
+    padded = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, UINT8)
     start = -padded.ctypes.data % ALIGNMENT
     return padded[start : start + size]
 

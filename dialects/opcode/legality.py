@@ -41,7 +41,7 @@ def check_assembly(assembly: Assembly, target: Target) -> None:
         raise VerificationError("a program must end in Halt, Return or Jump")
     if assembly.memory.scratchpad > (available := target.scratchpad.bytes if target.scratchpad else 0):
         raise VerificationError(
-            f"the program uses {assembly.memory.scratchpad} bytes of scratchpad, and the target has {available}"
+            f"the program uses {assembly.memory.scratchpad} bytes of scratchpad; the target has {available}"
         )
     legal: set[Instruction] = set()
     for position, instruction in enumerate(instructions):

@@ -1,0 +1,125 @@
+"""Turns what a user passes to a program into what an engine takes, or says why it cannot."""
+
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from twc.dialects.elements import BFLOAT16, FLOAT32, Array, DType, is_float
+from twc.dialects.errors import Error
+from twc.dialects.interface import TensorSpec
+
+
+def in_order(specs: Sequence[TensorSpec], values: Sequence[Any]) -> Sequence[Any]:
+    """The inputs by position, whether they came that way or as one dict by name."""
+    names = [spec.name for spec in specs]
+    if len(values) == 1 and isinstance(by_name := values[0], Mapping):
+        if unknown := [name for name in by_name if name not in names]:
+            raise Error(f"the program has no input {unknown[0]!r}; its inputs are {_quoted(names)}")
+        if missing := [name for name in names if name not in by_name]:
+            raise Error(f"no value is given for the input{'s' * (len(missing) > 1)} {_quoted(missing)}")
+        return [by_name[name] for name in names]
+    if len(values) != len(specs):
+        raise Error(
+            f"the program takes {_counted(len(specs), 'input')} ({_quoted(names)}), not {len(values)}"
+        )
+    return values
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def as_array(spec: TensorSpec, value: Any) -> Array:
+    """A NumPy view of an array of any library, or an array of nested lists of numbers."""
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise Error(f"the input {spec.name!r} has masked elements: fill them first")
+    try:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            value = value.detach().resolve_neg()
+            if value.dtype == torch.bfloat16:  # which NumPy's DLPack does not know
+                return np.from_dlpack(value.view(torch.int16)).view(BFLOAT16)
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return np.from_dlpack(value)
+        array = np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"the input {spec.name!r} is not an array on the CPU: {error}") from None
+    if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
+        what = f"an array of {array.dtype}" if array.ndim or array is value else f"a {type(value).__name__}"
+        raise Error(f"the input {spec.name!r} must be an array of {spec.dtype}, not {what}")
+    return array
+
+
+def conform(spec: TensorSpec, array: Array) -> Array:
+    """The array in the input's type and in row-major order, if that changes no value but by rounding."""
+    if array.shape != spec.shape:
+        raise Error(f"the input {spec.name!r} must have the shape {spec.shape}, not {array.shape}")
+    if array.dtype == BFLOAT16 and spec.dtype != BFLOAT16:
+        array = array.astype(FLOAT32)
+    with np.errstate(all="ignore"):
+        converted = array.astype(spec.dtype, order="C", copy=False)
+        if not _holds_every_value(spec.dtype, array.dtype) and (changed := _changed(array, converted)).any():
+            place = tuple(map(int, np.unravel_index(changed.argmax(), array.shape)))
+            raise Error(
+                f"the input {spec.name!r} is {spec.dtype}, which cannot hold the {array.dtype.name} "
+                f"value {array[place]}{f' at {list(place)}' if place else ''}"
+            )
+    return converted
+
+
+def _holds_every_value(new: DType, old: DType) -> bool:
+    # NumPy calls it safe to turn 64-bit integers into float64.
+    return np.can_cast(old, new, "equiv") or (np.can_cast(old, new) and old.itemsize < 8)
+
+
+def _changed(array: Array, converted: Array) -> Array:
+    if is_float(array.dtype) and is_float(converted.dtype):
+        return np.isinf(converted) & np.isfinite(array)
+    # The first comparison is exact but blind to wrapping; the second is the other way round.
+    return (converted.astype(array.dtype) != array) | (converted.astype(float) != array.astype(float))
+
+
+def checked_out(specs: Sequence[TensorSpec], out: Any, inputs: Sequence[Array]) -> Sequence[Array]:
+    """The arrays of `out=`, if the engine can write the results straight into them."""
+    arrays = out if isinstance(out, tuple | list) else (out,)
+    if len(arrays) != len(specs):
+        raise Error(f"out must hold {_counted(len(specs), 'array')}, not {len(arrays)}")
+    for index, (spec, array) in enumerate(zip(specs, arrays, strict=True)):
+        if not isinstance(array, np.ndarray):
+            problem = f"must be a NumPy array, not a {type(array).__name__}"
+        elif array.shape != spec.shape:
+            problem = f"must have the shape {spec.shape}, not {array.shape}"
+        elif array.dtype != spec.dtype:
+            problem = f"must be {spec.dtype}, not {array.dtype}"
+        elif not (array.flags.c_contiguous and array.flags.writeable):
+            problem = "must be writable and C-contiguous"
+        elif any(np.shares_memory(array, other) for other in inputs):
+            problem = "overlaps an input"
+        elif any(np.shares_memory(array, other) for other in arrays[:index]):
+            problem = "overlaps another output"
+        else:
+            continue
+        raise Error(f"the out array for {spec.name!r} {problem}")
+    return arrays
+
+
+def as_words(count: int, values: Sequence[Any]) -> list[int]:
+    """A Scalar Lang program's arguments, as signed 64-bit integers."""
+    if len(values) != count:
+        raise Error(f"the program takes {_counted(count, 'argument')}, not {len(values)}")
+    words: list[int] = []
+    for index, value in enumerate(values):
+        try:
+            words.append(operator.index(value))
+        except TypeError:
+            raise Error(f"argument {index} must be an integer, not a {type(value).__name__}") from None
+        if not -(1 << 63) <= words[-1] < 1 << 63:
+            raise Error(f"argument {index} does not fit in a signed 64-bit integer")
+    return words

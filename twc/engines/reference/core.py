@@ -1,0 +1,187 @@
+"""One core: its registers, memories and place in the program. It is the `Core` that meanings are given."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from twc.dialects.elements import FLOAT32, SHORT_NAMES, UINT8, Array, DType, Number
+from twc.dialects.errors import ExecutionError
+from twc.dialects.interface import Segment, Space
+from twc.dialects.opcode.instruction import Instruction, Register
+from twc.dialects.target import Target
+from twc.engines.reference.memory import MainMemory, Region, run_starts
+from twc.engines.reference.registers import Registers
+from twc.engines.reference.timing import Access
+
+MOST_NESTED_CALLS = 1024
+
+
+class Prepared(NamedTuple):
+    """An instruction with all that can be worked out before it runs."""
+
+    instruction: Instruction
+    values: list[Any]
+    """What its meaning takes, with gaps for the registers."""
+    reads: list[tuple[int, Register, DType, int, bool]]
+    """For each gap: its place, the register, its type and lanes, and whether the meaning takes an int."""
+    result: tuple[Register, DType, int] | None
+
+    @staticmethod
+    def of(instruction: Instruction) -> "Prepared":
+        values: list[Any] = []
+        reads: list[tuple[int, Register, DType, int, bool]] = []
+        result = None
+        for operand, value in zip(instruction.opcode.operands, instruction.operands, strict=True):
+            dtype, lanes = instruction.type_of(operand)
+            if operand.role == "destination":
+                result = value, dtype, lanes
+                continue
+            if isinstance(value, Register):
+                reads.append((len(values), value, dtype, lanes, operand.type == "index"))
+            elif operand.type != "index" and value is not None:
+                value = dtype.type(value)
+            values.append(value)
+        return Prepared(instruction, values, reads, result)
+
+
+class ReferenceCore:
+    def __init__(
+        self,
+        target: Target,
+        number: int,
+        core_count: int,
+        main: MainMemory,
+        arguments: tuple[int, ...],
+        fill: int,
+    ) -> None:
+        self.target, self.number, self.core_count = target, number, core_count
+        self.main, self.arguments = main, arguments
+        self.registers = Registers(target)
+        scratchpad = target.scratchpad.bytes if target.scratchpad else 0
+        accumulator = target.matrix.accumulator_bytes if target.matrix else 0
+        self.on_chip = {
+            "scratchpad": Region("the scratchpad", 0, np.full(scratchpad, fill, UINT8)),
+            "accumulator": Region("the accumulators", 0, np.full(accumulator, fill, UINT8)),
+        }
+        self.weights: Array | None = None
+        self.position = 0
+        self.return_stack: list[int] = []
+        self.state: Literal["running", "waiting", "halted"] = "running"
+        self.status: Number = 0
+        self.steps = 0
+        self.accesses: list[Access] | None = None
+        """Set to a list to have the accesses noted there."""
+
+    def execute(self, prepared: Prepared) -> Any:
+        """Run the instruction at `position`, and return what it wrote to a register."""
+        instruction, values, reads, result = prepared
+        registers, values = self.registers, values.copy()
+        for place, (file, number), dtype, lanes, as_int in reads:
+            if file == "v":
+                values[place] = registers.read_vector(number, dtype, lanes)
+            else:
+                value = registers.read_scalar(number, dtype)
+                values[place] = int(value) if as_int else value
+        self.position += 1
+        value = instruction.opcode.meaning(self, instruction, *values)
+        if result is None:
+            return None
+        (file, number), dtype, lanes = result
+        if file == "v":
+            return registers.write_vector(number, dtype, lanes, value)
+        return registers.write_scalar(number, dtype, value)
+
+    # Memory
+
+    def region_at(self, space: Space, address: int) -> Region:
+        return self.main.region_at(address) if space == "main" else self.on_chip[space]
+
+    def read(
+        self, space: Space, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Array:
+        empty = 0 in shape
+        values = (
+            np.zeros(shape, dtype)
+            if empty
+            else self.region_at(space, address).read(address, dtype, shape, strides)
+        )
+        self._note(space, False, address, values, strides)
+        return values
+
+    def write(self, space: Space, address: int, values: Array, strides: tuple[int, ...]) -> None:
+        if values.size:
+            self.region_at(space, address).write(address, values, strides)
+        self._note(space, True, address, values, strides)
+
+    def gather(self, space: Space, addresses: Array, dtype: DType) -> Array:
+        lanes = [self.region_at(space, each).read(each, dtype, (1,), (0,)) for each in addresses.tolist()]
+        if self.accesses is not None:
+            self.accesses.append(Access(space, False, addresses, dtype.itemsize))
+        return np.concatenate(lanes)
+
+    def _note(
+        self, space: Space, is_write: bool, address: int, block: Array, strides: tuple[int, ...]
+    ) -> None:
+        if self.accesses is None:
+            return
+        shape, run = block.shape, block.itemsize
+        if strides[-1] == run:
+            shape, strides, run = shape[:-1], strides[:-1], run * shape[-1]
+        self.accesses.append(
+            Access(space, is_write, run_starts(address if block.size else 0, shape, strides), run)
+        )
+
+    def address_of(self, segment: Segment, index: int) -> int:
+        index = {"input": index, "output": index, "private": self.number}.get(segment, 0)
+        return self.main.bases[segment, index]
+
+    def argument(self, index: int) -> int:
+        return self.arguments[index]
+
+    # The matrix unit
+
+    def load_weights(self, weights: Array) -> None:
+        matrix, (rows, columns) = self.target.matrix, weights.shape
+        assert matrix is not None
+        if rows > matrix.rows or columns > matrix.columns:
+            raise ExecutionError(
+                f"{rows} x {columns} weights do not fit the {matrix.rows} x {matrix.columns} matrix unit"
+            )
+        self.weights = weights
+
+    def weights_for(self, dtype: DType, count: int) -> Array:
+        matrix = self.target.matrix
+        assert matrix is not None
+        if count > matrix.max_stream_rows:
+            raise ExecutionError(
+                f"{count} rows are more than the {matrix.max_stream_rows} that one multiply streams"
+            )
+        if self.weights is None:
+            raise ExecutionError("no weights are loaded")
+        if (self.weights.dtype == FLOAT32) != (dtype == FLOAT32):
+            raise ExecutionError(f"{SHORT_NAMES[dtype]} rows meet {SHORT_NAMES[self.weights.dtype]} weights")
+        return self.weights
+
+    # Control
+
+    def jump(self, position: int) -> None:
+        self.position = position
+
+    def call(self, position: int, arguments: int) -> None:
+        if len(self.return_stack) == MOST_NESTED_CALLS:
+            raise ExecutionError(f"calls are nested more than {MOST_NESTED_CALLS} deep")
+        self.registers.forget(arguments)
+        self.return_stack.append(self.position)
+        self.position = position
+
+    def return_to_caller(self) -> None:
+        if not self.return_stack:
+            raise ExecutionError("there is no call to return from")
+        self.registers.forget()
+        self.position = self.return_stack.pop()
+
+    def wait_at_barrier(self) -> None:
+        self.state = "waiting"
+
+    def halt(self, status: Number) -> None:
+        self.state, self.status = "halted", status

@@ -1,0 +1,108 @@
+"""Runs a program's cores in turn, each as far as its next Barrier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from twc.dialects.elements import UINT8, Array, Number
+from twc.dialects.errors import ExecutionError
+from twc.engines.protocol import CounterLayout, Timeline
+from twc.engines.reference.core import Prepared, ReferenceCore
+from twc.engines.reference.memory import MainMemory, SegmentKey
+from twc.engines.reference.meter import Meter, Observer
+from twc.engines.reference.timing import cycle_of
+from twc.program import Program
+
+# Undefined memory reads as NaN or -1, so that code which depends on it is soon found out.
+_UNDEFINED = 0xFF
+
+
+def load(program: Program, threads: int, max_steps: int | None) -> "ReferenceExecutable":
+    return ReferenceExecutable(program, program.core_count(threads), max_steps)
+
+
+class ReferenceExecutable:
+    def __init__(self, program: Program, cores: int, max_steps: int | None) -> None:
+        self.program, self.cores, self.max_steps = program, cores, max_steps
+        self.prepared = [Prepared.of(instruction) for instruction in program.instructions]
+
+    def run(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arguments: Sequence[int] = (),
+        memory: Array | None = None,
+    ) -> Number:
+        return self.run_cores(self._start(inputs, outputs, arguments, memory))
+
+    def measure(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arguments: Sequence[int],
+        memory: Array | None,
+        counters: Array,
+        timeline: Timeline | None,
+        observer: Observer | None = None,
+    ) -> Number:
+        cores, layout = (
+            self._start(inputs, outputs, arguments, memory),
+            CounterLayout.of(self.program.assembly),
+        )
+        return self.run_cores(cores, [Meter(core, layout, counters, timeline, observer) for core in cores])
+
+    def _start(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arguments: Sequence[int],
+        memory: Array | None,
+    ) -> list[ReferenceCore]:
+        plan, fill = self.program.assembly.memory, _UNDEFINED if memory is None else 0
+        segments: dict[SegmentKey, Array] = {
+            ("shared", 0): np.full(plan.shared, fill, UINT8) if memory is None else memory,
+            ("constants", 0): self.program.constants,
+        }
+        segments |= {("private", core): np.full(plan.private, fill, UINT8) for core in range(self.cores)}
+        segments |= {("input", index): _bytes(array) for index, array in enumerate(inputs)}
+        segments |= {("output", index): _bytes(array) for index, array in enumerate(outputs)}
+        main, target = MainMemory(segments), self.program.target
+        return [
+            ReferenceCore(target, core, self.cores, main, tuple(arguments), fill)
+            for core in range(self.cores)
+        ]
+
+    def run_cores(self, cores: Sequence[ReferenceCore], meters: Sequence[Meter] = ()) -> Number:
+        clocks = [meter.clock for meter in meters if meter.clock]
+        while True:
+            with np.errstate(all="ignore"):
+                for core in cores:
+                    self._run_to_barrier(core, meters[core.number] if meters else None)
+            waiting = [core for core in cores if core.state == "waiting"]
+            if not waiting:
+                return cores[0].status
+            if len(waiting) < len(cores):
+                raise self.program.failure(waiting[0].position - 1, "a core waits for one that has halted")
+            latest = max((cycle_of(clock.finish) for clock in clocks), default=0)
+            for clock in clocks:
+                clock.leave_barrier(latest)
+
+    def _run_to_barrier(self, core: ReferenceCore, meter: Meter | None) -> None:
+        core.state = "running"
+        while core.state == "running":
+            position = core.position
+            try:
+                if core.steps == self.max_steps:
+                    raise ExecutionError(f"the program is still running after max_steps = {self.max_steps}")
+                core.steps += 1
+                result = core.execute(self.prepared[position])
+            except ExecutionError as error:
+                raise self.program.failure(position, str(error)) from None
+            except MemoryError:
+                raise self.program.failure(position, "a block is too large for any memory") from None
+            if meter:
+                meter.count(position, self.prepared[position].instruction, result)
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(UINT8)

@@ -1,0 +1,198 @@
+"""Runs programs on one of the engines."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from twc.arguments import as_array, as_words, checked_out, conform, in_order
+from twc.dialects.elements import INT64, Array, DType, Number
+from twc.dialects.errors import Error, ExecutionError
+from twc.dialects.interface import TensorSpec, align
+from twc.dialects.opcode.assembly import aligned_bytes
+from twc.dialects.target_host import available_cores
+from twc.engines.protocol import CYCLES, KERNEL_TRACK, CounterLayout, Executable, Timeline
+from twc.program import Program
+
+if TYPE_CHECKING:
+    from twc.profile import Profile
+
+__all__ = ["End", "Runtime"]
+
+ENGINES = ("native", "reference")
+MOST_THREADS = 1024
+
+# From this size on, starting a result on a cache line is worth the time that it takes.
+_ALIGNED_FROM_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class End:
+    """How a Scalar Lang program ended."""
+
+    status: Number
+    memory: Array
+    """Its memory as int64 words. View it as another type to read bytes or floats."""
+
+    def __repr__(self) -> str:
+        return f"End(status={self.status}, memory=<{len(self.memory)} words>)"
+
+
+class Call(NamedTuple):
+    """What an Executable takes."""
+
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    arguments: Sequence[int] = ()
+    memory: Array | None = None
+
+    @staticmethod
+    def prepare(program: Program, values: Sequence[Any], out: Any = None) -> "Call":
+        if program.assembly.signature is None:
+            if out is not None:
+                raise Error("a Scalar Lang program has no outputs for out")
+            arguments = as_words(program.assembly.argument_count, values)
+            return Call((), (), arguments, _allocate(align(program.assembly.memory.shared, 8), zeroed=True))
+        specs = program.inputs
+        given = [as_array(spec, value) for spec, value in zip(specs, in_order(specs, values), strict=True)]
+        inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
+        if out is not None:
+            return Call(inputs, checked_out(program.outputs, out, given))
+        return Call(inputs, [_new_output(spec) for spec in program.outputs])
+
+    def result(self, status: Number) -> Any:
+        if self.memory is not None:
+            return End(status, self.memory.view(INT64))
+        return self.outputs[0] if len(self.outputs) == 1 else tuple(self.outputs)
+
+
+def _allocate(size: int, zeroed: bool) -> Array:
+    try:
+        return aligned_bytes(size, zeroed)
+    except (MemoryError, ValueError):
+        raise ExecutionError(f"there is not enough memory for {size} bytes of results") from None
+
+
+def _new_output(spec: TensorSpec) -> Array:
+    if spec.nbytes < _ALIGNED_FROM_BYTES:
+        return np.empty(spec.shape, spec.dtype)
+    return np.ndarray(spec.shape, spec.dtype, _allocate(spec.nbytes, zeroed=False))
+
+
+class Runtime:
+    """Executes programs. It may be used from several threads at once.
+
+    `threads` is how many host threads run a program, by default one for each available CPU. `max_steps`
+    stops a program of which one core runs more opcodes than that.
+    """
+
+    def __init__(self, engine: str = "native", threads: int | None = None, max_steps: int | None = None):
+        if not isinstance(engine, str) or engine not in ENGINES:
+            raise Error(f"engine must be 'native' or 'reference', not {engine!r}")
+        threads = available_cores() if threads is None else _count("threads", threads, 1, MOST_THREADS)
+        max_steps = None if max_steps is None else _count("max_steps", max_steps, 1, (1 << 62))
+        self._settings = engine, threads, max_steps
+
+    @property
+    def engine(self) -> str:
+        return self._settings[0]
+
+    @property
+    def threads(self) -> int:
+        return self._settings[1]
+
+    @property
+    def max_steps(self) -> int | None:
+        return self._settings[2]
+
+    def __repr__(self) -> str:
+        return f"Runtime(engine={self.engine!r}, threads={self.threads}, max_steps={self.max_steps})"
+
+    def execute(self, program: Program, *inputs: Any, out: Any = None) -> Any:
+        """Run on inputs in order, or on one dict by name. Gives an array, a tuple of them, or an End."""
+        try:
+            executable, expected, specs, small = program.loaded[self._settings]
+        except (AttributeError, KeyError):
+            executable, expected, specs, small = self._load(program)
+
+        # A small model takes microseconds, so arrays that are already right go straight to the engine.
+        if out is None and specs and len(inputs) == len(expected):
+            for array, (shape, dtype) in zip(inputs, expected):  # noqa: B905 (strict= costs time)
+                if not (
+                    type(array) is np.ndarray
+                    and array.dtype is dtype
+                    and array.shape == shape
+                    and array.flags.c_contiguous
+                ):
+                    break
+            else:
+                outputs = (
+                    [np.empty(spec.shape, spec.dtype) for spec in specs]
+                    if small
+                    else list(map(_new_output, specs))
+                )
+                executable.run(inputs, outputs)
+                return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+        call = Call.prepare(program, inputs, out)
+        return call.result(executable.run(*call))
+
+    def profile(self, program: Program, *inputs: Any, timeline: int = 0) -> "Profile":
+        """Run as `execute` does, and count what each kernel did.
+
+        On a timed target, `timeline` asks for about that many events at most for each unit of each core.
+        """
+        from twc.profile import summarize  # running a program does not need it
+
+        timeline = _count("timeline", timeline, 0, 1 << 30)
+        executable = self.executable(program)
+        shape = (executable.cores, *CounterLayout.of(program.assembly).shape)
+
+        def measure(events: Timeline | None) -> tuple[Any, Array]:
+            call, counters = Call.prepare(program, inputs), np.zeros(shape, INT64)
+            return call.result(executable.measure(*call, counters, events)), counters
+
+        outputs, counters = measure(None)
+        events = None
+        if timeline and program.target.timed:  # its resolution depends on the cycles, hence a second run
+            cycles = int(counters[:, :, CYCLES].sum(axis=1).max())
+            resolution = -(-cycles // timeline)
+            capacity = cycles // resolution + 1
+            events = Timeline(resolution, np.zeros((executable.cores, KERNEL_TRACK + 1, capacity, 4), INT64))
+            measure(events)
+        return summarize(program, outputs, counters, events)
+
+    def executable(self, program: Program) -> Executable:
+        """The program as this runtime's engine has loaded it."""
+        return self._load(program).executable
+
+    def _load(self, program: Program) -> "_Loaded":
+        if not isinstance(program, Program):
+            raise Error(
+                f"a Runtime runs a Program, from twc.lower or twc.load, not a {type(program).__name__}"
+            )
+        if self._settings not in program.loaded:
+            engine = importlib.import_module(f"twc.engines.{self.engine}.engine")
+            program.loaded[self._settings] = _Loaded(
+                engine.load(program, self.threads, self.max_steps),
+                [(spec.shape, np.dtype(spec.dtype.type)) for spec in program.inputs],
+                program.outputs,
+                all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs),
+            )
+        return program.loaded[self._settings]
+
+
+class _Loaded(NamedTuple):
+    executable: Executable
+    inputs: list[tuple[tuple[int, ...], DType]]
+    outputs: Sequence[TensorSpec]
+    outputs_are_small: bool
+
+
+def _count(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise Error(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return int(value)

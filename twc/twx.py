@@ -1,0 +1,162 @@
+"""The .twx file: a preamble, a JSON header, and sections of bytes. docs/programs.md gives the layout."""
+
+import json
+import mmap
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from twc.dialects.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
+from twc.dialects.errors import Error
+from twc.dialects.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
+from twc.dialects.opcode import encoding
+from twc.dialects.opcode.assembly import Assembly, aligned_bytes
+from twc.dialects.target import Target
+from twc.files import write_atomically
+from twc.program import EncodedInstructions, Program
+
+__all__ = ["load"]
+
+MAGIC = b"\x89TWX\r\n\x1a\n"
+VERSION = 1
+"""Goes up only when an older twc would misread a file. Readers skip header keys that they do not know."""
+
+# Magic, version, CRC-32 of all that follows the preamble, size of the header, size of the file.
+_PREAMBLE = struct.Struct("<8sIIQQ")
+
+
+def save(program: Program, path: str | os.PathLike[str]) -> None:
+    _check_path(path)
+    with write_atomically(path) as file:
+        file.writelines(_pieces(program))
+
+
+def to_bytes(program: Program) -> bytes:
+    return b"".join(_pieces(program))
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Read a program that `Program.save` wrote. Like any executable, it must come from someone you trust."""
+    _check_path(path)
+    try:
+        with open(path, "rb") as file:
+            # Mapped, so that the constants are never copied and processes share them.
+            mappable = os.fstat(file.fileno()).st_size > 0
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else None
+            return from_bytes(file.read()) if data is None else _read(np.frombuffer(data, UINT8))
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
+    except Error as error:
+        raise Error(f"{os.fspath(path)}: {error}") from None
+
+
+def from_bytes(data: bytes) -> Program:
+    copy = aligned_bytes(len(data))
+    copy[:] = np.frombuffer(data, UINT8)
+    copy.flags.writeable = False
+    return _read(copy)
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"a .twx file is named by a path, not by a {type(path).__name__}")
+
+
+def _pieces(program: Program) -> Iterator[Any]:
+    sections = {"code": program.code, "constants": program.constants.data, **program.sections}
+    places: dict[str, tuple[int, int]] = {}
+    body: list[Any] = []
+    end = 0
+    for name, data in sections.items():
+        places[name] = align(end), len(data)
+        body += [bytes(align(end) - end), data]
+        end = align(end) + len(data)
+
+    header = json.dumps({**_describe(program), "sections": places}, separators=(",", ":")).encode()
+    header = header.ljust(align(_PREAMBLE.size + len(header)) - _PREAMBLE.size)
+    checksum = 0
+    for piece in (header, *body):
+        checksum = zlib.crc32(piece, checksum)
+    yield _PREAMBLE.pack(MAGIC, VERSION, checksum, len(header), _PREAMBLE.size + len(header) + end)
+    yield header
+    yield from body
+
+
+def _describe(program: Program) -> dict[str, Any]:
+    assembly = program.assembly
+    signature = assembly.signature and {
+        side: [(spec.name, spec.shape, SHORT_NAMES[spec.dtype]) for spec in specs]
+        for side, specs in assembly.signature._asdict().items()
+    }
+    return {
+        "encoding": encoding.VERSION,
+        "target": program.target.to_dict(),
+        "signature": signature,
+        "memory": assembly.memory._asdict(),
+        "argument_count": assembly.argument_count,
+        "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
+        "functions": dict(assembly.functions),
+        "locations": dict(assembly.locations),
+    }
+
+
+def _read(data: Array) -> Program:
+    if not len(data) or not MAGIC.startswith(data[: len(MAGIC)].tobytes()):
+        raise Error("not a .twx file" if len(data) else "the file is empty")
+    if len(data) < _PREAMBLE.size:
+        raise Error(f"the file is truncated: it has only {len(data)} bytes")
+    _, version, checksum, header_size, size = _PREAMBLE.unpack_from(data.data)
+    if version > VERSION:
+        raise Error(
+            f"its format version {version} is newer than this twc, which reads {VERSION}: upgrade twc"
+        )
+    if len(data) < size:
+        raise Error(f"the file is truncated: it has {len(data)} of {size} bytes")
+    if version == 0 or len(data) > size or zlib.crc32(data[_PREAMBLE.size :].data) != checksum:
+        raise Error("the file is damaged or was altered: its checksum does not match")
+    try:
+        header = json.loads(data[_PREAMBLE.size :][:header_size].tobytes())
+        if (_PREAMBLE.size + header_size) != align(_PREAMBLE.size + header_size):
+            raise ValueError("its size")
+        return _program(header, data[_PREAMBLE.size + header_size :])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise Error(f"the file is damaged: its header is invalid ({error})") from None
+
+
+def _program(header: dict[str, Any], body: Array) -> Program:
+    if header["encoding"] > encoding.VERSION:
+        raise Error(
+            f"its opcodes have encoding version {header['encoding']}, newer than this twc: upgrade twc"
+        )
+    sections = {name: body[start : start + size] for name, (start, size) in header["sections"].items()}
+    sides = header["signature"]
+    assembly = Assembly(
+        instructions=EncodedInstructions(sections.pop("code").tobytes()),
+        constants=sections.pop("constants"),
+        memory=_record(MemoryPlan, header["memory"]),
+        signature=sides and Signature(_specs(sides["inputs"]), _specs(sides["outputs"])),
+        argument_count=header["argument_count"],
+        kernels={
+            int(position): _record(KernelInfo, kernel) for position, kernel in header["kernels"].items()
+        },
+        functions={int(position): name for position, name in header["functions"].items()},
+        locations={int(position): place for position, place in header["locations"].items()},
+    )
+    optional = {name: data.tobytes() for name, data in sections.items()}
+    return Program(assembly, Target.from_dict(header["target"]), optional)
+
+
+def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(name, tuple(shape), BY_SHORT_NAME[dtype]) for name, shape, dtype in entries)
+
+
+def _record(kind: Any, fields: dict[str, Any]) -> Any:
+    return kind(**{name: _frozen(value) for name, value in fields.items() if name in kind._fields})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
