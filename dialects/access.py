@@ -41,6 +41,20 @@ class Access(NamedTuple):
         reaches += [lookup.stride * (lookup.size - 1) for lookup in self.lookups]
         return self.offset + sum(min(r, 0) for r in reaches), self.offset + sum(max(r, 0) for r in reaches)
 
+    def follows(self, stride: int, extents: Sequence[int], dimension: int) -> bool:
+        """Whether it reaches only what a dense write with this stride wrote at the same index of `dimension`."""
+        period = stride * extents[dimension]
+        if self.strides[dimension] != stride:
+            return False
+        others = [
+            (s, e) for d, (s, e) in enumerate(zip(self.strides, extents, strict=True)) if d != dimension
+        ]
+        others += [(lookup.stride, lookup.size) for lookup in self.lookups]
+        # Whatever does not move by whole periods must not carry into this dimension's digit of the position.
+        within = [(s, e) for s, e in others if s % period]
+        low, high = Access(tuple(s for s, _ in within), self.offset % period).span([e for _, e in within])
+        return low >= 0 and high < stride
+
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

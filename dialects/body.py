@@ -35,6 +35,11 @@ class Step(NamedTuple):
     def constant(self) -> Array:
         return np.frombuffer(self.bits, self.dtype).reshape(())
 
+    @property
+    def is_conversion(self) -> bool:
+        """Whether its type is given rather than derived from its operands."""
+        return bool(self.operands) and OPERATIONS[self.operation].result == "given"
+
 
 @record
 @dataclass(frozen=True)
@@ -78,9 +83,9 @@ class Body:
 
     def _format(self, step: Step) -> str:
         if not step.operands:
-            return f"{format_element(step.constant[()])} : {SHORT_NAMES[step.dtype]}"
+            return f"{format_element(step.constant.flat[0])} : {SHORT_NAMES[step.dtype]}"
         call = f"{step.operation}({', '.join(map(self._name, step.operands))})"
-        return f"{call} : {SHORT_NAMES[step.dtype]}" if OPERATIONS[step.operation].result == "given" else call
+        return f"{call} : {SHORT_NAMES[step.dtype]}" if step.is_conversion else call
 
     def print_literal(self, printer: Printer) -> None:
         inputs = (f"x{i}: {SHORT_NAMES[dtype]}" for i, dtype in enumerate(self.inputs))

@@ -75,7 +75,7 @@ class IterationOp(Op):
 
 
 class GenericOp(IterationOp):
-    """Maps and reduces. `write` reaches each result element once; where its stride is 0, `combiner` reduces."""
+    """Maps and reduces: `write` reaches each result element once, and `combiner` reduces its 0 strides."""
 
     name = "tensor.generic"
 
@@ -189,32 +189,19 @@ class FusedOp(Op):
         require(isinstance(end, YieldOp) and only_generics, "holds only generics and a yield")
         assert end is not None
         own = all(value.owner in self.stages for value in end.operands)
+        require(len(set(end.operands)) == len(end.operands), "cannot yield a value twice")
         require(own and end.operand_types == self.result_types, "must yield its generics' results, as typed")
         for stage in self.stages:
             shares = stage.extents[:count] == self.loops and all(d >= count for d in stage.reduced)
             require(shares, "each generic must start with the shared loops, and not reduce them")
             for tensor, read in zip(stage.inputs, stage.reads, strict=True):
                 if isinstance(producer := tensor.owner, GenericOp) and producer.parent is self.block:
-                    require(stays_at_point(producer, stage.extents, read, count), "a read leaves its tile")
-
-
-def stays_at_point(producer: GenericOp, extents: Sequence[int], read: Access, shared: int) -> bool:
-    """Whether `read` reaches only what `producer` wrote at the same point of the first `shared` dimensions."""
-    if read.lookups and shared:
-        return False
-    if read.strides[:shared] != producer.write.strides[:shared]:
-        return False
-    for stride, extent in zip(read.strides[:shared], extents, strict=False):
-        # The rest of the read must not carry into this dimension's digit of the position.
-        lower = [s if abs(s) < stride * extent else 0 for s in read.strides[shared:]]
-        higher_aligned = all(
-            abs(s) < stride * extent or s % (stride * extent) == 0 for s in read.strides[shared:]
-        )
-        low, high = Access(tuple(lower), read.offset % (stride * extent)).span(extents[shared:])
-        inner = sum(s * (e - 1) for s, e in zip(read.strides[:shared], extents, strict=False) if s < stride)
-        if extent > 1 and not (higher_aligned and low >= 0 and high + inner < stride):
-            return False
-    return True
+                    follows = (
+                        read.follows(producer.write.strides[d], stage.extents, d) for d in range(count)
+                    )
+                    require(
+                        all(follows), "a generic reads what another wrote at a different point of the loops"
+                    )
 
 
 STRUCTURED_OPS = (GenericOp, OverwriteOp, AssembleOp, FusedOp, YieldOp)

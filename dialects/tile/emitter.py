@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from twc.dialects.base import Op
 from twc.dialects.errors import Error
@@ -53,6 +53,10 @@ def nested(block: Block):
 
 def at(location: LocationAttr):
     return _entered(_scope()._replace(location=location))
+
+
+def append(op: Operation) -> None:
+    _scope().block.add_op(op)
 
 
 def emit(

@@ -5,6 +5,7 @@ run at once.
 """
 
 import math
+from typing import Literal
 
 from xdsl.ir import SSAValue
 from xdsl.irdl import traits_def
@@ -361,6 +362,13 @@ def inside_parallel_loop(op: Op) -> bool:
     while parent is not None and not (isinstance(parent, ForOp) and parent.parallel):
         parent = parent.parent_op()
     return parent is not None
+
+
+def area_of(allocation: AllocOp) -> Literal["shared", "private", "scratchpad", "accumulator"]:
+    """The memory that an allocation's address counts from."""
+    if (space := layout_of(allocation.result).space) != "main":
+        return space
+    return "private" if inside_parallel_loop(allocation) else "shared"
 
 
 def root_buffer(buffer: SSAValue) -> SSAValue:

@@ -223,3 +223,12 @@ class Nest:
         return ref._replace(
             strides=tuple(map(shrunk, ref.strides)), offset=shrunk(ref.offset), lookups=lookups
         )
+
+
+def lone_nest(stage: Stage) -> Nest:
+    """A stage by itself, with every dimension that it does not reduce as a loop."""
+    if stage.ordered:
+        return Nest((), (stage,))
+    kept = [d for d, extent in enumerate(stage.extents) if extent > 1 and d not in stage.reduced]
+    kept.sort(key=lambda d: -abs(stage.output.strides[d]))
+    return Nest(tuple(stage.extents[d] for d in kept), (stage.permuted([*kept, *stage.reduced]),))

@@ -1,0 +1,128 @@
+"""What the tile ops mean. Index arithmetic is the scalar dialect's."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
+from xdsl.ir import Block
+
+from twc.dialects import operations
+from twc.dialects.access import Lookup, looked_up, positions
+from twc.dialects.elements import Array
+from twc.dialects.operations import OPERATIONS
+from twc.dialects.tile import ops
+from twc.dialects.tile.buffer_type import is_buffer, layout_of
+from twc.dialects.tile.windows import Window, packed
+
+_JUNK = 0x7B
+"""Fills new buffers, so that reading what was never written shows in the result."""
+
+
+def _run_block(interpreter: Interpreter, block: Block, *arguments: Any) -> None:
+    interpreter.push_scope()
+    interpreter.set_values(zip(block.args, arguments, strict=True))
+    for op in block.ops:
+        results = interpreter.run_op(op, interpreter.get_values(op.operands))
+        interpreter.set_values(zip(op.results, results, strict=True))
+    interpreter.pop_scope()
+
+
+def _array(buffer: Any) -> Array:
+    return Window.of(buffer).array
+
+
+def _places(window: Window, lookups: tuple[Lookup, ...], elements: list[Array]) -> Array:
+    window.check(lookups)
+    return positions(window.shape, window.strides, window.offset) + looked_up(lookups, elements)
+
+
+@register_impls
+class TileFunctions(InterpreterFunctions):
+    @impl(ops.AllocOp)
+    def run_alloc(self, interpreter: Interpreter, op: ops.AllocOp, args: PythonValues) -> PythonValues:
+        layout = layout_of(op.result)
+        junk = np.full(layout.nbytes, _JUNK if layout.dtype.kind != "b" else 1, np.uint8)
+        return (Window(junk.view(layout.dtype), layout.static_shape, layout.strides),)
+
+    @impl(ops.DeallocOp)
+    def run_dealloc(self, interpreter: Interpreter, op: ops.DeallocOp, args: PythonValues) -> PythonValues:
+        Window.of(args[0]).flat.view(np.uint8)[...] = 1
+        return ()
+
+    @impl(ops.ConstantOp)
+    def run_constant(self, interpreter: Interpreter, op: ops.ConstantOp, args: PythonValues) -> PythonValues:
+        return (np.array(op.values.array, order="C").reshape(layout_of(op.result).static_shape),)
+
+    @impl(ops.ViewOp)
+    def run_view(self, interpreter: Interpreter, op: ops.ViewOp, args: PythonValues) -> PythonValues:
+        source, numbers, layout = Window.of(args[0]), map(int, args[1:]), layout_of(op.result)
+        offset = source.offset + op.offset + sum(step * next(numbers) for step in op.steps)
+        shape = tuple(max(next(numbers), 0) if size is None else size for size in layout.shape)
+        return (Window(source.flat, shape, layout.strides, offset),)
+
+    @impl(ops.PackOp)
+    def run_pack(self, interpreter: Interpreter, op: ops.PackOp, args: PythonValues) -> PythonValues:
+        return (packed(_array(args[0]), op.tiles),)
+
+    @impl(ops.ForOp)
+    def run_for(self, interpreter: Interpreter, op: ops.ForOp, args: PythonValues) -> PythonValues:
+        for index in range(int(args[0]), int(args[1]), op.step):
+            _run_block(interpreter, op.block, np.asarray(index, np.int64))
+        return ()
+
+    @impl(ops.IfOp)
+    def run_if(self, interpreter: Interpreter, op: ops.IfOp, args: PythonValues) -> PythonValues:
+        _run_block(interpreter, op.regions[0 if args[0] else 1].block)
+        return ()
+
+    @impl(ops.NestOp)
+    def run_nest(self, interpreter: Interpreter, op: ops.NestOp, args: PythonValues) -> PythonValues:
+        _run_block(interpreter, op.block)
+        return ()
+
+    @impl(ops.LoadOp)
+    def run_load(self, interpreter: Interpreter, op: ops.LoadOp, args: PythonValues) -> PythonValues:
+        return (np.array(Window.of(args[0])._replace(shape=(), strides=()).array),)
+
+    @impl(ops.FillOp)
+    def run_fill(self, interpreter: Interpreter, op: ops.FillOp, args: PythonValues) -> PythonValues:
+        _array(args[0])[...] = args[1]
+        return ()
+
+    @impl(ops.CopyOp)
+    def run_copy(self, interpreter: Interpreter, op: ops.CopyOp, args: PythonValues) -> PythonValues:
+        _array(args[0])[...] = _array(args[1])
+        return ()
+
+    @impl(ops.ComputeOp)
+    def run_compute(self, interpreter: Interpreter, op: ops.ComputeOp, args: PythonValues) -> PythonValues:
+        destination, (write_lookups, *read_lookups) = Window.of(args[0]), op.operand_lookups
+        direct = [
+            _array(x) if is_buffer(value) else np.asarray(x)
+            for x, value in zip(args[1:], op.inputs, strict=True)
+        ]
+        elements = [
+            np.asarray(Window.of(x).flat[_places(Window.of(x), lookups, direct)]) if lookups else plain
+            for x, plain, lookups in zip(args[1:], direct, read_lookups, strict=True)
+        ]
+        values = np.broadcast_to(op.body.evaluate(elements), destination.shape)
+        if op.ordered:
+            operations.scatter(
+                destination.flat, _places(destination, write_lookups, elements), values, op.combiner
+            )
+            return ()
+        if op.combiner:
+            axes = tuple(d for d, stride in enumerate(destination.strides) if stride == 0)
+            values = np.expand_dims(operations.reduce(op.combiner, values, axes), axes)
+            destination = destination._replace(shape=values.shape)
+            if op.accumulate:
+                values = OPERATIONS[op.combiner].evaluate([destination.array, values], values.dtype)
+        destination.array[...] = values
+        return ()
+
+    @impl(ops.MatmulOp)
+    def run_matmul(self, interpreter: Interpreter, op: ops.MatmulOp, args: PythonValues) -> PythonValues:
+        destination, lhs, rhs = map(_array, args[:3])
+        product = np.tensordot(lhs.astype(destination.dtype), rhs.astype(destination.dtype), rhs.ndim - 1)
+        destination[...] = destination + product if args[3] else product
+        return ()

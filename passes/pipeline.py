@@ -1,0 +1,61 @@
+"""The whole compiler, as the passes that take IR from each level to the next."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from twc.passes.accelerator.stage_tiles import StageTiles
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.passes import ModulePass
+
+from twc.dialects.errors import Error
+from twc.dialects.module import entry_function
+from twc.dialects.scalar.ops import MEMORY
+from twc.passes import opcode, scalar, tensor
+from twc.passes.tile.bufferize import Bufferize
+from twc.passes.tile.deallocate import Deallocate
+from twc.passes.tile.fuse_elementwise import FuseElementwise
+from twc.passes.tile.fuse_loops import FuseLoops
+from twc.passes.tile.pack_constants import PackConstants
+from twc.passes.tile.plan_arena import PlanArena
+from twc.passes.tile.reuse_in_place import ReuseInPlace
+from twc.passes.tile.split_reductions import SplitReductions
+from twc.passes.tile.tile_loops import TileLoops
+from twc.passes.tile.tile_to_scalar import TileToScalar
+
+Level = Literal["tensor", "tile", "scalar", "opcode"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+TO_TILE = (*tensor.PASSES, FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
+FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
+TO_SCALAR = (TileToScalar(),)
+FINISH_SCALAR = tuple(scalar.PASSES)
+TO_OPCODE = tuple(opcode.PASSES)
+
+_STEPS = (TO_TILE, FINISH_TILE, TO_SCALAR, FINISH_SCALAR, TO_OPCODE)
+
+ALL_PASSES = tuple(dict.fromkeys(type(step) for steps in _STEPS for step in steps))
+
+
+def level_of(module: ModuleOp) -> Level:
+    function = entry_function(module)
+    results = function.function_type.outputs.data
+    if any(op.dialect_name() == "opcode" for op in function.body.ops):
+        return "opcode"
+    if any(isinstance(result, TensorType) for result in results):
+        return "tensor"
+    return "scalar" if MEMORY in results else "tile"
+
+
+def passes_to(module: ModuleOp, level: str) -> Sequence[ModulePass]:
+    """What takes the module from where it is to finished IR of `level`.
+
+    IR may have been written by hand or stopped half way, so the passes that finish its own level run too.
+    """
+    if level not in LEVELS:
+        raise Error(f"there is no level {level!r}; use one of {', '.join(LEVELS)}")
+    current = level_of(module)
+    if LEVELS.index(level) < LEVELS.index(current):
+        raise Error(f"the IR is at the {current} level already, which is below {level}")
+    first = {"tensor": 0, "tile": 1, "scalar": 3, "opcode": 4}[current]
+    last = {"tensor": 0, "tile": 2, "scalar": 4, "opcode": 5}[level]
+    return [step for steps in _STEPS[first:last] for step in steps]

@@ -1,0 +1,203 @@
+"""The cost model of a CPU: picks a nest's tile sizes and loop order, and says whether fusing pays.
+
+Costs are rough cycles on the busiest core: arithmetic, plus the bytes that cross each cache boundary.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from twc.dialects.operations import OPERATIONS
+from twc.dialects.target import Target
+from twc.passes.tile.product_plan import ProductPlan, plan_product
+from twc.passes.tile.stages import Nest, Ref, Stage
+
+_FAR_BYTES_PER_CYCLE = 8
+_L2_BYTES_PER_CYCLE = 32
+_RUN_CYCLES = 12
+"""Each contiguous run from beyond L2 restarts the hardware's prefetcher."""
+_PREFETCHED_SHARE = 0.4
+"""How much of the time to stream packed weights is not hidden behind arithmetic."""
+_L2_SHARE = 0.6
+_FORK_CYCLES = 6000
+_KERNEL_CYCLES = 600
+_RAGGED_PENALTY = 1.02
+"""A ragged loop doubles the kernel's code."""
+
+
+class Tiling(NamedTuple):
+    sizes: tuple[int, ...]
+    order: tuple[int, ...]
+    """The loops over tiles, outermost first."""
+    cycles: float
+
+
+def _run_length(ref: Ref, extents: tuple[int, ...]) -> int:
+    length = 1
+    for stride, extent in sorted(zip(map(abs, ref.strides), extents, strict=True)):
+        if stride <= length:
+            length += stride * (extent - 1)
+    return length
+
+
+class _Model:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest, self.target = nest, target
+        self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
+        self.l2_room = target.cache.l2_bytes * _L2_SHARE
+
+    def candidates(self, loop: int) -> list[int]:
+        extent = self.nest.loops[loop]
+        units = [1]
+        for stage, plan in zip(self.nest.stages, self.plans, strict=True):
+            if plan and plan.columns == loop:
+                units.append(plan.panel)
+            elif stage.output.strides[loop] == 1 and stage.output.buffer not in self.nest.temporaries:
+                units.append(self.target.lanes)
+        unit = math.lcm(*units)
+        count = math.ceil(extent / unit)
+        parts = [self.target.cores * 2**i for i in range(count.bit_length())]
+        multiples = {math.ceil(count / part) for part in (2, 3, 4, 6, 7, 12, *parts)} | {1, 2}
+        divisors = [size for size in range(2, min(count, 129)) if count % size == 0]
+        multiples.update(divisors[:: len(divisors) // 8 + 1])
+        return sorted({min(multiple * unit, extent) for multiple in multiples} | {extent}, reverse=True)
+
+    def _arithmetic(self, stage: Stage, plan: ProductPlan | None, extents: tuple[int, ...]) -> float:
+        if plan is None:
+            steps = sum(10 if OPERATIONS[s.operation].slow else 1 for s in stage.body.steps if s.operands)
+            run = max((_run_length(ref, extents) for ref in stage.refs if 0 not in ref.strides), default=1)
+            run = min(run, max(extents, default=1)) if stage.reduced else run
+            vectors = math.ceil(run / self.target.lanes)
+            return math.prod(extents) / run * (vectors * (steps + len(stage.refs)) / 2 + 3) + 10
+        *row_loops, rows = [1, *(extents[d] for d in plan.rows)]
+        depth, columns = math.prod(extents[d] for d in plan.summed), extents[plan.columns]
+        cycles = math.prod(row_loops) * plan.cycles(rows, columns, depth)
+        rhs = stage.inputs[plan.rhs]
+        if rhs.buffer not in self.nest.constants:
+            cycles += depth * columns * (3 / plan.lanes if rhs.strides[plan.columns] == 1 else 1.5)
+        return cycles * math.prod(extents[d] for d in plan.outer)
+
+    def tiling(self, sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
+        nest = self.nest
+        counts = [math.ceil(extent / size) for extent, size in zip(nest.loops, sizes, strict=True)]
+        tiles = math.prod(counts)
+        turns = math.ceil(tiles / self.target.cores)
+        arithmetic, passing, held = 0.0, 0.0, 0.0
+        outside: dict[object, tuple[float, float, Ref, int]] = {}
+        for stage, plan in zip(nest.stages, self.plans, strict=True):
+            extents = sizes + stage.extents[len(sizes) :]
+            arithmetic += self._arithmetic(stage, plan, extents)
+            kept = 0.0
+            for position, ref in enumerate(stage.refs):
+                size = ref.footprint(extents) * ref.dtype.itemsize
+                is_panelled = plan is not None and position == plan.rhs + 1
+                if ref.buffer not in nest.temporaries:
+                    cycles = size / _FAR_BYTES_PER_CYCLE
+                    if is_panelled and ref.buffer in nest.constants:
+                        cycles *= _PREFETCHED_SHARE
+                    else:
+                        cycles += size / ref.dtype.itemsize / _run_length(ref, extents) * _RUN_CYCLES
+                    outside.setdefault(ref.buffer, (size, cycles, ref, len(outside)))
+                if ref.buffer in nest.temporaries:
+                    passing += size
+                if plan and is_panelled:
+                    kept += min(size, self.l2_room / 4)
+                elif plan and position:
+                    kept += min(size, size * depth_block(stage, plan, self.target)[2])
+                elif ref.buffer in nest.temporaries:
+                    kept += size / (1 if plan else 2)
+            held = max(held, kept)
+
+        overflow = max(0.0, 1 - self.l2_room / held) if held else 0.0
+        cycles = arithmetic * (1 + overflow / 3) + passing * overflow / _FAR_BYTES_PER_CYCLE
+        if held > self.target.cache.l1_bytes / 2:
+            cycles += passing / _L2_BYTES_PER_CYCLE
+        for _, fetch, ref, _ in outside.values():
+            cycles += fetch / min(self._reuse(ref, outside, counts, order), turns)
+        covered = math.prod(count * size for count, size in zip(counts, sizes, strict=True))
+        cycles *= turns if turns < 3 else turns * math.prod(nest.loops) / covered
+        cycles *= _RAGGED_PENALTY ** sum(
+            extent % size > 0 for extent, size in zip(nest.loops, sizes, strict=True)
+        )
+        forks = tiles > 1 and self.target.cores > 1
+        return Tiling(sizes, order, cycles + _KERNEL_CYCLES + _FORK_CYCLES * forks)
+
+    def _reuse(
+        self,
+        ref: Ref,
+        outside: dict[object, tuple[float, float, Ref, int]],
+        counts: list[int],
+        order: tuple[int, ...],
+    ) -> int:
+        """How many tiles find the same part of a buffer still in L2."""
+        reuse = 1
+        between = {buffer: size for buffer, (size, *_) in outside.items()}
+        for loop in reversed(order):
+            if sum(between.values()) > self.l2_room:
+                break
+            if ref.strides[loop] == 0:
+                reuse *= counts[loop]
+            for buffer, (_, _, other, _) in outside.items():
+                between[buffer] *= counts[loop] if other.strides[loop] else 1
+        return reuse
+
+    def best(self) -> Tiling:
+        """Improve one loop's tile size at a time, for the loops in their order and with the last one first."""
+        loops = tuple(range(len(self.nest.loops)))
+        orders = {loops, loops[-1:] + loops[:-1]} if any(self.plans) else {loops}
+        candidates = [self.candidates(loop) for loop in loops]
+        tried: dict[tuple[tuple[int, ...], tuple[int, ...]], Tiling] = {}
+
+        def tiling(sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
+            if (sizes, order) not in tried:
+                tried[sizes, order] = self.tiling(sizes, order)
+            return tried[sizes, order]
+
+        for order in sorted(orders):
+            current = tiling(self.nest.loops, order)
+            for loop in order * 2:
+                before, after = current.sizes[:loop], current.sizes[loop + 1 :]
+                options = (tiling((*before, size, *after), order) for size in candidates[loop])
+                current = min(options, key=lambda option: option.cycles)
+        return min(tried.values(), key=lambda option: option.cycles)
+
+
+def depth_block(stage: Stage, plan: ProductPlan, target: Target) -> tuple[int, int, float]:
+    """Cuts the sum so that a panel takes a small part of L2.
+
+    Returns which of the summed dimensions is cut, its block size, and the share of the sum in one block.
+    The dimensions before it go one step at a time.
+    """
+    extents = [stage.extents[d] for d in plan.summed]
+    most = max(target.cache.l2_bytes // 6 // (plan.panel * stage.inputs[plan.rhs].dtype.itemsize), 64)
+    cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
+    inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
+    fewest = math.ceil(extent / (most // inner))
+    blocks = next((count for count in range(fewest, 2 * fewest) if extent % count == 0), fewest)
+    size = math.ceil(extent / blocks)
+    return cut, size, size * inner / math.prod(extents)
+
+
+@lru_cache(maxsize=1024)
+def best_tiling(nest: Nest, target: Target) -> Tiling:
+    """For an anonymous nest."""
+    return _Model(nest, target).best()
+
+
+def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
+    newcomer = fused.stages[-1]
+    if newcomer.contraction is None and math.prod(fused.loops) == math.prod(group.loops) >= math.prod(
+        stage.loops
+    ):
+        return True
+    if newcomer.contraction is not None:
+        passed = (ref for ref in newcomer.inputs if ref.buffer in fused.temporaries)
+        size = sum(ref.footprint(newcomer.extents) * ref.dtype.itemsize for ref in passed)
+        if (
+            size < target.cache.l2_bytes / 4
+            or sum(member.contraction is not None for member in fused.stages) > 2
+        ):
+            return False
+    apart = best_tiling(group, target).cycles + best_tiling(stage, target).cycles
+    # The stages that follow a row reduction gain too, which this one step cannot see.
+    return best_tiling(fused, target).cycles < apart * (1.0 if newcomer.contraction else 1.15)

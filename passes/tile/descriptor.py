@@ -1,0 +1,75 @@
+"""What a buffer is in Scalar Lang, and the loops that walk over buffers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import twc.dialects.scalar.builder as sl
+
+from twc.dialects.elements import DType
+from twc.dialects.interface import Space
+
+Size: TypeAlias = int | sl.Value
+
+
+class Descriptor(NamedTuple):
+    address: sl.Value
+    shape: tuple[Size, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: DType
+    space: Space
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
+
+class Dimension(NamedTuple):
+    size: Size
+    strides: tuple[int, ...]
+    """In bytes, for each buffer."""
+
+    def moved(self, addresses: Sequence[sl.Value], index: Size) -> list[sl.Value]:
+        return [address + index * stride for address, stride in zip(addresses, self.strides, strict=True)]
+
+
+def dimensions(shape: Sequence[Size], *strides: Sequence[int]) -> list[Dimension]:
+    """Those of more than one step, with neighbours merged where every buffer's strides allow."""
+    merged: list[Dimension] = []
+    for size, *own in zip(shape, *strides, strict=True):
+        if isinstance(size, int) and size == 1:
+            continue
+        if merged and isinstance(size, int) and merged[-1].strides == tuple(stride * size for stride in own):
+            size = merged.pop().size * size
+        merged.append(Dimension(size, tuple(own)))
+    return merged
+
+
+def walk(
+    over: Sequence[Dimension],
+    addresses: Sequence[sl.Value],
+    carried: tuple[Any, ...],
+    body: Callable[..., tuple[Any, ...]],
+    unroll: int = 1,
+) -> tuple[Any, ...]:
+    """Run `body(addresses, *carried)` at each point. Innermost loops are unrolled up to `unroll` points."""
+    if not over:
+        return body(addresses, *carried)
+    outer, *inner = over
+
+    def trip(index: Size, *carried: Any) -> tuple[Any, ...]:
+        return walk(inner, outer.moved(addresses, index), carried, body, unroll)
+
+    room = unroll
+    for size, _ in inner:
+        room = room // size if isinstance(size, int) else 0
+    if not isinstance(outer.size, int) or room < 2:
+        return sl.Range(0, outer.size, 1, carried, trip)
+    copies = max(count for count in range(1, room + 1) if outer.size % count == 0)
+
+    def unrolled(index: Size, *carried: Any) -> tuple[Any, ...]:
+        for copy in range(copies):
+            carried = trip(index + copy, *carried)
+        return carried
+
+    return sl.Range(0, outer.size, copies, carried, unrolled)

@@ -1,0 +1,92 @@
+"""Turns nests on buffers into calls of kernels, with one kernel for all the nests of one structure."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Block, SSAValue
+
+from twc.dialects.elements import INT8, UINT8
+from twc.dialects.interface import KernelInfo
+from twc.dialects.locations import fuse_locations, sources
+from twc.dialects.module import KERNEL_INFO, TRUSTED, functions, make_function
+from twc.dialects.tile import builder as tile
+from twc.dialects.tile.emitter import emit, nested
+from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp
+from twc.passes.tile.kernels import emit_stage
+from twc.passes.tile.stages import Nest, Ref
+
+
+class Outliner:
+    def __init__(self, module: ModuleOp, before: FuncOp) -> None:
+        self.module, self.before = module, before
+        self.taken = {function.sym_name.data for function in functions(module)}
+        self.kernels: dict[Any, str] = {}
+
+    def call(self, nest: Nest, names: Mapping[SSAValue, str]) -> CallOp:
+        """A call that runs the nest. `names` has the program's inputs, outputs and constants."""
+        arguments = [buffer for buffer in nest.buffers if buffer not in nest.temporaries]
+        key = nest.anonymous(), tuple(buffer.type for buffer in arguments)
+        location = fuse_locations(stage.location for stage in nest.stages)
+        if key not in self.kernels:
+            kernel = self._kernel(nest, arguments)
+            kernel.location = location
+            self.module.body.block.insert_op_before(kernel, self.before)
+            self.kernels[key] = kernel.sym_name.data
+        call = CallOp(self.kernels[key], arguments, [])
+        call.location = location
+        KERNEL_INFO.set(call, _describe(nest, names)._replace(nodes=tuple(sources(location))))
+        return call
+
+    def _kernel(self, nest: Nest, arguments: list[SSAValue]) -> FuncOp:
+        block, body = Block(arg_types=[buffer.type for buffer in arguments]), Block()
+        roots: dict[Any, SSAValue] = dict(zip(arguments, block.args, strict=True))
+
+        def window(ref: Ref, extents: tuple[int, ...]) -> tile.Buffer:
+            if ref.buffer not in roots:
+                roots[ref.buffer] = tile.alloc([ref.footprint(extents)], ref.dtype).root
+            return tile.Buffer(roots[ref.buffer], extents, ref.strides, ref.offset)
+
+        with tile.building(block, fuse_locations(stage.location for stage in nest.stages)):
+            emit(NestOp, blocks=[body], loops=nest.loops)
+            with nested(body):
+                for stage in nest.stages:
+                    with tile.at(stage.location):
+                        output, *inputs = (window(ref, stage.extents) for ref in stage.refs)
+                        emit_stage(stage, output, inputs)
+        block.add_op(ReturnOp())
+        kernel = make_function(self._name(nest), block, private=True)
+        TRUSTED.set(kernel, True)
+        CONSTANT_ARGUMENTS.set(
+            kernel, tuple(i for i, buffer in enumerate(arguments) if buffer in nest.constants)
+        )
+        return kernel
+
+    def _name(self, nest: Nest) -> str:
+        stages = nest.stages
+        kind = (
+            "product"
+            if any(s.contraction for s in stages)
+            else "reduce"
+            if any(s.reduced for s in stages)
+            else "map"
+        )
+        name = f"{kind}{len(self.kernels)}"
+        while name in self.taken:
+            name += "_"
+        return name
+
+
+def _describe(nest: Nest, names: Mapping[SSAValue, str]) -> KernelInfo:
+    macs: Counter[str] = Counter()
+    touched: dict[str, int] = {}
+    for stage in nest.stages:
+        if stage.contraction:
+            dtype = stage.inputs[0].dtype
+            macs[(INT8 if dtype == UINT8 else dtype).name] += stage.points
+        for ref in stage.refs:
+            if name := names.get(ref.buffer):
+                touched[name] = max(touched.get(name, 0), ref.footprint(stage.extents) * ref.dtype.itemsize)
+    return KernelInfo(macs=macs.total(), mac_types=tuple(macs.items()), touched=tuple(touched.items()))

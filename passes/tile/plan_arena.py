@@ -1,0 +1,107 @@
+"""Needs tiled kernels. Leaves an address on every allocation, and the memories' sizes on the entry function.
+
+Buffers that are never alive together share bytes. Addresses are static, so a function's buffers lie above
+those of the functions that it calls.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+
+from twc.dialects.errors import TargetError, UnsupportedError
+from twc.dialects.interface import MemoryPlan, align
+from twc.dialects.locations import located
+from twc.dialects.module import MEMORY_PLAN, calls, entry_function, functions
+from twc.dialects.target import Target
+from twc.dialects.target_attribute import get_target
+from twc.dialects.tile.buffer_type import layout_of
+from twc.dialects.tile.ops import AllocOp, DeallocOp, area_of
+
+
+@dataclass(eq=False)
+class _Slot:
+    op: AllocOp
+    area: str
+    size: int
+    rivals: list["_Slot"] = field(default_factory=list)
+    """Those in the same area that are alive at the same time."""
+
+
+def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot]) -> None:
+    alive = dict(alive)
+    for op in block.ops:
+        if isinstance(op, AllocOp):
+            slot = _Slot(op, area_of(op), align(layout_of(op.result).nbytes))
+            for rival in alive.values():
+                if rival.area == slot.area:
+                    slot.rivals.append(rival)
+                    rival.rivals.append(slot)
+            alive[op.result] = slot
+            slots.append(slot)
+        elif isinstance(op, DeallocOp):
+            alive.pop(op.buffer, None)
+        for region in op.regions:
+            _collect(region.block, alive, slots)
+
+
+def _plan(function: FuncOp, floor: Counter[str], target: Target) -> Counter[str]:
+    """Place the largest buffers first, each in the lowest gap. Returns where each area ends."""
+    slots: list[_Slot] = []
+    _collect(function.body.block, {}, slots)
+    ends = floor.copy()
+    addresses: dict[_Slot, int] = {}
+    for slot in sorted(slots, key=lambda slot: -slot.size):
+        address = floor[slot.area]
+        for start, size in sorted(
+            (addresses[rival], rival.size) for rival in slot.rivals if rival in addresses
+        ):
+            if address + slot.size <= start:
+                break
+            address = max(address, start + size)
+        addresses[slot] = slot.op.address = address
+        ends[slot.area] = max(ends[slot.area], address + slot.size)
+        _check_fits(slot, address + layout_of(slot.op.result).nbytes, target)
+    return ends
+
+
+def _check_fits(slot: _Slot, end: int, target: Target) -> None:
+    if slot.area == "scratchpad":
+        key, capacity = "scratchpad.bytes", target.scratchpad.bytes if target.scratchpad else 0
+    elif slot.area == "accumulator":
+        key, capacity = "matrix.accumulator_bytes", target.matrix.accumulator_bytes if target.matrix else 0
+    else:
+        return
+    if end > capacity:
+        message = f"needs {end} bytes of {slot.area}, but {key} of {target.name} is {capacity}"
+        raise TargetError(located(slot.op.location, message))
+
+
+@dataclass(frozen=True)
+class PlanArena(ModulePass):
+    """Give every buffer a fixed address, so that a run allocates nothing."""
+
+    name = "plan-arena"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        by_name = {function.sym_name.data: function for function in functions(op)}
+        callees = {name: {call.callee.string_value() for call in calls(f)} for name, f in by_name.items()}
+        ends: dict[str, Counter[str]] = {}
+        try:
+            order = list(TopologicalSorter(callees).static_order())
+        except CycleError as cycle:
+            raise UnsupportedError(
+                f"@{cycle.args[1][0]} calls itself, and recursion is not supported"
+            ) from None
+        for name in order:
+            floor: Counter[str] = Counter()
+            for callee in callees[name]:
+                floor |= ends[callee]
+            ends[name] = _plan(by_name[name], floor, get_target(op))
+        main = entry_function(op)
+        MEMORY_PLAN.set(main, MemoryPlan(*(ends[main.sym_name.data][area] for area in MemoryPlan._fields)))

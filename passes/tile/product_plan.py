@@ -1,0 +1,81 @@
+"""How a CPU runs a contraction: which operand is broadcast, which is packed, and the block held in registers."""
+
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from twc.dialects.target import Target
+from twc.passes.tile.stages import Stage
+
+_MOST_ROWS = 14
+_PIPES = 2
+_LATENCY = 4
+_L2_BYTES_PER_CYCLE = 22
+
+
+class ProductPlan(NamedTuple):
+    """`output[rows..., columns] = sum(lhs[rows..., summed...] * rhs[summed..., columns])`, for each `outer`."""
+
+    rhs: int
+    """The input that moves along the columns. The other one is the lhs."""
+    outer: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: int
+    summed: tuple[int, ...]
+    lanes: int
+    """The elements in one register."""
+    panel: int
+    """The columns of one register block, and so of one packed panel of the rhs."""
+    most_rows: int
+    register_bytes: int
+
+    def block_rows(self, rows: int) -> int:
+        """The height of register blocks that cut `rows` most evenly."""
+        return math.ceil(rows / math.ceil(rows / self.most_rows))
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        """The modelled time of one rows x depth by depth x columns product."""
+
+        def block(height: int, width: int) -> float:
+            vectors = math.ceil(width / self.lanes)
+            sums, loads = height * vectors, height + vectors
+            streaming = vectors * self.register_bytes / _L2_BYTES_PER_CYCLE
+            step = max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming) + 0.05 * loads + 0.3
+            return step * depth + sums + 15
+
+        def pieces(extent: int, size: int) -> list[tuple[int, int]]:
+            return [(extent // size, size), (extent % size > 0, extent % size)]
+
+        heights, widths = pieces(rows, self.block_rows(rows)), pieces(columns, self.panel)
+        return sum(m * n * block(height, width) for m, height in heights for n, width in widths)
+
+
+def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
+    """None if plain vector loops suit the stage better, as they do a dot product or a depthwise convolution."""
+    if (roles := stage.contraction) is None or target.vector is None:
+        return None
+    kept = (*roles.batch, *roles.first, *roles.second)
+    columns = min(kept, key=lambda d: abs(stage.output.strides[d]), default=None)
+    if columns is None or columns in roles.batch:
+        return None
+    rhs = int(columns in roles.second)
+    rows, others = (roles.first, roles.second) if rhs else (roles.second, roles.first)
+    row_count = math.prod(stage.extents[d] for d in rows)
+    needs_transposing = stage.inputs[rhs].strides[columns] != 1 and stage.inputs[rhs].buffer not in constants
+    if needs_transposing and row_count < 4:
+        return None
+
+    outer = tuple(sorted(d for d in (*roles.batch, *others) if d != columns))
+    registers, register_bytes = target.vector.registers, target.vector.register_bytes
+    lanes = max(register_bytes // stage.output.dtype.itemsize, 1)
+    depth = math.prod(stage.extents[d] for d in roles.summed)
+    plans = [
+        ProductPlan(
+            rhs, outer, rows, columns, roles.summed, lanes, vectors * lanes, most_rows, register_bytes
+        )
+        for vectors in (4, 3, 2, 1)
+        # The sums share the registers with a row of the rhs and a broadcast element of the lhs.
+        if (most_rows := min((registers - vectors - 1) // vectors, _MOST_ROWS)) > 0
+    ]
+    height = stage.extents[rows[-1]] if rows else 1
+    return min(plans, key=lambda plan: plan.cycles(height, stage.extents[columns], depth))

@@ -1,0 +1,147 @@
+"""A `tile.matmul` on the vector unit, in Scalar Lang: the sums stay in registers over the whole depth."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import twc.dialects.scalar.builder as sl
+
+from twc.dialects.body import BodyBuilder
+from twc.dialects.target import Target
+from twc.passes.tile.descriptor import Descriptor, Dimension, dimensions, walk
+from twc.passes.tile.vector_loops import lower_computation
+from twc.passes.tile.vector_plan import Computation
+
+_WIDEST_BLOCK = 4
+"""In registers."""
+_SUMS_PER_TRIP = 24
+"""The loop over the depth is unrolled until its own steps are few beside the multiply-adds."""
+
+
+class _Product:
+    """Addresses are lists: the destination, the lhs, the rhs, then the prefetched buffers."""
+
+    def __init__(self, buffers: Sequence[Descriptor], accumulate: sl.Value, lanes: int) -> None:
+        self.out, self.lhs, self.rhs, *self.prefetched = buffers
+        self.accumulate, self.lanes = accumulate, lanes
+        rank = len(self.out.shape) - 1
+        still, none = (0,) * rank, (0,) * len(self.prefetched)
+        self.rows = dimensions(
+            self.out.shape[:-1],
+            self.out.byte_strides[:-1],
+            self.lhs.byte_strides[:rank],
+            *[still] * (1 + len(none)),
+        )
+        depth = self.rhs.shape[:-1]
+        self.summed = dimensions(
+            depth,
+            (0,) * len(depth),
+            self.lhs.byte_strides[rank:],
+            self.rhs.byte_strides[:-1],
+            *(buffer.byte_strides for buffer in self.prefetched),
+        )
+        self.columns = Dimension(
+            self.out.shape[-1], (self.out.byte_strides[-1], 0, self.rhs.byte_strides[-1], *none)
+        )
+
+    def _options(self, buffer: Descriptor, width: int) -> dict[str, Any]:
+        is_strided = width > 1 and buffer.strides[-1] != 1
+        return {"space": buffer.space, "stride": buffer.byte_strides[-1] if is_strided else None}
+
+    def block(
+        self, memory: sl.Memory, addresses: Sequence[sl.Value], row: Dimension, height: int, width: int
+    ) -> sl.Memory:
+        dtype, on_out = self.out.dtype, self._options(self.out, width)
+        places = [addresses[0] + i * row.strides[0] for i in range(height)]
+        zero = sl.Broadcast(sl.Constant(0, dtype), width) if width > 1 else sl.Constant(0, dtype)
+        held = tuple(sl.Read(memory, place, dtype, width, **on_out) for place in places)
+        starts = sl.If(self.accumulate, held, (zero,) * height)
+
+        def step(moved: Sequence[sl.Value], memory: sl.Memory, *sums: sl.Value) -> tuple[Any, ...]:
+            for address in moved[3:]:
+                memory = sl.Prefetch(memory, address)
+            right = sl.Read(memory, moved[2], self.rhs.dtype, width, **self._options(self.rhs, width))
+            right = sl.apply("convert", right, dtype=dtype)
+
+            def added(i: int) -> sl.Value:
+                left = sl.Read(memory, moved[1] + i * row.strides[1], self.lhs.dtype, space=self.lhs.space)
+                return sl.apply("fma", right, sl.apply("convert", left, dtype=dtype), sums[i])
+
+            return (memory, *map(added, range(height)))
+
+        unroll = max(_SUMS_PER_TRIP // (height * math.ceil(width / self.lanes)), 1)
+        memory, *sums = walk(self.summed, addresses, (memory, *starts), step, min(unroll, 4))
+        for place, total in zip(places, sums, strict=True):
+            memory = sl.Write(memory, place, total, **on_out)
+        return memory
+
+    def build(self, memory: sl.Memory, columns: int, registers: int) -> sl.Memory:
+        vectors = min(math.ceil(columns / self.lanes), _WIDEST_BLOCK, registers // 3)
+        most_rows = registers // vectors - 1
+        *outer, row = self.rows or [Dimension(1, (0,) * len(self.columns.strides))]
+
+        def matrix(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+            def panel(addresses: Sequence[sl.Value], width: int, memory: sl.Memory) -> sl.Memory:
+                return _in_blocks(
+                    memory,
+                    row,
+                    most_rows,
+                    addresses,
+                    lambda at, height, m: self.block(m, at, row, height, width),
+                )
+
+            return (_in_blocks(memory, self.columns, vectors * self.lanes, addresses, panel),)
+
+        addresses = [buffer.address for buffer in (self.out, self.lhs, self.rhs, *self.prefetched)]
+        return walk(outer, addresses, (memory,), matrix)[0]
+
+
+def _in_blocks(
+    memory: sl.Memory,
+    along: Dimension,
+    size: int,
+    addresses: Sequence[sl.Value],
+    body: Callable[[Sequence[sl.Value], int, sl.Memory], sl.Memory],
+) -> sl.Memory:
+    """Whole blocks, then the rest: at once if its size is static, else step by step."""
+    whole = along.size - along.size % size
+    rest = along.size - whole if isinstance(along.size, int) else 1
+    for start, stop, step in ((0, whole, size), (whole, along.size, rest)):
+        if step:
+            (memory,) = sl.Range(
+                start, stop, step, (memory,), lambda i, m, n=step: (body(along.moved(addresses, i), n, m),)
+            )
+    return memory
+
+
+def _as_computation(out: Descriptor, lhs: Descriptor, rhs: Descriptor) -> Computation:
+    rank, depth = len(out.shape) - 1, len(rhs.shape) - 1
+    shape = (*lhs.shape, out.shape[-1])
+    body = BodyBuilder([lhs.dtype, rhs.dtype])
+    product = body.apply("multiply", *(body.apply("convert", i, dtype=out.dtype) for i in (0, 1)))
+    inputs = (
+        lhs._replace(shape=shape, strides=(*lhs.strides, 0)),
+        rhs._replace(shape=shape, strides=(0,) * rank + rhs.strides),
+    )
+    destination = out._replace(shape=shape, strides=(*out.strides[:-1], *(0,) * depth, out.strides[-1]))
+    return Computation(destination, inputs, body.finish(product), "add")
+
+
+def lower_register_product(
+    memory: sl.Memory, buffers: Sequence[Descriptor], accumulate: sl.Value, target: Target
+) -> sl.Memory:
+    """`buffers` are the destination, the lhs, the rhs and those to prefetch."""
+    out, lhs, rhs = buffers[:3]
+    columns = out.shape[-1]
+    if target.vector and isinstance(columns, int) and not (target.timed and "main" in (out.space, rhs.space)):
+        lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
+        return (
+            _Product(buffers, accumulate, lanes).build(memory, columns, target.vector.registers)
+            if columns
+            else memory
+        )
+    computation = _as_computation(out, lhs, rhs)
+    added, replaced = (
+        lower_computation(memory, computation._replace(accumulate=x), target) for x in (True, False)
+    )
+    return sl.If(accumulate, added, replaced)

@@ -1,0 +1,119 @@
+"""Needs kernels that are nests. Leaves each as one parallel loop over tiles, on a target with caches.
+
+Ragged tiles at the edges are peeled, so every size in a tile is static.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from twc.dialects.interface import KernelInfo
+from twc.dialects.target import Target
+from twc.dialects.target_attribute import get_target
+from twc.dialects.tile import builder as tile
+from twc.passes.tile.cache_model import best_tiling
+from twc.passes.tile.kernels import emit_stage, schedule_nests, window
+from twc.passes.tile.product_plan import plan_product
+from twc.passes.tile.product_tiles import ProductTiles
+from twc.passes.tile.stages import Nest, Ref, Stage
+
+
+class _TiledNest:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest, self.target = nest, target
+        self.tiling = best_tiling(nest.anonymous(), target)
+        self.counts = [
+            math.ceil(extent / size) for extent, size in zip(nest.loops, self.tiling.sizes, strict=True)
+        ]
+        self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
+        self.last_reader = {ref.buffer: stage for stage in nest.stages for ref in stage.inputs}
+
+    def build(self) -> None:
+        for number in tile.loop(0, math.prod(self.counts), parallel=True):
+            numbers: list[tile.Int] = [0] * len(self.counts)
+            moving = [loop for loop in self.tiling.order if self.counts[loop] > 1]
+            for loop in reversed(moving):
+                count = self.counts[loop]
+                numbers[loop], number = (
+                    (number, 0) if loop == moving[0] else (number % count, number // count)
+                )
+            self._peel(numbers, (), ())
+
+    def _peel(self, numbers: list[tile.Int], starts: tuple[tile.Int, ...], sizes: tuple[int, ...]) -> None:
+        if (loop := len(sizes)) == len(numbers):
+            self._build_tile(starts, sizes)
+            return
+        size = self.tiling.sizes[loop]
+        whole, ragged = divmod(self.nest.loops[loop], size)
+        tile.branch(
+            numbers[loop] < whole if ragged else True,
+            lambda: self._peel(numbers, (*starts, numbers[loop] * size if whole > 1 else 0), (*sizes, size)),
+            lambda: self._peel(numbers, (*starts, whole * size), (*sizes, ragged)),
+        )
+
+    def _build_tile(self, starts: tuple[tile.Int, ...], sizes: tuple[int, ...]) -> None:
+        nest = self.nest
+        local: dict[Any, tile.Buffer] = {}
+
+        def tile_of(ref: Ref, extents: tuple[int, ...]) -> tile.Buffer:
+            if ref.buffer not in nest.temporaries:
+                return window(ref, extents).window(starts, sizes)
+            inside = nest.within_tile(ref, sizes)
+            return local[ref.buffer].view(sizes + extents[len(sizes) :], inside.strides, inside.offset)
+
+        for stage, plan in zip(nest.stages, self.plans, strict=True):
+            with tile.at(stage.location):
+                if (result := stage.output.buffer) in nest.temporaries:
+                    donor = self._donor(stage)
+                    size = nest.tile_size(result, sizes)
+                    local[result] = tile.alloc([size], stage.output.dtype) if donor is None else local[donor]
+                output, *inputs = (tile_of(ref, stage.extents) for ref in stage.refs)
+                if plan is None:
+                    shrunk = stage.with_refs(lambda r: nest.within_tile(r, sizes) if r.buffer in local else r)
+                    emit_stage(shrunk, output, inputs)
+                else:
+                    is_constant = stage.inputs[plan.rhs].buffer in nest.constants
+                    corner = starts + (0,) * (len(stage.extents) - len(starts))
+                    ProductTiles(stage, plan, is_constant, self.target).build(corner, output, inputs)
+
+    def _donor(self, stage: Stage) -> Any:
+        """A temporary that dies in this stage and that the stage's result can overwrite element by element."""
+        for ref in stage.inputs:
+            dies = ref.buffer in self.nest.temporaries and self.last_reader[ref.buffer] is stage
+            reads = {other for other in stage.inputs if other.buffer is ref.buffer}
+            if dies and not stage.reduced and reads == {stage.output._replace(buffer=ref.buffer)}:
+                return ref.buffer
+        return None
+
+    def describe(self, info: KernelInfo) -> KernelInfo:
+        def spelled(sizes: tuple[int, ...]) -> str:
+            return "x".join(map(str, sizes)) or "1"
+
+        blocks = [f"{plan.most_rows}x{plan.panel}" for plan in self.plans if plan]
+        schedule = f"{spelled(self.nest.loops)} in tiles of {spelled(self.tiling.sizes)}"
+        return info._replace(
+            schedule=schedule + (f", register blocks of {' and '.join(blocks)}" if blocks else "")
+        )
+
+
+@dataclass(frozen=True)
+class TileLoops(ModulePass):
+    """Cut each kernel into parallel tiles that fit the caches, with packed panels and register blocks."""
+
+    name = "tile-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = get_target(op)
+
+        def schedule(nest: Nest) -> Callable[[KernelInfo], KernelInfo]:
+            tiled = _TiledNest(nest, target)
+            tiled.build()
+            return tiled.describe
+
+        if not target.timed:
+            schedule_nests(op, schedule)

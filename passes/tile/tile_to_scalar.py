@@ -1,0 +1,230 @@
+"""Needs tiled kernels whose allocations have addresses. Leaves the scalar dialect, built with Scalar Lang.
+
+A buffer becomes its address. Every core runs the whole program, so what writes memory outside a parallel loop
+is put in a parallel loop of one trip.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import twc.dialects.scalar.builder as sl
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from twc.dialects.body import Body
+from twc.dialects.elements import INT64
+from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.locations import located
+from twc.dialects.module import SIGNATURE, functions, is_private
+from twc.dialects.scalar import ops as scalar
+from twc.dialects.target import Target
+from twc.dialects.target_attribute import get_target
+from twc.dialects.tile import ops
+from twc.dialects.tile.buffer_type import buffer_type, is_buffer, layout_of
+from twc.dialects.types import INDEX, dtype_of
+from twc.passes.accelerator.lowering import lower_dma_copy, lower_dma_fill, lower_matrix_product
+from twc.passes.tile.descriptor import Descriptor, Size
+from twc.passes.tile.register_product import lower_register_product
+from twc.passes.tile.vector_loops import lower_computation
+from twc.passes.tile.vector_plan import Computation
+
+
+def _forks(op: Operation) -> bool:
+    return any(isinstance(x, CallOp) or (isinstance(x, ops.ForOp) and x.parallel) for x in op.walk())
+
+
+def _writes(op: Operation) -> bool:
+    return any(isinstance(x, ops.WritingOp) for x in op.walk())
+
+
+def _describe(buffer: SSAValue, address: sl.Value, sizes: Iterable[sl.Value] = ()) -> Descriptor:
+    layout, given = layout_of(buffer), iter(sizes)
+    shape: list[Size] = [next(given) if size is None else size for size in layout.shape]
+    return Descriptor(address, tuple(shape), layout.strides, layout.dtype, layout.space)
+
+
+class _Lowering:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.values: dict[SSAValue, Any] = {}
+        """A Descriptor for each buffer, and a Scalar Lang value for each scalar."""
+
+    def on_every_core(self, block: Block, memory: sl.Memory) -> sl.Memory:
+        """Lower a block that is outside every parallel loop."""
+        has_fork = any(map(_forks, block.ops))
+
+        def is_shared(op: Operation) -> bool:
+            return _forks(op) or (has_fork and isinstance(op, ops.LoadOp))
+
+        for shared, group in groupby(block.ops, is_shared):
+            run = list(group)
+            if shared or not any(map(_writes, run)):
+                memory = self._lower_all(run, memory, is_forked=False)
+                if any(isinstance(op, ops.LoadOp) for op in run):
+                    # No core may overwrite what another has yet to read.
+                    memory = sl.ParallelRange(1, memory, lambda _, memory: memory)
+            else:
+                memory = sl.ParallelRange(
+                    1, memory, lambda _, m, run=run: self._lower_all(run, m, is_forked=True)
+                )
+        return memory
+
+    def _lower_all(self, run: Iterable[Operation], memory: sl.Memory, *, is_forked: bool) -> sl.Memory:
+        for op in run:
+            with sl.at(op.location):
+                operands = [self.values[operand] for operand in op.operands]
+                if op.results:
+                    self.values[op.results[0]] = self._value(op, operands, memory)
+                else:
+                    memory = self._effect(op, operands, memory, is_forked)
+        return memory
+
+    def _lower_block(self, block: Block, memory: sl.Memory, is_forked: bool) -> sl.Memory:
+        return (
+            self._lower_all(block.ops, memory, is_forked=True)
+            if is_forked
+            else self.on_every_core(block, memory)
+        )
+
+    def _value(self, op: Operation, operands: list[Any], memory: sl.Memory) -> Descriptor | sl.Value:
+        match op:
+            case ops.ViewOp():
+                source, indices = operands[0], operands[1 : 1 + len(op.steps)]
+                address, itemsize = source.address, source.dtype.itemsize
+                for index, step in zip(indices, op.steps, strict=True):
+                    address = address + index * (step * itemsize)
+                return _describe(op.result, address + op.offset * itemsize, operands[1 + len(op.steps) :])
+            case scalar.ConstantOp():
+                return sl.Constant(op.value, dtype_of(op.result.type))
+            case scalar.ElementwiseOp():
+                given = dtype_of(op.result.type) if op.operation.result == "given" else None
+                return sl.apply(op.operation.name, *operands, dtype=given)
+            case scalar.CheckIndexOp():
+                return sl.CheckIndex(*operands)
+            case ops.AllocOp() if op.address is not None:
+                base = sl.Address("private") if ops.area_of(op) == "private" else sl.Constant(0, INT64)
+                return _describe(op.result, base + op.address)
+            case ops.ConstantOp():
+                return _describe(op.result, sl.ConstantAddress(op.values))
+            case ops.LoadOp():
+                return sl.Read(memory, operands[0].address, operands[0].dtype, space=operands[0].space)
+            case _:
+                raise _refusal(op)
+
+    def _effect(self, op: Operation, operands: list[Any], memory: sl.Memory, is_forked: bool) -> sl.Memory:
+        match op:
+            case ops.WritingOp():
+                return self._write(op, operands, memory)
+            case ops.ForOp():
+                return self._loop(op, operands, memory, is_forked)
+            case ops.IfOp():
+                then, otherwise = (
+                    self._lower_block(region.block, memory, is_forked) for region in op.regions
+                )
+                return sl.If(operands[0], then, otherwise)
+            case CallOp() if not is_forked:
+                arguments = [x.address if isinstance(x, Descriptor) else x for x in operands]
+                return sl.Call(op.callee.string_value(), memory, arguments, op.attributes)
+            case ops.DeallocOp() | ReturnOp():
+                return memory
+            case _:
+                raise _refusal(op)
+
+    def _loop(self, op: ops.ForOp, operands: list[Any], memory: sl.Memory, is_forked: bool) -> sl.Memory:
+        start, stop = operands
+
+        def trip(index: sl.Value, memory: sl.Memory) -> sl.Memory:
+            self.values[op.block.args[0]] = index
+            return self._lower_block(op.block, memory, is_forked or op.parallel)
+
+        if not op.parallel:
+            return sl.Range(start, stop, op.step, (memory,), lambda index, memory: (trip(index, memory),))[0]
+        count = sl.apply("divide", stop - start + (op.step - 1), op.step)
+        return sl.ParallelRange(count, memory, lambda number, memory: trip(start + number * op.step, memory))
+
+    def _write(self, op: ops.WritingOp, operands: list[Any], memory: sl.Memory) -> sl.Memory:
+        destination, *inputs = operands
+        match op:
+            case ops.MatmulOp() if destination.space == "accumulator":
+                return lower_matrix_product(memory, destination, inputs[0], inputs[1], inputs[2], self.target)
+            case ops.MatmulOp():
+                return lower_register_product(
+                    memory, [*operands[:3], *operands[4:]], operands[3], self.target
+                )
+            case ops.CopyOp() if self.target.dma and (destination.space == "main") != (
+                inputs[0].space == "main"
+            ):
+                return lower_dma_copy(memory, destination, inputs[0])
+            case ops.FillOp() if self.target.dma:
+                return lower_dma_fill(memory, destination, inputs[0])
+            case ops.ComputeOp():
+                settings = op.combiner, op.accumulate, op.ordered, op.lookups
+                computation = Computation(destination, tuple(inputs), op.body, *settings)
+            case _:
+                computation = Computation(destination, tuple(inputs), Body((destination.dtype,)))
+        return lower_computation(memory, computation, self.target)
+
+
+def _refusal(op: Operation) -> Error:
+    reasons: dict[type[Operation], str] = {
+        ops.AllocOp: "has no address; run plan-arena first",
+        ops.NestOp: "is not tiled; run tile-loops or stage-tiles first",
+        ops.PackOp: "is left over; run pack-constants first",
+        CallOp: "cannot be inside a parallel loop or give results",
+    }
+    return UnsupportedError(
+        located(op.location, f"{op.name} {reasons.get(type(op), 'cannot be part of tile IR')}")
+    )
+
+
+def _entry_addresses(function: FuncOp) -> list[sl.Value]:
+    signature = SIGNATURE.get(function)
+    layouts = [layout_of(argument) for argument in function.args]
+    specs = [*signature.inputs, *signature.outputs] if signature else []
+    expected = [buffer_type(spec.shape, spec.dtype).data for spec in specs]
+    if signature is None or layouts != expected:
+        raise Error(
+            located(function.location, "the entry function's buffers must be those of its twc.signature")
+        )
+    inputs = [sl.Address("input", i) for i in range(len(signature.inputs))]
+    return inputs + [sl.Address("output", i) for i in range(len(signature.outputs))]
+
+
+def _lower_function(function: FuncOp, target: Target) -> FuncOp:
+    private = is_private(function)
+
+    def body(memory: sl.Memory, *parameters: sl.Value) -> sl.Memory:
+        lowering = _Lowering(target)
+        for argument, value in zip(
+            function.args, parameters if private else _entry_addresses(function), strict=True
+        ):
+            if argument.type != INDEX and None in layout_of(argument).shape:
+                raise Error(located(function.location, "a function's buffers must have static sizes"))
+            lowering.values[argument] = _describe(argument, value) if is_buffer(argument) else value
+        return lowering.on_every_core(function.body.block, memory)
+
+    with sl.at(function.location):
+        lowered = sl.build_function(
+            function.sym_name.data, len(function.args) * private, body, private=private
+        )
+    lowered.attributes.update(function.attributes)
+    lowered.location = function.location
+    return lowered
+
+
+@dataclass(frozen=True)
+class TileToScalar(ModulePass):
+    """Turn tile ops into loops over SIMD values, DMA transfers and matrix steps."""
+
+    name = "tile-to-scalar"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            if not function.function_type.outputs:
+                Rewriter.replace_op(function, _lower_function(function, get_target(op)))
