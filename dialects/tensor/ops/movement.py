@@ -19,6 +19,7 @@ from twc.dialects.tensor.ops.named import (
     check_axes,
     check_broadcasts_to,
     check_same_dtype,
+    working_type,
 )
 
 
@@ -213,6 +214,7 @@ class ScatterOp(NamedOp):
     ) -> Array:
         every = positions(result.shape, row_major(result.shape))
         places = np.asarray(GatherOp.meaning(result, every, *indices, axis=axis))
-        flat = destination.flatten()
-        operations.scatter(flat, places, np.broadcast_to(updates, places.shape), combiner)
+        dtype = working_type(result.dtype) if combiner else result.dtype
+        flat = destination.flatten().astype(dtype, copy=False)
+        operations.scatter(flat, places, np.broadcast_to(updates, places.shape).astype(dtype), combiner)
         return flat.reshape(result.shape)

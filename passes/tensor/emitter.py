@@ -1,0 +1,226 @@
+"""Builds structured ops from views."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
+from xdsl.ir import Block, SSAValue
+
+from twc.dialects.access import Access, Lookup
+from twc.dialects.base import Op
+from twc.dialects.body import Body, BodyBuilder
+from twc.dialects.elements import DType, Number
+from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp
+from twc.dialects.tensor.ops.named import Shape, working_type
+from twc.dialects.tensor.structured import AssembleOp, GenericOp, OverwriteOp, Place
+from twc.dialects.values import Values
+from twc.passes.tensor.views import View, compacted, main_operand, strides_in_order
+
+
+@dataclass(frozen=True)
+class Element:
+    """A value in the body that is being built."""
+
+    body: BodyBuilder
+    position: int
+
+    @property
+    def dtype(self) -> DType:
+        return self.body.dtypes[self.position]
+
+    def apply(self, operation: str, *others: "Element | Number", dtype: DType | None = None) -> "Element":
+        rest = (x.position if isinstance(x, Element) else self.body.constant(x, self.dtype) for x in others)
+        return Element(self.body, self.body.apply(operation, self.position, *rest, dtype=dtype))
+
+    def to(self, dtype: DType) -> "Element":
+        return self.apply("convert", dtype=dtype)
+
+    def widened(self) -> "Element":
+        return self.to(working_type(self.dtype))
+
+    def reciprocal(self) -> "Element":
+        return Element(self.body, self.body.constant(1, self.dtype)).apply("divide", self)
+
+    def __add__(self, other: "Element | Number") -> "Element":
+        return self.apply("add", other)
+
+    def __sub__(self, other: "Element | Number") -> "Element":
+        return self.apply("subtract", other)
+
+    def __mul__(self, other: "Element | Number") -> "Element":
+        return self.apply("multiply", other)
+
+    def __truediv__(self, other: "Element | Number") -> "Element":
+        return self.apply("divide", other)
+
+
+Formula: TypeAlias = Callable[..., Element]
+Index: TypeAlias = tuple[View, int, int]
+"""Indices that are read from data, with the stride and size of the axis that they index."""
+
+
+def _same(x: Element) -> Element:
+    return x
+
+
+def _trace(formula: Formula, operands: Sequence[View], kept: Sequence[View] = ()) -> tuple[list[View], Body]:
+    """A body and its inputs: `kept`, then the other operands, except for constants with only one value."""
+    inputs = list(kept)
+    for view in operands:
+        if view.only_value is None and view not in inputs:
+            inputs.append(view)
+    body = BodyBuilder([view.dtype for view in inputs])
+    places = {id(view): position for position, view in enumerate(inputs)}
+
+    def position(view: View) -> int:
+        if id(view) in places:
+            return places[id(view)]
+        return inputs.index(view) if (value := view.only_value) is None else body.constant(value, view.dtype)
+
+    return inputs, body.finish(formula(*(Element(body, position(view)) for view in operands)).position)
+
+
+def _lookups(indices: Sequence[Index]) -> tuple[Lookup, ...]:
+    return tuple(Lookup(position, stride, size) for position, (_, stride, size) in enumerate(indices))
+
+
+class Emitter:
+    """Appends to `block`. Axes of size 1 get no dimension, and all the views given to it have elements."""
+
+    def __init__(self, entry: Block) -> None:
+        self.entry = self.block = entry
+        self.location: LocationAttr = UNKNOWN_LOC
+        self._constants: dict[Values, SSAValue] = {}
+
+    def _add(self, op: type[Op], operands: Sequence[SSAValue], form: Form, **settings: Any) -> SSAValue:
+        built = op.build(operands, [form.type], location=self.location, **settings)
+        (self.entry if op is ConstantOp else self.block).add_op(built)
+        return built.result
+
+    def base_of(self, view: View) -> SSAValue:
+        if not isinstance(base := view.base, Values):
+            return base
+        if base not in self._constants:
+            self._constants[base] = self._add(ConstantOp, (), Form(base.array.shape, view.dtype), values=base)
+        return self._constants[base]
+
+    def _generic(
+        self,
+        shape: Shape,
+        inputs: Sequence[View],
+        body: Body,
+        order: Sequence[int],
+        reduced: Sequence[int] = (),
+        combiner: Combiner | None = None,
+        indices: Sequence[Index] = (),
+    ) -> View:
+        """Iterates over the axes `order`, which is also the result's layout, and then over `reduced`."""
+        kept = [axis for axis in order if shape[axis] > 1]
+        reduced = [axis for axis in reduced if shape[axis] > 1]
+        axes, strides = kept + reduced, strides_in_order(shape, kept)
+        reads = [view.access(axes) for view in inputs]
+        if indices:
+            reads[-1] = reads[-1]._replace(lookups=_lookups(indices))
+        result = self._add(
+            GenericOp,
+            [self.base_of(view) for view in inputs],
+            Form(tuple(shape[axis] for axis in kept), body.dtype),
+            extents=tuple(shape[axis] for axis in axes),
+            reads=tuple(reads),
+            write=Access(tuple(strides[axis] for axis in axes)),
+            combiner=combiner if reduced else None,
+            body=body,
+        )
+        return View(result, body.dtype, shape, strides)
+
+    def map(self, formula: Formula, *operands: View) -> View:
+        """Apply a formula to views of one shape. What they all repeat is computed once."""
+        order = [axis for axis in main_operand(operands).order if any(x.strides[axis] for x in operands)]
+        return self._generic(operands[0].shape, *_trace(formula, operands), order)
+
+    def convert(self, view: View, dtype: DType) -> View:
+        if view.dtype == dtype:
+            return view
+        if (array := view.array) is not None:
+            converted = OPERATIONS["convert"].evaluate([compacted(array)], dtype)
+            return View.of_array(converted).broadcast(view.shape)
+        return self.map(lambda x: x.to(dtype), view)
+
+    def reduce(self, combiner: Combiner, formula: Formula, source: View, axes: Sequence[int]) -> View:
+        """The result keeps the source's shape, and repeats along `axes`."""
+        order = [axis for axis in source.order if axis not in axes and source.strides[axis]]
+        reduced = [axis for axis in source.order if axis in axes]
+        return self._generic(source.shape, *_trace(formula, [source]), order, reduced, combiner)
+
+    def contract(self, lhs: View, rhs: View, summed: int, dtype: DType) -> View:
+        """Sum the products along the last `summed` axes. The result is row-major."""
+        wide = working_type(dtype)
+        operands = [lhs, View(*rhs)]  # two inputs even if they are one view
+        inputs, body = _trace(lambda a, b: a.to(wide) * b.to(wide), operands, operands)
+        axes = range(len(lhs.shape))
+        sums = self._generic(lhs.shape, inputs, body, axes[:-summed], axes[-summed:], "add")
+        return self.convert(sums.without(axes[-summed:]), dtype)
+
+    def gather(self, source: View, indices: Sequence[Index], order: Sequence[int]) -> View:
+        inputs = [*(view for view, _, _ in indices), source]
+        body = Body(tuple(view.dtype for view in inputs))
+        return self._generic(source.shape, inputs, body, order, indices=indices)
+
+    def overwrite(
+        self, places: View, indices: Sequence[Index], updates: View, combiner: Combiner | None
+    ) -> SSAValue:
+        """A copy of the base of `places`, with the updates written in row-major order."""
+        inputs, body = _trace(_same, [updates], [view for view, _, _ in indices])
+        axes = [axis for axis, size in enumerate(places.shape) if size > 1]
+        destination = self.base_of(places)
+        return self._add(
+            OverwriteOp,
+            [destination, *map(self.base_of, inputs)],
+            Form(View.of(destination).shape, places.dtype),
+            extents=tuple(places.shape[axis] for axis in axes),
+            reads=tuple(view.access(axes) for view in inputs),
+            write=places.access(axes)._replace(lookups=_lookups(indices)),
+            combiner=combiner,
+            body=body,
+        )
+
+    def copy(self, view: View, order: Sequence[int]) -> View:
+        """A whole view with its axes in this order."""
+        if (array := view.array) is not None and view.distinct == view.size:
+            laid_out = np.require(array.transpose(order), requirements="C")
+            return View(Values(laid_out), view.dtype, view.shape, strides_in_order(view.shape, order))
+        return self._generic(view.shape, *_trace(_same, [view]), order)
+
+    def assemble(self, shape: Shape, order: Sequence[int], pieces: Sequence[tuple[View, Access]]) -> View:
+        """Each piece goes where its access, over the piece's own axes, says."""
+        values: list[SSAValue] = []
+        places: list[Place] = []
+        for piece, (strides, offset, _) in pieces:
+            axes = sorted((a for a, size in enumerate(piece.shape) if size > 1), key=lambda a: -strides[a])
+            if (
+                not piece.is_whole
+                or piece.only_value is not None
+                or [a for a in piece.order if a in axes] != axes
+            ):
+                piece = self._generic(piece.shape, *_trace(_same, [piece]), axes)
+            values.append(self.base_of(piece))
+            access = Access(tuple(strides[axis] for axis in axes), offset)
+            places.append(Place(tuple(piece.shape[axis] for axis in axes), access))
+        form = Form(tuple(shape[axis] for axis in order if shape[axis] > 1), pieces[0][0].dtype)
+        result = self._add(AssembleOp, values, form, places=tuple(places))
+        return View(result, form.dtype, shape, strides_in_order(shape, order))
+
+    def materialize(self, view: View) -> SSAValue:
+        """A value of the view's own shape, which may be empty."""
+        form, rows = Form(view.shape, view.dtype), list(range(len(view.shape)))
+        if not view.size:
+            return self.base_of(view._replace(base=Values(np.empty(*form))))
+        if not view.is_whole or view.order != rows:
+            view = self.copy(view, rows)
+        if isinstance(view.base, Values) and view.base.array.shape != view.shape:
+            view = view._replace(base=Values(view.base.array.reshape(view.shape)))
+        value = self.base_of(view)
+        return value if value.type == form.type else self._add(ReshapeOp, [value], form)
