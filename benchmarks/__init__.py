@@ -1,0 +1,1 @@
+"""twc beside its peers. `python -m benchmarks [SECTION...] [--only NAME...]` prints the tables."""

@@ -1,0 +1,49 @@
+"""Fair timing: outputs are compared first, and the contenders take turns."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_TURN_SECONDS = 0.15
+_SETTLE_SECONDS = 0.06
+"""Long enough for the other side's idle threads to stop spinning."""
+
+
+def check_close(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float = 1e-4) -> None:
+    """The tolerance is a share of the output's range."""
+    error = np.abs(ours - theirs).max() / np.ptp(theirs)
+    if not error <= tolerance:
+        raise SystemExit(f"{name}: the outputs differ by {error:.1e} of their range, more than {tolerance}")
+
+
+def interleaved(contenders: Sequence[Callable[[], object]], rounds: int = 7) -> list[float]:
+    """The median seconds per call of each."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(rounds):
+        for run, own in zip(contenders, times, strict=True):
+            time.sleep(_SETTLE_SECONDS)
+            run()
+            turn: list[float] = []
+            end = time.perf_counter() + _TURN_SECONDS
+            while not turn or time.perf_counter() < end:
+                start = time.perf_counter()
+                run()
+                turn.append(time.perf_counter() - start)
+            own.append(statistics.median(turn))
+    return [statistics.median(own) for own in times]
+
+
+def verdict(ratio: float, limit: float) -> str:
+    return f"{ratio:.2f} ({'<=' if ratio <= limit else 'MISSES'} {limit:g})"
+
+
+def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(*header, title=title, box=box.MARKDOWN, title_justify="left")
+    for row in rows:
+        table.add_row(*row)
+    Console(width=140).print(table)

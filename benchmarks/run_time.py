@@ -1,0 +1,67 @@
+"""The generated code's run time over ONNX Runtime's, at one thread and at two."""
+
+import statistics
+import time
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+
+import twc
+from benchmarks.cases import CASES, Case
+from benchmarks.fma_peak import fma_peak
+from benchmarks.measuring import check_close, interleaved, show, verdict
+
+HEADLINE = ("minilm", "product-512", "resnet50", "distilgpt2", "vit")
+LIMITS = dict.fromkeys(HEADLINE, 1.10) | {
+    "minilm-quantized": 1.25,
+    "minilm-1x8": 1.25,
+    "minilm-8x128": 1.25,
+    "product-30": 1.0,
+}
+THREADS = (1, 2)
+
+
+def _check(name: str, case: Case, ours: np.ndarray) -> None:
+    theirs = case.session(1).run(None, case.inputs)[0]
+    if not name.endswith("-quantized"):
+        check_close(name, ours, theirs)
+        return
+    # Rounding makes two quantized runs drift apart, so each is held against the float model.
+    exact = CASES[name.removesuffix("-quantized")]().session(1).run(None, case.inputs)[0]
+    if not np.linalg.norm(ours - exact) <= 1.25 * np.linalg.norm(theirs - exact):
+        raise SystemExit(f"{name}: much further from the float model than ONNX Runtime's run is")
+
+
+def main(only: Collection[str]) -> None:
+    rows: list[list[str]] = []
+    ratios: dict[int, list[float]] = {threads: [] for threads in THREADS}
+    peak = fma_peak()
+    for name in (name for name in CASES if not only or name in only):
+        case = CASES[name]()
+        start = time.perf_counter()
+        program = case.lower()
+        ours = twc.Runtime().execute(program, case.inputs)
+        cold = time.perf_counter() - start
+        _check(name, case, ours)
+        macs = twc.Runtime().profile(program, case.inputs).macs
+        for threads in THREADS:
+            run = partial(twc.Runtime(threads=threads).execute, program, *case.inputs.values())
+            own, peer = interleaved([run, partial(case.session(threads).run, None, case.inputs)])
+            if name in HEADLINE:
+                ratios[threads].append(own / peer)
+            times = f"{own * 1e3:.4g}", f"{peer * 1e3:.4g}", verdict(own / peer, LIMITS[name])
+            rows.append([name, str(threads), *times, f"{macs / own / threads / peak:.0%}", f"{cold:.1f}"])
+    for threads, own in ratios.items():
+        if len(own) == len(HEADLINE):
+            rows.append(
+                [
+                    "geometric mean of the first five",
+                    str(threads),
+                    "",
+                    "",
+                    verdict(statistics.geometric_mean(own), 0.9),
+                ]
+            )
+    header = ["Model", "Threads", "twc ms", "ONNX Runtime ms", "Ratio", "Share of FMA peak", "Cold compile s"]
+    show(f"Run time (one core's FMA peak: {2 * peak / 1e9:.0f} GFLOP/s)", header, rows)
