@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 
 from twc.dialects.base import Operand, Operands, Setting, require
 from twc.dialects.elements import BOOL
@@ -109,6 +109,7 @@ class ParallelOp(ControlOp):
     """Share `range(count)` among the cores, then wait for all. The block takes the counter and memory."""
 
     name = "scalar.parallel"
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())  # even an empty one is a barrier
     region_count = 1
     result_count = 1
     memory = Operand(0)

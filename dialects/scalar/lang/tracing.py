@@ -1,0 +1,88 @@
+"""A Python function on Scalar Lang values as the body of a structured op, so that it maps over tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from twc.dialects.body import Body, BodyBuilder
+from twc.dialects.elements import DType, is_integer
+from twc.dialects.errors import Error
+from twc.dialects.locations import located
+from twc.dialects.scalar import ops
+from twc.dialects.scalar.lang.graph import Control, Leaf, Node, reachable, separate_graph
+from twc.dialects.scalar.lang.values import Constant, Value, apply, as_value
+from twc.dialects.types import value_type
+
+
+def trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> Body:
+    """The body that computes `function` of one scalar of each type.
+
+    A body has no branches, so an If computes both sides and selects. An integer division gets the divisor 1
+    wherever the lazy program would not have run it.
+    """
+    with separate_graph():
+        inputs = [Value(Leaf.EXISTING, value_type(dtype)) for dtype in dtypes]
+        result = as_value(function(*inputs))
+        flat = _flatten(result, inputs)
+    builder = BodyBuilder(dtypes)
+    positions: dict[Node, int] = {value: position for position, value in enumerate(inputs)}
+    for node in reachable([flat], lambda node: node not in positions):
+        assert isinstance(node, Value)
+        if node.operation is not None:
+            operands = [positions[operand] for operand in node.operands]
+            positions[node] = builder.apply(node.operation, *operands, dtype=node.dtype)
+        elif node.constant is not None:
+            positions[node] = builder.constant(node.constant, node.dtype)
+    return builder.finish(positions[flat])
+
+
+def _outcomes(node: Node) -> tuple[Value, Value, Value]:
+    parts, index = node.operands[0].parts, node.setting("index")
+    return parts.head[0], parts.first[index], parts.second[index]
+
+
+def _flatten(result: Value, inputs: Sequence[Value]) -> Value:
+    """The result with selects for branches."""
+    flat: dict[Node, Value] = {value: value for value in inputs}
+    nodes = [node for node in reachable([result]) if node not in flat]
+    for node in nodes:
+        is_elementwise = isinstance(node, Value) and (node.operation or node.constant is not None)
+        if not (is_elementwise or node.kind in (ops.IfOp, Leaf.RESULT)):
+            message = "a function that is mapped over tensors can use only its arguments, arithmetic and If"
+            raise Error(located(node.location, message))
+    nodes = [node for node in nodes if not isinstance(node, Control)]
+    # Whether a division runs can depend on conditions built after it, so a first copy of the graph, in which
+    # no division traps, supplies the conditions. It agrees with the program wherever that does not trap.
+    harmless = _rebuild(nodes, dict(flat), lambda _, divisor: divisor != 0)
+    runs = _when_needed(nodes, result, harmless)
+    return _rebuild(nodes, flat, lambda node, _: runs.get(node, Constant(False)))[result]
+
+
+def _rebuild(
+    nodes: Sequence[Any], flat: dict[Node, Value], divides: Callable[[Node, Value], Value]
+) -> dict[Node, Value]:
+    for node in nodes:
+        if node.kind is Leaf.RESULT:
+            flat[node] = apply("select", *(flat[operand] for operand in _outcomes(node)))
+        elif node.operation is None:
+            flat[node] = node
+        else:
+            operands = [flat[operand] for operand in node.operands]
+            if node.kind.operation.traps_on_integers and is_integer(node.dtype) and not operands[1].constant:
+                operands[1] = apply("select", divides(node, operands[1]), operands[1], 1)
+            flat[node] = apply(node.operation, *operands, dtype=node.dtype)
+    return flat
+
+
+def _when_needed(nodes: Sequence[Node], result: Value, flat: dict[Node, Value]) -> dict[Node, Value]:
+    """For each node that may trap, the condition under which the lazy program runs it."""
+    runs: dict[Node, Value] = {result: Constant(True)}
+    for node in reversed(nodes):
+        if node.is_safe or (needed := runs.get(node)) is None:
+            continue
+        uses = [(operand, needed) for operand in node.operands]
+        if node.kind is Leaf.RESULT:
+            test, then, otherwise = _outcomes(node)
+            uses = [(test, needed), (then, needed & flat[test]), (otherwise, needed & ~flat[test])]
+        for operand, condition in uses:
+            runs[operand] = runs[operand] | condition if operand in runs else condition
+    return runs
