@@ -1,0 +1,93 @@
+"""From a module of opcodes on physical registers to the code and data of a program."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from twc.dialects.elements import Array
+from twc.dialects.errors import Error
+from twc.dialects.interface import KernelInfo
+from twc.dialects.locations import sources
+from twc.dialects.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
+from twc.dialects.opcode.assembly import Assembly, aligned_bytes
+from twc.dialects.opcode.instruction import Instruction
+from twc.dialects.opcode.instruction_set import Argument, Call, Halt, Return
+from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line
+from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
+
+MOST_CONSTANT_BYTES = 1 << 36
+
+
+def _finished_lines(function: FuncOp) -> list[Line]:
+    """With the opcode that `func.return` stands for, if it can be reached."""
+    lines = read_lines(function)
+    if not lines or lines[-1].instruction.opcode not in DEAD_ENDS:
+        lines.append(Line(Return() if is_private(function) else Halt()))
+    return lines
+
+
+def _constant_pool(data: Sequence[DataOp]) -> Array:
+    size = max((op.end for op in data), default=0)
+    if size > MOST_CONSTANT_BYTES:
+        raise Error(f"the constants take {size} bytes, and the limit is {MOST_CONSTANT_BYTES}")
+    pool = aligned_bytes(size)
+    for op in data:
+        array = op.values.array
+        # Packed weights are strided views, which this copies just once.
+        pool[op.offset : op.end].view(array.dtype).reshape(array.shape)[...] = array
+    return pool
+
+
+def assemble(module: ModuleOp) -> Assembly:
+    """The entry function comes first, then the others in the module's order."""
+    if not is_allocated(module):
+        raise Error("only opcodes on physical registers can be assembled")
+    main = entry_function(module)
+    code = {
+        function: _finished_lines(function) for function in [main, *filter(is_private, functions(module))]
+    }
+
+    entries: dict[str, int] = {}
+    labels: dict[tuple[FuncOp, str], int] = {}
+    position = 0
+    for function, lines in code.items():
+        entries[function.sym_name.data] = position
+        for line in lines:
+            if line.instruction.opcode is Label:
+                labels[function, line.instruction.operands[0]] = position
+            else:
+                position += 1
+
+    instructions: list[Instruction] = []
+    kernels: dict[int, KernelInfo] = {}
+    locations: dict[int, str] = {}
+    for function, lines in code.items():
+        is_trusted = TRUSTED.get(function)
+        for (opcode, operands, dtype, lanes, checked), location, _, kernel in lines:
+            if opcode is Label:
+                continue
+            if opcode in JUMPS:
+                operands = (*operands[:-1], labels[function, operands[-1]])
+            elif opcode is Call:
+                operands = (entries[operands[0]], *operands[1:])
+                if kernel is not None:
+                    kernels[len(instructions)] = kernel
+            checked = opcode.accesses_memory and (checked or not is_trusted)
+            can_fail = checked if opcode.accesses_memory else opcode.has_effects
+            if can_fail and (places := sources(location)):
+                locations[len(instructions)] = places[0]
+            instructions.append(Instruction(opcode, operands, dtype, lanes, checked))
+
+    return Assembly(
+        instructions,
+        _constant_pool([op for op in module.ops if isinstance(op, DataOp)]),
+        MEMORY_PLAN.get(main),
+        SIGNATURE.get(main),
+        argument_count=max(
+            (each.get("index") + 1 for each in instructions if each.opcode is Argument), default=0
+        ),
+        kernels=kernels,
+        functions={position: name for name, position in entries.items()},
+        locations=locations,
+    )

@@ -1,0 +1,114 @@
+"""Needs opcodes on temporaries. Leaves opcodes on the target's registers, and room for spills in the plan.
+
+A call keeps no register. Its arguments go in all but the last scalar register, and any more in the callee's
+frame.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from twc.dialects.errors import TargetError, VerificationError
+from twc.dialects.locations import located
+from twc.dialects.module import MEMORY_PLAN, SIGNATURE, entry_function
+from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
+from twc.dialects.opcode.instruction_set import Call
+from twc.dialects.opcode.lines import JUMPS, Invoke, Line, Parameter
+from twc.dialects.opcode.ops import callees_first, unallocated_functions, write_lines
+from twc.dialects.opcode.syntax import format_type
+from twc.dialects.target import Target
+from twc.dialects.target_attribute import get_target
+from twc.passes.opcode.allocator import Allocator
+from twc.passes.opcode.demand import Demand, File
+from twc.passes.opcode.flow import Flow
+from twc.passes.opcode.frames import Frame, SpillArea
+from twc.passes.opcode.jumps import tidy_jumps
+
+
+def _require_written_first(flow: Flow) -> None:
+    if flow.blocks and (unwritten := flow.blocks[0].live_in):
+        position, temporary = min(
+            (i, each) for i, read in enumerate(flow.reads) for each in unwritten & set(read)
+        )
+        message = f"{temporary} may be read before it is written"
+        raise VerificationError(located(flow.lines[position].location, message))
+
+
+def _require_groups(demand: Demand, target: Target) -> None:
+    for temporary, size in demand.size.items():
+        if demand.file[temporary] == "v" and (target.vector is None or size > MOST_REGISTERS_IN_GROUP):
+            value = format_type(*demand.flow.types[temporary])
+            message = (
+                f"vector.lanes = {target.lanes} is too small: {value} would cover {size} registers, "
+                f"and a group has at most {MOST_REGISTERS_IN_GROUP}"
+                if target.vector
+                else f"{value} needs a vector unit, and the target has no [vector]"
+            )
+            raise TargetError(located(demand.flow.lines[demand.writes[temporary][0]].location, message))
+
+
+def _allocate(
+    lines: Sequence[Line], area: SpillArea, frames: Mapping[str, Frame]
+) -> tuple[list[Line], Frame]:
+    target, flow = area.target, Flow(tidy_jumps(lines))
+    _require_written_first(flow)
+    demand = Demand(flow, target)
+    _require_groups(demand, target)
+    calls = [line[0].operands for line in flow.lines if line[0].opcode is Invoke]
+    start = max((frames[callee].end for callee, *_ in calls if callee in frames), default=0)
+    parameters = sum(line[0].opcode is Parameter for line in lines)
+
+    def attempt(scalar_registers: int) -> tuple[list[Line], Frame]:
+        frame = Frame(start, max(0, parameters - area.argument_registers))
+        counts: dict[File, int] = {
+            "r": scalar_registers,
+            "v": target.vector.registers if target.vector else 0,
+        }
+        return tidy_jumps(Allocator(demand, area, frame, frames, counts).run()), frame
+
+    code, frame = attempt(target.scalar.registers)
+    fills_other_frames = any(len(arguments) > area.argument_registers for _, *arguments in calls)
+    if area.base is None or not (frame.end > start or fills_other_frames):
+        return code, frame
+    # It turns out to need the address of the spill area, so one register is set aside for that.
+    code, frame = attempt(area.base.number)
+    based = [Line(area.load_base())]
+    for line in code:
+        based += [line, Line(area.load_base(), line.location)] if line[0].opcode is Call else [line]
+    return _without_unused_bases(based, area), frame
+
+
+def _without_unused_bases(lines: list[Line], area: SpillArea) -> list[Line]:
+    """Drop each load of the area's address that straight code takes to the next call unread."""
+    kept: list[Line] = []
+    load, is_needed = area.load_base(), False
+    for line in reversed(lines):
+        if line[0] == load:
+            kept += [line] if is_needed else []
+            continue
+        kept.append(line)
+        is_needed = line[0].opcode is not Call and (
+            is_needed or area.base in line[0].operands or line[0].opcode in JUMPS
+        )
+    return kept[::-1]
+
+
+@dataclass(frozen=True)
+class AllocateRegisters(ModulePass):
+    """Give each temporary a register or a group of them, and spill what does not fit."""
+
+    name = "allocate-registers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main = entry_function(op)
+        area = SpillArea(get_target(op), MEMORY_PLAN.get(main), is_planned=SIGNATURE.get(main) is not None)
+        pending = {function.sym_name.data: (function, lines) for function, lines in unallocated_functions(op)}
+        frames: dict[str, Frame] = {}
+        for name in callees_first({name: lines for name, (_, lines) in pending.items()}):
+            function, lines = pending[name]
+            code, frames[name] = _allocate(lines, area, frames)
+            write_lines(function, code)
+        MEMORY_PLAN.set(main, area.grown_plan(max((frame.end for frame in frames.values()), default=0)))
