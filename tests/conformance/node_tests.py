@@ -1,0 +1,50 @@
+"""ONNX's own operator tests, run through twc's backend at their own tolerances."""
+
+import traceback
+import warnings
+from functools import cache
+from typing import NamedTuple
+
+import onnx
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import twc
+from twc.onnx import backend
+
+PASSED, REFUSED, DISPUTED, FAILED = "passed", "refused", "disputed", "FAILED"
+
+# Tests whose expected value is off. test_disputed.py shows it for each, and checks twc against the exact value.
+DISPUTED_TESTS = {}
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    detail: str = ""
+
+
+@cache
+def node_tests():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return {case.name: case for case in load_model_tests(kind="node")}
+
+
+def arrays(values):
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+
+
+def run_test(case, target):
+    try:
+        prepared = backend.prepare(case.model, target=target)
+        results = [(prepared.run(arrays(inputs)), arrays(expected)) for inputs, expected in case.data_sets]
+    except twc.UnsupportedError as error:
+        return Outcome(REFUSED, str(error))
+    except Exception:
+        return Outcome(FAILED, traceback.format_exc(limit=-3))
+    try:
+        for outputs, expected in results:
+            Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+    except AssertionError as error:
+        return Outcome(DISPUTED if case.name in DISPUTED_TESTS else FAILED, str(error))
+    return Outcome(PASSED)

@@ -1,0 +1,211 @@
+"""The walk over a graph's nodes, and into its subgraphs and functions, that builds Tensor Lang."""
+
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
+
+import twc.tensor as twct
+from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.locations import node_location
+from twc.dialects.tensor.builder import at
+from twc.dialects.tensor.builder.emission import MAX_NESTING
+from twc.dialects.tensor.builder.graph import MAX_NODES
+from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
+from twc.onnx.registry import CONVERTERS, Converter, find_converter
+from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
+from twc.onnx.static import known
+from twc.onnx.support import describe, function_key, why_unsupported
+from twc.tensor import Tensor
+
+Stored: TypeAlias = TensorProto | SparseTensorProto
+
+
+class Place(NamedTuple):
+    """A node, as locations and errors name it."""
+
+    name: str
+    op_type: str
+
+
+@dataclass
+class Walk:
+    """What all the graphs of one model share."""
+
+    path: Path | None
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    place: Place | None = None
+    """The node being imported. An exception leaves it at the culprit."""
+    node_count: int = 0
+
+    def constant(self, stored: Stored) -> Tensor:
+        if isinstance(stored, TensorProto):
+            return twct.constant(read_tensor(stored, self.path), copy=False)
+        values, indices = self.constant(stored.values), self.constant(stored.indices)
+        shape = tuple(stored.dims)
+        if indices.ndim == 2:
+            return twct.scatter(twct.zeros(shape, dtype=values.dtype), list(indices.T), values)
+        return twct.zeros(math.prod(shape), dtype=values.dtype).at[indices].set(values).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The values that nodes can name. Initializers are read when a node first names them."""
+
+    walk: Walk
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Tensor | Stored] = field(default_factory=ChainMap)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """Those of the enclosing function's call."""
+    caller: Place | None = None
+    is_built_in: bool = False
+    """In the body of one of ONNX's own functions, whose nodes all go by their caller's name."""
+    depth: int = 0
+    omitted: frozenset[str] = frozenset()
+    """The inputs of the enclosing function that its call leaves out."""
+
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        stored: dict[str, Tensor | Stored] = {tensor.name: tensor for tensor in graph.initializer}
+        stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        inner = replace(self, values=self.values.new_child({**stored, **inputs}))
+        return inner._run(graph.node, [value.name for value in graph.output])
+
+    def _run(self, nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
+        if self.depth > MAX_NESTING:
+            raise Error(f"functions and subgraphs nest at most {MAX_NESTING} deep, and cannot be recursive")
+        walk = self.walk
+        for index, node in enumerate(nodes):
+            walk.node_count += 1
+            if walk.node_count > MAX_NODES:
+                raise Error(f"a model has at most {MAX_NODES:,} nodes once its functions are expanded")
+            walk.place = place = self._place_of(node, index)
+            with at(node_location(place.name)):
+                self._run_node(node)
+        walk.place = self.caller
+        return [self._value(name) for name in outputs]
+
+    def _place_of(self, node: NodeProto, index: int) -> Place:
+        if self.caller and self.is_built_in:
+            return self.caller
+        name = str(node.name or f"{node.op_type}_{index}")
+        return Place(f"{self.caller.name}/{name}" if self.caller else name, node.op_type)
+
+    def _value(self, name: str, widen: bool = False) -> Tensor:
+        owner = next((values for values in self.values.maps if name in values), None)
+        if owner is None:
+            raise Error(f"{name!r} is not an input, an initializer or an earlier node's output")
+        if isinstance(value := owner[name], Tensor):
+            return value
+        try:
+            if widen and isinstance(value, TensorProto) and value.data_type in NARROW_INTEGERS:
+                return twct.constant(read_narrow_integers(value, self.walk.path), copy=False)
+            owner[name] = tensor = self.walk.constant(value)
+        except Error as error:
+            raise type(error)(f"initializer {name!r}: {error}") from None
+        return tensor
+
+    def _run_node(self, node: NodeProto) -> None:
+        widen = node.op_type == "DequantizeLinear"
+        inputs = [
+            self._value(name, widen) if name and name not in self.omitted else None for name in node.input
+        ]
+        results = self._apply(self._with_call_attributes(node), inputs)
+        for position, name in enumerate(node.output):
+            if not name:
+                continue
+            if position >= len(results) or (result := results[position]) is None:
+                raise Error(f"gives nothing for its output {name!r}")
+            if name in self.values.maps[0]:
+                raise Error(f"its output {name!r} is already defined")
+            self.values[name] = result
+
+    def _with_call_attributes(self, node: NodeProto) -> NodeProto:
+        if not any(attribute.ref_attr_name for attribute in node.attribute):
+            return node
+        filled = NodeProto()
+        filled.CopyFrom(node)
+        filled.ClearField("attribute")
+        for attribute in node.attribute:
+            source = self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+            if source is not None:
+                filled.attribute.append(source)
+                filled.attribute[-1].name = attribute.name
+        return filled
+
+    def _apply(self, node: NodeProto, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
+        domain, name = standard_domain(node.domain), node.op_type
+        function = self.walk.functions.get(function_key(node))
+        if function and (domain, name) not in CONVERTERS:
+            return self._call(function, node, inputs, {a.name: a for a in function.attribute_proto}, False)
+        if (reason := why_unsupported(domain, name, self.opsets)) is not None:
+            raise UnsupportedError(f"the operator {describe(domain, name, reason)} is not supported")
+        if schema := find_schema(domain, name, self.opsets[domain]):
+            schema.check(node, inputs)
+        if converter := find_converter(domain, name, self.opsets[domain]):
+            return self._convert(converter, schema, node, inputs)
+        assert schema is not None
+        return self._call(schema.function(node, inputs), node, inputs, schema.default_protos, True)
+
+    def _convert(
+        self, converter: Converter, schema: Schema | None, node: NodeProto, inputs: Sequence[Tensor | None]
+    ) -> Sequence[Tensor | None]:
+        arguments: list[Any] = list(inputs)
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        for position, (name, form) in converter.static_inputs.items():
+            if position < len(arguments) and arguments[position] is not None:
+                arguments[position] = known(arguments[position], name, form)
+        keywords = dict(schema.defaults) if schema else {}
+        keywords |= {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+        if "output_count" in converter.signature.parameters:
+            keywords["output_count"] = len(node.output)
+        results = converter.function(*arguments, **keywords)
+        return [results] if isinstance(results, Tensor) else list(results)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        value = plain_value(attribute)
+        if isinstance(value, GraphProto):
+            return Subgraph(value, replace(self, caller=self.walk.place, depth=self.depth + 1))
+        return self.walk.constant(value) if isinstance(value, Stored) else value
+
+    def _call(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        inputs: Sequence[Tensor | None],
+        defaults: Mapping[str, AttributeProto],
+        is_built_in: bool,
+    ) -> Sequence[Tensor | None]:
+        if len(inputs) > len(function.input):
+            raise Error(f"takes at most {len(function.input)} inputs, not {len(inputs)}")
+        given = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
+        body = Scope(
+            self.walk,
+            opsets_of(function.opset_import, self.opsets),
+            ChainMap(dict(given)),
+            {**defaults, **{attribute.name: attribute for attribute in node.attribute}},
+            self.walk.place,
+            is_built_in,
+            self.depth + 1,
+            frozenset(function.input) - set(given),
+        )
+        used = [formal for formal, actual in zip(function.output, node.output, strict=False) if actual]
+        results = dict(zip(used, body._run(function.node, used), strict=True))
+        return [results.get(name) for name in function.output]
+
+
+class Subgraph(NamedTuple):
+    """A graph attribute, with the values around its node. Calling it imports its nodes anew."""
+
+    graph: GraphProto
+    scope: Scope
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        names = [value.name for value in self.graph.input]
+        if len(names) != len(inputs):
+            raise Error(f"its subgraph takes {len(names)} inputs and is given {len(inputs)}")
+        return self.scope.run_graph(self.graph, dict(zip(names, inputs, strict=True)))

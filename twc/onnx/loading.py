@@ -1,0 +1,97 @@
+"""Reading a model's file, element types and stored tensors."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from twc.dialects.elements import BOOL, INT8, SHORT_NAMES, UINT8, Array, DType
+from twc.dialects.errors import Error, UnsupportedError
+
+ELEMENT_TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SHORT_NAMES}
+
+
+# Weights of these types can be dequantized, since a wider type holds the same numbers.
+NARROW_INTEGERS = {
+    TensorProto.INT4: (4, INT8),
+    TensorProto.UINT4: (4, UINT8),
+    TensorProto.INT2: (2, INT8),
+    TensorProto.UINT2: (2, UINT8),
+}
+
+
+def element_type(code: int) -> DType:
+    if code in ELEMENT_TYPES:
+        return ELEMENT_TYPES[code]
+    if not code or code not in TensorProto.DataType.values():
+        raise Error(f"{code} is not an ONNX element type")
+    raise UnsupportedError(f"the element type {TensorProto.DataType.Name(code).lower()} is not supported")
+
+
+def load_model(path: Path) -> ModelProto:
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError:
+        raise Error(f"{path} is not an ONNX model, or is damaged") from None
+    if not model.HasField("graph"):
+        raise Error(f"{path} is not an ONNX model: it holds no graph")
+    return model
+
+
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+    dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
+    if any(size < 0 for size in shape):
+        raise Error(f"the shape {list(shape)} has a negative size")
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            array = _read_external(tensor, model_path, math.prod(shape) * dtype.itemsize).view(dtype)
+        else:
+            array = numpy_helper.to_array(tensor)
+        return (array.view(UINT8) != 0 if dtype == BOOL else array).reshape(shape)
+    except ValueError:
+        raise Error(f"its data does not fill the shape {list(shape)}") from None
+
+
+def read_narrow_integers(tensor: TensorProto, model_path: Path | None) -> Array:
+    """Integers that share their bytes, each in a byte of its own."""
+    bits, dtype = NARROW_INTEGERS[tensor.data_type]
+    count = math.prod(tensor.dims)
+    packed = TensorProto()
+    packed.CopyFrom(tensor)
+    packed.data_type = TensorProto.UINT8
+    packed.dims[:] = [-(-count * bits // 8)]
+    at_top = read_tensor(packed, model_path)[:, None] << np.arange(8 - bits, -1, -bits).astype(UINT8)
+    return (at_top.view(dtype) >> 8 - bits).reshape(-1)[:count].reshape(tensor.dims)
+
+
+def external_file(location: str, model_path: Path | None) -> Path:
+    """The file that external data names, which must lie in the model's folder."""
+    if model_path is None:
+        raise Error(f"its data is in the file {location!r}; pass the model's path, so that it can be found")
+    if isinstance(location, str) and "\0" not in location:  # protobuf gives bytes for what is not UTF-8
+        relative = Path(os.path.normpath(location))
+        file = Path(os.path.realpath(model_path.parent / relative))
+        # A hub's cache links a model and its data to files that lie together elsewhere.
+        folders = (model_path.parent.resolve(), model_path.resolve().parent)
+        if not relative.anchor and ".." not in relative.parts and any(map(file.is_relative_to, folders)):
+            return file
+    raise Error(f"its data file {location!r} is outside the model's folder")
+
+
+def _read_external(tensor: TensorProto, model_path: Path | None, size: int) -> Array:
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    location = fields.get("location", "")
+    file, offset = external_file(location, model_path), int(fields.get("offset", 0))
+    try:
+        if not file.is_file():
+            raise Error(f"its data file {location!r} is missing")
+        if int(fields.get("length", size)) != size or not 0 <= offset <= file.stat().st_size - size:
+            raise Error(f"its data file {location!r} does not hold {size} bytes for it at offset {offset}")
+        return np.fromfile(file, UINT8, size, offset=offset)
+    except OSError as error:
+        raise Error(f"cannot read its data file {location!r}: {error.strerror}") from None

@@ -1,0 +1,21 @@
+"""ONNX's operators in Tensor Lang, a topic to a file. Importing this fills the table.
+
+An operator that is in none of these, and that ONNX defines as a function, is expanded from its schema.
+"""
+
+from twc.onnx.operators import (  # noqa: F401
+    constants,
+    control,
+    elementwise,
+    indexing,
+    microsoft,
+    normalization,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    signal,
+    windows,
+)

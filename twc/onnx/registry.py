@@ -1,0 +1,75 @@
+"""The table of operators. An entry is a function from a node's inputs and attributes to its outputs."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Static(NamedTuple):
+    """Marks a parameter whose input must be known when compiling, and says how to hand it over."""
+
+    number: type[int] | type[float]
+    single: bool
+
+
+Int = Annotated[int, Static(int, single=True)]
+Ints = Annotated[list[int], Static(int, single=False)]
+Float = Annotated[float, Static(float, single=True)]
+Floats = Annotated[list[float], Static(float, single=False)]
+
+
+def _static(hint: Any) -> Static | None:
+    if isinstance(hint, Static):
+        return hint
+    return next(filter(None, map(_static, get_args(hint))), None)
+
+
+class Converter:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def static_inputs(self) -> dict[int, tuple[str, Static]]:
+        """By position, the name and form of each input that is annotated Int, Ints, Float or Floats."""
+        return {
+            position: (parameter.name, static)
+            for position, parameter in enumerate(self.signature.parameters.values())
+            if parameter.kind != parameter.KEYWORD_ONLY and (static := _static(parameter.annotation))
+        }
+
+
+CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
+"""By domain and name, then by the opset from which each applies."""
+
+
+def operator(*names: str, domain: str = "", since: int = 1) -> Callable[[_F], _F]:
+    """Let a function on Tensors serve the nodes of these names, from opset `since` of their domain on.
+
+    It gets the inputs by position (None for one left out) and the attributes by name, with their schema's
+    defaults, and returns a Tensor or a sequence of them. An input annotated Int, Ints, Float or Floats must
+    be known when compiling and arrives as Python numbers. A parameter `output_count` gets that number.
+    """
+
+    def register(function: _F) -> _F:
+        for name in names:
+            CONVERTERS.setdefault((domain, name), {})[since] = Converter(function)
+        return function
+
+    return register
+
+
+def operators(table: Mapping[str, Callable[..., Any]], domain: str = "") -> None:
+    for name, function in table.items():
+        operator(name, domain=domain)(function)
+
+
+def find_converter(domain: str, name: str, opset: int) -> Converter | None:
+    versions = CONVERTERS.get((domain, name), {})
+    return versions.get(max((since for since in versions if since <= opset), default=0))
