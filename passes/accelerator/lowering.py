@@ -7,24 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import INT8, UINT8, DType
 from twc.dialects.errors import TargetError, UnsupportedError
 from twc.dialects.target import Target
+from twc.passes.accelerator.boxes import DMA_DIMENSIONS
+from twc.passes.accelerator.products import matrix_type
 from twc.passes.tile.descriptor import Descriptor
 
 _Int: TypeAlias = int | sl.Value
-_DMA_COUNTS = 2
 
 
 class _Dimension(NamedTuple):
     size: _Int
     strides: tuple[int, ...]
     """In bytes, for each buffer."""
-
-
-def matrix_type(dtype: DType) -> str:
-    """An operand type as `matrix.cycles_per_row` spells it."""
-    return "int8" if dtype in (INT8, UINT8) else dtype.name
 
 
 def _byte_strides(buffer: Descriptor) -> list[int]:
@@ -95,7 +90,7 @@ def _transfer_shape(*buffers: Descriptor) -> tuple[_Int, list[_Dimension], list[
     itemsize = buffers[0].dtype.itemsize
     rest = _merged(buffers[0].shape, *map(_byte_strides, buffers))
     run = _take(rest, lambda dimension: set(dimension.strides) == {itemsize})
-    counts = [_take(rest, lambda _: True) for _ in range(min(len(rest), _DMA_COUNTS))]
+    counts = [_take(rest, lambda _: True) for _ in range(min(len(rest), DMA_DIMENSIONS))]
     counts.sort(key=lambda dimension: -abs(dimension.strides[0]))
     return run.size * itemsize, counts, rest
 
