@@ -278,7 +278,7 @@ def _reaches_once(ref: Ref, stage: Stage) -> bool:
 
 def _output_order(stage: Stage, dimensions: list[int]) -> tuple[int, ...]:
     """Innermost first as the output lies; the reduced ones come last."""
-    return tuple(sorted(dimensions[::-1], key=lambda d: abs(stage.output.strides[d]) or math.inf))
+    return tuple(sorted(dimensions, key=lambda d: (abs(stage.output.strides[d]) or math.inf, -d)))
 
 
 def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, ...]:
