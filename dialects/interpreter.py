@@ -31,11 +31,17 @@ class Outcome(NamedTuple):
     """Only opcodes on a timed target have them."""
 
 
+class MachineSettings(NamedTuple):
+    engine: str = "reference"
+    threads: int = 1
+    max_steps: int | None = None
+
+
 @runtime_checkable
 class Machine(Protocol):
     """What a pass's context offers if it can run opcodes."""
 
-    def run_opcodes(self, module: ModuleOp, inputs: Sequence[Any], engine: str) -> Outcome: ...
+    def run_opcodes(self, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome: ...
 
 
 class Halted(Exception):

@@ -27,9 +27,9 @@ FORMAT = 1
 
 BUILT_IN = {
     "host": "this CPU, detected; the default",
-    "simd8": "a fixed machine like a CPU with 256-bit vectors",
-    "scalar": "one core with no vector unit",
-    "npu16": "the reference accelerator: a 16 x 16 matrix unit, a scratchpad and DMA",
+    "simd8": "a fixed CPU-like machine",
+    "scalar": "no vector unit",
+    "npu16": "the reference accelerator",
 }
 
 TargetLike: TypeAlias = "str | os.PathLike[str] | Target"
@@ -146,12 +146,16 @@ class Target:
     def lanes(self) -> int:
         return self.vector.lanes if self.vector else 1
 
-    def __repr__(self) -> str:
+    @property
+    def summary(self) -> str:
         parts = [f"{self.cores} core{'s' * (self.cores > 1)}"]
         parts += [f"{self.lanes} lanes"] if self.vector else []
         parts += [f"{self.matrix.rows}x{self.matrix.columns} matrix"] if self.matrix else []
         parts += [f"{self.scratchpad.bytes / 1024:g} KB scratchpad"] if self.scratchpad else []
-        return f"<Target {self.name}: {', '.join(parts)}>"
+        return ", ".join(parts)
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}: {self.summary}>"
 
     @staticmethod
     def load(source: TargetLike = "host") -> "Target":

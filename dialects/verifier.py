@@ -3,7 +3,7 @@
 - A value is defined before it is used, in the same block or one around it.
 - A function has a body and a name of its own, and no function calls itself, even through others.
 - A call matches its callee's type.
-- Annotations hold values of their types.
+- Annotations hold values of their types, and a signature matches its function.
 - No op uses a version of memory that is superseded.
 """
 
@@ -16,9 +16,11 @@ from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
 from twc.dialects.base import verify
+from twc.dialects.entry import check_signature
 from twc.dialects.errors import VerificationError
 from twc.dialects.locations import located
 from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, SIGNATURE, TRUSTED, calls, functions
+from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.memory import check_versions
 from twc.dialects.target_attribute import get_target
 
@@ -36,6 +38,7 @@ def verify_module(module: ModuleOp) -> None:
         elif not isinstance(op, UnregisteredOp):
             verify(op)
     _check_no_recursion(by_name)
+    check_flat_code(module)
 
 
 def _failure(op: Operation, message: str) -> VerificationError:
@@ -76,6 +79,7 @@ def _verify_function(function: FuncOp, by_name: dict[str, FuncOp]) -> None:
         raise _failure(function, str(error)) from None
     for annotation in (SIGNATURE, MEMORY_PLAN, TRUSTED):
         annotation.get(function)
+    check_signature(function)
     check_versions(block)
 
 

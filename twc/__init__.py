@@ -1,6 +1,7 @@
 """twc compiles tensor programs to the opcodes of a machine that a short file describes, and runs them."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
 
 from twc.dialects.errors import Error, ExecutionError, TargetError, UnsupportedError, VerificationError
@@ -9,13 +10,16 @@ if TYPE_CHECKING:
     from twc.compiler import ir, lower, parse
     from twc.dialects.target import Target
     from twc.ir_module import IR
+    from twc.opcode_log import log_opcodes
     from twc.plugins import load_plugin
     from twc.profile import Profile
     from twc.program import Program
     from twc.runtime import Runtime
     from twc.twx import load
+    from twc.vectors import write_vectors
 
 __version__ = "0.1.0"
+_imported_at = time.time_ns()
 
 __all__ = [
     "IR",
@@ -31,8 +35,10 @@ __all__ = [
     "ir",
     "load",
     "load_plugin",
+    "log_opcodes",
     "lower",
     "parse",
+    "write_vectors",
 ]
 
 # Each is imported on first use, so that running a compiled program never loads the compiler.
@@ -45,8 +51,10 @@ _MODULE_OF = {
     "ir": "twc.compiler",
     "load": "twc.twx",
     "load_plugin": "twc.plugins",
+    "log_opcodes": "twc.opcode_log",
     "lower": "twc.compiler",
     "parse": "twc.compiler",
+    "write_vectors": "twc.vectors",
 }
 _SUBMODULES = ("onnx", "scalar", "tensor", "tile", "vector")
 

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
@@ -10,7 +9,7 @@ from xdsl.dialects.func import Func
 from xdsl.ir import Dialect
 
 from twc.dialects.elements import Array
-from twc.dialects.interpreter import Outcome
+from twc.dialects.interpreter import MachineSettings, Outcome
 from twc.dialects.module import Twc
 from twc.dialects.target_attribute import TargetAttr
 
@@ -33,7 +32,7 @@ class CompilerContext(Context):
         for name in DIALECTS:
             self.register_dialect(name, lambda name=name: dialect(name))
 
-    def run_opcodes(self, module: ModuleOp, inputs: Sequence[Any], engine: str) -> Outcome:
+    def run_opcodes(self, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
         from twc.simulator import run_opcodes  # which needs the passes, and they a context
 
-        return run_opcodes(module, inputs, engine)
+        return run_opcodes(self, module, machine, inputs)

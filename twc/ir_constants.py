@@ -21,9 +21,12 @@ from twc.files import write_atomically
 
 _INLINE = re.compile(r"^// constant ([0-9a-f]+) ([A-Za-z0-9+/=]+)$", re.MULTILINE)
 
+_MOST_KEPT_BYTES = 16 << 20
+_recently_printed: dict[str, Values] = {}
+
 
 def constants_path(path: str | os.PathLike[str]) -> Path:
-    """Beside the IR. The whole name is kept, so as never to replace the `model.safetensors` of a checkpoint."""
+    """Beside the IR, under its whole name: `model.safetensors` may well be the user's checkpoint."""
     return Path(f"{os.fspath(path)}.safetensors")
 
 
@@ -32,6 +35,17 @@ def stored_constants(module: ModuleOp) -> dict[str, Values]:
     attributes = (a for op in module.walk() for a in (*op.properties.values(), *op.attributes.values()))
     literals = tuple(attribute.data for attribute in attributes if isinstance(attribute, LiteralAttr))
     return {values.key: values for values in _values_in(literals) if values.is_stored}
+
+
+def keep_printed(module: ModuleOp) -> None:
+    """Hold on to the constants printed last, so that their text parses even after the module is gone."""
+    kept, room = {}, _MOST_KEPT_BYTES
+    for key, values in [*stored_constants(module).items(), *_recently_printed.items()]:
+        if key not in kept and values.array.nbytes <= room:
+            kept[key] = values
+            room -= values.array.nbytes
+    _recently_printed.clear()
+    _recently_printed.update(kept)
 
 
 def _values_in(literals: tuple[Any, ...]) -> Iterator[Values]:
@@ -57,7 +71,7 @@ def inline_constants(constants: Mapping[str, Values]) -> str:
 
 
 class ConstantFiles:
-    """Finds a constant in the text's comments, in the file beside it, or in that of other IR in its folder."""
+    """Finds a constant in the text's comments, in the file beside it, or in another in its folder."""
 
     def __init__(self, text: str, path: str | None) -> None:
         self._text, self._path = text, path
@@ -71,6 +85,8 @@ class ConstantFiles:
     def _read(self, key: str) -> Array | None:
         if key in self._inline:
             return np.frombuffer(base64.b64decode(self._inline[key]), UINT8)
+        if key in _recently_printed:
+            return _recently_printed[key].array
         return next((file.get_tensor(key) for file, keys in self._files if key in keys), None)
 
     @cached_property

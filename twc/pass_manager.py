@@ -3,7 +3,8 @@
 import dataclasses
 import difflib
 import gc
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, TypeAlias
 
@@ -17,10 +18,15 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
 from twc._early import ALL_PASSES, passes_to
-from twc.dialects.errors import Error
-from twc.dialects.module import TRUSTED, functions
+from twc.context import CompilerContext
+from twc.dialects.entry import signature_of
+from twc.dialects.errors import Error, VerificationError
+from twc.dialects.module import SIGNATURE, TRUSTED, entry_function, functions
+from twc.dialects.verifier import verify_module
 from twc.passes.set_target import SetTarget
+from twc.passes.sim.simulate import Simulate
 from twc.plugins import describe_failure
+from twc.progress import Progress, progress_bar
 
 PassLike: TypeAlias = str | ModulePass | type[ModulePass]
 
@@ -37,8 +43,13 @@ class LowerTo(ModulePass):
 
     level: ClassVar[str]
 
+    def steps(self, module: ModuleOp) -> Sequence[ModulePass]:
+        main = entry_function(module)
+        SIGNATURE.set(main, signature_of(main))
+        return passes_to(module, self.level)
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for step in passes_to(op, self.level):
+        for step in self.steps(op):
             step.apply(ctx, op)
 
 
@@ -60,6 +71,9 @@ class LowerToOpcodes(LowerTo):
     name, level = "lower-to-opcodes", "opcode"
 
 
+LOWER_TO = {cls.level: cls for cls in (LowerToTile, LowerToScalar, LowerToOpcodes)}
+
+
 def is_users(cls: type) -> bool:
     return cls.__module__.partition(".")[0] not in ("twc", "xdsl")
 
@@ -73,7 +87,7 @@ def _users_passes(base: type[ModulePass] = ModulePass) -> Iterator[type[ModulePa
 
 
 def available_passes() -> dict[str, type[ModulePass]]:
-    own = (SetTarget, LowerToTile, LowerToScalar, LowerToOpcodes, *ALL_PASSES)
+    own = (SetTarget, *LOWER_TO.values(), Simulate, *ALL_PASSES)
     return {cls.name: cls for cls in (*own, *_XDSL_PASSES, *_users_passes())}
 
 
@@ -113,13 +127,49 @@ def _parse(pipeline: str) -> list[ModulePass]:
     return passes
 
 
-def expand(passes: Iterable[ModulePass], module: ModuleOp) -> Iterator[ModulePass]:
+def apply_passes(
+    passes: Iterable[ModulePass],
+    module: ModuleOp,
+    *,
+    verify: bool = False,
+    check: bool = False,
+    after_each: Callable[[ModulePass, float], None] | None = None,
+) -> None:
+    """With `check`, run the program after each pass. `after_each` is told a pass and its seconds."""
+    context, checker = CompilerContext(), None
+    if check:
+        from twc.passes.sim.check_passes import PassChecker  # loads every level's interpreter
+
+        checker = PassChecker(context, module)
+    with progress_bar() as progress:
+        for step in _expand(passes, module, progress):
+            start = time.perf_counter()
+            _apply_pass(step, context, module)
+            if after_each:
+                after_each(step, time.perf_counter() - start)
+            if verify:
+                _verify_after(step, module)
+            if checker:
+                checker.check(step.name, module)
+
+
+def _expand(passes: Iterable[ModulePass], module: ModuleOp, progress: Progress) -> Iterator[ModulePass]:
     """Single passes, to be applied as they come: what `lower-to-` means depends on the module by then."""
-    for step in passes:
-        yield from passes_to(module, step.level) if isinstance(step, LowerTo) else [step]
+    for named in passes:
+        steps = named.steps(module) if isinstance(named, LowerTo) else [named]
+        for done, step in enumerate(steps):
+            progress.update(step.name, done, len(steps))
+            yield step
 
 
-def apply_pass(step: ModulePass, context: Context, module: ModuleOp) -> None:
+def _verify_after(step: ModulePass, module: ModuleOp) -> None:
+    try:
+        verify_module(module)
+    except Error as error:
+        raise VerificationError(f"after the pass {step.name}: {error}") from None
+
+
+def _apply_pass(step: ModulePass, context: Context, module: ModuleOp) -> None:
     try:
         step.apply(context, module)
     except Exception as error:

@@ -3,22 +3,21 @@
 import argparse
 import io
 import sys
-import time
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
-from twc.context import CompilerContext
-from twc.dialects.errors import Error, VerificationError
+from twc.dialects.errors import Error
 from twc.dialects.verifier import verify_module
 from twc.ir_constants import inline_constants, stored_constants
 from twc.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
-from twc.pass_manager import apply_pass, available_passes, collector_paused, expand, resolve, summary
+from twc.pass_manager import apply_passes, available_passes, collector_paused, resolve, summary
 from twc.plugins import load_plugin
 
 _SEPARATOR = "// -----"
@@ -97,32 +96,16 @@ class Opt(xDSLOptMain):
         return module
 
     def _apply(self, module: ModuleOp) -> None:
-        context = CompilerContext()
-        self._verify(module, "")
-        checker = None
-        if self.args.check_passes:
-            from twc.passes.sim.check_passes import PassChecker
-
-            checker = PassChecker(context, module)
-        previous = None
-        for step in expand(self.passes, module):
-            if previous and self.args.print_between_passes:
-                print(f"IR after {previous.name}:\n{self._print(module)}")
-            start = time.perf_counter()
-            apply_pass(step, context, module)
+        def report(step: ModulePass, seconds: float) -> None:
             if self.args.time_passes:
-                print(f"Pass {step.name} took {time.perf_counter() - start:.4f} seconds")
-            self._verify(module, f"after the pass {step.name}: ")
-            if checker:
-                checker.check(step.name, module)
-            previous = step
+                print(f"Pass {step.name} took {seconds:.4f} seconds")
+            if self.args.print_between_passes:
+                print(f"IR after {step.name}:\n{self._print(module)}")
 
-    def _verify(self, module: ModuleOp, when: str) -> None:
-        try:
-            if not self.args.disable_verify:
-                verify_module(module)
-        except Error as error:
-            raise VerificationError(f"{when}{error}") from None
+        verify = not self.args.disable_verify
+        if verify:
+            verify_module(module)
+        apply_passes(self.passes, module, verify=verify, check=self.args.check_passes, after_each=report)
 
     def _print(self, module: ModuleOp) -> str:
         stream = io.StringIO()

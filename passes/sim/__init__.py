@@ -1,0 +1,1 @@
+"""Running a module at whatever level it has reached."""

@@ -1,0 +1,91 @@
+"""Runs a module's entry function: opcodes on the context's machine, other levels by their ops' meaning."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from twc.dialects.scalar.interpreter import ScalarFunctions
+from twc.dialects.vec.interpreter import VecFunctions
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from twc.dialects.base import require
+from twc.dialects.elements import INT64, Array
+from twc.dialects.entry import signature_of
+from twc.dialects.errors import Error
+from twc.dialects.interface import Signature
+from twc.dialects.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
+from twc.dialects.module import MEMORY_PLAN, entry_function
+from twc.dialects.sim.memory import Memory
+from twc.dialects.target_attribute import get_target
+from twc.dialects.tensor.interpreter import TensorFunctions
+from twc.dialects.tile.interpreter import TileFunctions
+from twc.passes.pipeline import level_of
+
+
+def run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
+    function, level = entry_function(module), level_of(module)
+    signature = signature_of(function)
+    _check_inputs(signature, inputs)
+    if level == "opcode":
+        if not isinstance(context, Machine):
+            raise Error("opcodes run only in the context of twc-opt or IR.apply")
+        return context.run_opcodes(module, machine, inputs)
+    if level == "scalar":
+        return _run_scalars(module, function, signature, machine, inputs)
+    if signature is None:
+        raise Error("the public function needs a twc.signature, to tell its inputs from its outputs")
+    if level == "tensor":
+        results = Interpreter(module, TensorFunctions(), max_steps=machine.max_steps).call(function, inputs)
+        return Outcome(tuple(map(np.asarray, results)))
+    outputs = _new_outputs(signature)
+    buffers = (*(array.copy() for array in inputs), *outputs)
+    Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, buffers)
+    return Outcome(outputs)
+
+
+def _check_inputs(signature: Signature | None, inputs: Sequence[Array]) -> None:
+    if signature is None:
+        return
+    count = len(signature.inputs)
+    require(len(inputs) == count, f"the program takes {count} inputs, not {len(inputs)}")
+    for spec, array in zip(signature.inputs, inputs, strict=True):
+        require(
+            (array.shape, array.dtype) == (spec.shape, spec.dtype),
+            f"the input {spec.name} is {spec.dtype}{list(spec.shape)}, not {array.dtype}{list(array.shape)}",
+        )
+
+
+def _new_outputs(signature: Signature) -> tuple[Array, ...]:
+    return tuple(np.zeros(spec.shape, spec.dtype) for spec in signature.outputs)
+
+
+def arguments_of(inputs: Sequence[Array]) -> list[int]:
+    """The inputs of a program without a signature."""
+    require(all((x.shape, x.dtype) == ((), INT64) for x in inputs), "a Scalar Lang program takes only i64")
+    return [int(x) for x in inputs]
+
+
+def _run_scalars(
+    module: ModuleOp,
+    function: FuncOp,
+    signature: Signature | None,
+    machine: MachineSettings,
+    inputs: Sequence[Array],
+) -> Outcome:
+    target, plan = get_target(module), MEMORY_PLAN.get(function)
+    outputs = _new_outputs(signature) if signature else ()
+    memory = (
+        Memory(target, plan, inputs, outputs)
+        if signature
+        else Memory(target, plan, arguments=arguments_of(inputs))
+    )
+    interpreter = Interpreter(
+        module, ScalarFunctions(memory), VecFunctions(memory), max_steps=machine.max_steps
+    )
+    status = 0
+    try:
+        interpreter.call(function, [memory])
+    except Halted as halted:
+        status = halted.status
+    return Outcome(outputs, status, None if signature else memory.shared)

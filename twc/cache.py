@@ -1,0 +1,200 @@
+"""The cache of compiled programs: a .twx file for each key, under TWC_CACHE_DIR.
+
+Files appear whole or not at all and are named after what they hold, so writers need no lock. The cache
+only saves time: where it cannot be read or written, the model is compiled.
+"""
+
+import hashlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import twc
+from twc.dialects.errors import Error
+from twc.dialects.target import Target
+from twc.files import write_atomically
+from twc.model_kinds import is_path, kind_of
+from twc.plugins import plugin_files
+from twc.program import Program
+from twc.twx import load
+
+DEFAULT_BYTES = 4 << 30
+
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)|\.twc-[0-9a-f]+\.tmp")
+_BLOCK_BYTES = 4096
+# A file this fresh could change again within the resolution of its timestamps.
+_SETTLED_NANOSECONDS = 2_000_000_000
+_LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "torch")
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("TWC_CACHE_DIR"):
+        return Path(chosen)
+    if sys.platform == "darwin":
+        return Path(os.path.expanduser("~/Library/Caches/twc"))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "twc"
+
+
+def _limit() -> int:
+    text = os.environ.get("TWC_CACHE_BYTES") or str(DEFAULT_BYTES)
+    if not text.isdecimal():
+        raise Error(f"TWC_CACHE_BYTES must be a whole number of bytes, not '{text}'")
+    return int(text)
+
+
+def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
+    """A digest of all that the compiled program depends on, or None if that cannot be known."""
+    kind, plugins = kind_of(model), plugin_files()
+    if plugins is None or not _limit() or not (is_path(model) or kind == "onnx"):
+        return None
+    try:
+        sizes = {name: np.asarray(value).tolist() for name, value in dict(shapes or {}).items()}
+        facts = [
+            _model_digests(model, kind),
+            sizes,
+            target is None,
+            (target or Target.load("host")).to_dict(),
+            [_file_digest(path) for path in plugins],
+            _compiler_version(),
+        ]
+        return _digest(json.dumps(facts, sort_keys=True).encode())
+    except (Error, OSError, TypeError, ValueError):
+        return None  # compiling says what is wrong
+
+
+def cached(key: str, compile_program: Callable[[], Program]) -> Program:
+    path = cache_folder() / f"{key}.twx"
+    with suppress(Error):
+        program = load(path)
+        _touch(path)
+        return program
+    program = compile_program()
+    # If twc's source was edited while this process ran, the key does not say what compiled the program.
+    is_current = all(source.stat().st_mtime_ns < twc._imported_at for source in _sources())
+    if is_current and program.constants.nbytes < _limit():
+        _store(path, program.save)
+    return program
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _model_digests(model: Any, kind: str) -> list[str]:
+    if not is_path(model):
+        if _external_files(model):
+            raise Error("a ModelProto's external data may be anywhere")
+        return [_digest(model.SerializeToString())]
+    path = Path(model)
+    if not path.is_file():
+        raise Error("a pipe can be read only once")
+    digest = _file_digest(path)
+    if kind == "ir":  # its text names its constants by their digests, and its path is in its locations
+        return [kind, digest, os.fspath(model)]
+    names = _remembered(f"external data of {digest}", lambda: _external_files(path)) if kind == "onnx" else []
+    return [kind, digest, *(_file_digest(_inside(path.parent, name)) for name in names)]
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if os.path.isabs(name) or ".." in Path(name).parts or not (folder / name).is_file():
+        raise Error("not a file in the model's folder")
+    return folder / name
+
+
+def _external_files(model: Any) -> list[str]:
+    """The names of the files that hold an ONNX model's external data."""
+    import onnx
+    from google.protobuf.message import DecodeError
+    from onnx.external_data_helper import _get_all_tensors
+
+    try:
+        proto = onnx.load_model_from_string(model.read_bytes()) if isinstance(model, Path) else model
+    except DecodeError:
+        raise Error("not an ONNX model") from None
+    tensors = (tensor for tensor in _get_all_tensors(proto) if tensor.data_location == tensor.EXTERNAL)
+    return sorted(
+        {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    )
+
+
+def _file_digest(path: Path) -> str:
+    """A digest of the contents. That of a large file is remembered for as long as the file is not touched."""
+
+    def read() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    stat = path.stat()
+    if stat.st_size < 1 << 20 or time.time_ns() - stat.st_ctime_ns < _SETTLED_NANOSECONDS:
+        return read()
+    identity = (path.resolve(), stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return _remembered(f"digest of {identity}", read)
+
+
+def _remembered(question: str, answer: Callable[[], Any]) -> Any:
+    path = cache_folder() / f"{_digest(os.fsencode(question))}.json"
+    with suppress(OSError, ValueError, TypeError):
+        text, checksum = json.loads(path.read_bytes())
+        if checksum == _digest(os.fsencode(text)):
+            _touch(path)
+            return json.loads(text)
+
+    def write(path: Path) -> None:
+        with write_atomically(path) as file:
+            file.write(json.dumps([text, _digest(text.encode())]).encode())
+
+    text = json.dumps(answer())
+    _store(path, write)
+    return json.loads(text)
+
+
+@cache
+def _sources() -> list[Path]:
+    walk = os.walk(Path(twc.__file__).parent, followlinks=True)
+    return sorted(Path(folder, name) for folder, _, names in walk for name in names if name.endswith(".py"))
+
+
+@cache
+def _compiler_version() -> str:
+    """Covers twc's own source, so a checkout never gets stale code, and the libraries' installations."""
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in _sources()))
+    for spec in map(find_spec, _LIBRARIES):
+        if spec is not None and spec.origin is not None:
+            digest.update(os.fsencode(f"{spec.origin} {os.stat(spec.origin).st_mtime_ns}"))
+    return digest.hexdigest()
+
+
+def _touch(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
+def _store(path: Path, write: Callable[[Path], None]) -> None:
+    with suppress(Error, OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write(path)
+        _evict(path.parent)
+
+
+def _evict(folder: Path) -> None:
+    """Delete the files that were used longest ago, until the rest fit. Others' files are left alone."""
+    files: list[tuple[int, int, str]] = []
+    for entry in os.scandir(folder):
+        if _OWN_FILE.fullmatch(entry.name):
+            with suppress(FileNotFoundError):
+                files.append((entry.stat().st_mtime_ns, max(entry.stat().st_size, _BLOCK_BYTES), entry.path))
+    room = _limit()
+    for _, size, path in sorted(files, reverse=True):
+        room -= size
+        if room < 0:
+            Path(path).unlink(missing_ok=True)

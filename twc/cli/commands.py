@@ -1,0 +1,109 @@
+"""What each `twc` command does, given its parsed arguments."""
+
+import os
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import twc
+from twc.cli.arrays import complete_inputs, named_outputs, read_inputs, write_outputs
+from twc.cli.options import chosen_target, compile_options, program_of
+from twc.cli.tables import format_profile, format_table, printable
+from twc.dialects.errors import Error
+from twc.dialects.target import BUILT_IN, Target
+from twc.files import write_atomically
+from twc.program import Program
+from twc.runtime import Runtime
+
+
+def _check_outputs(args: Namespace, *paths: str | None) -> None:
+    """Refuse before the work what would fail, or do harm, after it."""
+    for path in (path for path in paths if path and path != "-"):
+        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+            reason = "it is a folder" if os.path.isdir(path) else "its folder does not exist"
+            raise Error(f"cannot write {path}: {reason}")
+        if os.path.exists(path) and os.path.exists(args.model) and os.path.samefile(path, args.model):
+            raise Error(f"cannot write {path}: it is the model")
+
+
+def _write_text(path: str | None, text: str) -> None:
+    text = text.removesuffix("\n") + "\n"
+    if path is None or path == "-":
+        sys.stdout.write(text)
+        return
+    with write_atomically(path) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
+
+
+def _prepare(args: Namespace) -> tuple[Program, Runtime, list[Any]]:
+    runtime = Runtime(args.engine, args.threads, args.max_steps)
+    given = read_inputs(args.input)
+    program = program_of(args, given)
+    return program, runtime, complete_inputs(program, given, args)
+
+
+def compile_model(args: Namespace) -> None:
+    _check_outputs(args, args.output)
+    to_stdout = args.output in (None, "-")
+    if args.emit is None:
+        if to_stdout or args.output.endswith(".mlir"):
+            raise Error("name a file with -o FILE.twx, or choose a level of text with --emit")
+        program = program_of(args)
+        program.save(args.output)
+    elif args.emit == "asm":
+        _write_text(args.output, str(program_of(args)))
+    else:
+        ir = twc.ir(args.model, level=args.emit, **compile_options(args))
+        if to_stdout:
+            _write_text(None, str(ir))
+        else:
+            ir.save(args.output)
+
+
+def run(args: Namespace) -> None:
+    _check_outputs(args, args.output, args.log_opcodes)
+    if args.kernel and not args.log_opcodes:
+        raise Error("--kernel limits a log: add --log-opcodes FILE")
+    program, runtime, inputs = _prepare(args)
+    if args.log_opcodes:
+        result = twc.log_opcodes(
+            program, args.log_opcodes, *inputs, kernel=args.kernel, max_steps=args.max_steps
+        )
+    else:
+        result = runtime.execute(program, *inputs)
+    outputs = named_outputs(program, result)
+    if args.output:
+        write_outputs(args.output, outputs)
+    for name, array in outputs.items():
+        values = "" if args.output else "\n" + np.array2string(array, threshold=200, edgeitems=3, precision=6)
+        print(f"{printable(name)}: {array.dtype}{list(array.shape)}{values}")
+
+
+def profile(args: Namespace) -> None:
+    _check_outputs(args, args.json)
+    program, runtime, inputs = _prepare(args)
+    if not program.target.timed:  # wall time should not include the first touch of each page
+        runtime.profile(program, *inputs)
+    measured = runtime.profile(program, *inputs)
+    if args.json:
+        _write_text(args.json, measured.to_json())
+    if args.json != "-":
+        print(format_profile(measured, args.top))
+
+
+def vectors(args: Namespace) -> None:
+    program, _, inputs = _prepare(args)
+    written = twc.write_vectors(program, args.output, *inputs, kernel=args.kernel, engine=args.engine)
+    print(f"{args.output}: {written['opcode_words']:,} words of opcodes, and memory before and after")
+
+
+def targets(args: Namespace) -> None:
+    target = chosen_target(args)
+    if target is not None:
+        print(target.to_toml(), end="")
+        return
+    rows = [(name, Target.load(name).summary, meaning) for name, meaning in BUILT_IN.items()]
+    print(format_table(rows, left=3))
+    print("\n'twc targets NAME' prints one as a file to start from.")

@@ -1,0 +1,93 @@
+"""The `twc` command's arguments. Only running a command imports anything heavy."""
+
+import argparse
+import importlib
+from collections.abc import Sequence
+
+from twc import __version__
+from twc.cli.exits import ArgumentParser, exit_status
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .pt2, .mlir or .twx file")
+    add = parser.add_argument_group("compiling").add_argument
+    add("--target", metavar="T", help="a built-in target or a TOML file (default: the IR's, or host)")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the target")
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="the size of a dimension (batch=1) or the shape of an input (pixels=1,3,224,224)",
+    )
+    add("--load", action="append", default=[], metavar="FILE.py", help="load your own ops and passes")
+    add("-p", "--passes", default="", help="passes to apply before the pipeline")
+    add("--no-cache", action="store_true", help="neither read nor fill the cache of compiled code")
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    add = parser.add_argument_group("running").add_argument
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=FILE.npy",
+        help="an input, or FILE.npz for several; those not given are seeded random data",
+    )
+    add("--argument", action="append", default=[], type=int, metavar="N", help="for a Scalar Lang program")
+    add("--seed", type=int, default=0, help="of the random inputs (default: 0)")
+    add("--engine", choices=["native", "reference"], default="native", help="(default: native)")
+    add("--threads", type=int, metavar="N", help="host threads (default: one for each CPU)")
+    add("--max-steps", type=int, metavar="N", help="stop a core that runs more opcodes than this")
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser("twc", description="Compile tensor programs to opcodes, and run them.")
+    parser.add_argument("--version", action="version", version=f"twc {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, function: str) -> argparse.ArgumentParser:
+        """`function` is "module:name" under twc.cli, and takes the parsed arguments."""
+        subparser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        subparser.set_defaults(function=function)
+        return subparser
+
+    compile = command("compile", "compile a model to a .twx file, IR or a listing", "commands:compile_model")
+    _add_model(compile)
+    compile.add_argument("-o", "--output", metavar="OUT", help="the file to write (default for text: stdout)")
+    compile.add_argument(
+        "--emit",
+        choices=["tensor", "tile", "scalar", "opcode", "asm"],
+        help="write the IR of a level, or the listing of opcodes, in place of a .twx",
+    )
+
+    run = command("run", "run a model and show or save its outputs", "commands:run")
+    _add_run(run)
+    run.add_argument("-o", "--output", metavar="FILE.npz", help="save the outputs under their names")
+    run.add_argument("--log-opcodes", metavar="FILE", help="write a JSON line for each opcode that runs")
+    run.add_argument("--kernel", metavar="NAME", help="log only this kernel")
+
+    profile = command("profile", "run a model and show where its time goes", "commands:profile")
+    _add_run(profile)
+    profile.add_argument("--json", metavar="FILE", help="write every figure as JSON; - for stdout")
+    profile.add_argument("--top", type=int, metavar="N", help="show only the N slowest kernels")
+
+    vectors = command("vectors", "write test vectors for a hardware test bench", "commands:vectors")
+    _add_run(vectors)
+    vectors.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder to write")
+    vectors.add_argument("--kernel", metavar="NAME", help="only this kernel")
+
+    targets = command("targets", "list the built-in targets, or print one as TOML", "commands:targets")
+    targets.add_argument("target", metavar="T", nargs="?", help="a built-in target, or a file to check")
+    targets.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    def dispatch() -> None:
+        args = build_parser().parse_args(arguments)
+        module, function = args.function.split(":")
+        getattr(importlib.import_module(f"twc.cli.{module}"), function)(args)
+
+    return exit_status("twc", dispatch)

@@ -1,0 +1,59 @@
+"""What the flags that the commands share mean: a target, shapes, a program."""
+
+import re
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import twc
+from twc.dialects.elements import Array
+from twc.dialects.errors import Error
+from twc.dialects.target import Target, parse_setting
+from twc.model_kinds import kind_of
+from twc.program import Program
+
+_SHAPE = re.compile(r"[(\[]?\s*(\d+(?:\s*[,x]\s*\d+)*,?)?\s*[)\]]?", re.ASCII)
+
+
+def parse_shape(text: str) -> tuple[str, int | tuple[int, ...]]:
+    """`batch=1`, or `pixels=1,3,224,224`, which may have brackets, or x for its commas."""
+    name, _, value = (part.strip() for part in text.rpartition("="))
+    if not name or not value or len(value) > 1000 or not _SHAPE.fullmatch(value):
+        raise Error(f"--shape {text}: write a size, as in batch=1, or a shape, as in pixels=1,3,224,224")
+    return name, int(value) if value.isdecimal() else tuple(map(int, re.findall(r"\d+", value)))
+
+
+def chosen_target(args: Namespace) -> Target | None:
+    """None leaves the choice to the model."""
+    if args.target is None and not args.set:
+        return None
+    is_carried = args.target is None and "model" in args and kind_of(args.model) == "ir"
+    base = twc.ir(args.model).target if is_carried else Target.load(args.target or "host")
+    return base.replace(dict(map(parse_setting, args.set)))
+
+
+def compile_options(args: Namespace, inputs: Mapping[str, Array] | None = None) -> dict[str, Any]:
+    """Loads the plug-ins, and gives the keywords for `twc.lower` or `twc.ir`."""
+    for path in args.load:
+        twc.load_plugin(path)
+    shapes = dict(map(parse_shape, args.shape))
+    if kind_of(args.model) == "onnx":  # an input's file says its shape
+        shapes = {name: array.shape for name, array in (inputs or {}).items()} | shapes
+    return {"target": chosen_target(args), "shapes": shapes or None, "passes": args.passes}
+
+
+def program_of(args: Namespace, inputs: Mapping[str, Array] | None = None) -> Program:
+    if kind_of(args.model) != "program":
+        return twc.lower(args.model, **compile_options(args, inputs), cache=not args.no_cache)
+    program = twc.load(args.model)
+    if (
+        args.shape
+        or args.passes
+        or (args.set and not args.target)
+        or chosen_target(args) not in (None, program.target)
+    ):
+        raise Error(
+            f"{args.model} is compiled already, for {program.target.name}: "
+            "to change its target or shapes, start again from its model"
+        )
+    return program

@@ -1,0 +1,57 @@
+"""IR at any level, for Python to print, transform and save."""
+
+import os
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp
+
+from twc.dialects.module import functions
+from twc.dialects.target import Target
+from twc.dialects.target_attribute import get_target
+from twc.ir_constants import keep_printed
+from twc.ir_text import print_module, save_text
+from twc.pass_manager import PassLike, apply_passes, collector_paused, resolve
+from twc.passes.pipeline import level_of
+
+__all__ = ["IR"]
+
+
+class IR:
+    """What `twc.ir` and `twc.parse` return, and `twc.lower` takes. `module` is the xDSL module."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+
+    @property
+    def level(self) -> str:
+        return level_of(self.module)
+
+    @property
+    def target(self) -> Target:
+        return get_target(self.module)
+
+    def apply(self, passes: PassLike | Iterable[PassLike], *, check: bool = False) -> "IR":
+        """New IR, after a pipeline such as "cse,lower-to-tile", a ModulePass or a list of either.
+
+        With `check` the program is run after each pass, and the first that changes its result is named.
+        """
+        steps = resolve(passes)
+        with collector_paused():
+            module = self.module.clone()
+            apply_passes(steps, module, verify=True, check=check)
+        return IR(module)
+
+    def text(self, *, locations: bool = False) -> str:
+        keep_printed(self.module)
+        return print_module(self.module, locations=locations)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the text with its locations, and any large constants to `path` + ".safetensors"."""
+        save_text(path, print_module(self.module, locations=True), [self.module])
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def __repr__(self) -> str:
+        count, ops = len(functions(self.module)), sum(1 for _ in self.module.walk()) - 1
+        return f"<{self.level} IR for {self.target.name}: {count} function{'s' * (count != 1)}, {ops} ops>"
