@@ -1,0 +1,1 @@
+"""The native engine: a Program's opcodes, translated to this CPU's machine code through LLVM."""

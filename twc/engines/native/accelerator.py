@@ -1,0 +1,135 @@
+"""What the DMA and matrix opcodes do to memory: support code that is the same for every timed target."""
+
+from twc.engines.native.cpu import Cpu
+from twc.engines.native.ir import I1, I8, I64, PTR, VOID, Function, Module, Operand, Value, type_of
+from twc.engines.native.layout import WEIGHT_ROW_ALIGNMENT
+from twc.engines.native.memory import masked_read, masked_write
+from twc.engines.native.state import Core, Record
+
+COPY, FILL = "twc_copy", "twc_fill"
+LOAD_WEIGHTS = {kind: f"twc_load_weights_{kind}" for kind in "iuf"}
+MULTIPLY = {kind: f"twc_multiply_{kind}" for kind in "iuf"}
+"""By the `elements.kind` of the operand."""
+EXPORTS = (COPY, FILL, *LOAD_WEIGHTS.values(), *MULTIPLY.values())
+
+_ROWS_AT_ONCE = 8
+
+# Sums of this many products of 8-bit integers are exact in float32, whose multiply-adds are far faster.
+_EXACT_DEPTH = 256
+
+_FLOAT = type_of("float", 1)
+
+
+def accelerator_module(cpu: Cpu) -> Module:
+    module = Module(cpu)
+    _copy(module.define(COPY, VOID, [PTR, PTR, *[I64] * 7], public=True))
+    _fill(module.define(FILL, VOID, [PTR, *[I64] * 6], public=True))
+    for kind in "iuf":
+        _load_weights(module.define(LOAD_WEIGHTS[kind], VOID, [PTR, PTR, *[I64] * 4], public=True), kind)
+        _multiply(module.define(MULTIPLY[kind], VOID, [PTR, PTR, I64, PTR, I64, I64, I1], public=True), kind)
+    return module
+
+
+def _copy(f: Function) -> None:
+    dst, src, run, outer, inner, dst_outer, dst_inner, src_outer, src_inner = f.parameters
+    with f.when(run > 0), f.range(0, outer) as i, f.range(0, inner) as j:
+        to, source = (
+            f.offset(dst, i * dst_outer + j * dst_inner),
+            f.offset(src, i * src_outer + j * src_inner),
+        )
+        f.call("memcpy", PTR, to, source, run)
+    f.leave()
+
+
+def _fill(f: Function) -> None:
+    """`pattern` is eight bytes of copies of the value, and `run` a multiple of the value's size."""
+    dst, pattern, run, outer, inner, outer_stride, inner_stride = f.parameters
+    with f.when(run > 0), f.range(0, outer) as i, f.range(0, inner) as j:
+        start, whole = f.offset(dst, i * outer_stride + j * inner_stride), run & -16
+        with f.range(0, whole, 16) as offset:
+            f.store(f.splat(pattern, 2), f.offset(start, offset))
+        with f.range(whole, run) as offset:
+            f.store(f.cast("trunc", pattern >> (offset & 7) * 8, "i8"), f.offset(start, offset))
+    f.leave()
+
+
+def _as_floats(f: Function, pointer: Value, kind: str, lanes: int) -> Value:
+    if kind == "f":
+        return f.load(_FLOAT.with_lanes(lanes), pointer)
+    whole = f.cast("sext" if kind == "i" else "zext", f.load(I8.with_lanes(lanes), pointer), "i32")
+    return f.cast("sitofp", whole, "float")
+
+
+def _weight_row_bytes(core: Record) -> Value:
+    return ((core["weight_columns"] + (WEIGHT_ROW_ALIGNMENT - 1)) & -WEIGHT_ROW_ALIGNMENT) * 4
+
+
+def _load_weights(f: Function, kind: str) -> None:
+    core, (_, src, rows, columns, row_stride, column_stride) = Record(f.parameters[0], Core), f.parameters
+    size, lanes = 4 if kind == "f" else 1, f.cpu.vector_bytes // 4
+    core["weight_bytes"], core["weight_rows"], core["weight_columns"] = size, rows, columns
+    weights, row_bytes = core["weights"], _weight_row_bytes(core)
+    together = f.select(column_stride.equals(size), columns & -lanes, 0)
+    with f.range(0, rows) as row:
+        source, to = f.offset(src, row * row_stride), f.offset(weights, row * row_bytes)
+        for start, stop, width in ((0, together, lanes), (together, columns, 1)):
+            with f.range(start, stop, width) as column:
+                values = _as_floats(f, f.offset(source, column * column_stride), kind, width)
+                f.store(values, f.offset(to, column * 4))
+    f.leave()
+
+
+def _multiply(f: Function, kind: str) -> None:
+    core, (_, dst, dst_stride, src, src_stride, count, accumulate) = (
+        Record(f.parameters[0], Core),
+        f.parameters,
+    )
+    depth, lanes, grouped = core["weight_rows"], f.cpu.vector_bytes // 4, count & -_ROWS_AT_ONCE
+    widened = f.allocate(f"[{_ROWS_AT_ONCE * _EXACT_DEPTH} x float], align 64")
+    for start, stop, rows in ((0, grouped, _ROWS_AT_ONCE), (grouped, count, 1)):
+        with f.range(start, stop, rows) as first:
+            results = [f.offset(dst, (first + row) * dst_stride) for row in range(rows)]
+            sources = [f.offset(src, (first + row) * src_stride) for row in range(rows)]
+            if kind == "f":
+                _multiply_rows(f, core, results, sources, 0, depth, accumulate, "float")
+                continue
+            copies = [f.offset(widened, row * 4 * _EXACT_DEPTH) for row in range(rows)]
+            with f.range(0, f.max(depth, 1), _EXACT_DEPTH) as skipped:
+                part = f.min(depth - skipped, _EXACT_DEPTH)
+                with f.range(0, part, lanes) as k:
+                    for source, copy in zip(sources, copies, strict=True):
+                        f.store(
+                            _as_floats(f, f.offset(source, skipped + k), kind, lanes), f.offset(copy, k * 4)
+                        )
+                _multiply_rows(f, core, results, copies, skipped, part, accumulate | (skipped > 0), "i32")
+    f.leave()
+
+
+def _multiply_rows(
+    f: Function,
+    core: Record,
+    results: list[Value],
+    sources: list[Value],
+    first_weight_row: Operand,
+    depth: Value,
+    accumulate: Value,
+    element: str,
+) -> None:
+    """Multiply a few rows of float32 by `depth` rows of the weights, into rows of `element`."""
+    lanes, columns, row_bytes = f.cpu.vector_bytes // 4, core["weight_columns"], _weight_row_bytes(core)
+    floats, result_type = _FLOAT.with_lanes(lanes), type_of(element, lanes)
+    weights = f.offset(core["weights"], row_bytes * first_weight_row)
+    with f.range(0, columns, lanes) as column:
+        mask = f.constants("i32", range(lanes)) < f.splat(f.cast("trunc", columns - column, "i32"), lanes)
+        places = [f.offset(result, column * 4) for result in results]
+        kept = mask & f.splat(accumulate, lanes)
+        earlier = [masked_read(f, "load", result_type, place, kept) for place in places]
+        sums = [f.variable(start if result_type is floats else f.constant(floats, 0)) for start in earlier]
+        with f.range(0, depth) as k:
+            row = f.load(floats, f.offset(weights, k * row_bytes + column * 4))
+            for total, source in zip(sums, sources, strict=True):
+                factor = f.splat(f.load(_FLOAT, f.offset(source, k * 4)), lanes)
+                total.set(f.intrinsic("fma", factor, row, total.get()))
+        for total, start, place in zip(sums, earlier, places, strict=True):
+            result = total.get() if result_type is floats else start + f.cast("fptosi", total.get(), "i32")
+            masked_write(f, "store", result, place, mask)

@@ -1,0 +1,143 @@
+"""Loads a Program and runs it: one native call, whatever the program and the number of threads."""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from twc.dialects.elements import INT64, Array, Number
+from twc.engines.native.code import MachineCode, compile_translation, store_support, stored_objects
+from twc.engines.native.cpu import Cpu
+from twc.engines.native.faults import error_of
+from twc.engines.native.jit import assembly_text
+from twc.engines.native.layout import Layout
+from twc.engines.native.measurement import Measurement, Tables
+from twc.engines.native.state import STATUS_TYPES
+from twc.engines.native.translate import Translation, Variant
+from twc.engines.native.workers import Team, idle_teams
+from twc.engines.native.workspace import Workspace
+from twc.engines.protocol import Timeline
+from twc.program import Program
+
+__all__ = ["Cpu", "NativeExecutable", "assembly", "load", "precompile"]
+
+# The call keeps the GIL, so that the machine code can read the arrays; it lets go of it itself.
+_Start = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+
+
+def load(program: Program, threads: int, max_steps: int | None, cpu: Cpu | None = None) -> "NativeExecutable":
+    """`cpu` may name one that has only some of this CPU's features."""
+    return NativeExecutable(program, program.core_count(threads), max_steps, cpu or Cpu.host())
+
+
+def precompile(program: Program) -> None:
+    """Put all the machine code that this CPU needs to execute the program into its sections."""
+    stored_objects(program, Cpu.host(), Variant())
+    store_support(program, Cpu.host())
+
+
+def assembly(program: Program, cpu: Cpu | None = None) -> str:
+    """The program's machine code for any CPU that LLVM knows, as text."""
+    translation = Translation(program, cpu or Cpu.host(), Variant())
+    return "".join(assembly_text(str(module), translation.cpu) for module in translation.modules)
+
+
+class _Runner:
+    """One translation of a program, with the workspaces that its runs have finished with."""
+
+    def __init__(self, program: Program, cores: int, max_steps: int | None, code: MachineCode) -> None:
+        self._program, self._cores, self._max_steps, self._code = program, cores, max_steps, code
+        self._layout, self._constants, self._start = Layout(program), program.constants, _Start(code.start)
+        self._idle: list[Workspace] = []
+
+    def run(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arguments: Sequence[int] = (),
+        memory: Array | None = None,
+        meters: Sequence[int] = (),
+    ) -> Number:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self._layout, self._cores, self._max_steps, with_shared=memory is None)
+            workspace.run.entry = self._code.entry
+        if memory is not None:
+            workspace.run.shared = memory.ctypes.data
+        if arguments:
+            workspace.set_arguments(arguments)
+        if meters:
+            for core, meter in zip(workspace.cores, meters, strict=True):
+                core.meter = meter
+
+        arrays = (self._constants, *inputs, *outputs)
+        if (
+            self._start(workspace.address, arrays, None)
+            if self._cores == 1
+            else self._start_team(workspace, arrays)
+        ):
+            faulted = next(core for core in workspace.cores if core.fault)
+            raise error_of(self._program, faulted, self._max_steps)
+
+        first = workspace.cores[0]
+        status, kind = first.status, first.status_kind
+        if memory is None:  # a Scalar Lang program needs zeros in all of its memories
+            self._idle.append(workspace)
+        return np.array(status, INT64).view(STATUS_TYPES[kind]).item() if kind else status
+
+    def _start_team(self, workspace: Workspace, arrays: tuple[Array, ...]) -> int:
+        try:
+            team = idle_teams.pop()
+        except IndexError:
+            team = Team()
+        try:
+            if len(team.pointers) < self._cores - 1:
+                team.grow(self._cores - 1, self._code.serve)
+            return self._start(workspace.address, arrays, team.pointers)
+        finally:
+            idle_teams.append(team)
+
+
+class NativeExecutable:
+    """See `twc.engines.protocol.Executable`. Its code is translated or loaded on first use."""
+
+    def __init__(self, program: Program, cores: int, max_steps: int | None, cpu: Cpu) -> None:
+        # The program holds on to this object. A twin avoids the cycle, so dropping it frees the code at once.
+        self._program = Program(program.assembly, program.target)
+        self._program.sections = program.sections
+        self.cores, self._max_steps, self._cpu = cores, max_steps, cpu
+        self._measuring: tuple[_Runner, Tables] | None = None
+
+    def run(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arguments: Sequence[int] = (),
+        memory: Array | None = None,
+    ) -> Number:
+        variant = Variant(limits_steps=self._max_steps is not None)
+        runner = self._runner(stored_objects(self._program, self._cpu, variant), variant)
+        self.run = runner.run  # later calls go straight there
+        return runner.run(inputs, outputs, arguments, memory)
+
+    def measure(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arguments: Sequence[int],
+        memory: Array | None,
+        counters: Array,
+        timeline: Timeline | None,
+    ) -> Number:
+        if self._measuring is None:
+            variant = Variant(limits_steps=self._max_steps is not None, measures=True)
+            translation = Translation(self._program, self._cpu, variant)
+            self._measuring = self._runner(compile_translation(translation), variant), Tables(translation)
+        runner, tables = self._measuring
+        measurement = Measurement(self._program.target, tables, counters, timeline)
+        return runner.run(inputs, outputs, arguments, memory, measurement.addresses)
+
+    def _runner(self, objects: Sequence[bytes], variant: Variant) -> _Runner:
+        code = MachineCode(self._program, self._cpu, objects, variant)
+        return _Runner(self._program, self.cores, self._max_steps, code)

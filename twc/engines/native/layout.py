@@ -1,0 +1,55 @@
+"""Where things lie in a core's own memory, and how large the segments of main memory are."""
+
+from typing import NamedTuple
+
+from twc.dialects.interface import Segment, align
+from twc.engines.native.pieces import power_of_two_above
+from twc.engines.native.state import SEGMENT_TABLE
+from twc.program import Program
+
+WEIGHT_ROW_ALIGNMENT = 16
+"""The matrix unit's weights are kept as float32, in rows padded to a multiple of this many."""
+
+
+class SegmentFacts(NamedTuple):
+    name: str
+    size: int
+    is_writable: bool
+
+
+class Layout:
+    def __init__(self, program: Program) -> None:
+        memory, scratchpad, matrix = program.assembly.memory, program.target.scratchpad, program.target.matrix
+        self._input_count = len(program.inputs)
+        self.segments = [
+            SegmentFacts("memory", memory.shared, True),
+            SegmentFacts("the core's own memory", memory.private, True),
+            SegmentFacts("the constants", program.constants.nbytes, False),
+            *(SegmentFacts(f"input {n}", spec.nbytes, False) for n, spec in enumerate(program.inputs)),
+            *(SegmentFacts(f"output {n}", spec.nbytes, True) for n, spec in enumerate(program.outputs)),
+        ]
+        self._table_length = power_of_two_above(len(self.segments))
+        self.sizes = {
+            "private": memory.private,
+            "scratchpad": scratchpad.bytes if scratchpad else 0,
+            "accumulator": matrix.accumulator_bytes if matrix else 0,
+            # The weights come last, so the matrix unit may read a whole vector at the end of the others.
+            "weights": 4 * matrix.rows * align(matrix.columns, WEIGHT_ROW_ALIGNMENT) if matrix else 0,
+        }
+        self.starts: dict[str, int] = {}
+        self.core_bytes = align(SEGMENT_TABLE + 8 * self._table_length)
+        for name, size in self.sizes.items():
+            self.starts[name] = self.core_bytes
+            self.core_bytes += align(size)
+        self.shared_bytes, self.matrix = memory.shared, matrix
+
+    def segment_number(self, segment: Segment, index: int) -> int:
+        """Its place in the segment table."""
+        if segment in ("input", "output"):
+            return 3 + index + (self._input_count if segment == "output" else 0)
+        return ("shared", "private", "constants").index(segment)
+
+    def segment_sizes(self, *, writable: bool) -> list[int]:
+        """For each place in the segment table, the bytes that may be read, or written."""
+        sizes = [each.size if each.is_writable or not writable else 0 for each in self.segments]
+        return sizes + [0] * (self._table_length - len(sizes))

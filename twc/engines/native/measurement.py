@@ -1,0 +1,76 @@
+"""Sets up the Meters for one measured run."""
+
+import ctypes
+import time
+
+import numpy as np
+
+from twc.dialects.elements import INT64, Array
+from twc.dialects.opcode.instruction import UNITS
+from twc.dialects.target import Target
+from twc.engines.native.meter import Meter
+from twc.engines.native.timing import BLOCK_SHIFT
+from twc.engines.native.translate import Translation
+from twc.engines.protocol import Timeline
+
+
+class Tables:
+    """What a measuring translation says of its code."""
+
+    def __init__(self, translation: Translation) -> None:
+        self.block_starts = np.array(translation.block_starts, INT64)
+        self.columns = np.array(translation.columns, INT64)
+        tape = translation.tape
+        lists = (tape.steps, tape.accesses, tape.registers) if tape else ((), (), ())
+        self.steps, self.accesses, self.registers = (np.array(each, INT64) for each in lists)
+
+
+class Measurement:
+    """It owns all that the Meters point to, so it must outlive the run."""
+
+    def __init__(self, target: Target, tables: Tables, counters: Array, timeline: Timeline | None) -> None:
+        self._arrays: list[Array] = []
+        meters = self._meters = (Meter * len(counters))()
+        self.addresses = [ctypes.addressof(meter) for meter in meters]
+        for number, meter in enumerate(meters):
+            meter.row, meter.row_length = counters.shape[1] - 1, counters.shape[2]
+            meter.counters, meter.columns = self._hold(counters[number]), self._hold(tables.columns)
+            meter.block_count, meter.block_starts = (
+                len(tables.block_starts) - 1,
+                self._hold(tables.block_starts),
+            )
+            meter.visits = self._zeros(meter.block_count)
+            if target.timed:
+                self._set_clock(meter, target, tables, len(counters))
+            if timeline is not None:
+                meter.events, meter.resolution = self._hold(timeline.events[number]), timeline.resolution
+                meter.event_capacity = timeline.events.shape[2]
+            meter.charged_nanoseconds = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+    def _set_clock(self, meter: Meter, target: Target, tables: Tables, cores: int) -> None:
+        vector, matrix, dma, scratchpad = target.vector, target.matrix, target.dma, target.scratchpad
+        assert dma is not None and scratchpad is not None
+        meter.steps, meter.registers = self._hold(tables.steps), self._hold(tables.registers)
+        meter.accesses = self._hold(tables.accesses.copy())
+        meter.queue_depth, meter.running_cores, meter.target_cores = target.queue_depth, cores, target.cores
+        meter.dma_latency, meter.burst_bytes = dma.latency, dma.burst_bytes
+        meter.bytes_per_cycle = dma.bytes_per_cycle
+        if vector:
+            meter.vector_latency = vector.latency
+        if matrix:
+            meter.matrix_rows, meter.matrix_drain = matrix.rows, matrix.rows + matrix.columns - 2
+            meter.overlap, meter.accumulator_blocks = (
+                matrix.overlap,
+                (matrix.accumulator_bytes >> BLOCK_SHIFT) + 1,
+            )
+        blocks = meter.accumulator_blocks + (scratchpad.bytes >> BLOCK_SHIFT) + 1
+        meter.written, meter.touched = self._zeros(blocks), self._zeros(blocks)
+        meter.ready = self._zeros(target.scalar.registers + (vector.registers if vector else 0))
+        meter.queues = self._zeros(len(UNITS) * target.queue_depth)
+
+    def _zeros(self, count: int) -> int:
+        return self._hold(np.zeros(count, INT64))
+
+    def _hold(self, array: Array) -> int:
+        self._arrays.append(array)
+        return array.ctypes.data

@@ -1,0 +1,94 @@
+"""Vectors of any length, held as LLVM vectors whose lengths are powers of two.
+
+LLVM takes any other length apart lane by lane wherever it crosses a block boundary. So 37 lanes are held as
+a piece of 32 and a piece of 8, whose last three lanes hold anything.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from twc.engines.native.cpu import Cpu
+from twc.engines.native.ir import Function, Value
+
+Pieces: TypeAlias = tuple[Value, ...]
+"""A register's value. A scalar is one piece."""
+
+
+class Span(NamedTuple):
+    """The lanes that a piece holds."""
+
+    start: int
+    count: int
+    width: int
+    """`count` and the padding."""
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def spans(cpu: Cpu, lanes: int) -> tuple[Span, ...]:
+    return _spans(cpu.vector_bytes // 4, lanes)
+
+
+@cache
+def _spans(register_lanes: int, lanes: int) -> tuple[Span, ...]:
+    found: list[Span] = []
+    start = 0
+    while (left := lanes - start) > 0:
+        count = left if left < register_lanes else 1 << left.bit_length() - 1
+        found.append(Span(start, count, power_of_two_above(count)))
+        start += count
+    return tuple(found)
+
+
+def broadcast(f: Function, scalar: Value, lanes: int) -> Pieces:
+    return tuple(f.splat(scalar, span.width) for span in spans(f.cpu, lanes))
+
+
+def lane_numbers(f: Function, span: Span, element: str = "i32", step: int = 1) -> Value:
+    return f.constants(element, [lane * step for lane in range(span.start, span.start + span.width)])
+
+
+def first_lanes(f: Function, count: int, width: int) -> Value:
+    """The mask of the first `count` lanes."""
+    return f.constants("i1", [lane < count for lane in range(width)])
+
+
+def pad(f: Function, piece: Value, span: Span, filler: Value | int) -> Value:
+    """The piece, with `filler` in the lanes that it does not use."""
+    if span.count == span.width:
+        return piece
+    return f.select(first_lanes(f, span.count, span.width), piece, filler)
+
+
+def take(f: Function, value: Pieces, wanted: Span) -> Value:
+    """Some adjacent lanes of a vector, as one piece."""
+    result, start = None, 0
+    for piece in value:
+        places = range(wanted.start - start, wanted.start - start + wanted.width)
+        inside = [lane < wanted.count and 0 <= place < piece.type.lanes for lane, place in enumerate(places)]
+        start += piece.type.lanes
+        if not any(inside):
+            continue
+        if piece.type.lanes == 1:
+            moved = f.splat(piece, wanted.width)
+        elif places == range(piece.type.lanes):
+            moved = piece
+        else:
+            moved = f.shuffle(piece, [place % piece.type.lanes for place in places])
+        result = moved if result is None else f.select(f.constants("i1", inside), moved, result)
+    assert result is not None
+    return result
+
+
+def reduce_by_halves(
+    f: Function, value: Pieces, lanes: int, combine: Callable[[Value, Value], Value]
+) -> Value:
+    """Combine the lanes in the order that the Reduce opcode lays down."""
+    while lanes > 1:
+        half = power_of_two_above(lanes) // 2
+        lower, upper = take(f, value, Span(0, half, half)), take(f, value, Span(half, lanes - half, half))
+        value, lanes = (pad(f, combine(lower, upper), Span(0, lanes - half, half), lower),), half
+    return value[0]

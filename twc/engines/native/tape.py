@@ -1,0 +1,156 @@
+"""What the timing model needs to know of each opcode, as tables that timing.py's code walks.
+
+The timing is not translated with the opcodes, which keeps a timed program about as small as an untimed one.
+A block only writes the addresses and sizes that vary into the table of accesses, and then makes one call.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from enum import IntEnum
+
+from twc.dialects.interface import Space
+from twc.dialects.opcode.instruction import UNITS, Instruction, Register, group_size
+from twc.dialects.opcode.instruction_set import Slice
+from twc.dialects.target import Target
+from twc.engines.native.ir import VOID, Operand, Value
+from twc.engines.native.meter import Meter
+from twc.engines.native.pieces import Span, first_lanes
+from twc.engines.native.state import Record, fields
+from twc.engines.protocol import DMA, SCALAR, SPACES
+
+
+class Rule(IntEnum):
+    """How long an opcode takes."""
+
+    FIXED = 0
+    DRAIN = 1
+    BURST = 2
+    TRANSFER = 3
+    WEIGHTS = 4
+    STREAM = 5
+
+
+_RULES = {"drain": Rule.DRAIN, "transfer": Rule.TRANSFER, "weights": Rule.WEIGHTS, "stream": Rule.STREAM}
+
+
+class Step(ctypes.Structure):
+    """An opcode. Three ranges of the register list follow each other: scalar sources, vector sources, result.
+
+    `cycles` is for the whole opcode, or on the matrix unit for a row.
+    """
+
+    _fields_ = fields(
+        numbers="unit rule cycles element_bytes scalars vectors results end first_access last_access"
+    )
+
+
+class Access(ctypes.Structure):
+    """`outer` by `inner` runs of `run` bytes."""
+
+    _fields_ = fields(numbers="space is_write address run outer outer_stride inner inner_stride")
+
+
+class Tape:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.steps: list[tuple[int, ...]] = []
+        self.accesses: list[tuple[int, ...]] = []
+        self.registers: list[int] = []
+        """Indices into the times at which registers are ready, where the scalar ones come first."""
+        self._described: dict[Instruction, tuple[int, ...]] = {}
+        self._first_access = 0
+
+    def note(
+        self,
+        core: Record,
+        space: Space,
+        is_write: bool,
+        address: Value,
+        run: Operand,
+        dimensions: Sequence[tuple[Operand, Operand]],
+    ) -> None:
+        """Add an access to the opcode that is being translated."""
+        f, entry = address.function, self._next_access(core)
+        (outer, outer_stride), (inner, inner_stride) = [(1, 0), (1, 0), *dimensions][-2:]
+        facts = [f.coerce(fact) for fact in (address, run, outer, outer_stride, inner, inner_stride)]
+        for (name, *_), fact in zip(Access._fields_[2:], facts, strict=True):
+            if fact.number is None:
+                entry[name] = fact
+        self.accesses.append((SPACES.index(space), is_write, *(int(fact.number or 0) for fact in facts)))
+
+    def note_lanes(self, core: Record, space: Space, addresses: Value, span: Span, size: int) -> None:
+        """Add a read for each lane of a piece of a Gather."""
+        f, first = addresses.function, self._next_access(core).address("address")
+        if span.width == 1:
+            f.store(addresses, first)
+        else:
+            places = f.offset(
+                first, f.constants("i32", [n * ctypes.sizeof(Access) for n in range(span.width)])
+            )
+            name = f"llvm.masked.scatter.{addresses.type.suffix}.{places.type.suffix}"
+            f.call(name, VOID, addresses, places, first_lanes(f, span.count, span.width))
+        self.accesses += [(SPACES.index(space), False, 0, size, 1, 0, 1, 0)] * span.count
+
+    def _next_access(self, core: Record) -> Record:
+        return Record(Record(core["meter"], Meter)["accesses"], Access).at(len(self.accesses))
+
+    def add(self, instruction: Instruction) -> None:
+        """Add an opcode, whose accesses have been noted."""
+        if instruction not in self._described:
+            self._described[instruction] = (*self._cost(instruction), *self._list_registers(instruction))
+        self.steps.append((*self._described[instruction], self._first_access, len(self.accesses)))
+        self._first_access = len(self.accesses)
+
+    def _covers(self, instruction: Instruction, position: int) -> range:
+        """The registers of an operand, numbered as in `registers`."""
+        register = instruction.operands[position]
+        if type(register) is not Register:
+            return range(0)
+        if register.file == "r":
+            return range(register.number, register.number + 1)
+        first = self._target.scalar.registers + register.number
+        dtype, lanes = instruction.type_of(instruction.opcode.operands[position])
+        return range(first, first + group_size(dtype, lanes, self._target.lanes))
+
+    def _list_registers(self, instruction: Instruction) -> list[int]:
+        has_result, scalar_count = instruction.opcode.has_destination, self._target.scalar.registers
+        positions = range(has_result, len(instruction.operands))
+        sources = {register for position in positions for register in self._covers(instruction, position)}
+        bounds = [len(self.registers)]
+        for part in (
+            [register for register in sources if register < scalar_count],
+            [register for register in sources if register >= scalar_count],
+            self._covers(instruction, 0) if has_result else (),
+        ):
+            self.registers += part
+            bounds.append(len(self.registers))
+        return bounds
+
+    def _cost(self, instruction: Instruction) -> tuple[int, Rule, int, int]:
+        target, opcode, size = self._target, instruction.opcode, instruction.dtype.itemsize
+        unit, rule, cycles = UNITS.index(instruction.unit), _RULES.get(opcode.cost, Rule.FIXED), 1
+        if instruction.unit == "vector":
+            cycles = self._vector_cycles(instruction)
+        elif instruction.unit == "matrix":
+            assert target.matrix is not None
+            cycles = target.matrix.cycles_per_row["int8" if size == 1 else "float32"]
+        elif opcode.cost == "slow":
+            cycles = target.scalar.slow_cycles
+        elif unit == SCALAR and opcode.accesses_memory and instruction.get("space") == "main":
+            unit, rule = DMA, Rule.BURST
+        return unit, rule, cycles, size
+
+    def _vector_cycles(self, instruction: Instruction) -> int:
+        vector, cost = self._target.vector, instruction.opcode.cost
+        assert vector is not None
+        if cost == "indexed" or (cost == "access" and instruction.get("stride") is not None):
+            return instruction.lanes
+        if instruction.opcode is Slice:
+            return len(self._covers(instruction, 0))
+        cycles = max(
+            group_size(instruction.dtype, instruction.lanes, vector.lanes),
+            *(len(self._covers(instruction, position)) for position in range(len(instruction.operands))),
+        )
+        if cost == "slow":
+            return cycles * vector.slow_cycles
+        return cycles + vector.lanes.bit_length() - 1 if cost == "reduction" else cycles

@@ -1,0 +1,198 @@
+"""Translates a Program to LLVM IR: a function for each routine, and a few instructions for each opcode."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT64, kind
+from twc.dialects.opcode import instruction_set as isa
+from twc.dialects.opcode.instruction import Opcode, Register
+from twc.engines.native import memory, transfers, values
+from twc.engines.native.arithmetic import apply
+from twc.engines.native.conversions import convert, to_stored
+from twc.engines.native.cpu import Cpu
+from twc.engines.native.flow import MAIN, Routine, polling_jumps, routines_of, target_of
+from twc.engines.native.ir import I1, I64, PTR, VOID, Module, Value
+from twc.engines.native.layout import Layout
+from twc.engines.native.meter import CHARGE, ENTER, Meter, Words
+from twc.engines.native.site import Site
+from twc.engines.native.state import POLL_FUEL, STATUS_TYPES, Fault, Record
+from twc.engines.native.tape import Tape
+from twc.engines.native.threads import BARRIER, POLL
+from twc.engines.native.timing import END_KERNEL, TIME_STEPS, TIMED_BARRIER
+from twc.engines.protocol import CounterLayout
+from twc.program import Program
+
+# The opcodes after which control goes straight on. A new one needs a line here, unless it is elementwise.
+RULES: dict[Opcode, Callable[[Site], None]] = {
+    isa.Address: values.address,
+    isa.Argument: values.argument,
+    isa.CoreId: values.core_id,
+    isa.CoreCount: values.core_count,
+    isa.LoadImmediate: values.fill,
+    isa.Move: values.move,
+    isa.Broadcast: values.fill,
+    isa.Iota: values.iota,
+    isa.Reduce: values.reduce,
+    isa.Slice: values.slice_lanes,
+    isa.CheckIndex: values.check_index,
+    isa.Load: memory.load,
+    isa.Store: memory.store,
+    isa.Gather: memory.gather,
+    isa.Prefetch: memory.prefetch,
+    isa.Dma: transfers.dma,
+    isa.DmaFill: transfers.dma_fill,
+    isa.LoadWeights: transfers.load_weights,
+    isa.MatrixMultiply: transfers.matrix_multiply,
+    **dict.fromkeys(isa.OPCODE_OF_OPERATION.values(), values.elementwise),
+}
+
+_OUTER_LOOP_FUEL = POLL_FUEL // 16
+_STATUS_TYPE_OF_KIND = {"i": INT64, "u": UINT64, "f": FLOAT64, "b": BOOL}
+
+
+class Variant(NamedTuple):
+    """What the code does besides computing. Each costs a little time, so it is there only if asked for."""
+
+    limits_steps: bool = False
+    measures: bool = False
+
+
+class Translation:
+    def __init__(self, program: Program, cpu: Cpu, variant: Variant) -> None:
+        self.cpu, self.variant = cpu, variant
+        self.code, self.layout = list(program.instructions), Layout(program)
+        self.counters = CounterLayout.of(program.assembly) if variant.measures else None
+        self.tape = Tape(program.target) if variant.measures and program.target.timed else None
+        self.columns: list[int] = []
+        """For measuring: the counter of each opcode that has been translated."""
+        self.block_starts = [0]
+        """For measuring: where each block's opcodes start among those."""
+        self.modules = [
+            _RoutineWriter(self, Module(cpu), routine).write(blocks)
+            for routine, blocks in routines_of(self.code).items()
+        ]
+
+
+class _RoutineWriter:
+    def __init__(self, translation: Translation, module: Module, routine: Routine) -> None:
+        self.translation, self.routine, self.code = translation, routine, translation.code
+        self.f = module.define(routine.symbol, I1, [PTR, PTR, *[I64] * routine.arguments], public=True)
+        self.site = Site(self.f, translation.layout, translation.tape)
+        self.polls: dict[int, bool] = {}
+
+    def write(self, blocks: list[range]) -> Module:
+        self.polls = polling_jumps(self.code, blocks)
+        self.site.save_registers()
+        self.f.jump(f"at{self.routine.entry}")
+        for block in blocks:
+            self._block(block)
+        self.site.write_exits()
+        return self.f.module
+
+    def _block(self, block: range) -> None:
+        f, site, tape = self.f, self.site, self.translation.tape
+        f.start(f"at{block.start}")
+        if self.translation.variant.limits_steps:
+            site.position = block.start
+            site.core["steps_left"] = left = site.core["steps_left"] - len(block)
+            site.fail_if(left < 0, Fault.STEPS, left + len(block))
+        for position in block:
+            site.position, site.instruction = position, self.code[position]
+            if rule := RULES.get(site.instruction.opcode):
+                rule(site)
+            if tape is not None:
+                tape.add(site.instruction)
+        self._count(block)
+        if site.instruction.opcode not in RULES:
+            CONTROL[site.instruction.opcode](self)
+        site.save_registers()
+        f.jump(f"at{block.stop}")
+
+    def _count(self, block: range) -> None:
+        translation = self.translation
+        if translation.counters is None:
+            return
+        meter, starts = self.site.core["meter"], translation.block_starts
+        Words(Record(meter, Meter)["visits"])[len(starts) - 1] += 1
+        opcodes = self.code[block.start : block.stop]
+        translation.columns += (translation.counters.columns[x.opcode, x.dtype, x.lanes] for x in opcodes)
+        starts.append(len(translation.columns))
+        if translation.tape is not None:
+            self.f.call(TIME_STEPS, VOID, meter, starts[-2], starts[-1])
+
+    def _charge(self) -> None:
+        if self.translation.tape is not None:
+            self.f.call(END_KERNEL, VOID, self.site.core["meter"])
+        if self.translation.counters is not None:
+            self.f.call(CHARGE, VOID, self.site.core["meter"])
+
+    def _poll(self, fuel: int) -> None:
+        core = self.site.core
+        core["fuel"] = left = core["fuel"] - fuel
+        with self.f.when(left < 0, rare=True):
+            self.site.stop_if(self.f.call(POLL, I1, core.pointer))
+
+    def _branch(self, condition: Value) -> None:
+        site = self.site
+        site.save_registers()
+        if site.position in self.polls:
+            self._poll(_OUTER_LOOP_FUEL if self.polls[site.position] else 1)
+        target = f"at{target_of(site.instruction)}"
+        if site.instruction.opcode is isa.Jump:
+            self.f.jump(target)
+        else:
+            self.f.branch(condition, target, f"at{site.position + 1}")
+
+    def jump(self) -> None:
+        self._branch(self.f.constant(I1, True))
+
+    def jump_if(self) -> None:
+        self._branch(self.site.scalar("condition").differs(0))
+
+    def jump_compare(self) -> None:
+        site = self.site
+        operands = [site.scalar("lhs"), site.scalar("rhs")]
+        self._branch(apply(self.f, site["comparison"], operands, site.instruction.dtype, BOOL))
+
+    def call(self) -> None:
+        f, site, counters = self.f, self.site, self.translation.counters
+        callee = Routine(*site.instruction.operands)
+        arguments = [site.register(Register("r", n), INT64, 1)[0] for n in range(callee.arguments)]
+        row = counters.rows.get(site.position) if counters else None
+        if row is not None:
+            f.call(ENTER, VOID, site.core["meter"], row)
+        site.stop_if(f.call(callee.symbol, I1, site.core.pointer, site.shared, *arguments))
+        if row is not None:
+            self._charge()
+
+    def return_to_caller(self) -> None:
+        site = self.site
+        site.save_registers()
+        if self.routine == MAIN:
+            site.fail_if(self.f.constant(I1, True), Fault.RETURN)
+        self._poll(_OUTER_LOOP_FUEL)
+        self.f.leave(self.f.constant(I1, False))
+
+    def barrier(self) -> None:
+        symbol = BARRIER if self.translation.tape is None else TIMED_BARRIER
+        self.site.stop_if(self.f.call(symbol, I1, self.site.core.pointer, self.site.position))
+
+    def halt(self) -> None:
+        f, site, dtype = self.f, self.site, self.site.instruction.dtype
+        wide = _STATUS_TYPE_OF_KIND[kind(dtype)]
+        site.core["status"] = to_stored(f, convert(f, site.scalar("status"), dtype, wide))
+        site.core["status_kind"] = STATUS_TYPES.index(wide)
+        self._charge()
+        site.save_registers()
+        f.jump("stop")
+
+
+CONTROL: dict[Opcode, Callable[[_RoutineWriter], None]] = {
+    isa.Jump: _RoutineWriter.jump,
+    isa.JumpIf: _RoutineWriter.jump_if,
+    isa.JumpCompare: _RoutineWriter.jump_compare,
+    isa.Call: _RoutineWriter.call,
+    isa.Return: _RoutineWriter.return_to_caller,
+    isa.Barrier: _RoutineWriter.barrier,
+    isa.Halt: _RoutineWriter.halt,
+}
