@@ -9,7 +9,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from twc.dialects.body import Body, BodyBuilder
 from twc.dialects.locations import fuse_locations
@@ -79,7 +78,7 @@ def _takes_bodies(op: Operation) -> bool:
     return isinstance(op, GenericOp) and stage_of(op).contraction is None
 
 
-def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage) -> bool:
+def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, repeating: bool) -> bool:
     tensor = producer.output.buffer
     reads = {ref for ref in consumer.inputs if ref.buffer is tensor}
     indices = (consumer.inputs[lookup.operand] for ref in consumer.inputs for lookup in ref.lookups)
@@ -91,20 +90,22 @@ def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage) ->
     others = [op for op in users(tensor) if op is not consumer_op]
     # Repeating one cheap step costs less than writing its result and reading that back.
     large_inputs = sum(ref.footprint(producer.extents) == producer.points for ref in producer.inputs)
-    is_cheap = work <= 1 and large_inputs <= 1 and len(others) <= 4
+    is_cheap = repeating and work <= 1 and large_inputs <= 1 and len(others) == 1
     return not others or (is_cheap and all(map(_takes_bodies, others)))
 
 
-def _absorb_one(op: GenericOp, block: Block) -> GenericOp | None:
+def _absorb_one(op: GenericOp, block: Block, repeating: bool) -> GenericOp | None:
     consumer = stage_of(op)
     if consumer.contraction is not None:
         return None
     for tensor in dict.fromkeys(ref.buffer for ref in consumer.inputs):
         if isinstance(source := tensor.owner, GenericOp) and source.parent is block:
             producer = stage_of(source)
-            if _worth_inlining(op, consumer, producer) and (fused := _inlined(consumer, producer)):
+            if _worth_inlining(op, consumer, producer, repeating) and (fused := _inlined(consumer, producer)):
                 operands, new = tuple(op.operands), generic_of(fused)
-                Rewriter.replace_op(op, new)
+                block.insert_op_before(new, op)
+                op.result.replace_all_uses_with(new.result)
+                block.erase_op(op)
                 for operand in operands:
                     _erase_unused(operand)
                 return new
@@ -130,6 +131,8 @@ class FuseElementwise(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in unfused_blocks(op):
-            for consumer in reversed(list(block.ops)):
-                while isinstance(consumer, GenericOp) and consumer.parent is block:
-                    consumer = _absorb_one(consumer, block)
+            # Sole users go first, last to first, so that what may be repeated is judged with its whole body.
+            for repeating in (False, True):
+                for consumer in list(block.ops)[:: 1 if repeating else -1]:
+                    while isinstance(consumer, GenericOp) and consumer.parent is block:
+                        consumer = _absorb_one(consumer, block, repeating)

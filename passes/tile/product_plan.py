@@ -31,7 +31,9 @@ class ProductPlan(NamedTuple):
 
     def block_rows(self, rows: int) -> int:
         """The height of register blocks that cut `rows` most evenly."""
-        return math.ceil(rows / math.ceil(rows / self.most_rows))
+        nearly_full = range(self.most_rows, self.most_rows * 3 // 4, -1)
+        even = math.ceil(rows / math.ceil(rows / self.most_rows))
+        return next((height for height in nearly_full if rows % height == 0), even)
 
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         """The modelled time of one rows x depth by depth x columns product."""
@@ -40,7 +42,7 @@ class ProductPlan(NamedTuple):
             vectors = math.ceil(width / self.lanes)
             sums, loads = height * vectors, height + vectors
             streaming = vectors * self.register_bytes / _L2_BYTES_PER_CYCLE
-            step = max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming) + 0.05 * loads + 0.3
+            step = max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming) + 0.15 * loads + 0.25 * vectors + 0.3
             return step * depth + sums + 15
 
         def pieces(extent: int, size: int) -> list[tuple[int, int]]:
