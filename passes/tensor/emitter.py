@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 from twc.dialects.access import Access, Lookup
 from twc.dialects.base import Op
 from twc.dialects.body import Body, BodyBuilder
-from twc.dialects.elements import DType, Number
+from twc.dialects.elements import Array, DType, Number
 from twc.dialects.operations import OPERATIONS, Combiner
 from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp
 from twc.dialects.tensor.ops.named import Shape, working_type
@@ -26,6 +26,12 @@ class Element:
 
     body: BodyBuilder
     position: int
+    value: Array | None = None
+    """That of a constant, which is converted now rather than at each point."""
+
+    @classmethod
+    def constant(cls, body: BodyBuilder, value: Array) -> "Element":
+        return cls(body, body.constant(value, value.dtype), value)
 
     @property
     def dtype(self) -> DType:
@@ -36,7 +42,9 @@ class Element:
         return Element(self.body, self.body.apply(operation, self.position, *rest, dtype=dtype))
 
     def to(self, dtype: DType) -> "Element":
-        return self.apply("convert", dtype=dtype)
+        if self.value is None:
+            return self.apply("convert", dtype=dtype)
+        return Element.constant(self.body, OPERATIONS["convert"].evaluate([self.value], dtype))
 
     def widened(self) -> "Element":
         return self.to(working_type(self.dtype))
@@ -66,21 +74,17 @@ def _same(x: Element) -> Element:
     return x
 
 
-def _trace(formula: Formula, operands: Sequence[View], kept: Sequence[View] = ()) -> tuple[list[View], Body]:
-    """A body and its inputs: `kept`, then the other operands, except for constants with only one value."""
-    inputs = list(kept)
-    for view in operands:
-        if view.only_value is None and view not in inputs:
-            inputs.append(view)
+def _trace(formula: Formula, operands: Sequence[View], first: Sequence[View] = ()) -> tuple[list[View], Body]:
+    """A body and its inputs: `first`, then the operands, except for constants with only one value."""
+    inputs = [*first, *dict.fromkeys(view for view in operands if view.only_value is None)]
     body = BodyBuilder([view.dtype for view in inputs])
-    places = {id(view): position for position, view in enumerate(inputs)}
-
-    def position(view: View) -> int:
-        if id(view) in places:
-            return places[id(view)]
-        return inputs.index(view) if (value := view.only_value) is None else body.constant(value, view.dtype)
-
-    return inputs, body.finish(formula(*(Element(body, position(view)) for view in operands)).position)
+    elements = (
+        Element(body, inputs.index(view))
+        if (value := view.only_value) is None
+        else Element.constant(body, value)
+        for view in operands
+    )
+    return inputs, body.finish(formula(*elements).position)
 
 
 def _lookups(indices: Sequence[Index]) -> tuple[Lookup, ...]:
@@ -157,11 +161,12 @@ class Emitter:
 
     def contract(self, lhs: View, rhs: View, summed: int, dtype: DType) -> View:
         """Sum the products along the last `summed` axes. The result is row-major."""
-        wide = working_type(dtype)
-        operands = [lhs, View(*rhs)]  # two inputs even if they are one view
-        inputs, body = _trace(lambda a, b: a.to(wide) * b.to(wide), operands, operands)
+        body = BodyBuilder([lhs.dtype, rhs.dtype])
+        product = Element(body, 0).to(working_type(dtype)) * Element(body, 1).to(working_type(dtype))
         axes = range(len(lhs.shape))
-        sums = self._generic(lhs.shape, inputs, body, axes[:-summed], axes[-summed:], "add")
+        sums = self._generic(
+            lhs.shape, [lhs, rhs], body.finish(product.position), axes[:-summed], axes[-summed:], "add"
+        )
         return self.convert(sums.without(axes[-summed:]), dtype)
 
     def gather(self, source: View, indices: Sequence[Index], order: Sequence[int]) -> View:

@@ -126,12 +126,13 @@ def _reciprocal_of_constant(op: ElementwiseOp) -> tuple[Tensor, bool] | None:
 
 @rules.on("divide")
 def multiply_by_reciprocal(op: ElementwiseOp) -> Tensor | None:
-    """Exact for a power of two. Before an erf, as in a spelled-out GELU, the extra rounding does not grow."""
+    """Exact for a power of two. Otherwise it rounds twice, which is lost in a product's sum or in an erf."""
     if (found := _reciprocal_of_constant(op)) is None:
         return None
     reciprocal, exact = found
+    of_sum = isinstance(op.inputs[0].owner, ops.MatmulOp)
     only_erf = all(type(use.operation) is ops.ELEMENTWISE_OPS["erf"] for use in op.result.uses)
-    return _in_place_of(op, tl.lift(op.inputs[0]) * reciprocal) if exact or only_erf else None
+    return _in_place_of(op, tl.lift(op.inputs[0]) * reciprocal) if exact or only_erf or of_sum else None
 
 
 @rules.on("divide")

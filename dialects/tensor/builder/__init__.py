@@ -24,6 +24,7 @@ from twc.dialects.tensor.builder.layers import (
     Gelu, LayerNorm, Relu, Softmax, attention, batch_norm, elu, hardsigmoid, hardswish, leaky_relu, linear,
     log_softmax, mish, rms_norm, sigmoid, silu, softplus,
 )
+from twc.dialects.tensor.builder.mapping import map
 from twc.dialects.tensor.builder.products import einsum, matmul, outer, tensordot
 from twc.dialects.tensor.builder.promotion import astype, elementwise, promote
 from twc.dialects.tensor.builder.quantized import conv_integer, dequantize, matmul_integer, quantize
@@ -58,6 +59,6 @@ __all__ = [
     "Gelu", "LayerNorm", "Relu", "Softmax", "attention", "batch_norm", "elu", "hardsigmoid", "hardswish",
     "leaky_relu", "linear", "log_softmax", "mish", "rms_norm", "sigmoid", "silu", "softplus",
     "conv_integer", "dequantize", "matmul_integer", "quantize",
-    "For", "If",
+    "For", "If", "map",
     "Tensor",
 ]

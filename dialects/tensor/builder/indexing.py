@@ -11,16 +11,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from twc.dialects.elements import BOOL
-from twc.dialects.errors import Error
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, constant
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import as_indices
-from twc.dialects.tensor.builder.shapes import broadcast_to, letters_of, reshape, select_ranges
+from twc.dialects.tensor.builder.shapes import broadcast_to, common_shape, letters_of, reshape, select_ranges
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
 from twc.dialects.tensor.ops import GatherOp, ScatterOp
-from twc.dialects.tensor.ops.named import broadcast_shapes, with_rank
+from twc.dialects.tensor.ops.named import with_rank
 
 _Entry: TypeAlias = "int | range | Tensor | None"
 """What an index says of one axis; None adds an axis."""
@@ -167,11 +166,8 @@ def _coordinates(x: Tensor, index: _Index) -> list[Tensor]:
     """A tensor for each of the first axes of x, which together pick what the index does."""
     entries, sizes = list(index.entries), list(x.shape)
     while sum(entry is not None for entry in entries) > 1 and _is_whole(entries[-1], sizes[-1]):
-        entries.pop(), sizes.pop()
-    try:
-        picked = broadcast_shapes(*(entry.shape for entry in entries if isinstance(entry, Tensor)))
-    except Error as error:
-        raise refusal(f"indices of {error}") from None
+        del entries[-1], sizes[-1]
+    picked = common_shape(*(entry for entry in entries if isinstance(entry, Tensor)))
     first = next((i for i, entry in enumerate(entries) if isinstance(entry, int | Tensor)), 0)
     start = 0 if index.is_split else first
     rank = len(picked) + sum(not isinstance(entry, int | Tensor) for entry in entries)
@@ -181,9 +177,11 @@ def _coordinates(x: Tensor, index: _Index) -> list[Tensor]:
         if isinstance(entry, int | Tensor):
             tensor = as_tensor(entry)
             coordinates.append(reshape(tensor, tensor.shape + (1,) * (rank - start - len(picked))))
-        elif (axis := next(free)) >= 0 and entry is not None:
+        elif entry is None:
+            next(free)
+        else:
             coordinates.append(
-                reshape(arange(entry.start, entry.stop, entry.step), along(axis, rank, len(entry)))
+                reshape(arange(entry.start, entry.stop, entry.step), along(next(free), rank, len(entry)))
             )
     return [reshape(coordinate, with_rank(coordinate.shape, rank)) for coordinate in coordinates]
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from twc.dialects.errors import Error
 from twc.dialects.tensor.builder.arguments import (
     Axes,
     Axis,
@@ -26,7 +27,7 @@ from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import promote, shared_letters
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
 from twc.dialects.tensor.ops import ConcatOp, Form, GatherOp, PadOp, ReshapeOp, SliceOp, TransposeOp
-from twc.dialects.tensor.ops.named import with_rank
+from twc.dialects.tensor.ops.named import Shape, broadcast_shapes, with_rank
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
@@ -86,6 +87,14 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
         raise refusal(f"cannot squeeze axis {axis} of {x.shape}: its size is not 1")
     kept = [i for i in range(x.ndim) if i not in dropped]
     return reshape(x, [x.shape[i] for i in kept]).named(letters_of(x, kept))
+
+
+def common_shape(*tensors: Tensor) -> Shape:
+    """The shape that they broadcast to together."""
+    try:
+        return broadcast_shapes(*(x.shape for x in tensors))
+    except Error as error:
+        raise refusal(error) from None
 
 
 def broadcast_to(x: TensorLike, shape: Ints) -> Tensor:
