@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from twc.dialects.elements import STORAGE_ONLY, is_float
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
+from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops import ElementwiseOp, constant_of, form_of
 from twc.passes.tensor.rewriting import (
     Rules,
@@ -112,8 +114,7 @@ def expand_power(op: ElementwiseOp) -> Tensor | None:
     if (exponent := only_value(op.inputs[1])) is None or float(exponent) not in _POWERS:
         return None
     x = tl.lift(op.inputs[0])
-    wide = x.astype("float32") if x.dtype in STORAGE_ONLY else x
-    return _in_place_of(op, _POWERS[float(exponent)](wide).astype(x.dtype))
+    return _in_place_of(op, _POWERS[float(exponent)](widened(x)).astype(x.dtype))
 
 
 def _reciprocal_of_constant(op: ElementwiseOp) -> tuple[Tensor, bool] | None:
@@ -141,6 +142,35 @@ def divide_once_per_row(op: ElementwiseOp) -> Tensor | None:
     x, root = operands_of(op)
     shared = is_operation(op.inputs[1], "sqrt") and root.size < form_of(op.result).size
     return x * (1 / root) if shared and x.dtype not in STORAGE_ONLY else None
+
+
+def _under_views(value: SSAValue) -> SSAValue:
+    """The value before any reshapes and conversions between floats."""
+    while isinstance(value.owner, ops.ReshapeOp) or is_operation(value, "convert"):
+        if not is_float(form_of(source := producer_operands(value)[0]).dtype):
+            break
+        value = source
+    return value
+
+
+def _reduction(value: SSAValue, combiner: str) -> ops.ReduceOp | None:
+    op = _under_views(value).owner
+    return op if isinstance(op, ops.ReduceOp) and op.combiner == combiner else None
+
+
+@rules.on("log")
+def keep_small_log_probabilities(op: ElementwiseOp) -> Tensor | None:
+    """In log(sum(exp(x - max(x)))) the term that is 1 would swallow small ones, so it goes into a log1p."""
+    if not (total := _reduction(op.inputs[0], "add")) or not is_operation(
+        powers := _under_views(total.source), "exp"
+    ):
+        return None
+    shifted = _under_views(producer_operands(powers)[0])
+    if not is_operation(shifted, "subtract") or not _reduction(producer_operands(shifted)[1], "maximum"):
+        return None
+    x, (shape, dtype) = widened(tl.lift(shifted)).reshape(form_of(total.source).shape), form_of(op.result)
+    others = tl.where(x == 0, 0, tl.exp(x)).sum(total.axes)
+    return tl.log1p(others + ((x == 0).sum(total.axes) - 1)).reshape(shape).astype(dtype)
 
 
 @rules.on(ops.ConvOp)

@@ -12,7 +12,7 @@ from twc.dialects.tensor.builder.arithmetic import (
 )
 from twc.dialects.tensor.builder.control import For, If
 from twc.dialects.tensor.builder.creation import (
-    Placeholder, arange, as_tensor, constant, eye, full, full_like, lift, ones, ones_like, random, zeros,
+    Placeholder, arange, as_tensor, constant, eye, full, full_like, lift, make, ones, ones_like, random, zeros,
     zeros_like,
 )
 from twc.dialects.tensor.builder.emission import build_module, emit, evaluate, placeholders
@@ -35,7 +35,7 @@ from twc.dialects.tensor.builder.shapes import (
     broadcast_to, concatenate, expand_dims, flip, moveaxis, pad, repeat, reshape, roll, sliding_window_view,
     split, squeeze, stack, swapaxes, tile, transpose, tril, triu,
 )
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.builder.windows import avg_pool, conv, conv_transpose, max_pool
 
 __all__ = [

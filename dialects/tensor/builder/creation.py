@@ -1,4 +1,4 @@
-"""Tensors that come from nothing: placeholders and constants. Also random data to run programs on."""
+"""Makes tensors: the results of ops, placeholders and constants. Also random data to run programs on."""
 
 import math
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from twc.dialects.elements import BOOL, FLOAT32, FLOAT64, INT8, INT64, Array, DType, is_float, value_range
+from twc.dialects.errors import Error
 from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_float, as_int, as_shape
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters, make
-from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, constant_of, form_of
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters
+from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, NamedOp, constant_of, form_of
 from twc.dialects.tensor.ops.named import Shape
 from twc.dialects.values import Values
 
@@ -25,6 +26,21 @@ def _spread(sizes: tuple[Any, ...]) -> Shape:
 def _check_generated(count: float) -> None:
     if not count <= MAX_GENERATED:
         raise refusal(f"cannot generate {count} elements; the limit is 2**31")
+
+
+def make(
+    op: type[NamedOp],
+    *operands: Tensor,
+    given: Form | None = None,
+    letters: str | None = None,
+    **settings: Any,
+) -> Tensor:
+    """The result of a named op. All of its settings must be there."""
+    try:
+        form = op.infer(given, [operand.form for operand in operands], settings)
+    except Error as error:
+        raise refusal(f"{op.name.removeprefix('tensor.')}: {error}") from None
+    return Tensor(Node(op, (form,), operands, settings), 0, letters)
 
 
 class Placeholder(Tensor):

@@ -13,11 +13,11 @@ import numpy as np
 from twc.dialects.elements import BOOL
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_int
-from twc.dialects.tensor.builder.creation import arange, as_tensor, constant
+from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import as_indices
 from twc.dialects.tensor.builder.shapes import broadcast_to, common_shape, letters_of, reshape, select_ranges
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import GatherOp, ScatterOp
 from twc.dialects.tensor.ops.named import with_rank
 

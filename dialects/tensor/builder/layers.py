@@ -17,13 +17,13 @@ from twc.dialects.tensor.builder.arithmetic import (
     tanh,
     where,
 )
-from twc.dialects.tensor.builder.creation import arange, as_tensor
+from twc.dialects.tensor.builder.creation import arange, as_tensor, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.products import matmul
 from twc.dialects.tensor.builder.promotion import astype, floating
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.shapes import repeat
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.builder.windows import channels_second, per_channel
 from twc.dialects.tensor.ops import GeluOp, LayerNormOp, SoftmaxOp
 

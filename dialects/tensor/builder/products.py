@@ -10,12 +10,12 @@ from typing import NamedTuple
 from twc.dialects.elements import BOOL, UINT8
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import as_axes
-from twc.dialects.tensor.builder.creation import arange, as_tensor
+from twc.dialects.tensor.builder.creation import arange, as_tensor, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.indexing import gather
 from twc.dialects.tensor.builder.promotion import astype, promote
 from twc.dialects.tensor.builder.shapes import moveaxis, reshape, squeeze, transpose
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import MatmulOp
 from twc.dialects.tensor.ops.named import MAX_RANK
 from twc.dialects.tensor.ops.reducing import EIGHT_BIT

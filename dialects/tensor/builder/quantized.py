@@ -8,11 +8,11 @@ import numpy as np
 from twc.dialects.elements import INT8, INT32, is_integer, value_range
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import Axis, Ints, along, as_axis
-from twc.dialects.tensor.builder.creation import as_tensor, constant, ones
+from twc.dialects.tensor.builder.creation import as_tensor, constant, make, ones
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import astype, floating, promote
 from twc.dialects.tensor.builder.shapes import repeat, reshape
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.builder.windows import channels_second, conv, per_channel
 from twc.dialects.tensor.ops import DequantizeOp, QuantizeOp
 

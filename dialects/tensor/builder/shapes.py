@@ -22,10 +22,10 @@ from twc.dialects.tensor.builder.arguments import (
     replaced,
 )
 from twc.dialects.tensor.builder.arithmetic import where
-from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, full, zeros_like
+from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, full, make, zeros_like
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import promote, shared_letters
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ConcatOp, Form, GatherOp, PadOp, ReshapeOp, SliceOp, TransposeOp
 from twc.dialects.tensor.ops.named import Shape, broadcast_shapes, with_rank
 

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-import twc.dialects.tensor.builder as lang
 from twc.dialects.elements import Array, DType, Number
-from twc.dialects.errors import Error
 from twc.dialects.tensor.builder.graph import Node, refusal
-from twc.dialects.tensor.ops import Form, NamedOp
+from twc.dialects.tensor.ops import Form
 from twc.dialects.tensor.ops.named import Shape
 
 if TYPE_CHECKING:
     from twc.dialects.tensor.builder.indexing import Updater
 
+lang: Any = importlib.import_module("twc.dialects.tensor.builder")
+"""Its functions are looked up late, because their modules import this one."""
+
 TensorLike: TypeAlias = "Tensor | Array | np.generic | Number | Sequence[Any]"
 
 
 def _method(function: str) -> Callable[..., Tensor]:
-    # Looked up late, because the functions' modules import this one.
     return lambda self, *arguments, **keywords: getattr(lang, function)(self, *arguments, **keywords)
 
 
@@ -157,18 +158,3 @@ def check_letters(axes: object, shape: Shape) -> None:
     if axes is None or (isinstance(axes, str) and len(set(axes)) == len(axes) == len(shape)):
         return
     raise refusal(f"axes={axes!r} must have a different letter for each axis of {shape}")
-
-
-def make(
-    op: type[NamedOp],
-    *operands: Tensor,
-    given: Form | None = None,
-    letters: str | None = None,
-    **settings: Any,
-) -> Tensor:
-    """The result of a named op. All of its settings must be there."""
-    try:
-        form = op.infer(given, [operand.form for operand in operands], settings)
-    except Error as error:
-        raise refusal(f"{op.name.removeprefix('tensor.')}: {error}") from None
-    return Tensor(Node(op, (form,), operands, settings), 0, letters)

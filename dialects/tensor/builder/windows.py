@@ -12,13 +12,13 @@ import numpy as np
 
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Ints, along, as_int, as_ints, as_pads, replaced
-from twc.dialects.tensor.builder.creation import as_tensor, constant
+from twc.dialects.tensor.builder.creation import as_tensor, constant, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.products import as_factors
 from twc.dialects.tensor.builder.promotion import astype, floating
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.shapes import as_fill, expand_dims, flip, pad, reshape, transpose
-from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, make
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ConvOp, PoolOp
 from twc.dialects.tensor.ops.named import Pads, Shape
 
