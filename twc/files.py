@@ -20,6 +20,8 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         final = os.path.realpath(path)
         temporary = os.path.join(os.path.dirname(final), f".twc-{os.urandom(8).hex()}.tmp")
         with open(temporary, "xb") as file:
+            with suppress(OSError):
+                os.chmod(temporary, os.stat(final).st_mode)
             yield file
         os.replace(temporary, final)
     except OSError as error:

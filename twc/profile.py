@@ -14,7 +14,7 @@ from twc.dialects.opcode.instruction import UNITS, Instruction
 from twc.dialects.target import Target
 from twc.engines import protocol as column
 from twc.engines.protocol import MAC_TYPES, SPACES, STATES, CounterLayout, Timeline
-from twc.program import Program
+from twc.program import Program, kernel_name
 
 __all__ = ["Profile"]
 
@@ -23,7 +23,6 @@ JSON_FORMAT = 1
 Record = dict[str, Any]
 
 _MEMORY_NAMES = {"main": "dram", "scratchpad": "scratchpad", "accumulator": "accumulator"}
-_MOST_NODES_IN_NAME = 3
 
 
 class Event(NamedTuple):
@@ -47,7 +46,7 @@ class Profile:
     target: Target
     totals: Record
     kernels: list[Record]
-    """A flat record for each kernel that ran, in program order, with the fields of `totals` and a few more."""
+    """A flat record for each kernel that ran, in program order, with the fields of `totals` and more."""
     kernel_opcode_counts: list[dict[str, int]]
     """For each of `kernels`, how often each opcode ran."""
     timeline: list[Event]
@@ -149,12 +148,9 @@ def summarize(program: Program, outputs: Any, counters: Array, timeline: Timelin
 
 
 def _identity(program: Program, position: int | None, info: KernelInfo) -> Record:
-    entry = 0 if position is None else program.instructions[position].get("target_program_counter")
-    function = program.assembly.functions.get(entry, "main" if position is None else f"kernel_{entry}")
-    more = len(info.nodes) - _MOST_NODES_IN_NAME
-    name = ", ".join(info.nodes[:_MOST_NODES_IN_NAME]) + (f" and {more} more" if more > 0 else "")
+    function = "main" if position is None else program.kernel_function(position)
     return {
-        "name": name or function,
+        "name": kernel_name(info) or function,
         "nodes": ", ".join(info.nodes),
         "function": function,
         "position": position,
@@ -272,6 +268,8 @@ def _executions(layout: CounterLayout, total: list[int]) -> Record:
         by_unit[Instruction(opcode, (), dtype, lanes).unit] += total[index]
         if opcode.name == "Fma" and (dtype, lanes) != (INT64, 1):  # those compute addresses
             issued["float32" if dtype == FLOAT32 else "other"] += total[index] * lanes
+        elif opcode.name == "DotHalves":
+            issued["int8"] += 2 * total[index] * lanes
     return {
         "opcodes": sum(by_unit.values()),
         **{f"{unit}_opcodes": count for unit, count in by_unit.items()},

@@ -9,8 +9,8 @@ from typing import Any, overload
 import numpy as np
 
 from twc.dialects.elements import SHORT_NAMES, Array
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import TensorSpec
+from twc.dialects.errors import Error, ExecutionError
+from twc.dialects.interface import KernelInfo, TensorSpec
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.encoding import decode, encode
@@ -104,17 +104,37 @@ class Program:
             start, min((entry for entry in entries if entry > position), default=len(self.instructions))
         )
 
+    def kernel_function(self, position: int) -> str:
+        """The name of the function that the Call at a position calls."""
+        entry = self.instructions[position].get("target_program_counter")
+        return self.assembly.functions.get(entry, f"kernel_{entry}")
+
+    def calls_named(self, name: str) -> list[int]:
+        """The positions of the kernel calls with this name, node, function or position in a profile."""
+        kernels = sorted(self.assembly.kernels.items())
+        for names_of in (
+            lambda position, kernel: (kernel_name(kernel), str(position)),
+            lambda position, kernel: (*kernel.nodes, self.kernel_function(position)),
+        ):
+            if calls := [position for position, kernel in kernels if str(name) in names_of(position, kernel)]:
+                return calls
+        raise Error(f"no kernel is named {name!r}; a profile lists their names, nodes and positions")
+
     def failure(self, position: int, message: str) -> ExecutionError:
         """The error for a fault of the opcode at a position."""
         place = f"{self.assembly.locations[position]}: " if position in self.assembly.locations else ""
         opcode = format_instruction(self.instructions[position])
         return ExecutionError(f"{place}{message}, at {position} {opcode}")
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .twx file, which `twc.load` reads."""
+    def save(self, path: str | os.PathLike[str], *, native: bool | None = None) -> None:
+        """Write a .twx file, which `twc.load` reads.
+
+        With `native`, it also holds machine code for this CPU, so that it starts at once there. That is the
+        default for targets without a scratchpad.
+        """
         from twc.twx import save  # which imports this module
 
-        save(self, path)
+        save(self, path, not self.target.timed if native is None else native)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from twc.twx import from_bytes, to_bytes
@@ -129,6 +149,11 @@ class Program:
         if self.assembly.signature is not None:
             facts.insert(0, f"({_describe(self.inputs)}) -> ({_describe(self.outputs)})")
         return f"<Program for {self.target.name}: {', '.join(facts)}>"
+
+
+def kernel_name(kernel: KernelInfo, most: int = 3) -> str:
+    more = len(kernel.nodes) - most
+    return ", ".join(kernel.nodes[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def _describe(specs: Sequence[TensorSpec], most: int = 4) -> str:

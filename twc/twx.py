@@ -5,7 +5,7 @@ import mmap
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,14 +29,18 @@ VERSION = 1
 _PREAMBLE = struct.Struct("<8sIIQQ")
 
 
-def save(program: Program, path: str | os.PathLike[str]) -> None:
+def save(program: Program, path: str | os.PathLike[str], native: bool) -> None:
     _check_path(path)
     with write_atomically(path) as file:
-        file.writelines(_pieces(program))
+        if native:
+            from twc.engines.native.engine import precompile  # loading a file must not import LLVM
+
+            precompile(program)
+        file.writelines(_pieces(program, program.sections if native else {}))
 
 
 def to_bytes(program: Program) -> bytes:
-    return b"".join(_pieces(program))
+    return b"".join(_pieces(program, {}))
 
 
 def load(path: str | os.PathLike[str]) -> Program:
@@ -66,8 +70,8 @@ def _check_path(path: object) -> None:
         raise Error(f"a .twx file is named by a path, not by a {type(path).__name__}")
 
 
-def _pieces(program: Program) -> Iterator[Any]:
-    sections = {"code": program.code, "constants": program.constants.data, **program.sections}
+def _pieces(program: Program, optional: Mapping[str, bytes]) -> Iterator[Any]:
+    sections = {"code": program.code, "constants": program.constants.data, **optional}
     places: dict[str, tuple[int, int]] = {}
     body: list[Any] = []
     end = 0

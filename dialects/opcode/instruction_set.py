@@ -421,13 +421,7 @@ def Maths(core: Core, instruction: Instruction, function: str, *operands: Any) -
 
 
 _FIRST_ELEMENTWISE_CODE = 0x100
-
-# A primitive's code follows from its position here, so only append.
-_ELEMENTWISE = (
-    *("add", "subtract", "multiply", "fma", "divide", "remainder", "negate", "abs", "minimum", "maximum"),
-    *("sqrt", "floor", "ceil", "round", "trunc", "and", "or", "xor", "not", "shift_left", "shift_right"),
-    *("equal", "not_equal", "less", "less_equal", "select", "convert", "saturate", "bitcast"),
-)
+"""A primitive's code is this plus its position in OPERATIONS, where new entries therefore go last."""
 
 
 def _elementwise_operands(operation: Operation) -> tuple[Operand, ...]:
@@ -443,7 +437,7 @@ def _elementwise(operation: Operation) -> Opcode:
     name = operation.name.title().replace("_", "")
     OPCODES[name] = Opcode(
         name,
-        _FIRST_ELEMENTWISE_CODE + _ELEMENTWISE.index(operation.name),
+        _FIRST_ELEMENTWISE_CODE + list(OPERATIONS).index(operation.name),
         _elementwise_operands(operation),
         lambda core, instruction, *operands: operation.meaning(*operands),
         operation.summary,

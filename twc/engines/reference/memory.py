@@ -20,7 +20,7 @@ class Region(NamedTuple):
     name: str
     base: int
     data: Array
-    writable: bool = True
+    segment: SegmentKey | None = None
 
     def read(self, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         if dtype == BOOL:
@@ -29,7 +29,7 @@ class Region(NamedTuple):
 
     def write(self, address: int, values: Array, strides: tuple[int, ...]) -> None:
         view = self._view("write", address, values.dtype, values.shape, strides)
-        if not self.writable:
+        if self.segment and self.segment[0] in ("input", "constants"):
             raise ExecutionError(f"a write to {self.name}, which is read-only")
         if _may_overlap(values.shape, strides, values.itemsize):
             _assign_in_order(view, values)
@@ -82,10 +82,7 @@ class MainMemory:
     def __init__(self, segments: Mapping[SegmentKey, Array], bases: Mapping[SegmentKey, int] | None = None):
         """`segments` are uint8, with "shared" first. They lie at `bases`, if those are given."""
         self.bases = bases or {key: index * self.SPACING for index, key in enumerate(segments)}
-        regions = [
-            Region(_name(*key), self.bases[key], data, key[0] not in ("input", "constants"))
-            for key, data in segments.items()
-        ]
+        regions = [Region(_name(*key), self.bases[key], data, key) for key, data in segments.items()]
         self.regions = sorted(regions, key=lambda region: (region.base, len(region.data)))
         # An address belongs to the nearest region, so that a message can say by how much it missed.
         self._borders = [
