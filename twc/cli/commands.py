@@ -10,7 +10,7 @@ import numpy as np
 import twc
 from twc.cli.arrays import complete_inputs, named_outputs, read_inputs, write_outputs
 from twc.cli.options import chosen_target, compile_options, program_of
-from twc.cli.tables import format_profile, format_table, printable
+from twc.tables import format_profile, format_table, printable
 from twc.dialects.errors import Error
 from twc.dialects.target import BUILT_IN, Target
 from twc.files import write_atomically
