@@ -11,10 +11,12 @@ from twc.dialects.interface import KernelInfo
 from twc.dialects.locations import sources
 from twc.dialects.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
+from twc.dialects.opcode.custom import CustomOpcode, definitions_in, opcodes_of
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Argument, Call, Halt, Return
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line
 from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
+from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 
 MOST_CONSTANT_BYTES = 1 << 36
 
@@ -59,6 +61,8 @@ def assemble(module: ModuleOp) -> Assembly:
             else:
                 position += 1
 
+    definitions = definitions_in(line.instruction for lines in code.values() for line in lines)
+    numbered = dict(zip(definitions, opcodes_of(definitions), strict=True))
     instructions: list[Instruction] = []
     kernels: dict[int, KernelInfo] = {}
     locations: dict[int, str] = {}
@@ -73,20 +77,21 @@ def assemble(module: ModuleOp) -> Assembly:
                 operands = (entries[operands[0]], *operands[1:])
                 if kernel is not None:
                     kernels[len(instructions)] = kernel
+            elif type(opcode) is CustomOpcode:
+                opcode = numbered[opcode.definition]
             checked = opcode.accesses_memory and (checked or not is_trusted)
             can_fail = checked if opcode.accesses_memory else opcode.has_effects
             if can_fail and (places := sources(location)):
                 locations[len(instructions)] = places[0]
             instructions.append(Instruction(opcode, operands, dtype, lanes, checked))
 
+    arguments_read = (each.get("index") + 1 for each in instructions if each.opcode is Argument)
     return Assembly(
         instructions,
         _constant_pool([op for op in module.ops if isinstance(op, DataOp)]),
         MEMORY_PLAN.get(main),
         SIGNATURE.get(main),
-        argument_count=max(
-            (each.get("index") + 1 for each in instructions if each.opcode is Argument), default=0
-        ),
+        argument_count=max([ARGUMENT_COUNT.get(main), *arguments_read]),
         kernels=kernels,
         functions={position: name for name, position in entries.items()},
         locations=locations,

@@ -1,11 +1,11 @@
 """Flat code as the passes hold it: lines of instructions whose registers and positions may still be names."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 
-from twc.dialects.elements import DType
+from twc.dialects.elements import DType, Number
 from twc.dialects.interface import KernelInfo
 from twc.dialects.opcode.instruction import Instruction, Opcode, Operand
 from twc.dialects.opcode.instruction_set import Halt, Jump, JumpCompare, JumpIf, Return
@@ -18,6 +18,10 @@ class Temporary(NamedTuple):
 
     def __str__(self) -> str:
         return f"t{self.number}"
+
+
+Source: TypeAlias = Temporary | Number
+"""Where a value is. A SIMD value whose lanes are all alike is a scalar temporary or an immediate."""
 
 
 class Line(NamedTuple):
@@ -44,7 +48,12 @@ Parameter = _pseudo(
 Invoke = _pseudo(
     "Invoke", Operand("callee", "label"), "Before allocation: call a function with any number of arguments."
 )
-PSEUDO_OPCODES = (Label, Parameter, Invoke)
+Custom = _pseudo(
+    "Custom",
+    Operand("name", "label"),
+    "The instruction that `opcode.define` gives this name: dst, then sources.",
+)
+PSEUDO_OPCODES = (Label, Parameter, Invoke, Custom)
 
 JUMPS = frozenset({Jump, JumpIf, JumpCompare})
 """Their last operand is the label."""

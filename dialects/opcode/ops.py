@@ -11,20 +11,26 @@ from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from twc.dialects.base import Op, Setting, _current_location, require
-from twc.dialects.errors import VerificationError
+from twc.dialects.elements import SHORT_NAMES, DType
+from twc.dialects.errors import Error, VerificationError
 from twc.dialects.interface import ALIGNMENT
+from twc.dialects.literals import record
 from twc.dialects.locations import located
 from twc.dialects.module import KERNEL_INFO, functions
+from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, definitions_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction, Opcode, Register
 from twc.dialects.opcode.instruction_set import Call
-from twc.dialects.opcode.lines import Invoke, Line, Temporary
+from twc.dialects.opcode.lines import Custom, Invoke, Line, Temporary
 from twc.dialects.opcode.syntax import ALL_OPCODES, InstructionAttr, parse_instruction, print_instruction
 from twc.dialects.values import Values
+
+record(Definition)
+record(Step)
 
 
 class DataOp(Op):
@@ -46,6 +52,18 @@ class DataOp(Op):
         )
 
 
+class DefineOp(Op):
+    """What a user's instruction means, for the `opcode.custom` ops with its name and its first operand's type."""
+
+    name = "opcode.define"
+    result_count = 0
+    definition = Setting(Definition)
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), ModuleOp), "belongs directly in the module")
+        self.definition.check()
+
+
 class InstructionOp(Op):
     """One instruction. `spill` after it says that it saves or restores a value for want of registers."""
 
@@ -57,14 +75,14 @@ class InstructionOp(Op):
     def instruction(self) -> Instruction:
         return self.properties["instruction"].data  # pyright: ignore[reportAttributeAccessIssue]
 
-    @property
-    def line(self) -> Line:
-        kernel = KERNEL_INFO.get(self) if self.attributes else None
-        return Line(self.instruction, self.location, self.spill, kernel)
-
     @classmethod
     def from_line(cls, line: Line) -> Self:
-        op = cls.create(properties={"instruction": InstructionAttr(line.instruction)}, location=line.location)
+        instruction = line.instruction
+        if type(instruction.opcode) is CustomOpcode:
+            instruction = instruction._replace(
+                opcode=Custom, operands=(instruction.opcode.name, *instruction.operands)
+            )
+        op = cls.create(properties={"instruction": InstructionAttr(instruction)}, location=line.location)
         if line.spill:
             op.spill = True
         if line.kernel is not None:
@@ -106,11 +124,51 @@ INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
 
 
 def op_class(opcode: Opcode) -> type[InstructionOp]:
-    return INSTRUCTION_OPS[opcode]
+    return INSTRUCTION_OPS[Custom if type(opcode) is CustomOpcode else opcode]
+
+
+def declared_instructions(module: Operation) -> dict[tuple[str, DType], Definition]:
+    """By name and type."""
+    definitions = (op.definition for op in module.regions[0].ops if isinstance(op, DefineOp))
+    return {(each.name, each.inputs[0]): each for each in definitions}
+
+
+def declare_instructions(module: ModuleOp, lines: Sequence[Line]) -> None:
+    """Give the module the definitions that these lines need."""
+    for definition in definitions_in(line.instruction for line in lines):
+        declared = declared_instructions(module).get((definition.name, definition.inputs[0]))
+        if declared is None:
+            module.body.block.add_op(DefineOp.build(definition=definition))
+        elif declared != definition:
+            raise Error(f"the program uses two different definitions of the instruction {definition.name}")
+
+
+def _resolved(op: InstructionOp, declared: Mapping[tuple[str, DType], Definition]) -> Instruction:
+    instruction = op.instruction
+    name, *operands = instruction.operands
+    if (definition := declared.get((name, instruction.dtype))) is None:
+        problem = f"no opcode.define gives @{name} for {SHORT_NAMES[instruction.dtype]}"
+    elif len(operands) != 1 + len(definition.inputs):
+        problem = f"@{name} takes a destination and {len(definition.inputs)} sources"
+    else:
+        return instruction._replace(opcode=opcode_of(definition), operands=tuple(operands))
+    raise VerificationError(located(op.location, f"{op.name}: {problem}"))
 
 
 def read_lines(function: FuncOp) -> list[Line]:
-    return [op.line for op in function.body.block.ops if isinstance(op, InstructionOp)]
+    """A line for each InstructionOp, in which a user's instruction is an opcode like any other."""
+    lines: list[Line] = []
+    declared: dict[tuple[str, DType], Definition] = {}
+    for op in function.body.block.ops:
+        if isinstance(op, InstructionOp):
+            instruction = op.instruction
+            if instruction.opcode is Custom:
+                declared = declared or declared_instructions(function.parent_op() or function)
+                instruction = _resolved(op, declared)
+            lines.append(
+                Line(instruction, op.location, op.spill, KERNEL_INFO.get(op) if op.attributes else None)
+            )
+    return lines
 
 
 def block_of(lines: Sequence[Line]) -> Block:

@@ -21,10 +21,11 @@ from twc.dialects.elements import BY_SHORT_NAME, INT64, SHORT_NAMES, DType
 from twc.dialects.literals import format_number, parse_literal
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Opcode, Operand, Register
 from twc.dialects.opcode.instruction_set import OPCODES, Call
-from twc.dialects.opcode.lines import PSEUDO_OPCODES, Invoke, Temporary
+from twc.dialects.opcode.lines import PSEUDO_OPCODES, Custom, Invoke, Temporary
 
 ALL_OPCODES: dict[str, Opcode] = OPCODES | {opcode.name: opcode for opcode in PSEUDO_OPCODES}
 
+_WITH_SYMBOL = (Call, Invoke, Custom)
 _REGISTER = re.compile(r"([rvt])([0-9]{1,9})")
 _TYPE = re.compile(r"([a-z]+[0-9]+)(?:x([0-9]{1,9}))?")
 _WORDS: dict[str, Any] = {"none": None, "true": True, "false": False, "inf": np.inf, "nan": np.nan}
@@ -55,17 +56,17 @@ def _is_default(operand: Operand, value: Any) -> bool:
 def print_instruction(printer: Printer, instruction: Instruction) -> None:
     """Print all but the opcode's name."""
     opcode, values, dtype, lanes, checked = instruction
-    is_call = opcode in (Call, Invoke)
+    has_symbol = opcode in _WITH_SYMBOL
     parts = [
         f"^{value}" if operand.role == "label" else f"{operand.name} = {_format_value(value)}"
-        for operand, value in list(zip(opcode.operands, values, strict=False))[is_call:]
+        for operand, value in list(zip(opcode.operands, values, strict=False))[has_symbol:]
         if not _is_default(operand, value)
     ]
     parts += map(_format_value, values[len(opcode.operands) :])
     with printer.in_parens():
-        if is_call:
+        if has_symbol:
             printer.print_symbol_name(values[0])
-        printer.print_string(", ".join([""] * is_call + parts))
+        printer.print_string(", ".join([""] * has_symbol + parts))
     if lanes != 1 or dtype != INT64:
         printer.print_string(f" : {format_type(dtype, lanes)}")
     if checked:
@@ -110,7 +111,7 @@ def _parse_operands(parser: AttrParser, opcode: Opcode) -> tuple[Any, ...]:
             named[value] = _parse_value(parser)
 
     parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_operand)
-    sigil, label_type = ("@function", _Symbol) if opcode in (Call, Invoke) else ("^label", _Label)
+    sigil, label_type = ("@name", _Symbol) if opcode in _WITH_SYMBOL else ("^label", _Label)
     values: list[Any] = []
     for operand in opcode.operands:
         if operand.name in named:
@@ -121,7 +122,7 @@ def _parse_operands(parser: AttrParser, opcode: Opcode) -> tuple[Any, ...]:
             must = "must" if operand.role == "label" else "cannot"
             parser.raise_error(f"'{operand.name}' {must} be a {sigil}", start, parser.pos)
         values.append(str(value) if isinstance(value, str) else value)
-    if unnamed and opcode is not Invoke:
+    if unnamed and opcode not in (Invoke, Custom):
         parser.raise_error(f"{opcode.name} takes {len(opcode.operands)} operands at most", start, parser.pos)
     return (*values, *unnamed)
 

@@ -65,7 +65,7 @@ class _FunctionRules:
     def __init__(
         self, function: FuncOp, lines: list[Line], callees: Mapping[str, list[Line]], target: Target
     ) -> None:
-        self.function, self.callees, self.target = function, callees, target
+        self.function, self.lines, self.callees, self.target = function, lines, callees, target
         self.is_unallocated = any(needs_registers(line[0]) for line in lines)
         self.labels = {line[0].operands[0] for line in lines if line[0].opcode is Label}
         self.labels_seen: set[str] = set()
@@ -78,17 +78,17 @@ class _FunctionRules:
         block, type = self.function.body.block, self.function.function_type
         if type.inputs.data or type.outputs.data:
             raise _failure(self.function, "a function of opcodes has no arguments or results")
+        lines = iter(self.lines)
         for op in block.ops:
             try:
                 if isinstance(op, InstructionOp):
-                    self._check_op(op)
+                    self._check_op(op, next(lines).instruction)
                 else:
                     require(op is block.last_op, "cannot stand among opcodes")
             except Error as error:
                 raise _failure(op, error) from None
 
-    def _check_op(self, op: InstructionOp) -> None:
-        instruction = op.instruction
+    def _check_op(self, op: InstructionOp, instruction: Instruction) -> None:
         opcode, operands = instruction[:2]
         require(
             not (self.is_unallocated and has_registers(instruction)),

@@ -1,7 +1,8 @@
 """Turning branches and loops into labels and jumps. Each value that one carries or gives gets a temporary."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -11,10 +12,10 @@ from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import located
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
-from twc.dialects.opcode.lines import Temporary, jump, label, read
+from twc.dialects.opcode.lines import Source, Temporary, jump, label, read
 from twc.dialects.scalar import ops
 from twc.dialects.target import Target
-from twc.passes.opcode.selector import ConstantPool, Selector, Source, type_of
+from twc.passes.opcode.selector import ConstantPool, Selector, type_of
 
 MOST_OPS_IN_REPEATED_TEST = 32
 
@@ -42,17 +43,10 @@ class FlowSelector(Selector):
         outer = self.location
         for op in block.ops:
             self.location = op.location
-            match op:
-                case ops.ForOp():
-                    self._for(op)
-                case ops.IfOp():
-                    self._if(op)
-                case ops.WhileOp():
-                    self._while(op)
-                case ops.ParallelOp():
-                    self._parallel(op)
-                case _ if not isinstance(op, ops.YieldOp | ReturnOp):
-                    self._select_located(op)
+            if rule := _RULES.get(type(op)):
+                rule(self, op)
+            elif type(op) not in (ops.YieldOp, ReturnOp):
+                self._select_located(op)
         self.location = outer
 
     def _select_located(self, op: Operation) -> None:
@@ -235,3 +229,11 @@ class FlowSelector(Selector):
         if isinstance(cores, int) and cores.bit_count() == 1:
             return self.compute(_ShiftRight, total, cores.bit_length() - 1)
         return self.compute(_Divide, total, cores)
+
+
+_RULES: dict[type[Operation], Callable[[FlowSelector, Any], None]] = {
+    ops.IfOp: FlowSelector._if,
+    ops.WhileOp: FlowSelector._while,
+    ops.ForOp: FlowSelector._for,
+    ops.ParallelOp: FlowSelector._parallel,
+}

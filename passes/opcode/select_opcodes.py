@@ -23,7 +23,7 @@ from twc.dialects.module import TRUSTED, functions, is_private, replace_body
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Gather, Halt, Load
 from twc.dialects.opcode.lines import Line, Parameter, Temporary, read, written
-from twc.dialects.opcode.ops import DataOp, block_of, is_flat
+from twc.dialects.opcode.ops import DataOp, block_of, declare_instructions, is_flat
 from twc.dialects.scalar import ops
 from twc.dialects.target_attribute import get_target
 from twc.dialects.types import INDEX
@@ -90,5 +90,7 @@ class SelectOpcodes(ModulePass):
         pool = ConstantPool([each for each in op.ops if isinstance(each, DataOp)])
         for function in structured:
             selector = FlowSelector(target, pool, is_parallel=is_parallel, is_trusted=TRUSTED.get(function))
-            replace_body(function, block_of(_select(function, selector)))
+            lines = _select(function, selector)
+            declare_instructions(op, lines)
+            replace_body(function, block_of(lines))
         op.body.block.add_ops(pool.new_ops)

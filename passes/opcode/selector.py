@@ -1,29 +1,29 @@
 """Choosing the opcode for each scalar op that is not control flow."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Operation, SSAValue
 
-from twc.dialects.elements import BOOL, INT64, DType, Number, is_float
+from twc.dialects.elements import BOOL, INT64, DType, is_float
 from twc.dialects.errors import UnsupportedError
 from twc.dialects.interface import align
 from twc.dialects.module import KERNEL_INFO
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction, Opcode
-from twc.dialects.opcode.lines import Invoke, Line, Temporary, result_type
+from twc.dialects.opcode.lines import Invoke, Line, Source, Temporary, result_type
 from twc.dialects.opcode.ops import DataOp
+from twc.dialects.operations import OPERATIONS
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.target import Target
 from twc.dialects.types import dtype_of, lanes_of
 from twc.dialects.values import Values
+from twc.passes.opcode.expansion import select_call
 
-_Add, _Convert = isa.OPCODES["Add"], isa.OPCODES["Convert"]
-
-Source: TypeAlias = Temporary | Number
-"""Where a value is. A SIMD value whose lanes are all alike is a scalar temporary or an immediate."""
+_Add = isa.OPCODES["Add"]
 
 
 def wrap(number: int) -> int:
@@ -97,14 +97,33 @@ class Selector:
             return self.compute(isa.Address, segment, index, wrap(start + offset))
         return self.compute(_Add, base, offset) if offset else base
 
+    def apply(
+        self, name: str, operands: Sequence[Source], dtype: DType, lanes: int, to: DType | None = None
+    ) -> Source:
+        """A primitive operation on values of `dtype`. `to` is the result's type where that can be chosen."""
+        operation = OPERATIONS[name]
+        if name in ("add", "subtract") and lanes == 1 and dtype == INT64:
+            lhs, rhs = operands
+            if type(rhs) is int:
+                return self.add(lhs, rhs if name == "add" else -rhs)
+            if type(lhs) is int and name == "add":
+                return self.add(rhs, lhs)
+        function = (name,) if operation.library else ()
+        given = (to,) if operation.result == "given" else ()
+        return self.compute(
+            isa.OPCODE_OF_OPERATION[name], *function, *operands, *given, dtype=dtype, lanes=lanes
+        )
+
+    def constant_address(self, values: Values) -> Source:
+        return self.compute(isa.Address, "constants", offset=self.pool.offset_of(values, self.location))
+
     def _address(self, value: SSAValue, offset: int = 0) -> tuple[Source, int]:
         base, more = self.base_and_offset(self.sources[value])
         offset = wrap(offset + more)
         return (base, offset) if isinstance(base, Temporary) else (offset, 0)
 
     def select(self, op: Operation) -> None:
-        rule = Selector._elementwise if isinstance(op, ops.ElementwiseOp) else _RULES.get(type(op))
-        if rule is None:
+        if (rule := _RULES.get(type(op))) is None:
             raise UnsupportedError("has no opcode: lower it to the scalar dialect first")
         if (source := rule(self, op)) is not None:
             self.sources[op.results[0]] = source
@@ -120,16 +139,11 @@ class Selector:
         dtype, lanes = dtype_of(op.operands[-1].type), lanes_of(op.result.type)
         if not operation.primitive:
             raise UnsupportedError("has no opcode: run the scalar passes first")
-        if operation.name in ("add", "subtract") and lanes == 1 and dtype == INT64:
-            lhs, rhs = operands
-            if type(rhs) is int:
-                return self.add(lhs, rhs if operation.name == "add" else -rhs)
-            if type(lhs) is int and operation.name == "add":
-                return self.add(rhs, lhs)
-        function = (operation.name,) if operation.library else ()
-        given = (dtype_of(op.result.type),) if operation.result == "given" else ()
-        opcode = isa.OPCODE_OF_OPERATION[operation.name]
-        return self.compute(opcode, *function, *operands, *given, dtype=dtype, lanes=lanes)
+        return self.apply(operation.name, operands, dtype, lanes, dtype_of(op.result.type))
+
+    def _instruction(self, op: InstructionOp) -> Source:
+        operands = [self.sources[operand] for operand in op.operands]
+        return select_call(self, op.definition, operands, lanes_of(op.result.type))
 
     def _broadcast(self, op: ops.BroadcastOp) -> Source:
         return self.sources[op.source]
@@ -149,18 +163,18 @@ class Selector:
     def _check_index(self, op: ops.CheckIndexOp) -> Source:
         size, dtype = self.sources[op.size], dtype_of(op.size.type)
         if isinstance(size, Temporary) and dtype != INT64:
-            size = self.compute(_Convert, size, INT64, dtype=dtype)
+            size = self.apply("convert", [size], dtype, 1, INT64)
         return self.compute(isa.CheckIndex, self.sources[op.index], size, **type_of(op.result))
 
     def _segment(self, op: ops.AddressOp) -> Source:
         return 0 if op.segment == "shared" else self.compute(isa.Address, op.segment, op.index)
 
     def _constant_address(self, op: ops.ConstantAddressOp) -> Source:
-        return self.compute(isa.Address, "constants", offset=self.pool.offset_of(op.values, op.location))
+        return self.constant_address(op.values)
 
     def _argument(self, op: ops.ArgumentOp) -> Source:
         argument, dtype = self.compute(isa.Argument, op.index), dtype_of(op.result.type)
-        return argument if dtype == INT64 else self.compute(_Convert, argument, dtype)
+        return argument if dtype == INT64 else self.apply("convert", [argument], INT64, 1, dtype)
 
     # Memory
 
@@ -232,6 +246,7 @@ class Selector:
 
 
 _RULES: dict[type[Operation], Callable[[Selector, Any], Source | None]] = {
+    **dict.fromkeys(ops.ELEMENTWISE.values(), Selector._elementwise),
     ops.ConstantOp: Selector._constant,
     ops.BroadcastOp: Selector._broadcast,
     ops.IotaOp: Selector._iota,
@@ -250,5 +265,6 @@ _RULES: dict[type[Operation], Callable[[Selector, Any], Source | None]] = {
     ops.LoadWeightsOp: Selector._load_weights,
     ops.MatrixMultiplyOp: Selector._matrix_multiply,
     ops.HaltOp: Selector._halt,
+    InstructionOp: Selector._instruction,
     CallOp: Selector._call,
 }

@@ -1,0 +1,32 @@
+"""The call of a user's own instruction."""
+
+from xdsl.irdl import traits_def
+from xdsl.traits import NoMemoryEffect
+
+from twc.dialects.base import Op, Operands, Setting, require
+from twc.dialects.elements import SHORT_NAMES
+from twc.dialects.literals import record
+from twc.dialects.opcode.custom import Definition, Step
+from twc.dialects.types import dtype_of, lanes_of, value_type
+
+record(Definition)
+record(Step)
+
+
+class InstructionOp(Op):
+    """What the definition computes, lane by lane: one opcode if the target has it, else one for each step."""
+
+    name = "scalar.instruction"
+    traits = traits_def(NoMemoryEffect())
+    inputs = Operands(0)
+    definition = Setting(Definition)
+
+    def check(self) -> None:
+        definition = self.definition
+        definition.check()
+        names = ", ".join(SHORT_NAMES[dtype] for dtype in definition.inputs)
+        require(tuple(dtype_of(type) for type in self.operand_types) == definition.inputs, f"takes ({names})")
+        widths = {lanes_of(type) for type in self.operand_types} - {1}
+        require(len(widths) < 2, "its SIMD operands must have the same number of lanes")
+        expected = value_type(definition.steps[-1].dtype, max(widths, default=1))
+        require(self.result.type == expected, f"gives {expected}, not {self.result.type}")

@@ -1,0 +1,76 @@
+"""Which lines of straight code must stay in order."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from twc.dialects.interface import Space
+from twc.dialects.opcode import instruction_set as isa
+from twc.dialects.opcode.instruction import Instruction
+from twc.dialects.opcode.lines import Line, Temporary, read, written
+
+
+class _Access(NamedTuple):
+    space: Space
+    is_write: bool
+    base: object = None
+    """What `bytes` count from. None if they could be anywhere."""
+    bytes: range = range(0)
+
+    def conflicts_with(self, other: "_Access") -> bool:
+        if self.space != other.space or not (self.is_write or other.is_write):
+            return False
+        if self.base is None or self.base != other.base:
+            return True
+        return self.bytes.start < other.bytes.stop and other.bytes.start < self.bytes.stop
+
+
+def _accesses(instruction: Instruction, writers: Mapping[Temporary, int]) -> list[_Access]:
+    opcode, get = instruction.opcode, instruction.get
+    if opcode in (isa.Load, isa.Store):
+        is_write = opcode is isa.Store
+        if get("stride") is not None:
+            return [_Access(get("space"), is_write)]
+        address, start = get("dst_address" if is_write else "src_address"), get("offset")
+        base = (address, writers.get(address)) if type(address) is Temporary else 0
+        start += 0 if type(address) is Temporary else address
+        end = start + instruction.lanes * instruction.dtype.itemsize
+        return [_Access(get("space"), is_write, base, range(start, end))]
+    if opcode is isa.MatrixMultiply:
+        return [_Access("scratchpad", False), _Access("accumulator", True)]
+    if opcode is isa.LoadWeights:
+        return [_Access("scratchpad", False)]
+    spaces = (name for name in ("space", "src_space", "dst_space") if name in opcode.positions)
+    return [_Access(get(name), name == "dst_space") for name in spaces]
+
+
+class Dependences:
+    """Lines are known by their index."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self.producers: list[list[int]] = []
+        """For each line, those whose results it reads."""
+        self.earlier: list[set[int]] = []
+        """For each line, those that it must follow."""
+        writers: dict[Temporary, int] = {}
+        readers: dict[Temporary, list[int]] = defaultdict(list)
+        accesses: list[tuple[int, _Access]] = []
+        last_effect: int | None = None
+        for index, (instruction, *_) in enumerate(lines):
+            opcode, sources = instruction.opcode, read(instruction)
+            producers = [writers[source] for source in sources if source in writers]
+            earlier = set(producers)
+            if opcode.accesses_memory:
+                own = _accesses(instruction, writers)
+                earlier.update(i for i, other in accesses for access in own if access.conflicts_with(other))
+                accesses += ((index, access) for access in own)
+            if instruction.unit in ("dma", "matrix") or opcode is isa.CheckIndex:
+                earlier.update(() if last_effect is None else (last_effect,))
+                last_effect = index
+            if (dst := written(instruction)) is not None:
+                earlier.update(readers.pop(dst, ()), (writers[dst],) if dst in writers else ())
+                writers[dst] = index
+            for source in sources:
+                readers[source] += [index] if source != dst else []
+            self.producers.append(producers)
+            self.earlier.append(earlier)

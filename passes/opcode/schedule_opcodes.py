@@ -1,0 +1,163 @@
+"""Needs opcodes on temporaries. Leaves a timed target's basic blocks in an order that hides vector latency.
+
+The vector unit starts its opcodes in order, so one that waits for a result holds up all behind it. Where
+the next opcode would wait, the first later one that need not is moved ahead of it, if there are registers
+for that. Transfers and matrix opcodes are never moved ahead: their places come from the tile schedule.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from twc.dialects.opcode.custom import CustomOpcode
+from twc.dialects.opcode.instruction import Instruction, group_size
+from twc.dialects.opcode.instruction_set import Barrier
+from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Parameter, result_type
+from twc.dialects.opcode.ops import unallocated_functions, write_lines
+from twc.dialects.target import Target, VectorUnit
+from twc.dialects.target_attribute import get_target
+from twc.passes.opcode.demand import Demand, File
+from twc.passes.opcode.dependences import Dependences
+from twc.passes.opcode.flow import Flow
+
+MOST_LINES_IN_REGION = 512
+LOOKAHEAD = 96
+
+_FIXED = JUMPS | DEAD_ENDS | {Label, Parameter, Invoke, Barrier}
+
+
+def _regions(lines: Sequence[Line]) -> Iterator[range]:
+    start = 0
+    for position, line in enumerate(lines):
+        if (is_fixed := line[0].opcode in _FIXED) or position - start == MOST_LINES_IN_REGION:
+            yield range(start, position)
+            start = position + is_fixed
+    yield range(start, len(lines))
+
+
+def _vector_cost(instruction: Instruction, target: Target, vector: VectorUnit) -> tuple[int, int]:
+    """Roughly the cycles that it holds the unit, and the latency that follows."""
+    opcode = instruction.opcode
+    if opcode.cost == "indexed" or (opcode.cost == "access" and instruction.get("stride") is not None):
+        return instruction.lanes, vector.latency
+    types = [
+        (instruction.dtype, instruction.lanes),
+        *([result_type(instruction)] if opcode.has_destination else []),
+    ]
+    cycles = max(group_size(dtype, lanes, vector.lanes) for dtype, lanes in types)
+    if isinstance(opcode, CustomOpcode):
+        each, latency = opcode.definition.cost_on(target)
+        return cycles * each, latency
+    if opcode.cost == "reduction":
+        return cycles + vector.lanes.bit_length() - 1, vector.latency
+    return cycles * (vector.slow_cycles if opcode.cost == "slow" else 1), vector.latency
+
+
+class _Scheduler:
+    """Orders one region. Lines are known by their index in it."""
+
+    def __init__(self, demand: Demand, region: range, target: Target, vector: VectorUnit) -> None:
+        self.demand, self.start, self.target, self.vector = demand, region.start, target, vector
+        self.lines = demand.flow.lines[region.start : region.stop]
+        self.units = [line[0].unit for line in self.lines]
+        self.dependences = Dependences(self.lines)
+        self.pending = list(range(len(region)))
+        self.done_at: dict[int, int] = {}
+        self.issue = self.vector_free = 0
+        self.pressure = {file: each[region.start : region.stop] for file, each in demand.pressure.items()}
+        results = (each for each in demand.flow.writes[region.start : region.stop] if each is not None)
+        groups = {demand.size[each] for each in results if demand.file[each] == "v"}
+        # Groups of mixed sizes leave gaps between them.
+        gaps = max(groups) if len(groups) > 1 else 0
+        self.limits: dict[File, int] = {"r": target.scalar.registers, "v": vector.registers - gaps}
+
+    def order(self) -> list[Line]:
+        ordered: list[Line] = []
+        while self.pending:
+            index = self.pending.pop(self._choose())
+            self._run(index)
+            ordered.append(self.lines[index])
+        return ordered
+
+    def _wait(self, index: int) -> int:
+        """How long its unit would stand idle if the line came next."""
+        ready = max((self.done_at[each] for each in self.dependences.producers[index]), default=0)
+        earliest = max(self.issue, self.vector_free) if self.units[index] == "vector" else self.issue
+        return max(0, ready - earliest)
+
+    def _run(self, index: int) -> None:
+        wait = self._wait(index)
+        if self.units[index] == "vector":
+            cycles, latency = _vector_cost(self.lines[index].instruction, self.target, self.vector)
+            self.vector_free = max(self.issue, self.vector_free) + wait + cycles
+            self.done_at[index] = self.vector_free + latency
+            self.issue += 1
+        else:
+            self.issue = self.done_at[index] = self.issue + wait + 1
+
+    def _choose(self) -> int:
+        """The place in `pending` of the next line."""
+        best, least, best_growth = 0, self._wait(self.pending[0]), {}
+        done = self.done_at.keys()
+        for place, index in enumerate(self.pending[1:LOOKAHEAD] if least else (), 1):
+            is_free = self.units[index] in ("scalar", "vector") and done >= self.dependences.earlier[index]
+            if (
+                is_free
+                and (wait := self._wait(index)) < least
+                and (growth := self._growth(place)) is not None
+            ):
+                best, least, best_growth = place, wait, growth
+                if wait == 0:
+                    break
+        for file, registers in best_growth.items():
+            for passed in self.pending[:best]:
+                self.pressure[file][passed] += registers
+        return best
+
+    def _growth(self, place: int) -> dict[File, int] | None:
+        """How many more registers the lines before it need if a line passes them. None: too many."""
+        demand, flow, passed = self.demand, self.demand.flow, self.pending[:place]
+        position = self.start + self.pending[place]
+        dst, sources = flow.writes[position], flow.reads[position]
+        growth: dict[File, int] = {"r": 0, "v": 0}
+        if dst is not None and dst not in sources:
+            growth[demand.file[dst]] += demand.size[dst]
+        for source in demand.dying[position]:
+            if source != dst and not any(source in flow.reads[self.start + each] for each in passed):
+                growth[demand.file[source]] -= demand.size[source]
+        for file, registers in growth.items():
+            if (
+                registers > 0
+                and max(self.pressure[file][each] for each in passed) + registers > self.limits[file]
+            ):
+                return None
+        return growth
+
+
+def schedule(lines: Sequence[Line], target: Target, vector: VectorUnit) -> list[Line]:
+    ordered = list(lines)
+    regions = [region for region in _regions(lines) if sum(lines[each][0].lanes > 1 for each in region) > 2]
+    if regions:
+        demand = Demand(Flow(lines), target)
+        for region in regions:
+            ordered[region.start : region.stop] = _Scheduler(demand, region, target, vector).order()
+    return ordered
+
+
+@dataclass(frozen=True)
+class ScheduleOpcodes(ModulePass):
+    """Interleave independent vector opcodes, so that a timed target's vector unit does not wait."""
+
+    name = "schedule-opcodes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = get_target(op)
+        if not target.timed or target.vector is None:
+            return
+        for function, lines in unallocated_functions(op):
+            ordered = schedule(lines, target, target.vector)
+            if any(new is not old for new, old in zip(ordered, lines, strict=True)):
+                write_lines(function, ordered)
