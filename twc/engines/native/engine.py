@@ -84,7 +84,7 @@ class _Runner:
         status, kind = first.status, first.status_kind
         if memory is None:  # a Scalar Lang program needs zeros in all of its memories
             self._idle.append(workspace)
-        return np.array(status, INT64).view(STATUS_TYPES[kind]).item() if kind else status
+        return np.array([status], INT64).view(STATUS_TYPES[kind])[0].item() if kind else status
 
     def _start_team(self, workspace: Workspace, arrays: tuple[Array, ...]) -> int:
         try:

@@ -213,5 +213,5 @@ def _extreme(f: Function, name: str, offsets: list[Value], layout: tuple[Span, .
 def prefetch(site: Site) -> None:
     f = site.f
     pointer = pointer_to(site, "main", site.scalar("src_address"), site["offset"])
-    for_reading, into_every_cache, as_data = (f.constant(I32, setting) for setting in (0, 3, 1))
-    f.call("llvm.prefetch.p0", VOID, pointer, for_reading, into_every_cache, as_data)
+    for_reading, into_second_cache, as_data = (f.constant(I32, setting) for setting in (0, 2, 1))
+    f.call("llvm.prefetch.p0", VOID, pointer, for_reading, into_second_cache, as_data)
