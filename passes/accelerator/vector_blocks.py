@@ -20,7 +20,7 @@ from twc.passes.tile.stages import Stage
 _LARGEST_GROUP = 8
 _MOST_ROWS = 8
 _LOOP_CYCLES = 4
-_EXPANDED = {"exp": 14, "log": 22, "tanh": 20, "erf": 20, "floor_divide": 14, "modulo": 14}
+_EXPANDED = {"exp": 14, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "modulo": 14}
 """About how many opcodes these become."""
 _EXPANSION_VALUES = 2
 """What they keep alive meanwhile."""

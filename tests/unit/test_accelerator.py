@@ -1,0 +1,170 @@
+"""Programs on machines with a scratchpad: right values or a named refusal, and cycles that make sense."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+from accelerator_cases import CASES, Draw, machine
+
+import twc
+import twc.tensor as twct
+from twc.dialects.errors import TargetError
+
+NPU = twc.Target.load("npu16")
+ROUNDS = max(2, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 200)
+
+
+def profile(draw, results, target=NPU, engine="native"):
+    """Of a run whose values are right."""
+    found = twc.Runtime(engine).profile(draw.lower(results, target), *draw.arrays)
+    draw.check(results, found.outputs)
+    assert found.cycles >= found.bound_cycles
+    return found
+
+
+@pytest.mark.parametrize("round", range(ROUNDS))
+@pytest.mark.parametrize("case", CASES)
+def test_fuzz_drawn_machines_are_right_and_engines_agree(case, round):
+    seed = [round, CASES.index(case)]
+    draw = Draw(seed)
+    results = case(draw)
+    program = draw.lower(results, machine([*seed, 1]))
+    native, reference = (
+        twc.Runtime(engine).profile(program, *draw.arrays) for engine in ("native", "reference")
+    )
+    draw.check(results, native.outputs)
+    draw.check(results, reference.outputs)
+    assert native.cycles == reference.cycles >= native.bound_cycles
+    assert native.busy_cycles == reference.busy_cycles
+
+
+def test_a_machine_that_is_too_small_is_refused_by_name():
+    draw = Draw(0)
+    total = draw.input(1000) * draw.input(1000) + draw.input(1000)
+    with pytest.raises(
+        TargetError, match=r"need 512 bytes of scratchpad, and scratchpad\.bytes .* leaves 224"
+    ):
+        draw.lower(total, NPU.replace({"scratchpad.bytes": 256}))
+
+
+def test_accumulators_for_one_row_are_enough():
+    draw = Draw(0)
+    profile(draw, draw.input(20, 40) @ draw.input(40, 30), NPU.replace({"matrix.accumulator_bytes": 64}))
+
+
+def test_a_large_int8_product_keeps_the_matrix_unit_busy():
+    draw = Draw(0)
+    found = profile(draw, draw.input(512, 512, dtype="int8") @ draw.input(512, 512, dtype="int8"))
+    assert found.utilization >= 0.95
+
+
+def test_a_vector_times_constant_weights_runs_at_the_speed_of_dma():
+    draw = Draw(0)
+    found = profile(draw, draw.input(1, 4096, dtype="int8") @ draw.constant(4096, 4096, dtype="int8"))
+    assert found.cycles <= 1.10 * found.bound_cycles
+
+
+def test_an_epilogue_overlaps_the_next_product():
+    draw = Draw(0)
+    found = profile(draw, twct.Gelu(draw.input(128, 128) @ draw.constant(128, 512)))
+    busy = found.busy_cycles
+    assert len(found.kernels) <= 2
+    assert found.cycles < busy["matrix"] + 0.25 * busy["vector"]
+
+
+def test_operands_that_fit_on_chip_are_loaded_once():
+    draw = Draw(0)
+    slow_memory = NPU.replace({"dma.bytes_per_cycle": 1})
+    found = profile(
+        draw, draw.input(1024, 256, dtype="int8") @ draw.constant(256, 256, dtype="int8"), slow_memory
+    )
+    assert found.dram_traffic_bytes == 1024 * 256 + 256 * 256 + 4 * 1024 * 256
+
+
+def test_cores_share_the_work():
+    cycles = []
+    for cores in (1, 4):
+        draw = Draw(0)
+        cycles.append(
+            profile(
+                draw, draw.input(256, 256) @ draw.constant(256, 256), NPU.replace({"cores": cores})
+            ).cycles
+        )
+    assert cycles[1] < 0.3 * cycles[0]
+
+
+def test_an_embedding_moves_only_its_rows():
+    draw = Draw(0)
+    found = profile(draw, draw.constant(5000, 256)[draw.input(32, dtype="int64", low=0, high=5000)])
+    assert found.dram_traffic_bytes == 32 * 8 + 2 * 32 * 256 * 4
+
+
+@pytest.mark.parametrize("rows", [8, 5000])
+def test_an_index_out_of_range_is_an_error(rows):
+    draw = Draw(0)
+    program = draw.lower(draw.input(rows, 64)[draw.input(3, dtype="int32")], NPU)
+    with pytest.raises(twc.Error, match=f"index {rows}"):
+        twc.Runtime().execute(program, draw.arrays[0], np.array([0, rows, 1], np.int32))
+
+
+def test_a_depthwise_float_keeps_channels_apart():
+    draw = Draw(0)
+    program = draw.lower(twct.conv(draw.input(1, 32, 9, 9), draw.constant(32, 1, 3, 3), groups=32), NPU)
+    draw.arrays[0][0, 5] = np.inf
+    is_finite = np.isfinite(twc.Runtime().execute(program, *draw.arrays)).all(axis=(0, 2, 3))
+    assert np.flatnonzero(~is_finite).tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n", "counted"), [(30, 40, 30, 455), (128, 128, 128, 11135), (128, 384, 384, 100223)]
+)
+def test_matrix_time_is_what_scale_sim_counts(m, k, n, counted):
+    assert counted == math.ceil(k / 16) * math.ceil(n / 16) * (m + 46) - 1
+    draw = Draw(0)
+    product = draw.input(m, k, dtype="int8") @ draw.input(k, n, dtype="int8")
+    assert profile(draw, product, NPU.replace({"matrix.overlap": False})).busy_cycles["matrix"] == counted + 1
+
+
+CHANGES = {
+    "cores": 2,
+    "queue_depth": 1,
+    "scalar.registers": 8,
+    "scalar.slow_cycles": 90,
+    "vector.lanes": 4,
+    "vector.registers": 8,
+    "vector.latency": 20,
+    "vector.slow_cycles": 30,
+    "matrix.rows": 8,
+    "matrix.columns": 8,
+    "matrix.max_stream_rows": 4,
+    "matrix.accumulator_bytes": 512,
+    "matrix.overlap": False,
+    "matrix.cycles_per_row.int8": 2,
+    "matrix.cycles_per_row.float32": 8,
+    "scratchpad.bytes": 2048,
+    "dma.bytes_per_cycle": 4,
+    "dma.burst_bytes": 256,
+    "dma.latency": 500,
+}
+
+
+def _keys(table, prefix=""):
+    for name, value in table.items():
+        yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
+
+
+def test_every_key_of_the_machine_changes_the_cycles():
+    assert set(_keys(NPU.to_dict())) - set(CHANGES) <= {"format", "name", "clock_mhz"} | {
+        key for key in _keys(NPU.to_dict()) if key.startswith("energy.")
+    }
+
+    def cycles(changes):
+        draw = Draw(0)
+        sums = draw.input(32, 48, dtype="int8") @ draw.constant(48, 32, dtype="int8")
+        results = twct.sqrt(abs(sums.astype("float32") @ draw.constant(32, 32))), twct.sin(draw.input())
+        return profile(draw, results, NPU.replace({"scalar.slow_cycles": 9} | changes), "reference").cycles
+
+    usual = cycles({})
+    assert [key for key, value in CHANGES.items() if cycles({key: value}) == usual] == []
+    assert cycles({"name": "other", "clock_mhz": 50}) == usual
