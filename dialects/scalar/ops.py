@@ -20,6 +20,7 @@ from twc.dialects.scalar.control_ops import ForOp, IfOp, ParallelOp, WhileOp, Yi
 from twc.dialects.scalar.memory import MEMORY, MemoryType, is_memory
 from twc.dialects.scalar.value_ops import (
     ELEMENTWISE,
+    PURE,
     AddressOp,
     ArgumentOp,
     BroadcastOp,
@@ -37,6 +38,7 @@ from twc.dialects.scalar.value_ops import (
 __all__ = [
     "ELEMENTWISE",
     "MEMORY",
+    "PURE",
     "AccessOp",
     "AddressOp",
     "ArgumentOp",

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import NoMemoryEffect, Pure
@@ -11,25 +10,13 @@ from twc.dialects.base import Op, Operand, Operands, Setting, require
 from twc.dialects.elements import BOOL, Number, is_float, is_integer, value_range
 from twc.dialects.interface import Segment
 from twc.dialects.operations import OPERATIONS, Combiner, Operation
-from twc.dialects.scalar.memory import check_versions, is_memory
+from twc.dialects.scalar.memory import is_memory
 from twc.dialects.types import INDEX, dtype_of, lanes_of, value_type
 from twc.dialects.values import Values
 
 
 class ScalarOp(Op):
     """The base of the dialect's ops."""
-
-    def check_function(self) -> None:
-        """xDSL verifies op by op, so the first scalar op of a function checks the rule about all of it."""
-        previous = self.prev_op
-        while previous is not None and not isinstance(previous, ScalarOp):
-            previous = previous.prev_op
-        if previous is None and self.parent is not None and isinstance(self.parent_op(), FuncOp):
-            check_versions(self.parent)
-
-    def _check_form(self) -> None:
-        super()._check_form()
-        self.check_function()
 
 
 def require_indices(what: str, *values: SSAValue | None) -> None:
@@ -190,3 +177,9 @@ class ArgumentOp(ScalarOp):
     def check(self) -> None:
         require(self.result.type == value_type(dtype_of(self.result.type)), "is a scalar")
         require(self.index >= 0, "its index cannot be negative")
+
+
+PURE = frozenset(
+    {ConstantOp, BroadcastOp, IotaOp, ReduceOp, SliceOp, AddressOp, ConstantAddressOp, ArgumentOp}
+)
+"""The ops other than elementwise ones that can run anywhere their operands exist."""

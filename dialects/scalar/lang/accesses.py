@@ -28,7 +28,7 @@ from twc.dialects.values import Values
 
 WORD_BYTES = 8
 _FARTHEST_WORD = 2**59
-_LARGEST_OFFSET = 2**31 - 1
+LARGEST_OFFSET = 2**31 - 1
 
 
 class Memory(Node):
@@ -84,7 +84,7 @@ def _scalar(x: ValueLike, what: str) -> Value:
 
 
 def base_and_offset(address: Value) -> tuple[Value, int]:
-    if (parts := split_constant(address)) and abs(offset := parts[1].bounds[0]) <= _LARGEST_OFFSET:
+    if (parts := split_constant(address)) and abs(offset := parts[1].bounds[0]) <= LARGEST_OFFSET:
         return parts[0], offset
     return address, 0
 

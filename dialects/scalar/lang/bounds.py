@@ -25,6 +25,7 @@ _RULES: dict[str, Callable[..., Bounds]] = {
     "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
     "subtract": lambda a, b: (a[0] - b[1], a[1] - b[0]),
     "multiply": _multiply,
+    "fma": lambda a, b, c: (_multiply(a, b)[0] + c[0], _multiply(a, b)[1] + c[1]),
     "divide": _divide,
     "floor_divide": _divide,
     "remainder": lambda a, b: (0, b[1] - 1) if a[0] >= 0 and b[0] > 0 else UNBOUNDED,

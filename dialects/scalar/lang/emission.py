@@ -12,6 +12,7 @@ from twc.dialects.interface import MemoryPlan
 from twc.dialects.locations import located
 from twc.dialects.module import MEMORY_PLAN, make_function
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.scalar.lang.accesses import WORD_BYTES, Halt, InitialMemory, Memory, as_memory
 from twc.dialects.scalar.lang.graph import Leaf, Node, current_location, in_order, refuse, separate_graph
 from twc.dialects.scalar.lang.placement import Placed, Scope
@@ -189,7 +190,9 @@ def build_module(result: Any, inputs: Sequence[Any] | None = None, words: int = 
     if isinstance(result, Value):
         result = Halt(result)
     block = Block(arg_types=[ops.MEMORY])
-    _, memory = emit([result], block, block.args[0], _number_arguments(result, inputs))
+    arguments = _number_arguments(result, inputs)
+    _, memory = emit([result], block, block.args[0], arguments)
     main = _function("main", block, memory, private=False)
     MEMORY_PLAN.set(main, MemoryPlan(shared=words * WORD_BYTES))
+    ARGUMENT_COUNT.set(main, max(arguments.values(), default=-1) + 1)
     return ModuleOp([main])

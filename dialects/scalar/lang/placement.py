@@ -19,7 +19,6 @@ from twc.dialects.scalar.lang.values import Value
 DEEPEST_NESTING = 64
 _MOST_COPIES = 100_000
 _UNPLACED = {*Leaf, ops.ConstantOp}
-_PURE = {ops.BroadcastOp, ops.IotaOp, ops.ReduceOp, ops.SliceOp, ops.AddressOp, ops.ConstantAddressOp}
 
 
 class Scope:
@@ -33,7 +32,6 @@ class Scope:
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.control: Any = owner.node if owner else None
         self.bound = frozenset((*self.control.counter, *self.control.variables) if owner else ())
-        self.has_inner_loop = False
         self.placed: dict[Node, Placed] = {}
         self.order: list[Placed] = []
 
@@ -114,7 +112,7 @@ def place(roots: Sequence[Node]) -> Scope:
             message = "too many separate branches share values that may trap; compute those outside"
             raise UnsupportedError(located(node.location, message))
     for placed in reversed(everything):
-        if placed.scope.bound and _is_pure(placed.node):
+        if placed.scope.bound and _is_cheap_to_hoist(placed.node):
             _leave_loops(placed)
     return top
 
@@ -167,11 +165,8 @@ def _open(placed: Placed, live: list[int]) -> None:
     placed.operands = (*head, *(initial[i] for i in live if initial), *ahead)
     if node.kind is ops.IfOp:
         placed.scopes.append(Scope([first[i] for i in live], placed))
-    else:
-        for scope in placed.scope.outwards():
-            scope.has_inner_loop = True
-        if node.kind is ops.WhileOp:
-            placed.scopes.append(Scope(first, placed))
+    elif node.kind is ops.WhileOp:
+        placed.scopes.append(Scope(first, placed))
     placed.scopes.append(Scope([second[i] for i in live], placed, is_first=False))
 
 
@@ -189,7 +184,7 @@ def _choose_scopes(node: Node, demands: set[Scope]) -> Sequence[Scope]:
         if not (joined := _needed_either_way(scopes)):
             break
         scopes |= joined
-    if not node.is_safe or node.kind is ops.BroadcastOp:
+    if not node.is_safe:
         return tuple(scopes)
     # Harmless work is done once for all who need it, inside the loop whose variables it uses.
     shared: dict[Scope | None, Scope] = {}
@@ -215,27 +210,25 @@ def _needed_either_way(scopes: set[Scope]) -> set[Scope]:
     return {parent for (parent, _), seen in outcomes.items() if len(seen) == 2}
 
 
-def _is_pure(node: Node) -> bool:
-    """Whether the node itself is harmless, once its operands are there."""
-    if not isinstance(node, Value):
+def _is_cheap_to_hoist(node: Node) -> bool:
+    """Whether the node is harmless once its operands are there, and takes no vector register.
+
+    How many of those a loop can spare is left to a pass, which knows the target.
+    """
+    if not isinstance(node, Value) or (node.lanes > 1 and node.kind is not ops.BroadcastOp):
         return False
     if node.operation is None:
-        # A broadcast constant is as cheap to make again as to copy, and would hold registers meanwhile.
-        return node.kind in _PURE and not (
-            node.kind is ops.BroadcastOp and node.operands[0].constant is not None
-        )
+        return node.kind in ops.PURE
     divides = ops.ELEMENTWISE[node.operation].operation.traps_on_integers and is_integer(node.dtype)
     return not divides or bool(node.operands[1].constant)
 
 
 def _leave_loops(placed: Placed) -> None:
-    """Move an invariant out of loops. A SIMD value leaves only an innermost one, as registers are few."""
+    """Move a node to the outermost loop in which its operands exist."""
     node, scope = placed.node, placed.scope
     sources = [scope.source(operand) for operand in node.operands]
     deepest = max(((s.scope if isinstance(s, Placed) else s).depth for s in sources if s), default=0)
     while scope.parent and scope.bound and scope.depth > deepest:
-        if node.lanes > 1 and scope.has_inner_loop:
-            break
         scope = scope.parent
     if scope is not placed.scope:
         del placed.scope.placed[node]
