@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ def _counted(count: int, noun: str) -> str:
 
 def as_array(spec: TensorSpec, value: Any) -> Array:
     """A NumPy view of an array of any library, or an array of nested lists of numbers."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise Error(f"the input {spec.name!r} has masked elements: fill them first")
     try:
@@ -61,11 +64,13 @@ def conform(spec: TensorSpec, array: Array) -> Array:
     """The array in the input's type and in row-major order, if that changes no value but by rounding."""
     if array.shape != spec.shape:
         raise Error(f"the input {spec.name!r} must have the shape {spec.shape}, not {array.shape}")
-    if array.dtype == BFLOAT16 and spec.dtype != BFLOAT16:
+    if _holds_every_value(spec.dtype, array.dtype):
+        return array.astype(spec.dtype, order="C", copy=False)
+    if array.dtype == BFLOAT16:
         array = array.astype(FLOAT32)
     with np.errstate(all="ignore"):
         converted = array.astype(spec.dtype, order="C", copy=False)
-        if not _holds_every_value(spec.dtype, array.dtype) and (changed := _changed(array, converted)).any():
+        if (changed := _changed(array, converted)).any():
             place = tuple(map(int, np.unravel_index(changed.argmax(), array.shape)))
             raise Error(
                 f"the input {spec.name!r} is {spec.dtype}, which cannot hold the {array.dtype.name} "
@@ -74,9 +79,10 @@ def conform(spec: TensorSpec, array: Array) -> Array:
     return converted
 
 
+@cache
 def _holds_every_value(new: DType, old: DType) -> bool:
     # NumPy calls it safe to turn 64-bit integers into float64.
-    return np.can_cast(old, new, "equiv") or (np.can_cast(old, new) and old.itemsize < 8)
+    return np.can_cast(old, new, "safe" if old.itemsize < 8 else "equiv")
 
 
 def _changed(array: Array, converted: Array) -> Array:
@@ -86,9 +92,9 @@ def _changed(array: Array, converted: Array) -> Array:
     return (converted.astype(array.dtype) != array) | (converted.astype(float) != array.astype(float))
 
 
-def checked_out(specs: Sequence[TensorSpec], out: Any, inputs: Sequence[Array]) -> Sequence[Array]:
+def checked_out(specs: Sequence[TensorSpec], out: Any, inputs: Sequence[Array]) -> tuple[Array, ...]:
     """The arrays of `out=`, if the engine can write the results straight into them."""
-    arrays = out if isinstance(out, tuple | list) else (out,)
+    arrays = tuple(out) if isinstance(out, tuple | list) else (out,)
     if len(arrays) != len(specs):
         raise Error(f"out must hold {_counted(len(specs), 'array')}, not {len(arrays)}")
     for index, (spec, array) in enumerate(zip(specs, arrays, strict=True)):

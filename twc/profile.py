@@ -108,6 +108,11 @@ class Profile:
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)
 
+    def __str__(self) -> str:
+        from twc.tables import format_profile  # which imports this module
+
+        return format_profile(self)
+
     def __repr__(self) -> str:
         facts = f"{self.seconds * 1e3:.3g} ms, {self.totals['opcodes']:,} opcodes"
         if self.target.timed:

@@ -1,8 +1,10 @@
 """Runs programs on one of the engines."""
 
 import importlib
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +13,7 @@ import numpy as np
 from twc.arguments import as_array, as_words, checked_out, conform, in_order
 from twc.dialects.elements import INT64, Array, DType, Number
 from twc.dialects.errors import Error, ExecutionError
-from twc.dialects.interface import TensorSpec, align
+from twc.dialects.interface import align
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.target_host import available_cores
 from twc.engines.protocol import CYCLES, KERNEL_TRACK, CounterLayout, Executable, Timeline
@@ -27,6 +29,8 @@ MOST_THREADS = 1024
 
 # From this size on, starting a result on a cache line is worth the time that it takes.
 _ALIGNED_FROM_BYTES = 1 << 16
+
+_ShapeAndType = tuple[tuple[int, ...], DType]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,7 @@ class Call(NamedTuple):
         inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
         if out is not None:
             return Call(inputs, checked_out(program.outputs, out, given))
-        return Call(inputs, [_new_output(spec) for spec in program.outputs])
+        return Call(inputs, [_new_output(spec.shape, spec.dtype) for spec in program.outputs])
 
     def result(self, status: Number) -> Any:
         if self.memory is not None:
@@ -76,10 +80,11 @@ def _allocate(size: int, zeroed: bool) -> Array:
         raise ExecutionError(f"there is not enough memory for {size} bytes of results") from None
 
 
-def _new_output(spec: TensorSpec) -> Array:
-    if spec.nbytes < _ALIGNED_FROM_BYTES:
-        return np.empty(spec.shape, spec.dtype)
-    return np.ndarray(spec.shape, spec.dtype, _allocate(spec.nbytes, zeroed=False))
+def _new_output(shape: tuple[int, ...], dtype: DType) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGNED_FROM_BYTES:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, _allocate(size, zeroed=False))
 
 
 class Runtime:
@@ -114,28 +119,24 @@ class Runtime:
     def execute(self, program: Program, *inputs: Any, out: Any = None) -> Any:
         """Run on inputs in order, or on one dict by name. Gives an array, a tuple of them, or an End."""
         try:
-            executable, expected, specs, small = program.loaded[self._settings]
+            loaded = program.loaded[self._settings]
         except (AttributeError, KeyError):
-            executable, expected, specs, small = self._load(program)
+            loaded = self._load(program)
+        executable, names, expected, results, allocate = loaded
 
         # A small model takes microseconds, so arrays that are already right go straight to the engine.
-        if out is None and specs and len(inputs) == len(expected):
-            for array, (shape, dtype) in zip(inputs, expected):  # noqa: B905 (strict= costs time)
-                if not (
-                    type(array) is np.ndarray
-                    and array.dtype is dtype
-                    and array.shape == shape
-                    and array.flags.c_contiguous
-                ):
-                    break
+        arrays = inputs
+        if len(inputs) == 1 and type(inputs[0]) is dict and len(inputs[0]) == len(names):
+            arrays = tuple(map(inputs[0].get, names))
+        if results and _are_ready(arrays, expected):
+            if out is not None:
+                outputs = checked_out(program.outputs, out, arrays)
+            elif len(results) == 1:
+                outputs = (allocate(*results[0]),)
             else:
-                outputs = (
-                    [np.empty(spec.shape, spec.dtype) for spec in specs]
-                    if small
-                    else list(map(_new_output, specs))
-                )
-                executable.run(inputs, outputs)
-                return outputs[0] if len(outputs) == 1 else tuple(outputs)
+                outputs = tuple(starmap(allocate, results))
+            executable.run(arrays, outputs)
+            return outputs[0] if len(outputs) == 1 else outputs
 
         call = Call.prepare(program, inputs, out)
         return call.result(executable.run(*call))
@@ -176,20 +177,35 @@ class Runtime:
             )
         if self._settings not in program.loaded:
             engine = importlib.import_module(f"twc.engines.{self.engine}.engine")
+            small = all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs)
             program.loaded[self._settings] = _Loaded(
                 engine.load(program, self.threads, self.max_steps),
+                [spec.name for spec in program.inputs],
                 [(spec.shape, np.dtype(spec.dtype.type)) for spec in program.inputs],
-                program.outputs,
-                all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs),
+                [(spec.shape, spec.dtype) for spec in program.outputs],
+                np.empty if small else _new_output,
             )
         return program.loaded[self._settings]
 
 
 class _Loaded(NamedTuple):
     executable: Executable
-    inputs: list[tuple[tuple[int, ...], DType]]
-    outputs: Sequence[TensorSpec]
-    outputs_are_small: bool
+    input_names: list[str]
+    inputs: list[_ShapeAndType]
+    outputs: list[_ShapeAndType]
+    allocate: Callable[[tuple[int, ...], DType], Array]
+
+
+def _are_ready(arrays: Sequence[Any], expected: list[_ShapeAndType]) -> bool:
+    if len(arrays) != len(expected):
+        return False
+    for index, (shape, dtype) in enumerate(expected):
+        array = arrays[index]
+        if type(array) is not np.ndarray or array.dtype is not dtype:
+            return False
+        if array.shape != shape or not array.flags.c_contiguous:
+            return False
+    return True
 
 
 def _count(name: str, value: Any, least: int, most: int) -> int:
