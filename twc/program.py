@@ -13,7 +13,8 @@ from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.interface import KernelInfo, TensorSpec
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
-from twc.dialects.opcode.encoding import decode, encode
+from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in
+from twc.dialects.opcode.encoding import BY_CODE, decode, encode
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.legality import check_assembly
 from twc.dialects.opcode.listing import format_instruction, listing
@@ -25,12 +26,12 @@ __all__ = ["Program"]
 class EncodedInstructions(Sequence[Instruction]):
     """Decoded when first looked at, which a program with stored native code may never need."""
 
-    def __init__(self, code: bytes) -> None:
-        self.code = code
+    def __init__(self, code: bytes, own_opcodes: Sequence[CustomOpcode] = ()) -> None:
+        self.code, self.own_opcodes = code, tuple(own_opcodes)
 
     @cached_property
     def _decoded(self) -> list[Instruction]:
-        return decode(self.code)
+        return decode(self.code, {**BY_CODE, **{opcode.code: opcode for opcode in self.own_opcodes}})
 
     @overload
     def __getitem__(self, index: int) -> Instruction: ...
@@ -55,8 +56,10 @@ class Program:
         instructions = assembly.instructions
         if not isinstance(instructions, EncodedInstructions):
             check_assembly(assembly, target)
-            instructions = EncodedInstructions(encode(instructions))
+            instructions = EncodedInstructions(encode(instructions), custom_opcodes_in(instructions))
         self.code = instructions.code
+        self.own_opcodes = instructions.own_opcodes
+        """The users' instructions that it uses, each with its definition."""
         # The engines see the instructions only as they come back from the encoding.
         self.assembly = replace(assembly, instructions=instructions)
         self.target = target

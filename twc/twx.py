@@ -15,6 +15,7 @@ from twc.dialects.errors import Error
 from twc.dialects.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
+from twc.dialects.opcode.custom import Definition, opcode_of
 from twc.dialects.target import Target
 from twc.files import write_atomically
 from twc.program import EncodedInstructions, Program
@@ -105,6 +106,7 @@ def _describe(program: Program) -> dict[str, Any]:
         "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
         "functions": dict(assembly.functions),
         "locations": dict(assembly.locations),
+        "instructions": {opcode.code: opcode.definition.to_json() for opcode in program.own_opcodes},
     }
 
 
@@ -138,8 +140,10 @@ def _program(header: dict[str, Any], body: Array) -> Program:
         )
     sections = {name: body[start : start + size] for name, (start, size) in header["sections"].items()}
     sides = header["signature"]
+    definitions = header.get("instructions", {})
+    own_opcodes = [opcode_of(Definition.from_json(fields), int(code)) for code, fields in definitions.items()]
     assembly = Assembly(
-        instructions=EncodedInstructions(sections.pop("code").tobytes()),
+        instructions=EncodedInstructions(sections.pop("code").tobytes(), own_opcodes),
         constants=sections.pop("constants"),
         memory=_record(MemoryPlan, header["memory"]),
         signature=sides and Signature(_specs(sides["inputs"]), _specs(sides["outputs"])),

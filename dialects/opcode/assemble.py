@@ -11,9 +11,9 @@ from twc.dialects.interface import KernelInfo
 from twc.dialects.locations import sources
 from twc.dialects.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
-from twc.dialects.opcode.custom import CustomOpcode, definitions_in, opcodes_of
+from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction
-from twc.dialects.opcode.instruction_set import Argument, Call, Halt, Return
+from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, Argument, Call, Halt, Return
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line
 from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
 from twc.dialects.scalar.arguments import ARGUMENT_COUNT
@@ -61,8 +61,10 @@ def assemble(module: ModuleOp) -> Assembly:
             else:
                 position += 1
 
-    definitions = definitions_in(line.instruction for lines in code.values() for line in lines)
-    numbered = dict(zip(definitions, opcodes_of(definitions), strict=True))
+    own = custom_opcodes_in(line.instruction for lines in code.values() for line in lines)
+    numbered = {
+        each: opcode_of(each.definition, number) for number, each in enumerate(own, FIRST_CUSTOM_CODE)
+    }
     instructions: list[Instruction] = []
     kernels: dict[int, KernelInfo] = {}
     locations: dict[int, str] = {}
@@ -78,7 +80,7 @@ def assemble(module: ModuleOp) -> Assembly:
                 if kernel is not None:
                     kernels[len(instructions)] = kernel
             elif type(opcode) is CustomOpcode:
-                opcode = numbered[opcode.definition]
+                opcode = numbered[opcode]
             checked = opcode.accesses_memory and (checked or not is_trusted)
             can_fail = checked if opcode.accesses_memory else opcode.has_effects
             if can_fail and (places := sources(location)):

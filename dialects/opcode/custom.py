@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -196,7 +196,7 @@ class CustomOpcode(Opcode):
     definition: Definition
 
 
-@lru_cache(maxsize=1024)
+@cache
 def opcode_of(definition: Definition, code: int = FIRST_CUSTOM_CODE) -> CustomOpcode:
     sources = (Operand(f"x{i}", "source", "own", dtype=dtype) for i, dtype in enumerate(definition.inputs))
     return CustomOpcode(
@@ -212,11 +212,6 @@ def opcode_of(definition: Definition, code: int = FIRST_CUSTOM_CODE) -> CustomOp
     )
 
 
-def opcodes_of(definitions: Sequence[Definition]) -> list[CustomOpcode]:
-    """A program's own opcodes, whose codes follow the order of its definitions."""
-    return [opcode_of(definition, code) for code, definition in enumerate(definitions, FIRST_CUSTOM_CODE)]
-
-
-def definitions_in(instructions: Iterable[Instruction]) -> list[Definition]:
+def custom_opcodes_in(instructions: Iterable[Instruction]) -> list[CustomOpcode]:
     opcodes = dict.fromkeys(instruction.opcode for instruction in instructions)
-    return list(dict.fromkeys(opcode.definition for opcode in opcodes if isinstance(opcode, CustomOpcode)))
+    return [opcode for opcode in opcodes if isinstance(opcode, CustomOpcode)]

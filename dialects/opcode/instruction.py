@@ -16,10 +16,12 @@ MOST_REGISTERS_IN_GROUP = 8
 Unit = Literal["scalar", "vector", "matrix", "dma"]
 UNITS: tuple[Unit, ...] = get_args(Unit)
 
-Cost = Literal["simple", "slow", "access", "indexed", "reduction", "transfer", "weights", "stream", "drain"]
+Cost = Literal[
+    "simple", "slow", "access", "indexed", "reduction", "transfer", "weights", "stream", "drain", "own"
+]
 """Which rule of the timing model applies."""
 
-OperandType = Literal["element", "mask", "converted", "offsets", "slice", "scalar", "index", "flag"]
+OperandType = Literal["element", "mask", "converted", "offsets", "slice", "scalar", "index", "flag", "own"]
 """How an operand's type and lane count follow from its instruction; see `Instruction.type_of`."""
 
 
@@ -53,6 +55,8 @@ class Operand:
     default: Any = REQUIRED
     choices: tuple[Any, ...] = ()
     """The values of a setting that is not a number. Each is encoded as its position, so only append."""
+    dtype: DType = INT64
+    """The element type of an operand whose type is its "own"."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,3 +142,5 @@ class Instruction(NamedTuple):
                 return self.get("offset_type"), self.lanes
             case "slice":
                 return self.dtype, self.get("length")
+            case "own":
+                return operand.dtype, self.lanes

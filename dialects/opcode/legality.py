@@ -18,6 +18,7 @@ from twc.dialects.elements import (
 from twc.dialects.errors import Error, VerificationError
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
+from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import (
     MOST_REGISTERS_IN_GROUP,
     Instruction,
@@ -77,6 +78,8 @@ def _check_unit(instruction: Instruction, target: Target) -> None:
     unit, lanes = instruction.unit, instruction.lanes
     if getattr(target, unit) is None:
         raise Error(f"the target has no {unit} unit")
+    if isinstance(instruction.opcode, CustomOpcode) and instruction.opcode.name not in target.instructions:
+        raise Error(f"the target has no [instructions.{instruction.opcode.name}]")
     if lanes < 1 or (lanes > 1) != (unit == "vector"):
         raise Error(f"it cannot have {lanes} lanes on the {unit} unit")
     if group_size(instruction.dtype, lanes, target.lanes) > MOST_REGISTERS_IN_GROUP:

@@ -10,6 +10,7 @@ import numpy as np
 
 from twc.dialects.elements import FLOAT32, SHORT_NAMES
 from twc.dialects.opcode import encoding
+from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, REQUIRED, Opcode, Operand, Register
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, LIBRARY_FUNCTIONS, OPCODES
 from twc.dialects.opcode.listing import format_instruction
@@ -44,6 +45,7 @@ def encoding_table(opcodes: Iterable[Opcode]) -> dict[str, Any]:
                 "cost": opcode.cost,
                 "operands": [_operand_entry(operand) for operand in opcode.operands],
                 "meaning": opcode.summary,
+                **({"definition": opcode.definition.to_json()} if isinstance(opcode, CustomOpcode) else {}),
             }
             for opcode in opcodes
         ],
@@ -52,6 +54,8 @@ def encoding_table(opcodes: Iterable[Opcode]) -> dict[str, Any]:
 
 def _operand_entry(operand: Operand) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": operand.name, "role": operand.role, "type": operand.type}
+    if operand.type == "own":
+        entry["element_type"] = _plain(operand.dtype)
     if operand.default is not REQUIRED:
         entry["default"] = _plain(operand.default)
     if operand.choices:

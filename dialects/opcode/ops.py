@@ -22,7 +22,7 @@ from twc.dialects.interface import ALIGNMENT
 from twc.dialects.literals import record
 from twc.dialects.locations import located
 from twc.dialects.module import KERNEL_INFO, functions
-from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, definitions_in, opcode_of
+from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction, Opcode, Register
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.lines import Custom, Invoke, Line, Temporary
@@ -135,7 +135,8 @@ def declared_instructions(module: Operation) -> dict[tuple[str, DType], Definiti
 
 def declare_instructions(module: ModuleOp, lines: Sequence[Line]) -> None:
     """Give the module the definitions that these lines need."""
-    for definition in definitions_in(line.instruction for line in lines):
+    for opcode in custom_opcodes_in(line.instruction for line in lines):
+        definition = opcode.definition
         declared = declared_instructions(module).get((definition.name, definition.inputs[0]))
         if declared is None:
             module.body.block.add_op(DefineOp.build(definition=definition))

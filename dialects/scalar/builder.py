@@ -21,6 +21,7 @@ from twc.dialects.scalar.lang.accesses import (
 from twc.dialects.scalar.lang.control import For, If, LoopVariables, ParallelRange, Range, While
 from twc.dialects.scalar.lang.emission import build_function, build_module
 from twc.dialects.scalar.lang.graph import Node, at
+from twc.dialects.scalar.lang.instructions import Lookup
 from twc.dialects.scalar.lang.tracing import trace
 from twc.dialects.scalar.lang.values import (
     Argument,
@@ -54,6 +55,7 @@ __all__ = [
     "Iota",
     "Load",
     "LoadWeights",
+    "Lookup",
     "LoopVariables",
     "MatrixMultiply",
     "Memory",

@@ -1,12 +1,14 @@
 from xdsl.ir import Dialect
 
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.instruction_op import InstructionOp
 
 Scalar = Dialect(
     "scalar",
     [
         ops.ConstantOp,
         *ops.ELEMENTWISE.values(),
+        InstructionOp,
         ops.BroadcastOp,
         ops.IotaOp,
         ops.ReduceOp,

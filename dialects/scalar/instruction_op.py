@@ -3,17 +3,18 @@
 from xdsl.irdl import traits_def
 from xdsl.traits import NoMemoryEffect
 
-from twc.dialects.base import Op, Operands, Setting, require
+from twc.dialects.base import Operands, Setting, require
 from twc.dialects.elements import SHORT_NAMES
 from twc.dialects.literals import record
 from twc.dialects.opcode.custom import Definition, Step
+from twc.dialects.scalar.value_ops import ScalarOp
 from twc.dialects.types import dtype_of, lanes_of, value_type
 
 record(Definition)
 record(Step)
 
 
-class InstructionOp(Op):
+class InstructionOp(ScalarOp):
     """What the definition computes, lane by lane: one opcode if the target has it, else one for each step."""
 
     name = "scalar.instruction"

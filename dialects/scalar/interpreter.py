@@ -22,6 +22,7 @@ from twc.dialects.interpreter import Halted
 from twc.dialects.opcode import instruction_set
 from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target_attribute import get_target
 from twc.dialects.types import dtype_of, lanes_of
@@ -102,6 +103,10 @@ class ScalarFunctions(_ElementwiseFunctions):
     @impl(ops.ConstantOp)
     def constant(self, _: Interpreter, op: ops.ConstantOp, args: PythonValues) -> PythonValues:
         return (np.asarray(op.value, dtype_of(op.result.type)),)
+
+    @impl(InstructionOp)
+    def run_instruction(self, _: Interpreter, op: InstructionOp, args: PythonValues) -> PythonValues:
+        return (np.broadcast_to(op.definition.evaluate(args), np.broadcast_shapes(*map(np.shape, args))),)
 
     @impl(ops.BroadcastOp)
     def broadcast(self, _: Interpreter, op: ops.BroadcastOp, args: PythonValues) -> PythonValues:

@@ -64,14 +64,14 @@ def _shorten(lines: Sequence[Line]) -> list[Line]:
 
 
 def _skip_forward_jumps(lines: Sequence[Line]) -> list[Line]:
-    """Send a jump to a forward jump straight on. Back edges stay, so that loops keep their shape."""
+    """Send a forward jump to where it leads in the end. Back edges stay, so that loops keep their shape."""
     onward: dict[str, str] = {}
     following: str | None = None
     result: list[Line] = []
     for line in reversed(lines):
         opcode, operands = line[0][:2]
         if opcode is Label:
-            onward[operands[0]] = following or operands[0]
+            following = onward[operands[0]] = following or operands[0]
         else:
             target = onward.get(operands[-1]) if opcode in JUMPS else None
             line = retargeted(line, target) if target else line

@@ -8,7 +8,7 @@ import numpy as np
 from twc.dialects.elements import SHORT_NAMES, is_integer
 from twc.dialects.opcode.custom import MOST_TABLE_ENTRIES, Definition, Step
 from twc.dialects.scalar.instruction_op import InstructionOp
-from twc.dialects.scalar.lang.graph import refuse
+from twc.dialects.scalar.lang.graph import Node, at, reachable, refuse
 from twc.dialects.scalar.lang.values import Constant, Value, ValueLike, apply, as_value
 from twc.dialects.types import value_type
 
@@ -42,12 +42,23 @@ def Lookup(table: Any, index: ValueLike) -> Value:
     return _look_up(Step("lookup", (), array.dtype, tuple(array.tolist())), value)
 
 
-def meaning_of(definition: Definition, operands: Sequence[Value]) -> Value:
-    """A call spelled out, so that only its lookups are still calls."""
-
+def _meaning_of(definition: Definition, operands: Sequence[Value]) -> Value:
     def run_step(step: Step, values: list[Value]) -> Value:
         if step.operation == "constant":
             return Constant(step.values[0], step.dtype)
         return _look_up(step, *values) if step.values else apply(step.operation, *values, dtype=step.dtype)
 
     return definition.replay(operands, run_step)
+
+
+def spell_out_calls(result: Value) -> Value:
+    """The result with each call replaced by its steps. Only lookups are still calls then."""
+    rebuilt: dict[Node, Any] = {}
+    for node in reachable([result]):
+        operands = [rebuilt.get(operand, operand) for operand in node.operands]
+        with at(node.location):
+            if node.kind is InstructionOp:
+                rebuilt[node] = _meaning_of(node.setting("definition"), operands)
+            elif any(operand in rebuilt for operand in node.operands):
+                rebuilt[node] = node.with_operands(operands)
+    return rebuilt.get(result, result)

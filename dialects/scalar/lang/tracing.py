@@ -8,7 +8,9 @@ from twc.dialects.elements import DType, is_integer
 from twc.dialects.errors import Error
 from twc.dialects.locations import located
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, reachable, separate_graph
+from twc.dialects.scalar.lang.instructions import spell_out_calls
 from twc.dialects.scalar.lang.values import Constant, Value, apply, as_value
 from twc.dialects.types import value_type
 
@@ -22,7 +24,7 @@ def trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> Body:
     with separate_graph():
         inputs = [Value(Leaf.EXISTING, value_type(dtype)) for dtype in dtypes]
         result = as_value(function(*inputs))
-        flat = _flatten(result, inputs)
+        flat = flatten(result, inputs)
     builder = BodyBuilder(dtypes)
     positions: dict[Node, int] = {value: position for position, value in enumerate(inputs)}
     for node in reachable([flat], lambda node: node not in positions):
@@ -32,6 +34,8 @@ def trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> Body:
             positions[node] = builder.apply(node.operation, *operands, dtype=node.dtype)
         elif node.constant is not None:
             positions[node] = builder.constant(node.constant, node.dtype)
+        else:
+            raise Error(located(node.location, "sl.Lookup cannot be mapped over tensors: use twct.take"))
     return builder.finish(positions[flat])
 
 
@@ -40,13 +44,14 @@ def _outcomes(node: Node) -> tuple[Value, Value, Value]:
     return parts.head[0], parts.first[index], parts.second[index]
 
 
-def _flatten(result: Value, inputs: Sequence[Value]) -> Value:
-    """The result with selects for branches."""
+def flatten(result: Value, inputs: Sequence[Value]) -> Value:
+    """The result with selects for branches, and with the steps of users' instructions for their calls."""
+    result = spell_out_calls(result)
     flat: dict[Node, Value] = {value: value for value in inputs}
     nodes = [node for node in reachable([result]) if node not in flat]
     for node in nodes:
         is_elementwise = isinstance(node, Value) and (node.operation or node.constant is not None)
-        if not (is_elementwise or node.kind in (ops.IfOp, Leaf.RESULT)):
+        if not (is_elementwise or node.kind in (ops.IfOp, Leaf.RESULT, InstructionOp)):
             message = "a function that is mapped over tensors can use only its arguments, arithmetic and If"
             raise Error(located(node.location, message))
     nodes = [node for node in nodes if not isinstance(node, Control)]
@@ -63,6 +68,8 @@ def _rebuild(
     for node in nodes:
         if node.kind is Leaf.RESULT:
             flat[node] = apply("select", *(flat[operand] for operand in _outcomes(node)))
+        elif node.kind is InstructionOp:
+            flat[node] = node.with_operands([flat[operand] for operand in node.operands])
         elif node.operation is None:
             flat[node] = node
         else:

@@ -12,6 +12,7 @@ import numpy as np
 
 from twc.dialects.elements import FLOAT32, INT64, Array
 from twc.dialects.interface import Space
+from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import UNITS, Instruction, Register, group_size
 from twc.dialects.target import Target
 from twc.engines.protocol import (
@@ -110,10 +111,10 @@ class Clock:
 
         issue = max([self.next_issue, *self._sources_ready(instruction, "r")])
         if unit == SCALAR:
-            slow = instruction.opcode.cost == "slow"
+            cycles, latency = self._scalar_cost(instruction)
             start = cycle_of(max(issue, hazard))
-            self._issue(max(issue, hazard), self.target.scalar.slow_cycles if slow else 1)
-            done = self.next_issue
+            self._issue(max(issue, hazard), cycles)
+            done = self.next_issue + stamp(latency, 0)
         else:
             issue = max(issue, self.queues[unit][0])
             self._issue(issue, 1)
@@ -212,6 +213,11 @@ class Clock:
         start = max(ready, self.free[unit])
         return start, start + cycles, latency
 
+    def _scalar_cost(self, instruction: Instruction) -> tuple[int, int]:
+        if isinstance(instruction.opcode, CustomOpcode):
+            return instruction.opcode.definition.cost_on(self.target)
+        return self.target.scalar.slow_cycles if instruction.opcode.cost == "slow" else 1, 0
+
     def _vector_cost(self, instruction: Instruction) -> tuple[int, int]:
         vector, cost = self.target.vector, instruction.opcode.cost
         assert vector is not None
@@ -223,6 +229,9 @@ class Clock:
             group_size(instruction.dtype, instruction.lanes, vector.lanes),
             *(self._covers(instruction, position) for position in range(len(instruction.operands))),
         )
+        if isinstance(instruction.opcode, CustomOpcode):
+            each, latency = instruction.opcode.definition.cost_on(self.target)
+            return cycles * each, latency
         if cost == "slow":
             cycles *= vector.slow_cycles
         if cost == "reduction":
