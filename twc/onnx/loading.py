@@ -1,6 +1,7 @@
 """Reading a model's file, element types and stored tensors."""
 
 import math
+import mmap
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from twc.dialects.elements import BOOL, INT8, SHORT_NAMES, UINT8, Array, DType
 from twc.dialects.errors import Error, UnsupportedError
+from twc.onnx.wire import OWN_FILE, parse_without_weights
 
 ELEMENT_TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SHORT_NAMES}
 
@@ -32,11 +34,13 @@ def element_type(code: int) -> DType:
 
 
 def load_model(path: Path) -> ModelProto:
+    """The model, whose large tensors stay in its file until `read_tensor` reads them."""
     try:
-        model = ModelProto.FromString(path.read_bytes())
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            model = parse_without_weights(data)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except DecodeError:
+    except (DecodeError, ValueError):  # an empty file cannot be mapped
         raise Error(f"{path} is not an ONNX model, or is damaged") from None
     if not model.HasField("graph"):
         raise Error(f"{path} is not an ONNX model: it holds no graph")
@@ -86,7 +90,8 @@ def external_file(location: str, model_path: Path | None) -> Path:
 def _read_external(tensor: TensorProto, model_path: Path | None, size: int) -> Array:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
-    file, offset = external_file(location, model_path), int(fields.get("offset", 0))
+    file = model_path if model_path and location == OWN_FILE else external_file(location, model_path)
+    offset = int(fields.get("offset", 0))
     try:
         if not file.is_file():
             raise Error(f"its data file {location!r} is missing")

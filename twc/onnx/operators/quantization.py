@@ -95,9 +95,8 @@ def product_scale(a_scale: Tensor, b_scale: Tensor) -> Tensor:
 
 
 def requantize(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
-    """Integer sums that stand for `sums * scale`, quantized anew with one multiplication each."""
-    steps = twct.round(sums.astype(FLOAT32) * (scale / y_scale.astype(FLOAT32)))
-    return twct.elementwise("saturate", steps + y_zero.astype(FLOAT32), dtype=y_zero.dtype)
+    """Integer sums that stand for `sums * scale`, quantized anew."""
+    return twct.quantize(sums.astype(FLOAT32) * scale, y_scale, y_zero)
 
 
 @operator("QLinearMatMul")

@@ -1,0 +1,247 @@
+"""Shapes, stored tensors, locations, refusals and custom operators."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx_models import Stored, floats, interpreted, ints, one_node, parse
+from tensor_checks import assert_same, interpret, ops_of
+
+import twc
+from twc.dialects.locations import sources
+from twc.dialects.module import SIGNATURE, entry_function
+from twc.onnx.importer import import_model
+from twc.onnx.loading import load_model
+from twc.onnx.registry import CONVERTERS
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+OPEN = parse(
+    "g (float[batch, length] a, float[batch, 1] b, float[?, 1] c) => (float[] y) { y = Sum(a, b, c) }"
+)
+
+
+def input_shapes(shapes):
+    return [spec.shape for spec in SIGNATURE.get(entry_function(import_model(OPEN, shapes))).inputs]
+
+
+def test_shapes_by_dimension_and_by_input():
+    assert input_shapes({"batch": 2, "length": 5, "c": (1, 1)}) == [(2, 5), (2, 1), (1, 1)]
+
+
+def test_shape_of_an_input_sets_its_dimensions():
+    assert input_shapes({"a": np.array([3, 4]), "c": [3, 1]}) == [(3, 4), (3, 1), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (
+            {"batch": 2},
+            r"pass --shape length=N --shape c=N,1 \(in Python, shapes={'length': N, 'c': \(N, 1\)}\)",
+        ),
+        ({"bach": 2}, "no dimension or input called 'bach'; it has 'batch', 'length', 'a', 'b', 'c'"),
+        (
+            {"batch": 2, "a": (3, 4)},
+            r"input 'a' has the shape \[batch=2, length\], which \[3, 4\] does not fit",
+        ),
+        ({"c": (1, 2)}, r"input 'c' has the shape \[\?, 1\]"),
+        ({"batch": (1, 2)}, "takes one size"),
+        ({"batch": -1}, "whole numbers"),
+        ({"batch": "two"}, "whole numbers"),
+    ],
+)
+def test_wrong_shapes(shapes, message):
+    with pytest.raises(twc.Error, match=message):
+        import_model(OPEN, shapes)
+
+
+def test_shape_arithmetic_is_folded():
+    model = parse("""g (float[2, 3] x) => (float[] y) <int64[1] one = {1}, int64[1] rest = {-1}> {
+        s = Shape(x)  n = Gather(s, one)  t = Concat<axis = 0>(n, rest)  y = Reshape(x, t) }""")
+    ops = entry_function(import_model(model)).body.ops
+    assert [op.name for op in ops] == ["tensor.reshape", "func.return"]
+
+
+def test_ops_are_located_at_their_nodes():
+    model = parse("g (float[2] x) => (float[] y) { [first] t = Sqrt(x)  y = Exp(t) }")
+    module = import_model(model)
+    assert [sources(ops_of(module, name)[0].location) for name in ("sqrt", "exp")] == [["first"], ["Exp_1"]]
+
+
+def test_all_unsupported_operators_are_listed_at_once():
+    model = parse("""g (float[2] x, bool c) => (float[] y) {
+        a = Unique(x)  b = RandomNormalLike(x)  d = local.Mine(x)  e = local.Mine(x)  f = NonZero(x)  h = Gelu(x)
+        y = If(c) <then_branch = t () => (float[] s) { s = SequenceConstruct(x) },
+                   else_branch = u () => (float[] r) { r = Identity(x) }> }""")
+    with pytest.raises(twc.UnsupportedError) as caught:
+        import_model(model)
+    assert str(caught.value) == (
+        "the model uses operators that are not supported: Gelu (not in opset 18), NonZero (its shape depends on "
+        "data), RandomNormalLike (random), SequenceConstruct (sequences), Unique (its shape depends on data), "
+        "local.Mine (2 nodes)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [
+        (one_node("Add", 6, X, X), r"Add \(opset 6 is older than 7\)"),
+        (one_node("Relu", 999, X), "uses opset 999"),
+        (one_node("Cast", 21, X, to=TensorProto.FLOAT8E5M2), "the element type float8e5m2 is not supported"),
+        (one_node("Identity", 13, X.astype(np.complex64)), "input 'x0': the element type complex64"),
+        (one_node("Reshape", 13, X, np.array([3, 2])), "'shape' depends on the values of 'x1'"),
+        (one_node("NonZero", 13, X), "its shape depends on data"),
+        (one_node("Dropout", 13, X, floats(0.5), Stored(np.array(True))), "random"),
+    ],
+)
+def test_refusals(example, message):
+    with pytest.raises(twc.UnsupportedError, match=message):
+        import_model(example.model)
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [
+        (one_node("Add", 13, X), "takes 2 inputs, not 1"),
+        (one_node("Add", 13, X, None), "needs the input 'B'"),
+        (one_node("Add", 13, X, X.astype(np.int32)), "needs inputs of one type, not float32 and int32"),
+        (one_node("Add", 13, X, X.T), r"add: shapes \(2, 3\) and \(3, 2\) do not broadcast"),
+        (one_node("Sqrt", 13, X.astype(np.int32)), "cannot take int32 for 'X' in opset 13"),
+        (one_node("Relu", 13, X, alpha=1.0), "has no attribute 'alpha' in opset 13"),
+        (one_node("Concat", 13, X), "needs the attribute 'axis'"),
+        (one_node("Concat", 13, X, axis=0.5), "'axis' must be of type int"),
+        (one_node("Concat", 13, X, axis=2), r"axis 2 is outside the shape \(2, 3\)"),
+        (one_node("Pad", 13, X, ints(1, 1)), "needs 4 pads, not 2"),
+        (one_node("Pad", 13, X, ints(1, 1, 1, 1), mode="mirror"), "mode is one of .*, not 'mirror'"),
+        (one_node("DepthToSpace", 13, X, blocksize=0), "its inputs and attributes do not fit together"),
+    ],
+)
+def test_malformed_node_is_named(example, message):
+    with pytest.raises(twc.Error, match=rf"^node 'node' \(\w+\): {message}"):
+        import_model(example.model)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (None, "cannot read"),
+        (b"", "not an ONNX model"),
+        (b"\x08\x07", "holds no graph"),
+        (b"\xff" * 9, "not an ONNX model"),
+    ],
+)
+def test_bad_file(tmp_path, contents, message):
+    if contents is not None:
+        (tmp_path / "model.onnx").write_bytes(contents)
+    with pytest.raises(twc.Error, match=message):
+        import_model(tmp_path / "model.onnx")
+
+
+def test_large_weights_are_read_in_place(tmp_path):
+    weights, path = np.arange(50_001, dtype=np.float32), tmp_path / "model.onnx"
+    data = one_node(
+        "Sum", 13, weights, Stored(weights), floats(1), Stored(-3 * weights)
+    ).model.SerializeToString()
+    path.write_bytes(data)
+    assert load_model(path).ByteSize() < 1000
+    assert_same(interpret(import_model(path), [weights]), 1 - weights)
+    path.write_bytes(data[:-100_000])
+    with pytest.raises(twc.Error, match="damaged"):
+        import_model(path)
+
+
+def test_initializer_listed_as_an_input_is_a_constant():
+    model = one_node("Add", 7, X, Stored(X)).model
+    model.graph.input.append(helper.make_tensor_value_info("x1", TensorProto.FLOAT, X.shape))
+    assert_same(interpreted(model, {"x0": X}), 2 * X)
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_initializer(indices):
+    model = one_node("Add", 13, X, Stored(X)).model
+    values = numpy_helper.from_array(np.array([10, 20], np.float32), model.graph.initializer.pop().name)
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.array(indices)), X.shape)
+    model.graph.sparse_initializer.append(sparse)
+    assert interpreted(model, {"x0": X})[0].tolist() == [[0, 11, 2], [3, 4, 25]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [("INT4", [-8, 7, -1]), ("UINT4", [15, 0, 9]), ("INT2", [-2, 1, -1]), ("UINT2", [3, 0, 2])],
+)
+def test_narrow_weights_are_dequantized(kind, values):
+    weights = np.array(values).astype(helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(kind)))
+    example = one_node("DequantizeLinear", 25, Stored(weights), np.array(2, np.float32))
+    assert interpreted(*example)[0].tolist() == [2 * value for value in values]
+
+
+def test_non_zero_of_a_constant():
+    assert interpreted(*one_node("NonZero", 9, ints(1, 0, 1)))[0].tolist() == [[0, 2]]
+
+
+def with_external_data(folder, location, **fields):
+    model = one_node("Add", 13, X, Stored(X)).model
+    weights = model.graph.initializer[0]
+    weights.ClearField("raw_data")
+    weights.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": location, **fields}.items():
+        weights.external_data.add(key=key, value=str(value))
+    folder.mkdir(exist_ok=True)
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def test_external_data(tmp_path):
+    (tmp_path / "my weights").write_bytes(b"xyz" + X.tobytes() + b"more")
+    path = with_external_data(tmp_path, "my weights", offset=3, length=X.nbytes)
+    assert_same(interpret(import_model(path), [X]), 2 * X)
+
+
+def test_external_data_linked_like_a_hub_cache(tmp_path):
+    blob = with_external_data(tmp_path / "blobs", "data")
+    (tmp_path / "blobs" / "1f3a").write_bytes(X.tobytes())
+    (snapshot := tmp_path / "snapshot").mkdir()
+    (snapshot / "model.onnx").symlink_to(blob)
+    (snapshot / "data").symlink_to(tmp_path / "blobs" / "1f3a")
+    assert_same(interpret(import_model(snapshot / "model.onnx"), [X]), 2 * X)
+
+
+@pytest.mark.parametrize("location", ["../private", "deeper/../../private", "{}/private", "link"])
+def test_external_data_stays_in_the_folder(tmp_path, location):
+    (tmp_path / "private").write_bytes(X.tobytes())
+    path = with_external_data(tmp_path / "model", location.format(tmp_path))
+    (path.parent / "link").symlink_to(tmp_path / "private")
+    with pytest.raises(twc.Error, match=r"initializer 'x1': .* is outside the model's folder"):
+        import_model(path)
+
+
+@pytest.mark.parametrize(
+    ("location", "fields", "message"),
+    [
+        ("absent", {}, "is missing"),
+        ("data", {"offset": 1}, "does not hold"),
+        ("data", {"length": 4}, "does not hold"),
+    ],
+)
+def test_damaged_external_data(tmp_path, location, fields, message):
+    (tmp_path / "data").write_bytes(X.tobytes())
+    with pytest.raises(twc.Error, match=message):
+        import_model(with_external_data(tmp_path, location, **fields))
+
+
+def test_external_data_needs_a_path(tmp_path):
+    with pytest.raises(twc.Error, match="pass the model's path"):
+        import_model(onnx.load(with_external_data(tmp_path, "data"), load_external_data=False))
+
+
+def test_custom_operator():
+    @twc.onnx.operator("Shift", domain="tests")
+    def shift(x, steps: twc.onnx.Int, *, gain=1.0):
+        return twc.tensor.roll(x, steps, 1) * gain
+
+    try:
+        assert_same(
+            interpreted(*one_node("Shift", 13, X, ints(1), domain="tests", gain=2.0)), np.roll(X, 1, 1) * 2
+        )
+    finally:
+        del CONVERTERS["tests", "Shift"]
