@@ -132,6 +132,11 @@ def _exact_multiply_add(a: float, b: float, c: float) -> float:
         return math.inf if top > 0 else -math.inf
 
 
+def _dot_halves(a: Array, b: Array, c: Array) -> Array:
+    half = 4 * a.dtype.itemsize
+    return c + (a << half >> half) * (b << half >> half) + (a >> half) * (b >> half)
+
+
 def _clamp_whole_floats(x: Array, dtype: DType) -> Array:
     low, high = value_range(dtype)
     x = np.nan_to_num(x.astype(FLOAT64), nan=0.0)
@@ -163,6 +168,7 @@ def _library(name: str, meaning: Callable[..., Any], summary: str, arity: int = 
     return Operation(name, arity, FLOAT, meaning, summary, slow=True, library=True)
 
 
+# An entry's position gives its opcode's number, so only append.
 _TABLE = (
     Operation("add", 2, NUMERIC, np.add, "a + b; integers wrap.", commutative=True),
     Operation("subtract", 2, NUMERIC, np.subtract, "a - b; integers wrap."),
@@ -242,6 +248,9 @@ _TABLE = (
     _library("erf", _erf, "The error function."),
     Operation("floor_divide", 2, NUMERIC, _floor_divide, "a // b.", primitive=False, traps_on_integers=True),
     Operation("modulo", 2, NUMERIC, _modulo, "a % b, signed as b.", primitive=False, traps_on_integers=True),
+    Operation(
+        "dot_halves", 3, "i", _dot_halves, "c + the products of a's and b's signed low and high halves."
+    ),
 )
 
 OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in _TABLE}

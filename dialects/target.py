@@ -116,7 +116,9 @@ class Energy:
 class InstructionCost:
     """Enables a user's instruction. None leaves a cost as the instruction's definition has it."""
 
-    cycles: int | None = key(int, "cycles that it holds its unit", 1, _MOST_CYCLES, default=None)
+    cycles: int | None = key(
+        int, "cycles that it holds its unit, per register if vector", 1, _MOST_CYCLES, default=None
+    )
     latency: int | None = key(int, "cycles from its end to its result", 0, _MOST_CYCLES, default=None)
 
 

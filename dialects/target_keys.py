@@ -5,7 +5,8 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from twc.dialects.errors import TargetError
@@ -47,12 +48,12 @@ def keys_of(cls: type) -> dict[str, Key]:
     return {field.name: field.metadata["key"] for field in dataclasses.fields(cls)}
 
 
-def read_table(cls: type[_T], table: Any, prefix: str = "") -> _T:
+def read_table(cls: type[_T], table: Any, prefix: str = "", root: type | None = None) -> _T:
     """The dataclass that a table describes. `None` or `false` in the place of a table leaves it out."""
-    keys = keys_of(cls)
-    _check_names(table, keys, prefix, dict(_all_keys(cls)))
+    keys, root = keys_of(cls), root or cls
+    _check_names(table, keys, prefix, _all_keys(root))
     values = {
-        name: _read_value(keys[name], value, prefix + name)
+        name: _read_value(keys[name], value, prefix + name, root)
         for name, value in table.items()
         if not (value is None or (value is False and keys[name].is_table))
     }
@@ -62,42 +63,45 @@ def read_table(cls: type[_T], table: Any, prefix: str = "") -> _T:
     return cls(**values)
 
 
-def _all_keys(cls: type, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each key's full name and its last part."""
+@cache
+def _all_keys(cls: type, prefix: str = "") -> dict[str, str]:
+    """The last part of each key, by its full name."""
+    found: dict[str, str] = {}
     for name, declared in keys_of(cls).items():
-        yield prefix + name, name
+        found[prefix + name] = name
         if declared.is_table and declared.entries is None:
-            yield from _all_keys(declared.kind, f"{prefix}{name}.")
+            found |= _all_keys(declared.kind, f"{prefix}{name}.")
+    return found
 
 
-def _check_names(table: Any, known: Iterable[str], prefix: str, nested: Mapping[str, str]) -> None:
+def _check_names(table: Any, known: Collection[str], prefix: str, everywhere: Mapping[str, str]) -> None:
+    """With no `known` names, any identifier will do. `everywhere` is `_all_keys` of the whole file."""
     if not isinstance(table, Mapping):
-        raise TargetError(
-            f"{prefix[:-1]} must be a table, not {show(table)}: write [{prefix[:-1]}] and its keys"
-        )
-    known = list(known)
+        name = prefix[:-1]
+        raise TargetError(f"{name} must be a table, not {show(table)}: write [{name}] and its keys")
     for name in table:
-        if name in known or (not known and isinstance(name, str) and _IDENTIFIER.fullmatch(name)):
-            continue
-        if not known:
+        if not known and not (isinstance(name, str) and _IDENTIFIER.fullmatch(name)):
             raise TargetError(f"{prefix}{name} is no valid name: use letters, digits and underscores")
-        close = [full for full, last in nested.items() if last == name]
-        close = close or difflib.get_close_matches(str(name), known, n=1)
-        fix = " or ".join(prefix + match for match in close)
-        raise TargetError(
-            f"unknown key {prefix}{name}: "
-            + (f"did you mean {fix}?" if close else f"use one of {', '.join(known)}")
-        )
+        if known and name not in known:
+            raise TargetError(f"unknown key {prefix}{name}: {_advice(str(name), known, prefix, everywhere)}")
 
 
-def _read_value(declared: Key, value: Any, path: str) -> Any:
+def _advice(name: str, known: Collection[str], prefix: str, everywhere: Mapping[str, str]) -> str:
+    if name in everywhere or name in ("base", "format"):
+        return f"move {name} to the top, above the first [table]" if prefix else "only a file can set it"
+    close = [full for full, last in everywhere.items() if last == name]
+    close = close or [prefix + match for match in difflib.get_close_matches(name, known, n=1)]
+    return f"did you mean {' or '.join(close)}?" if close else f"use one of {', '.join(known)}"
+
+
+def _read_value(declared: Key, value: Any, path: str, root: type) -> Any:
     if declared.entries is not None:
         _check_names(value, declared.entries, f"{path}.", {})
         entry = declared._replace(entries=None)
         present = sorted(name for name in value if value[name] is not None and value[name] is not False)
-        return {name: _read_value(entry, value[name], f"{path}.{name}") for name in present}
+        return {name: _read_value(entry, value[name], f"{path}.{name}", root) for name in present}
     if declared.is_table:
-        return read_table(declared.kind, value, f"{path}.")
+        return read_table(declared.kind, value, f"{path}.", root)
     if hasattr(value, "dtype") and getattr(value, "ndim", None) == 0:  # as from a NumPy range in a sweep
         value = value.item()
     if declared.kind in (bool, str):
@@ -166,7 +170,9 @@ def show(value: Any) -> str:
     """A value as TOML spells it."""
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{name} = {show(item)}" for name, item in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
+    if isinstance(value, str | bool):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(value)
 
 
 def toml_lines(cls: type, table: Table, header: str = "") -> Iterator[str]:

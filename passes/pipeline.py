@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from twc.passes.accelerator.stage_tiles import StageTiles
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.passes import ModulePass
 
@@ -11,6 +10,7 @@ from twc.dialects.errors import Error
 from twc.dialects.module import entry_function
 from twc.dialects.scalar.ops import MEMORY
 from twc.passes import opcode, scalar, tensor
+from twc.passes.accelerator.stage_tiles import StageTiles
 from twc.passes.tile.bufferize import Bufferize
 from twc.passes.tile.deallocate import Deallocate
 from twc.passes.tile.fuse_elementwise import FuseElementwise
@@ -21,11 +21,21 @@ from twc.passes.tile.reuse_in_place import ReuseInPlace
 from twc.passes.tile.split_reductions import SplitReductions
 from twc.passes.tile.tile_loops import TileLoops
 from twc.passes.tile.tile_to_scalar import TileToScalar
+from twc.passes.tile.use_custom_kernels import UseCustomKernels
 
 Level = Literal["tensor", "tile", "scalar", "opcode"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
-TO_TILE = (*tensor.PASSES, FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
+TO_TILE = (
+    *tensor.PASSES[:-1],
+    UseCustomKernels(),
+    tensor.PASSES[-1],
+    FuseElementwise(),
+    SplitReductions(),
+    FuseLoops(),
+    Bufferize(),
+    ReuseInPlace(),
+)
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
 TO_SCALAR = (TileToScalar(),)
 FINISH_SCALAR = tuple(scalar.PASSES)

@@ -9,6 +9,7 @@ from twc.dialects.errors import Error, ExecutionError, TargetError, UnsupportedE
 if TYPE_CHECKING:
     from twc.compiler import ir, lower, parse
     from twc.dialects.target import Target
+    from twc.instructions import instruction
     from twc.ir_module import IR
     from twc.opcode_log import log_opcodes
     from twc.plugins import load_plugin
@@ -32,6 +33,7 @@ __all__ = [
     "TargetError",
     "UnsupportedError",
     "VerificationError",
+    "instruction",
     "ir",
     "load",
     "load_plugin",
@@ -48,6 +50,7 @@ _MODULE_OF = {
     "Program": "twc.program",
     "Runtime": "twc.runtime",
     "Target": "twc.dialects.target",
+    "instruction": "twc.instructions",
     "ir": "twc.compiler",
     "load": "twc.twx",
     "load_plugin": "twc.plugins",

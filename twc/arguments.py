@@ -46,7 +46,7 @@ def as_array(spec: TensorSpec, value: Any) -> Array:
     try:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
-            value = value.detach().resolve_neg()
+            value = torch.Tensor.detach(value).resolve_neg()
             if value.dtype == torch.bfloat16:  # which NumPy's DLPack does not know
                 return np.from_dlpack(value.view(torch.int16)).view(BFLOAT16)
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):

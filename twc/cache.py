@@ -32,6 +32,7 @@ DEFAULT_BYTES = 4 << 30
 
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)|\.twc-[0-9a-f]+\.tmp")
 _BLOCK_BYTES = 4096
+_REMEMBERED_FROM_BYTES = 1 << 20
 # A file this fresh could change again within the resolution of its timestamps.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "torch")
@@ -135,7 +136,7 @@ def _file_digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     stat = path.stat()
-    if stat.st_size < 1 << 20 or time.time_ns() - stat.st_ctime_ns < _SETTLED_NANOSECONDS:
+    if stat.st_size < _REMEMBERED_FROM_BYTES or time.time_ns() - stat.st_ctime_ns < _SETTLED_NANOSECONDS:
         return read()
     identity = (path.resolve(), stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     return _remembered(f"digest of {identity}", read)

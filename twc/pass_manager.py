@@ -17,12 +17,12 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
-from twc._early import ALL_PASSES, passes_to
 from twc.context import CompilerContext
 from twc.dialects.entry import signature_of
 from twc.dialects.errors import Error, VerificationError
 from twc.dialects.module import SIGNATURE, TRUSTED, entry_function, functions
 from twc.dialects.verifier import verify_module
+from twc.passes.pipeline import ALL_PASSES, passes_to
 from twc.passes.set_target import SetTarget
 from twc.passes.sim.simulate import Simulate
 from twc.plugins import describe_failure

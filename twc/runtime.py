@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -125,14 +125,15 @@ class Runtime:
         executable, names, expected, results, allocate = loaded
 
         # A small model takes microseconds, so arrays that are already right go straight to the engine.
-        arrays = inputs
+        arrays: tuple[Any, ...] = inputs
         if len(inputs) == 1 and type(inputs[0]) is dict and len(inputs[0]) == len(names):
-            arrays = tuple(map(inputs[0].get, names))
+            arrays = cast("tuple[Any, ...]", tuple(map(inputs[0].get, names)))
         if results and _are_ready(arrays, expected):
             if out is not None:
                 outputs = checked_out(program.outputs, out, arrays)
             elif len(results) == 1:
-                outputs = (allocate(*results[0]),)
+                shape, dtype = results[0]
+                outputs = (allocate(shape, dtype),)
             else:
                 outputs = tuple(starmap(allocate, results))
             executable.run(arrays, outputs)

@@ -7,6 +7,7 @@ with building(block):
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -54,6 +55,7 @@ __all__ = [
     "maximum",
     "minimum",
     "pack",
+    "points",
     "tiles",
     "when",
 ]
@@ -143,6 +145,29 @@ def loop(start: Int, stop: Int, step: int = 1, *, parallel: bool = False) -> Ite
     emit(ops.ForOp, [index_value(start), index_value(stop)], blocks=[block], step=step, parallel=parallel)
     with nested(block):
         yield start if isinstance(length, int) and length <= step else Index.of(block.args[0])
+
+
+def points(extents: Sequence[int], *, parallel: bool = False) -> Iterator[tuple[Int, ...]]:
+    """The indices of a nest of loops with steps of one. If `parallel`, they are the digits of one loop's."""
+    if parallel:
+        for number in loop(0, math.prod(extents), parallel=True):
+            digits: list[Int] = []
+            for count, extent in reversed(list(enumerate(extents))):
+                is_top = math.prod(extents[:count]) == 1
+                digit, number = (
+                    (0, number)
+                    if extent == 1
+                    else (number, 0)
+                    if is_top
+                    else (number % extent, number // extent)
+                )
+                digits.insert(0, digit)
+            yield tuple(digits)
+    elif not extents:
+        yield ()
+    else:
+        for index in loop(0, extents[0]):
+            yield from ((index, *rest) for rest in points(extents[1:]))
 
 
 def tiles(extent: int, size: int) -> Iterator[tuple[Int, int]]:

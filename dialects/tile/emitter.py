@@ -55,6 +55,10 @@ def at(location: LocationAttr):
     return _entered(_scope()._replace(location=location))
 
 
+def current_block() -> Block:
+    return _scope().block
+
+
 def append(op: Operation) -> None:
     _scope().block.add_op(op)
 

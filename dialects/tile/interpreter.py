@@ -1,5 +1,6 @@
 """What the tile ops mean. Index arithmetic is the scalar dialect's."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,16 @@ from xdsl.ir import Block
 from twc.dialects import operations
 from twc.dialects.access import Lookup, looked_up, positions
 from twc.dialects.elements import Array
+from twc.dialects.interface import MemoryPlan, Space
+from twc.dialects.interpreter import Interpreter as Runner
 from twc.dialects.operations import OPERATIONS
+from twc.dialects.scalar.interpreter import ScalarFunctions
+from twc.dialects.sim.memory import Memory
+from twc.dialects.target_attribute import get_target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.tile.windows import Window, packed
+from twc.dialects.vec.interpreter import VecFunctions
 
 _JUNK = 0x7B
 """Fills new buffers, so that reading what was never written shows in the result."""
@@ -125,4 +132,38 @@ class TileFunctions(InterpreterFunctions):
         destination, lhs, rhs = map(_array, args[:3])
         product = np.tensordot(lhs.astype(destination.dtype), rhs.astype(destination.dtype), rhs.ndim - 1)
         destination[...] = destination + product if args[3] else product
+        return ()
+
+    @impl(ops.CallScalarOp)
+    def run_call_scalar(
+        self, interpreter: Interpreter, op: ops.CallScalarOp, args: PythonValues
+    ) -> PythonValues:
+        """Lend the buffers to a memory of the scalar level, and run the function on that."""
+        windows = {x: Window.of(given) for x, given in zip(op.operands, args, strict=True) if is_buffer(x)}
+        flats = {ops.root_buffer(x): window.flat for x, window in windows.items()}
+        memory = Memory(get_target(interpreter.module), MemoryPlan(), outputs=list(flats.values()))
+        addresses = {root: memory.address("output", i) for i, root in enumerate(flats)}
+        on_chip: list[tuple[Array, Array]] = []
+        ends = Counter[Space]()
+        for root, flat in flats.items():
+            if (space := layout_of(root).space) != "main":
+                addresses[root], ends[space] = ends[space], ends[space] + flat.nbytes
+                on_chip.append(
+                    (flat.view(np.uint8), memory.bytes(space, addresses[root], flat.nbytes, write=True))
+                )
+        parameters: list[Any] = []
+        for x, given in zip(op.operands, args, strict=True):
+            if window := windows.get(x):
+                parameters.append(addresses[ops.root_buffer(x)] + window.offset * window.flat.itemsize)
+                parameters += [
+                    n for n, size in zip(window.shape, layout_of(x).shape, strict=True) if size is None
+                ]
+            else:
+                parameters.append(given)
+        for own, lent in on_chip:
+            lent[...] = own
+        scalars = Runner(interpreter.module, ScalarFunctions(memory), VecFunctions(memory))
+        scalars.call(op.function, [memory, *(np.asarray(x, np.int64) for x in parameters)])
+        for own, lent in on_chip:
+            own[...] = lent
         return ()

@@ -7,7 +7,8 @@ run at once.
 import math
 from typing import Literal
 
-from xdsl.ir import SSAValue
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import (
     MemoryAllocEffect,
@@ -17,14 +18,17 @@ from xdsl.traits import (
     NoTerminator,
     Pure,
     RecursiveMemoryEffect,
+    SymbolTable,
 )
 
 from twc.dialects.access import Access, Lookup
 from twc.dialects.base import Op, Operand, Operands, Setting, require
 from twc.dialects.body import Body
-from twc.dialects.elements import BOOL, FLOAT32, INT8, INT32, UINT8, DType, is_integer
+from twc.dialects.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, is_integer
+from twc.dialects.errors import Error
 from twc.dialects.module import Annotation
 from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.scalar.ops import MEMORY, ParallelOp
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.types import INDEX, dtype_of, value_type
 from twc.dialects.values import Values
@@ -315,11 +319,42 @@ class MatmulOp(WritingOp):
         require(_is_condition(self.accumulate), "'accumulate' must be i1")
 
 
+class CallScalarOp(WritingOp):
+    """Calls a function of the scalar dialect, which writes the first `written` buffers and reads the others.
+
+    After the memory, it gets each index, and each buffer's address followed by its `?` sizes.
+    """
+
+    name = "tile.call_scalar"
+    rest = Operands(1)
+    callee = Setting(str)
+    written = Setting(int, 1)
+
+    @property
+    def function(self) -> FuncOp:
+        function = SymbolTable.lookup_symbol(self, self.callee)
+        if not isinstance(function, FuncOp):
+            raise Error(f"there is no function @{self.callee}")
+        return function
+
+    def check(self) -> None:
+        _require_indices(*(x for x in self.operands if not is_buffer(x)))
+        writes = 0 < self.written <= len(self.operands) and all(map(is_buffer, self.operands[: self.written]))
+        require(writes, "must write at least one buffer, and only buffers")
+        count = sum(1 + layout_of(x).shape.count(None) if is_buffer(x) else 1 for x in self.operands)
+        signature = self.function.function_type
+        matches = (signature.inputs.data, signature.outputs.data) == ((MEMORY, *[INDEX] * count), (MEMORY,))
+        require(matches, f"needs a function from the memory and {count} i64 to the memory")
+        forks = any(isinstance(op, ParallelOp | CallOp) for op in self.function.walk())
+        require(not forks, "its function runs on one core and calls no other; use a parallel tile loop")
+
+
 class NestOp(Op):
     """A fused kernel that is not tiled yet: computes on whole views, which all start with the dimensions `loops`.
 
     They run in order. At a point of `loops` each needs only what the others wrote at that point, so a schedule
-    may run them tile by tile and keep only a tile of each allocation in the block.
+    may run them tile by tile and keep only a tile of each allocation in the block. `tiles` pins their
+    sizes and the loops' order.
     """
 
     name = "tile.nest"
@@ -327,8 +362,12 @@ class NestOp(Op):
     result_count = 0
     region_count = 1
     loops = Setting(tuple[int, ...])
+    tiles = Setting(tuple[int, ...], ())
 
     def check(self) -> None:
+        pairs = zip(self.tiles, self.loops, strict=False)
+        fits = len(self.tiles) == len(self.loops) and all(0 < size <= extent for size, extent in pairs)
+        require(fits or not self.tiles, "needs no tiles, or a size within each loop")
         require(not self.block.args, "its block takes no arguments")
         for op in self.block.ops:
             plain_view = isinstance(op, ViewOp) and not op.numbers and not isinstance(op.source.owner, ViewOp)
@@ -352,12 +391,12 @@ def element_type(value: SSAValue) -> DType:
 
 def product_type(lhs: DType, rhs: DType) -> DType | None:
     """The type in which `tile.matmul` sums products of these, if it takes them."""
-    if lhs in (INT8, UINT8) and rhs in (INT8, UINT8):
+    if (lhs in (INT8, UINT8) and rhs in (INT8, UINT8)) or lhs == rhs == INT16:
         return INT32
     return lhs if lhs == rhs and lhs.itemsize >= FLOAT32.itemsize else None
 
 
-def inside_parallel_loop(op: Op) -> bool:
+def inside_parallel_loop(op: Operation) -> bool:
     parent = op.parent_op()
     while parent is not None and not (isinstance(parent, ForOp) and parent.parallel):
         parent = parent.parent_op()
@@ -392,4 +431,5 @@ TILE_OPS = (
     CopyOp,
     ComputeOp,
     MatmulOp,
+    CallScalarOp,
 )

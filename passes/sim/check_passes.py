@@ -6,11 +6,13 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.elements import Array
+from twc.dialects.elements import INT64, Array
 from twc.dialects.entry import signature_of
 from twc.dialects.errors import Error
 from twc.dialects.interpreter import MachineSettings, Outcome
 from twc.dialects.module import entry_function
+from twc.dialects.scalar.arguments import ARGUMENT_COUNT
+from twc.dialects.scalar.ops import ArgumentOp
 from twc.dialects.sim.data import difference, random_array
 from twc.dialects.sim.interpreter import expects_error
 from twc.dialects.sim.ops import ReportOp, RunOp, SimOp
@@ -57,9 +59,13 @@ def _stated_trials(module: ModuleOp) -> list[Trial]:
 
 
 def _random_trial(module: ModuleOp) -> Trial:
-    signature = signature_of(entry_function(module))
-    specs = signature.inputs if signature else ()
-    inputs = [random_array(spec.shape, spec.dtype, seed) for seed, spec in enumerate(specs)]
+    main = entry_function(module)
+    if signature := signature_of(main):
+        inputs = [random_array(spec.shape, spec.dtype, seed) for seed, spec in enumerate(signature.inputs)]
+    else:
+        used = (op.index + 1 for op in main.walk() if isinstance(op, ArgumentOp))
+        count = max(ARGUMENT_COUNT.get(main), *used, 0)
+        inputs = [np.array(3 + 2 * index, INT64) for index in range(count)]  # small, as they may be addresses
     return MachineSettings("native"), inputs
 
 

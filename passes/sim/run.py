@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from twc.dialects.scalar.interpreter import ScalarFunctions
-from twc.dialects.vec.interpreter import VecFunctions
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -13,13 +11,15 @@ from twc.dialects.base import require
 from twc.dialects.elements import INT64, Array
 from twc.dialects.entry import signature_of
 from twc.dialects.errors import Error
-from twc.dialects.interface import Signature
+from twc.dialects.interface import MemoryPlan, Signature
 from twc.dialects.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
 from twc.dialects.module import MEMORY_PLAN, entry_function
+from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.tile.interpreter import TileFunctions
+from twc.dialects.vec.interpreter import VecFunctions
 from twc.passes.pipeline import level_of
 
 
@@ -40,7 +40,10 @@ def run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Se
         return Outcome(tuple(map(np.asarray, results)))
     outputs = _new_outputs(signature)
     buffers = (*(array.copy() for array in inputs), *outputs)
-    Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, buffers)
+    index_arithmetic = ScalarFunctions(Memory(get_target(module), MemoryPlan()))
+    Interpreter(module, TileFunctions(), index_arithmetic, max_steps=machine.max_steps).call(
+        function, buffers
+    )
     return Outcome(outputs)
 
 

@@ -20,6 +20,7 @@ from twc.dialects.interface import Signature, TensorSpec
 from twc.dialects.locations import located
 from twc.dialects.module import SIGNATURE, TRUSTED, entry_function, replace_body
 from twc.dialects.tensor import ops as tensor
+from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, Place
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile import ops as tile_ops
@@ -31,12 +32,13 @@ from twc.passes.tile.digits import relocate
 from twc.passes.tile.generics import stage_of, unshaped, users
 from twc.passes.tile.homes import Inside, inner_result, placed_pieces
 from twc.passes.tile.outlining import Outliner
+from twc.passes.tile.pins import Pin, pinned, take_pins
 from twc.passes.tile.stages import Nest, Ref, Stage, lone_nest
 
 
 class _Bufferizer:
-    def __init__(self, outliner: Outliner) -> None:
-        self.outliner = outliner
+    def __init__(self, outliner: Outliner, pins: dict[SSAValue, Pin]) -> None:
+        self.outliner, self.pins = outliner, pins
         self.buffers: dict[SSAValue, SSAValue] = {}
         self.placed: dict[SSAValue, Inside] = {}
         self.names: dict[SSAValue, str] = {}
@@ -59,7 +61,9 @@ class _Bufferizer:
         *ops, end = block.ops
         results = [unshaped(value) for value in end.operands]
         for result, destination in zip(results, destinations, strict=False):
-            computed = isinstance(result.owner, GenericOp | FusedOp | AssembleOp | OverwriteOp | tensor.IfOp)
+            computed = isinstance(
+                result.owner, GenericOp | FusedOp | AssembleOp | OverwriteOp | CustomOp | tensor.IfOp
+            )
             if computed and result.owner.parent is block:
                 self.buffers.setdefault(result, destination)
         self.placed |= placed_pieces(block)
@@ -82,6 +86,8 @@ class _Bufferizer:
                 self._lower_overwrite(op)
             case AssembleOp():
                 self._lower_assemble(op)
+            case CustomOp():
+                append(self.outliner.call_custom(op, [self.buffer(x) for x in (*op.results, *op.inputs)]))
             case tensor.IfOp():
                 self._lower_if(op)
             case tensor.ForOp():
@@ -92,6 +98,8 @@ class _Bufferizer:
     def _run(self, nest: Nest) -> None:
         """Call a kernel for a nest whose refs are to tensors, to buffers or to its temporaries."""
         roots: dict[SSAValue, SSAValue] = {}
+        for result in self.pins.keys() & nest.writers.keys():
+            nest = pinned(nest, result, self.pins[result])
 
         def on_buffer(ref: Ref, extents: tuple[int, ...]) -> Ref:
             value, access = ref.buffer, ref.access
@@ -189,12 +197,12 @@ def _specs(prefix: str, values: Sequence[SSAValue]) -> tuple[TensorSpec, ...]:
 
 
 def _bufferize(module: ModuleOp, function: FuncOp) -> None:
-    old = function.body.block
+    old, pins = function.body.block, take_pins(function)
     assert old.last_op is not None
     inputs, outputs = old.args, tuple(old.last_op.operands)
     signature = Signature(_specs("input", inputs), _specs("output", outputs))
     block = Block(arg_types=map(_buffer_type, (*inputs, *outputs)))
-    bufferizer = _Bufferizer(Outliner(module, function))
+    bufferizer = _Bufferizer(Outliner(module, function), pins)
     bufferizer.buffers.update(zip(inputs, block.args, strict=False))
     bufferizer.names.update(
         zip(block.args, (spec.name for specs in signature for spec in specs), strict=True)

@@ -4,12 +4,13 @@ Costs are rough cycles on the busiest core: arithmetic, plus the bytes that cros
 """
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.target import Target
-from twc.passes.tile.product_plan import ProductPlan, plan_product
+from twc.passes.tile.product_plan import ProductPlan, paired, plan_product
 from twc.passes.tile.stages import Nest, Ref, Stage
 
 _FAR_BYTES_PER_CYCLE = 8
@@ -42,6 +43,7 @@ def _run_length(ref: Ref, extents: tuple[int, ...]) -> int:
 
 class _Model:
     def __init__(self, nest: Nest, target: Target) -> None:
+        nest = replace(nest, stages=tuple(map(paired, nest.stages)))
         self.nest, self.target = nest, target
         self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
         self.l2_room = target.cache.l2_bytes * _L2_SHARE
@@ -73,6 +75,8 @@ class _Model:
         depth, columns = math.prod(extents[d] for d in plan.summed), extents[plan.columns]
         cycles = math.prod(row_loops) * plan.cycles(rows, columns, depth)
         rhs = stage.inputs[plan.rhs]
+        if plan.in_pairs:
+            cycles += depth * (columns + math.prod(row_loops) * rows) / plan.lanes
         if rhs.buffer not in self.nest.constants:
             cycles += depth * columns * (3 / plan.lanes if rhs.strides[plan.columns] == 1 else 1.5)
         return cycles * math.prod(extents[d] for d in plan.outer)
@@ -169,7 +173,8 @@ def depth_block(stage: Stage, plan: ProductPlan, target: Target) -> tuple[int, i
     The dimensions before it go one step at a time.
     """
     extents = [stage.extents[d] for d in plan.summed]
-    most = max(target.cache.l2_bytes // 6 // (plan.panel * stage.inputs[plan.rhs].dtype.itemsize), 64)
+    itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
+    most = max(target.cache.l2_bytes // 6 // (plan.panel * itemsize), 64)
     cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
     inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
     fewest = math.ceil(extent / (most // inner))
@@ -200,4 +205,4 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
             return False
     apart = best_tiling(group, target).cycles + best_tiling(stage, target).cycles
     # The stages that follow a row reduction gain too, which this one step cannot see.
-    return best_tiling(fused, target).cycles < apart * (1.0 if newcomer.contraction else 1.15)
+    return best_tiling(fused, target).cycles < apart * (0.95 if newcomer.contraction else 1.15)

@@ -1,23 +1,33 @@
-"""What a buffer is in Scalar Lang, and the loops that walk over buffers."""
+"""Buffers as the lowering sees them, and the Scalar Lang loops that walk over them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import twc.dialects.scalar.builder as sl
-
 from twc.dialects.elements import DType
 from twc.dialects.interface import Space
+from twc.dialects.tile.buffer_value import BufferValue
 
 Size: TypeAlias = int | sl.Value
 
 
 class Descriptor(NamedTuple):
+    """A buffer with its vectors read out, so that loops can be planned on the sizes that are constant."""
+
     address: sl.Value
     shape: tuple[Size, ...]
     strides: tuple[int, ...]
     """In elements."""
     dtype: DType
     space: Space
+
+    @staticmethod
+    def of(buffer: BufferValue) -> "Descriptor":
+        shape = (size if size.constant is None else int(size.constant) for size in buffer.shape)
+        strides = (int(stride.constant or 0) for stride in buffer.strides)
+        return Descriptor(
+            buffer.address, tuple(shape), tuple(strides), buffer.layout.dtype, buffer.layout.space
+        )
 
     @property
     def byte_strides(self) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ Each generic in turn tries to join the group of one of its producers. The group 
 which the newcomer reads only what was written at the same point, and the target's cost model has the last word.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -15,6 +16,7 @@ from xdsl.passes import ModulePass
 from twc.dialects.locations import fuse_locations
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
+from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tensor.ops import ConstantOp, ReshapeOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp, YieldOp, size_of
 from twc.passes.accelerator import fusion as accelerator
@@ -46,8 +48,7 @@ def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
         d = 0
         while d < len(nest.loops):
             if inner := split_point(nest.writers[tensor].output.strides[d], nest.loops[d], cuts):
-                stages = tuple(member.split(d, inner) for member in nest.stages)
-                nest = Nest(stages[0].extents[: len(nest.loops) + 1], stages)
+                nest = nest.split(d, inner)
             else:
                 d += 1
         written = zip(nest.writers[tensor].output.strides, nest.loops, strict=False)
@@ -70,11 +71,8 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
                 shared[loop] = d
                 break
 
-    def led_by(member: Stage, first: list[int]) -> Stage:
-        return member.permuted([*first, *(d for d in range(len(member.extents)) if d not in first)])
-
-    stages = (*(led_by(member, list(shared)) for member in nest.stages), led_by(stage, list(shared.values())))
-    return Nest(tuple(nest.loops[loop] for loop in shared), stages)
+    kept = nest.led_by(list(shared))
+    return Nest(kept.loops, (*kept.stages, stage.led_by(list(shared.values()))))
 
 
 @lru_cache(maxsize=1024)
@@ -124,6 +122,9 @@ class _Grouper:
             ):
                 continue
             fused = _joined(group.nest, alone.stages[0])
+            is_pinned = any(isinstance(user, PinOp) for user in users(op.result))
+            if is_pinned and op.reduced and math.prod(fused.loops) < math.prod(alone.loops):
+                continue
             if _worth_fusing(
                 self._described(group.nest), self._described(alone), self._described(fused), self.target
             ):

@@ -39,7 +39,7 @@ def read_nest(op: NestOp, kernel: FuncOp) -> Nest:
             )
     temporaries = frozenset(alloc.result for alloc in op.block.ops if isinstance(alloc, AllocOp))
     constants = frozenset(x for i, x in enumerate(kernel.args) if i in CONSTANT_ARGUMENTS.get(kernel))
-    return Nest(op.loops, tuple(stages), temporaries, constants)
+    return Nest(op.loops, tuple(stages), temporaries, constants, op.tiles)
 
 
 def window(ref: Ref, extents: Sequence[tile.Int]) -> tile.Buffer:

@@ -1,5 +1,6 @@
 """Turns nests on buffers into calls of kernels, with one kernel for all the nests of one structure."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +9,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, SSAValue
 
-from twc.dialects.elements import INT8, UINT8
+from twc.dialects.elements import DType
+from twc.dialects.errors import Error
 from twc.dialects.interface import KernelInfo
-from twc.dialects.locations import fuse_locations, sources
+from twc.dialects.locations import fuse_locations, located, sources
 from twc.dialects.module import KERNEL_INFO, TRUSTED, functions, make_function
+from twc.dialects.target_attribute import get_target
+from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.emitter import emit, nested
 from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp
+from twc.passes.accelerator.lowering import matrix_type
 from twc.passes.tile.kernels import emit_stage
 from twc.passes.tile.stages import Nest, Ref
 
@@ -24,6 +29,7 @@ class Outliner:
         self.module, self.before = module, before
         self.taken = {function.sym_name.data for function in functions(module)}
         self.kernels: dict[Any, str] = {}
+        self.custom_macs: dict[Any, Counter[tuple[DType, bool]]] = {}
 
     def call(self, nest: Nest, names: Mapping[SSAValue, str]) -> CallOp:
         """A call that runs the nest. `names` has the program's inputs, outputs and constants."""
@@ -40,6 +46,32 @@ class Outliner:
         KERNEL_INFO.set(call, _describe(nest, names)._replace(nodes=tuple(sources(location))))
         return call
 
+    def call_custom(self, op: CustomOp, buffers: list[SSAValue]) -> CallOp:
+        """A call of the user's kernel on the op's outputs and then its inputs."""
+        key = op.op, repr(op.options), len(op.results), tuple(buffer.type for buffer in buffers)
+        if key not in self.kernels:
+            self.kernels[key] = self._unused(re.sub(r"\W|^(?=\d)", "_", op.op, flags=re.ASCII))
+            try:
+                built = op.kernel(self.kernels[key], get_target(self.module))
+            except Error as error:
+                raise type(error)(located(op.location, str(error))) from error
+            for function in functions(built.module):
+                function.detach()
+                self.module.body.block.insert_op_before(function, self.before)
+            self.custom_macs[key] = built.macs
+        call = CallOp(self.kernels[key], buffers, [])
+        call.location = op.location
+        every, on_matrix_unit = Counter[str](), Counter[str]()
+        for (dtype, is_on_matrix_unit), count in self.custom_macs[key].items():
+            every[matrix_type(dtype)] += count
+            on_matrix_unit[matrix_type(dtype)] += count * is_on_matrix_unit
+        types = tuple(every.items()), tuple((+on_matrix_unit).items())
+        KERNEL_INFO.set(
+            call,
+            KernelInfo(tuple(sources(op.location)), every.total(), *types, schedule=f"the kernel of {op.op}"),
+        )
+        return call
+
     def _kernel(self, nest: Nest, arguments: list[SSAValue]) -> FuncOp:
         block, body = Block(arg_types=[buffer.type for buffer in arguments]), Block()
         roots: dict[Any, SSAValue] = dict(zip(arguments, block.args, strict=True))
@@ -50,7 +82,7 @@ class Outliner:
             return tile.Buffer(roots[ref.buffer], extents, ref.strides, ref.offset)
 
         with tile.building(block, fuse_locations(stage.location for stage in nest.stages)):
-            emit(NestOp, blocks=[body], loops=nest.loops)
+            emit(NestOp, blocks=[body], loops=nest.loops, tiles=nest.tiles)
             with nested(body):
                 for stage in nest.stages:
                     with tile.at(stage.location):
@@ -73,9 +105,13 @@ class Outliner:
             if any(s.reduced for s in stages)
             else "map"
         )
-        name = f"{kind}{len(self.kernels)}"
+        return self._unused(kind)
+
+    def _unused(self, stem: str) -> str:
+        name = f"{stem}{len(self.kernels)}"
         while name in self.taken:
             name += "_"
+        self.taken.add(name)
         return name
 
 
@@ -84,8 +120,7 @@ def _describe(nest: Nest, names: Mapping[SSAValue, str]) -> KernelInfo:
     touched: dict[str, int] = {}
     for stage in nest.stages:
         if stage.contraction:
-            dtype = stage.inputs[0].dtype
-            macs[(INT8 if dtype == UINT8 else dtype).name] += stage.points
+            macs[matrix_type(stage.inputs[0].dtype)] += stage.points
         for ref in stage.refs:
             if name := names.get(ref.buffer):
                 touched[name] = max(touched.get(name, 0), ref.footprint(stage.extents) * ref.dtype.itemsize)

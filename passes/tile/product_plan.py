@@ -28,6 +28,8 @@ class ProductPlan(NamedTuple):
     """The columns of one register block, and so of one packed panel of the rhs."""
     most_rows: int
     register_bytes: int
+    in_pairs: bool
+    """Both operands are widened to 16 bits, and a 32-bit lane takes two steps of the sum at once."""
 
     def block_rows(self, rows: int) -> int:
         """The height of register blocks that cut `rows` most evenly."""
@@ -42,7 +44,9 @@ class ProductPlan(NamedTuple):
             vectors = math.ceil(width / self.lanes)
             sums, loads = height * vectors, height + vectors
             streaming = vectors * self.register_bytes / _L2_BYTES_PER_CYCLE
-            step = max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming) + 0.15 * loads + 0.25 * vectors + 0.3
+            step = (
+                max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming) + 0.15 * loads + 0.25 * vectors + 0.3
+            )
             return step * depth + sums + 15
 
         def pieces(extent: int, size: int) -> list[tuple[int, int]]:
@@ -50,6 +54,15 @@ class ProductPlan(NamedTuple):
 
         heights, widths = pieces(rows, self.block_rows(rows)), pieces(columns, self.panel)
         return sum(m * n * block(height, width) for m, height in heights for n, width in widths)
+
+
+def paired(stage: Stage) -> Stage:
+    """An 8-bit contraction with its last two steps as a dimension of their own, if they come out even."""
+    if stage.contraction and stage.inputs[0].dtype.itemsize == 1:
+        last = stage.contraction.summed[-1]
+        if last == len(stage.extents) - 1 and stage.extents[last] % 2 == 0 and stage.extents[last] > 2:
+            return stage.split(last, 2)
+    return stage
 
 
 def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
@@ -71,13 +84,15 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     registers, register_bytes = target.vector.registers, target.vector.register_bytes
     lanes = max(register_bytes // stage.output.dtype.itemsize, 1)
     depth = math.prod(stage.extents[d] for d in roles.summed)
+    in_pairs = (
+        stage.inputs[0].dtype.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
+    )
+    dimensions = rhs, outer, rows, columns, roles.summed
     plans = [
-        ProductPlan(
-            rhs, outer, rows, columns, roles.summed, lanes, vectors * lanes, most_rows, register_bytes
-        )
+        ProductPlan(*dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs)
         for vectors in (4, 3, 2, 1)
-        # The sums share the registers with a row of the rhs and a broadcast element of the lhs.
-        if (most_rows := min((registers - vectors - 1) // vectors, _MOST_ROWS)) > 0
+        # The sums share the registers with a row of the rhs, a broadcast of the lhs and a pair's product.
+        if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, _MOST_ROWS)) > 0
     ]
     height = stage.extents[rows[-1]] if rows else 1
     return min(plans, key=lambda plan: plan.cycles(height, stage.extents[columns], depth))

@@ -1,10 +1,12 @@
 """The loops of one tile of a contraction on a CPU: blocks of the sum, panels of the rhs, register blocks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from twc.dialects.access import row_major
+from twc.dialects.access import Access, row_major
+from twc.dialects.body import BodyBuilder
+from twc.dialects.elements import INT16
 from twc.dialects.target import Target
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.buffer_type import layout_of
@@ -12,16 +14,6 @@ from twc.passes.tile.cache_model import depth_block
 from twc.passes.tile.kernels import window
 from twc.passes.tile.product_plan import ProductPlan
 from twc.passes.tile.stages import Stage
-
-
-def points(extents: Sequence[int]) -> Iterator[tuple[tile.Int, ...]]:
-    """A nest of loops with steps of one."""
-    if not extents:
-        yield ()
-        return
-    for index in tile.loop(0, extents[0]):
-        for rest in points(extents[1:]):
-            yield (index, *rest)
 
 
 def _static(buffer: tile.Buffer) -> list[int]:
@@ -44,6 +36,20 @@ def _merged_rows(output: tile.Buffer, lhs: tile.Buffer) -> tuple[tile.Buffer, ti
     return output, lhs
 
 
+def _widened(buffer: tile.Buffer) -> tile.Buffer:
+    wide, body = tile.alloc(_static(buffer), INT16), BodyBuilder([buffer.dtype])
+    tile.compute(wide, [buffer], body.finish(body.apply("convert", 0, dtype=INT16)))
+    return wide
+
+
+def _widened_rows(lhs: tile.Buffer) -> tile.Buffer:
+    """A 16-bit copy with each pair side by side. Windows that overlap go on sharing their elements."""
+    low, high = Access(lhs.strides).span(_static(lhs))
+    if lhs.strides[-1] == 1 and high - low < math.prod(_static(lhs)):
+        return _widened(lhs.view([high - low + 1], [1], low)).view(lhs.shape, lhs.strides, -low)
+    return _widened(lhs)
+
+
 @dataclass
 class ProductTiles:
     stage: Stage
@@ -61,11 +67,11 @@ class ProductTiles:
         output = output.pick((*plan.outer, *plan.rows, plan.columns))
         lhs = inputs[1 - plan.rhs].pick((*plan.outer, *plan.rows, *plan.summed))
         rhs = inputs[plan.rhs].pick((*plan.outer, *plan.summed, plan.columns))
-        for outer in points([extents[d] for d in plan.outer]):
+        for outer in tile.points([extents[d] for d in plan.outer]):
             out, left = output[outer], lhs[outer]
             if not plan.rows:
                 out, left = (x.view((1, *x.shape), (0, *x.strides)) for x in (out, left))
-            out, left = _merged_rows(out, left)
+            out, left = _merged_rows(out, _widened_rows(left) if plan.in_pairs else left)
             corner = [starts[d] + index for d, index in zip(plan.outer, outer, strict=True)]
             self._build_matrix(out, left, rhs[outer], corner, starts[plan.columns])
 
@@ -78,7 +84,7 @@ class ProductTiles:
         first_column: tile.Int,
     ) -> None:
         every_row = (slice(None),) * (len(output.shape) - 1)
-        for steps in points(self.depths[: self.cut]):
+        for steps in tile.points(self.depths[: self.cut]):
             for start, depth in tile.tiles(self.depths[self.cut], self.block):
                 block = (*steps, slice(start, start + depth))
                 is_later = sum(steps, start) > 0
@@ -89,7 +95,7 @@ class ProductTiles:
                         panel = panel.view((depth, *panel.shape[1:-1], width), panel.strides)
                     else:
                         inner = (slice(None),) * (len(self.depths) - self.cut - 1)
-                        panel = self._staged(rhs[(*block, *inner, columns)], output)
+                        panel = rhs[(*block, *inner, columns)]
                     self._build_panel(
                         output[(*every_row, columns)], lhs[(*every_row, *block)], panel, is_later
                     )
@@ -98,19 +104,30 @@ class ProductTiles:
         """A panel of the constant rhs, which is laid out in the order that the loops reach the panels."""
         plan, rhs = self.plan, self.stage.inputs[self.plan.rhs]
         moving = [i for i, d in enumerate(plan.outer) if rhs.strides[d]]
-        dimensions = (*(plan.outer[i] for i in moving), *plan.summed, plan.columns)
+        source = window(rhs, self.stage.extents).pick(
+            (*(plan.outer[i] for i in moving), *plan.summed, plan.columns)
+        )
         inner = self.depths[self.cut + 1 :]
         units = (1,) * (len(moving) + self.cut)
-        width = min(plan.panel, self.stage.extents[plan.columns])
-        packed = tile.pack(
-            window(rhs, self.stage.extents).pick(dimensions), (*units, self.block, *inner, width)
-        )
+        tiles = (*units, self.block, *inner, min(plan.panel, self.stage.extents[plan.columns]))
         numbers = (*(corner[i] for i in moving), *block, *(0 for _ in inner), column // plan.panel)
-        return packed[(*numbers, *(0 for _ in units))]
+        order = self._panel_order(len(tiles))
+        packed = tile.pack(source.pick(order), [tiles[d] for d in order])
+        panel = packed[(*(numbers[d] for d in order), *(0 for _ in units))]
+        return panel.pick(self._panel_order(len(panel.shape)))
+
+    def _panel_order(self, rank: int) -> list[int]:
+        """Between [summed..., columns] and their order in memory, where a pair lies inside its column."""
+        return [*range(rank - 2), rank - 1, rank - 2] if self.plan.in_pairs else list(range(rank))
 
     def _staged(self, panel: tile.Buffer, output: tile.Buffer) -> tile.Buffer:
         """A contiguous copy of a panel, unless it is contiguous already or too few rows would use the copy."""
         shape, rows = _static(panel), math.prod(_static(output)[:-1])
+        if self.plan.in_pairs:
+            order = self._panel_order(len(shape))
+            return _widened(panel.pick(order)).pick(order)
+        if self.rhs_is_constant:
+            return panel
         if panel.strides == row_major(shape) or (panel.strides[-1] == 1 and rows <= 2 * self.plan.most_rows):
             return panel
         staged = tile.alloc(shape, panel.dtype)
@@ -123,24 +140,23 @@ class ProductTiles:
         *row_loops, rows, _ = _static(output)
         height = self.plan.block_rows(rows)
         counts = [*row_loops, math.ceil(rows / height)]
-        for outer in points(row_loops):
+        staged = self._staged(panel, output)
+        for outer in tile.points(row_loops):
             for row, size in tile.tiles(rows, height):
                 number = sum(
                     i * step for i, step in zip((*outer, row // height), row_major(counts), strict=True)
                 )
                 key = (*outer, slice(row, row + size))
-                tile.matmul(
-                    output[key], lhs[key], panel, is_later, self._next_panel(panel, number, math.prod(counts))
-                )
+                ahead = self._next_panel(panel, number, math.prod(counts)) if self.rhs_is_constant else []
+                tile.matmul(output[key], lhs[key], staged, is_later, ahead)
 
     def _next_panel(self, panel: tile.Buffer, number: tile.Int, count: int) -> list[tile.Buffer]:
         """The share of the following packed panel that register block `number` of `count` prefetches."""
-        if not self.rhs_is_constant:
-            return []
-        shape, width = _static(panel)[:-1], panel.strides[-2]
+        shape = _static(panel)[:-1]
         size, total = self.block * panel.strides[0], layout_of(panel.root).size
-        line = self.target.cache.line_bytes // panel.dtype.itemsize
-        streams = math.ceil(width / line / count)
+        width = size // self.block // math.prod(shape[1:])
+        steps_per_line = self.target.cache.line_bytes // panel.dtype.itemsize // (1 + self.plan.in_pairs)
+        streams = math.ceil(width / steps_per_line / count)
         step = math.ceil(width / count / streams)
         share = math.prod(shape) * step
         strides = [step * stride for stride in row_major(shape)]

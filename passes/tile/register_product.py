@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import twc.dialects.scalar.builder as sl
-
 from twc.dialects.body import BodyBuilder
+from twc.dialects.elements import INT16, INT32
 from twc.dialects.target import Target
 from twc.passes.tile.descriptor import Descriptor, Dimension, dimensions, walk
 from twc.passes.tile.vector_loops import lower_computation
@@ -18,11 +18,33 @@ _SUMS_PER_TRIP = 24
 """The loop over the depth is unrolled until its own steps are few beside the multiply-adds."""
 
 
+def _as_pairs(buffers: Sequence[Descriptor]) -> list[Descriptor] | None:
+    """The buffers with two 16-bit steps of the sum as one 32-bit element, if they lie side by side."""
+    out, lhs, rhs, *prefetched = buffers
+    pair = lhs.shape[-1]
+    if (
+        lhs.dtype != INT16
+        or not isinstance(pair, int)
+        or (pair, lhs.strides[-1], rhs.strides[-2]) != (2, 1, 1)
+    ):
+        return None
+    left = lhs._replace(shape=lhs.shape[:-1], strides=lhs.strides[:-1])
+    right = rhs._replace(shape=(*rhs.shape[:-2], rhs.shape[-1]), strides=(*rhs.strides[:-2], rhs.strides[-1]))
+    if any(stride % 2 for stride in left.strides + right.strides):
+        return None
+    wide = (
+        x._replace(strides=tuple(stride // 2 for stride in x.strides), dtype=INT32) for x in (left, right)
+    )
+    return [out, *wide, *(x._replace(shape=x.shape[:-1], strides=x.strides[:-1]) for x in prefetched)]
+
+
 class _Product:
     """Addresses are lists: the destination, the lhs, the rhs, then the prefetched buffers."""
 
     def __init__(self, buffers: Sequence[Descriptor], accumulate: sl.Value, lanes: int) -> None:
-        self.out, self.lhs, self.rhs, *self.prefetched = buffers
+        pairs = _as_pairs(buffers)
+        self.operation = "dot_halves" if pairs else "fma"
+        self.out, self.lhs, self.rhs, *self.prefetched = pairs or buffers
         self.accumulate, self.lanes = accumulate, lanes
         rank = len(self.out.shape) - 1
         still, none = (0,) * rank, (0,) * len(self.prefetched)
@@ -65,7 +87,7 @@ class _Product:
 
             def added(i: int) -> sl.Value:
                 left = sl.Read(memory, moved[1] + i * row.strides[1], self.lhs.dtype, space=self.lhs.space)
-                return sl.apply("fma", right, sl.apply("convert", left, dtype=dtype), sums[i])
+                return sl.apply(self.operation, right, sl.apply("convert", left, dtype=dtype), sums[i])
 
             return (memory, *map(added, range(height)))
 

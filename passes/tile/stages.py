@@ -114,6 +114,9 @@ class Stage:
             (self.extents[d] for d in order),
         )
 
+    def led_by(self, first: Sequence[int]) -> Stage:
+        return self.permuted([*first, *(d for d in range(len(self.extents)) if d not in first)])
+
     def split(self, dimension: int, inner: int) -> Stage:
         """With one dimension as two, of which the second has extent `inner`."""
 
@@ -170,6 +173,8 @@ class Nest:
     temporaries: frozenset[Any] = frozenset()
     constants: frozenset[Any] = frozenset()
     """The buffers that `tile.pack` may lay out anew."""
+    tiles: tuple[int, ...] = ()
+    """A size for each loop, if the user pinned them and the loops' order."""
 
     @property
     def buffers(self) -> list[Any]:
@@ -189,12 +194,23 @@ class Nest:
         stages = (
             stage.with_refs(lambda ref: ref._replace(buffer=numbers[ref.buffer])) for stage in self.stages
         )
-        return Nest(self.loops, tuple(stages), numbered(self.temporaries), numbered(self.constants))
+        return Nest(
+            self.loops, tuple(stages), numbered(self.temporaries), numbered(self.constants), self.tiles
+        )
+
+    def split(self, loop: int, inner: int) -> Nest:
+        stages = tuple(stage.split(loop, inner) for stage in self.stages)
+        return replace(self, loops=stages[0].extents[: len(self.loops) + 1], stages=stages)
+
+    def led_by(self, loops: Sequence[int]) -> Nest:
+        """With only these loops shared, in this order."""
+        stages = tuple(stage.led_by(loops) for stage in self.stages)
+        return replace(self, loops=tuple(self.loops[loop] for loop in loops), stages=stages)
 
     def simplified(self) -> Nest:
         """With as few loops and dimensions as possible."""
         loops, stages = list(self.loops), self.stages
-        for outer in reversed(range(len(loops) - 1)):
+        for outer in reversed(range(0 if self.tiles else len(loops) - 1)):
             if all(stage.can_merge(outer, outer + 1) for stage in stages):
                 stages = tuple(stage.merged(outer, outer + 1) for stage in stages)
                 loops[outer : outer + 2] = [loops[outer] * loops[outer + 1]]

@@ -5,7 +5,7 @@ Ragged tiles at the edges are peeled, so every size in a tile is static.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xdsl.context import Context
@@ -16,33 +16,34 @@ from twc.dialects.interface import KernelInfo
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tile import builder as tile
-from twc.passes.tile.cache_model import best_tiling
+from twc.passes.tile.cache_model import Tiling, best_tiling
 from twc.passes.tile.kernels import emit_stage, schedule_nests, window
-from twc.passes.tile.product_plan import plan_product
+from twc.passes.tile.product_plan import ProductPlan, paired, plan_product
 from twc.passes.tile.product_tiles import ProductTiles
 from twc.passes.tile.stages import Nest, Ref, Stage
 
 
 class _TiledNest:
     def __init__(self, nest: Nest, target: Target) -> None:
+        pinned = Tiling(nest.tiles, tuple(range(len(nest.loops))), 0)
+        self.tiling = pinned if nest.tiles else best_tiling(nest.anonymous(), target)
+        nest = replace(nest, stages=tuple(map(paired, nest.stages)))
         self.nest, self.target = nest, target
-        self.tiling = best_tiling(nest.anonymous(), target)
         self.counts = [
             math.ceil(extent / size) for extent, size in zip(nest.loops, self.tiling.sizes, strict=True)
         ]
-        self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
+        self.plans = [
+            plan_product(
+                replace(s, extents=nest.tiles + s.extents[len(nest.tiles) :]), nest.constants, target
+            )
+            for s in nest.stages
+        ]
         self.last_reader = {ref.buffer: stage for stage in nest.stages for ref in stage.inputs}
 
     def build(self) -> None:
-        for number in tile.loop(0, math.prod(self.counts), parallel=True):
-            numbers: list[tile.Int] = [0] * len(self.counts)
-            moving = [loop for loop in self.tiling.order if self.counts[loop] > 1]
-            for loop in reversed(moving):
-                count = self.counts[loop]
-                numbers[loop], number = (
-                    (number, 0) if loop == moving[0] else (number % count, number // count)
-                )
-            self._peel(numbers, (), ())
+        order = self.tiling.order
+        for numbers in tile.points([self.counts[loop] for loop in order], parallel=True):
+            self._peel([numbers[order.index(loop)] for loop in range(len(order))], (), ())
 
     def _peel(self, numbers: list[tile.Int], starts: tuple[tile.Int, ...], sizes: tuple[int, ...]) -> None:
         if (loop := len(sizes)) == len(numbers):
@@ -77,9 +78,16 @@ class _TiledNest:
                     shrunk = stage.with_refs(lambda r: nest.within_tile(r, sizes) if r.buffer in local else r)
                     emit_stage(shrunk, output, inputs)
                 else:
-                    is_constant = stage.inputs[plan.rhs].buffer in nest.constants
+                    is_constant = stage.inputs[plan.rhs].buffer in nest.constants and self._starts_at_panel(
+                        plan
+                    )
                     corner = starts + (0,) * (len(stage.extents) - len(starts))
                     ProductTiles(stage, plan, is_constant, self.target).build(corner, output, inputs)
+
+    def _starts_at_panel(self, plan: ProductPlan) -> bool:
+        """Whether every tile does, as packing at compile time needs. Only a pinned size may not."""
+        loop = plan.columns
+        return loop >= len(self.counts) or self.counts[loop] == 1 or self.tiling.sizes[loop] % plan.panel == 0
 
     def _donor(self, stage: Stage) -> Any:
         """A temporary that dies in this stage and that the stage's result can overwrite element by element."""

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-import twc.dialects.scalar.builder as sl
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
@@ -17,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+import twc.dialects.scalar.builder as sl
 from twc.dialects.body import Body
 from twc.dialects.elements import INT64
 from twc.dialects.errors import Error, UnsupportedError
@@ -27,9 +27,11 @@ from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import buffer_type, is_buffer, layout_of
+from twc.dialects.tile.buffer_value import BufferValue
 from twc.dialects.types import INDEX, dtype_of
 from twc.passes.accelerator.lowering import lower_dma_copy, lower_dma_fill, lower_matrix_product
-from twc.passes.tile.descriptor import Descriptor, Size
+from twc.passes.accelerator.vector_lowering import lower_in_blocks
+from twc.passes.tile.descriptor import Descriptor
 from twc.passes.tile.register_product import lower_register_product
 from twc.passes.tile.vector_loops import lower_computation
 from twc.passes.tile.vector_plan import Computation
@@ -43,17 +45,19 @@ def _writes(op: Operation) -> bool:
     return any(isinstance(x, ops.WritingOp) for x in op.walk())
 
 
-def _describe(buffer: SSAValue, address: sl.Value, sizes: Iterable[sl.Value] = ()) -> Descriptor:
-    layout, given = layout_of(buffer), iter(sizes)
-    shape: list[Size] = [next(given) if size is None else size for size in layout.shape]
-    return Descriptor(address, tuple(shape), layout.strides, layout.dtype, layout.space)
+def _describe(buffer: SSAValue, address: sl.Value, sizes: Iterable[sl.Value] = ()) -> BufferValue:
+    return BufferValue.of(layout_of(buffer), address, iter(sizes))
+
+
+def _parameters(operands: Iterable[BufferValue | sl.Value]) -> list[sl.Value]:
+    return [value for x in operands for value in (x.parameters if isinstance(x, BufferValue) else [x])]
 
 
 class _Lowering:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.values: dict[SSAValue, Any] = {}
-        """A Descriptor for each buffer, and a Scalar Lang value for each scalar."""
+        """A BufferValue for each buffer, and a Scalar Lang value for each scalar."""
 
     def on_every_core(self, block: Block, memory: sl.Memory) -> sl.Memory:
         """Lower a block that is outside every parallel loop."""
@@ -92,11 +96,11 @@ class _Lowering:
             else self.on_every_core(block, memory)
         )
 
-    def _value(self, op: Operation, operands: list[Any], memory: sl.Memory) -> Descriptor | sl.Value:
+    def _value(self, op: Operation, operands: list[Any], memory: sl.Memory) -> BufferValue | sl.Value:
         match op:
             case ops.ViewOp():
                 source, indices = operands[0], operands[1 : 1 + len(op.steps)]
-                address, itemsize = source.address, source.dtype.itemsize
+                address, itemsize = source.address, source.layout.dtype.itemsize
                 for index, step in zip(indices, op.steps, strict=True):
                     address = address + index * (step * itemsize)
                 return _describe(op.result, address + op.offset * itemsize, operands[1 + len(op.steps) :])
@@ -113,14 +117,20 @@ class _Lowering:
             case ops.ConstantOp():
                 return _describe(op.result, sl.ConstantAddress(op.values))
             case ops.LoadOp():
-                return sl.Read(memory, operands[0].address, operands[0].dtype, space=operands[0].space)
+                return sl.Read(
+                    memory, operands[0].address, operands[0].layout.dtype, space=operands[0].layout.space
+                )
             case _:
                 raise _refusal(op)
 
     def _effect(self, op: Operation, operands: list[Any], memory: sl.Memory, is_forked: bool) -> sl.Memory:
         match op:
+            case ops.CallScalarOp():
+                return sl.Call(op.callee, memory, _parameters(operands))
             case ops.WritingOp():
-                return self._write(op, operands, memory)
+                return self._write(
+                    op, [Descriptor.of(x) if isinstance(x, BufferValue) else x for x in operands], memory
+                )
             case ops.ForOp():
                 return self._loop(op, operands, memory, is_forked)
             case ops.IfOp():
@@ -129,8 +139,7 @@ class _Lowering:
                 )
                 return sl.If(operands[0], then, otherwise)
             case CallOp() if not is_forked:
-                arguments = [x.address if isinstance(x, Descriptor) else x for x in operands]
-                return sl.Call(op.callee.string_value(), memory, arguments, op.attributes)
+                return sl.Call(op.callee.string_value(), memory, _parameters(operands), op.attributes)
             case ops.DeallocOp() | ReturnOp():
                 return memory
             case _:
@@ -168,7 +177,8 @@ class _Lowering:
                 computation = Computation(destination, tuple(inputs), op.body, *settings)
             case _:
                 computation = Computation(destination, tuple(inputs), Body((destination.dtype,)))
-        return lower_computation(memory, computation, self.target)
+        blocked = lower_in_blocks(memory, computation, self.target) if self.target.timed else None
+        return lower_computation(memory, computation, self.target) if blocked is None else blocked
 
 
 def _refusal(op: Operation) -> Error:

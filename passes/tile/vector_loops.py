@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import twc.dialects.scalar.builder as sl
 
+import twc.dialects.scalar.builder as sl
 from twc.dialects.body import Step
 from twc.dialects.elements import INT64
 from twc.dialects.operations import identity

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import twc.dialects.scalar.builder as sl
-
 from twc.dialects.access import Lookup
 from twc.dialects.body import Body
 from twc.dialects.operations import OPERATIONS, Combiner

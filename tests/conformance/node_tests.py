@@ -14,8 +14,19 @@ from twc.onnx import backend
 
 PASSED, REFUSED, DISPUTED, FAILED = "passed", "refused", "disputed", "FAILED"
 
-# Tests whose expected value is off. test_disputed.py shows it for each, and checks twc against the exact value.
-DISPUTED_TESTS = {}
+_NOISE = "It expects rounding noise of 1.9e-7 where the value is 0, with a tolerance of 1e-7."
+_HALF_STEPS = "It rounds to float16 at every step, and ends further from the true value than its tolerance."
+
+DISPUTED_TESTS = {
+    "test_attention_4d_causal_fp16": _HALF_STEPS,
+    "test_attention_4d_causal_fp16_expanded": _HALF_STEPS,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It counts what `ceil_mode` adds beyond the input as padding. ONNX Runtime does not."
+    ),
+    "test_dft_inverse": _NOISE,
+    "test_dft_inverse_opset19": _NOISE,
+}
+"""Tests whose expected value is off, as test_disputed.py shows."""
 
 
 class Outcome(NamedTuple):

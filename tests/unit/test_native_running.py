@@ -239,7 +239,7 @@ def test_a_saved_program_starts_without_translating(tmp_path):
     script = f"""
 import numpy as np, twc
 from twc.engines.native import code
-code.object_code = None
+code.compile_modules = None
 print(twc.Runtime(threads=2).execute(twc.load({str(tmp_path / "relay.twx")!r}), np.eye(8, dtype="u1")[0])[0])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "20\n"

@@ -10,12 +10,12 @@ import numpy as np
 import twc
 from twc.cli.arrays import complete_inputs, named_outputs, read_inputs, write_outputs
 from twc.cli.options import chosen_target, compile_options, program_of
-from twc.tables import format_profile, format_table, printable
 from twc.dialects.errors import Error
 from twc.dialects.target import BUILT_IN, Target
 from twc.files import write_atomically
 from twc.program import Program
 from twc.runtime import Runtime
+from twc.tables import format_profile, format_table, printable
 
 
 def _check_outputs(args: Namespace, *paths: str | None) -> None:
@@ -76,6 +76,9 @@ def run(args: Namespace) -> None:
     outputs = named_outputs(program, result)
     if args.output:
         write_outputs(args.output, outputs)
+    if program.assembly.signature is None:
+        print(f"status: {result.status}")
+        return
     for name, array in outputs.items():
         values = "" if args.output else "\n" + np.array2string(array, threshold=200, edgeitems=3, precision=6)
         print(f"{printable(name)}: {array.dtype}{list(array.shape)}{values}")

@@ -72,15 +72,20 @@ def _order_inside(placed: Placed) -> Needs:
     placed.writes = gives_memory or any(item.writes for scope in placed.scopes for item in scope.order)
     needs = inner | _needs(placed.scope, carried)
     if len(needs) > 1:
-        older, newer, *_ = sorted(
-            needs.values(), key=lambda node: (node.kind is not Leaf.INITIAL_MEMORY, node.serial)
-        )
+        older, newer, *_ = (needs[version] for version in sorted(needs, key=_age))
         raise Conflict((placed,), older, (older, newer))
     if body.bound and placed.writes:
         for outer in inner.values():  # the second trip would not find it
             raise Conflict((placed,), outer, (outer, _first_write(placed)))
         _check_carried(placed)
     return needs
+
+
+def _age(version: Version) -> tuple[int, int]:
+    """Sorts the versions that one block can see, oldest first."""
+    if isinstance(version, Placed):
+        return version.scope.depth, version.node.serial
+    return (version.depth if version else 0), -1
 
 
 def _check_carried(loop: Placed) -> None:

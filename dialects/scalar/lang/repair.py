@@ -50,13 +50,24 @@ def _refusal(conflict: Conflict) -> Error:
     )
 
 
+def _stores(placed: Placed) -> set[Node]:
+    return {inner.node for inner in placed.walk() if type(inner.node) is Memory}
+
+
 def _merge_branches(conflict: Conflict) -> Replacements:
-    for culprit in (placed for placed in conflict.culprits if placed.node.kind is ops.IfOp):
-        condition = culprit.node.parts.head[0]
-        for other in culprit.scope.order or culprit.scope.placed.values():
-            is_twin = other.node.kind is ops.IfOp and other.node.parts.head[0] is condition
-            if is_twin and other is not culprit and other.writes:
-                return _merge(condition, (culprit, other))
+    """Join a branch that stores, in or among the culprits, to another on its condition that would repeat or
+    contradict those stores."""
+    inner = (placed for culprit in conflict.culprits for placed in culprit.walk())
+    for branch in (placed for placed in inner if placed.node.kind is ops.IfOp):
+        condition, stores = branch.node.parts.head[0], _stores(branch)
+        for other in (x for scope in conflict.culprits[0].scope.outwards() for x in scope.placed.values()):
+            if other.node.kind is not ops.IfOp or other.node is branch.node:
+                continue
+            are_rivals = branch in conflict.culprits and other.scope is branch.scope
+            if other.node.parts.head[0] is condition and (
+                _stores(other) if are_rivals else _stores(other) & stores
+            ):
+                return _merge(condition, (branch, other))
     return {}
 
 
@@ -70,7 +81,6 @@ def _merge(condition: Value, branches: Sequence[Placed]) -> Replacements:
             outcomes = substitute(placed.node.parts[2 + arm], chosen)
             chosen.update(zip(placed.node.results, outcomes, strict=True))
         arms.append(tuple(chosen[result] for result in results))
-    # Of two versions, only the later can come out of the branch.
     merged = Control.of(ops.IfOp, Parts((condition,), (), arms[0], arms[1]))
     return dict(zip(results, merged.results, strict=True))
 

@@ -33,7 +33,15 @@ def reach(
     if site.instruction.checked:
         _check_block(site, fault, space, address + offset, site.f.coerce(run), dimensions)
     if site.tape is not None:
-        site.tape.note(site.core, space, fault is Fault.WRITE, address + offset, run, dimensions)
+        site.tape.note(
+            site.core,
+            space,
+            fault is Fault.WRITE,
+            address + offset,
+            run,
+            dimensions,
+            is_tracked=space != "main",
+        )
     return pointer_to(site, space, address, offset)
 
 

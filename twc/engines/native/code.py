@@ -12,7 +12,7 @@ from twc.engines.native import accelerator, meter, threads, timing
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.flow import MAIN
 from twc.engines.native.ir import Module
-from twc.engines.native.jit import Library, object_code
+from twc.engines.native.jit import Library, compile_modules
 from twc.engines.native.translate import Translation, Variant
 from twc.engines.native.workers import keep_for_ever
 from twc.program import Program
@@ -60,7 +60,7 @@ def _load_support(program: Program, cpu: Cpu, variant: Variant) -> dict[str, int
     for support in _supports(program, variant):
         if (support, cpu) not in _loaded:
             stored = program.sections.get(f"{_section_prefix(cpu)}.{support.name}")
-            code = stored or object_code([str(support.build(cpu))], cpu)[0]
+            code = stored or compile_modules([str(support.build(cpu))], cpu)[0]
             _loaded.setdefault(
                 (support, cpu), (code, keep_for_ever(Library([code], support.exports, addresses)))
             )
@@ -79,7 +79,7 @@ class MachineCode:
 
 
 def compile_translation(translation: Translation) -> list[bytes]:
-    return object_code([str(module) for module in translation.modules], translation.cpu)
+    return compile_modules([str(module) for module in translation.modules], translation.cpu)
 
 
 def stored_objects(program: Program, cpu: Cpu, variant: Variant) -> list[bytes]:

@@ -9,7 +9,7 @@ from twc.dialects.elements import INT64, Array, Number
 from twc.engines.native.code import MachineCode, compile_translation, store_support, stored_objects
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.faults import error_of
-from twc.engines.native.jit import assembly_text
+from twc.engines.native.jit import compile_modules
 from twc.engines.native.layout import Layout
 from twc.engines.native.measurement import Measurement, Tables
 from twc.engines.native.state import STATUS_TYPES
@@ -38,8 +38,8 @@ def precompile(program: Program) -> None:
 
 def assembly(program: Program, cpu: Cpu | None = None) -> str:
     """The program's machine code for any CPU that LLVM knows, as text."""
-    translation = Translation(program, cpu or Cpu.host(), Variant())
-    return "".join(assembly_text(str(module), translation.cpu) for module in translation.modules)
+    translation = Translation(program, cpu or Cpu.host(), Variant(), most_modules=1)
+    return compile_modules([str(translation.modules[0])], translation.cpu, as_assembly=True)[0].decode()
 
 
 class _Runner:

@@ -122,6 +122,9 @@ class Function:
     def __str__(self) -> str:
         return "\n".join([f"{self._header} {{\nentry:", *self._slots, *self._lines, "}"])
 
+    def size(self) -> int:
+        return len(self._lines)
+
     def write(self, line: str) -> None:
         self._lines.append(line)
 
@@ -321,8 +324,8 @@ class Module:
             ]
         )
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._functions
+    def size(self) -> int:
+        return sum(function.size() for function in self._functions.values())
 
     def define(
         self, name: str, result: Type, parameters: Sequence[Type], *, public: bool = False
@@ -334,20 +337,3 @@ class Module:
     def constant(self, text: str) -> str:
         """The name of a global that holds the given typed constant."""
         return self._constants.setdefault(text, f"@constant{len(self._constants)}")
-
-
-def shared(result: Type = VOID) -> Callable[[Callable[..., Value | None]], Callable[..., Value]]:
-    """Makes `emit(function, *arguments, **settings)` write a call to one copy of its code per settings."""
-
-    def decorate(emit: Callable[..., Value | None]) -> Callable[..., Value]:
-        def call(caller: Function, *arguments: Operand, **settings: object) -> Value:
-            name = '"' + ".".join([emit.__name__, *map(str, settings.values())]) + '."'
-            values = [caller.coerce(argument) for argument in arguments]
-            if name not in caller.module:
-                function = caller.module.define(name, result, [value.type for value in values])
-                function.leave(emit(function, *function.parameters, **settings))
-            return caller.call(name, result, *values)
-
-        return call
-
-    return decorate

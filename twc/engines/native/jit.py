@@ -1,18 +1,24 @@
 """Turns LLVM IR into object code, and loads object code into this process."""
 
+import ctypes
 import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from twc.engines.native.cpu import Cpu
 
-# A child process must not inherit LLVM half way through a job.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_llvmlite: Any = ffi.lib
+_compiling = threading.Lock()
+
+# A child process must not inherit LLVM half way through a job. The lock registered last is taken first.
+for _lock in (_llvmlite._lock._lock, _compiling):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @cache
@@ -26,36 +32,50 @@ def _initialize(host_only: bool) -> None:
 
 
 @cache
-def _machine(cpu: Cpu) -> llvm.TargetMachine:
+def _machine(cpu: Cpu, _thread: int) -> llvm.TargetMachine:
     _initialize(host_only=cpu.triple == Cpu.host().triple)
     target = llvm.Target.from_triple(cpu.triple)
     return target.create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")
 
 
-def _optimized(text: str, cpu: Cpu, context: llvm.ContextRef) -> llvm.ModuleRef:
-    """The compiler has already optimized the opcodes, so LLVM need only turn registers into SSA values."""
-    machine = _machine(cpu)
-    module = llvm.parse_assembly(text, context)
-    module.triple, module.data_layout = cpu.triple, str(machine.target_data)
-    with llvm.create_new_module_pass_manager() as passes:
-        passes.add_verifier()
-        passes.add_sroa_pass()
-        passes.add_sccp_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+def compile_modules(texts: Sequence[str], cpu: Cpu, *, as_assembly: bool = False) -> list[bytes]:
+    """Each module's object code, or its assembly text. Each gets a thread."""
+    from concurrent.futures import ThreadPoolExecutor  # a program with stored code never gets here
+
+    with _compiling:
+        machines = [_machine(cpu, thread) for thread in range(len(texts))]
+        # The compiler has stepped the addresses already, which LLVM would spend long on redoing.
+        llvm.set_option("twc", "-disable-lsr=true")
+        try:
+            if len(texts) == 1:
+                return [_compile(texts[0], machines[0], as_assembly)]
+            with ThreadPoolExecutor(len(texts)) as pool:
+                return list(pool.map(_compile, texts, machines, [as_assembly] * len(texts)))
+        finally:
+            llvm.set_option("twc", "-disable-lsr=false")
 
 
-def object_code(texts: Sequence[str], cpu: Cpu) -> list[bytes]:
-    def one(text):
-        with _lock, llvm.create_context() as context, _optimized(text, cpu, context) as module:
-            return _machine(cpu).emit_object(module)
+def _compile(text: str, machine: llvm.TargetMachine, as_assembly: bool) -> bytes:
+    """The opcodes are optimized already, so LLVM need only make SSA values and pass constants on."""
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_verifier()
+            passes.add_sroa_pass()
+            passes.add_sccp_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return _emit(module, machine, as_assembly)
 
-    return [one(text) for text in texts]
 
-
-def assembly_text(text: str, cpu: Cpu) -> str:
-    with _lock, llvm.create_context() as context, _optimized(text, cpu, context) as module:
-        return _machine(cpu).emit_assembly(module)
+def _emit(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_assembly: bool) -> bytes:
+    """`machine.emit_object` without llvmlite's global lock: each thread has its own context and machine."""
+    with ffi.OutputString() as error:
+        buffer = _llvmlite.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, not as_assembly, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(_llvmlite.LLVMPY_GetBufferStart(buffer), _llvmlite.LLVMPY_GetBufferSize(buffer))
+    _llvmlite.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 class Library:
@@ -69,15 +89,13 @@ class Library:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        with _lock:
-            _initialize(host_only=True)
-            jit = llvm.create_lljit_compiler(use_jit_link=True)
-            tracker = builder.link(jit, "twc")
+        _initialize(host_only=True)
+        jit = llvm.create_lljit_compiler(use_jit_link=True)
+        tracker = builder.link(jit, "twc")
         self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
         weakref.finalize(self, _unload, tracker, jit).atexit = False
 
 
 def _unload(tracker: llvm.ResourceTracker, jit: llvm.LLJIT) -> None:
-    with _lock:
-        tracker.close()
-        jit.close()
+    tracker.close()
+    jit.close()

@@ -45,9 +45,9 @@ class Step(ctypes.Structure):
 
 
 class Access(ctypes.Structure):
-    """`outer` by `inner` runs of `run` bytes."""
+    """`outer` by `inner` runs of `run` bytes. Only a tracked one holds back, or waits for, other opcodes."""
 
-    _fields_ = fields(numbers="space is_write address run outer outer_stride inner inner_stride")
+    _fields_ = fields(numbers="space is_write is_tracked address run outer outer_stride inner inner_stride")
 
 
 class Tape:
@@ -68,15 +68,19 @@ class Tape:
         address: Value,
         run: Operand,
         dimensions: Sequence[tuple[Operand, Operand]],
+        *,
+        is_tracked: bool,
     ) -> None:
         """Add an access to the opcode that is being translated."""
         f, entry = address.function, self._next_access(core)
         (outer, outer_stride), (inner, inner_stride) = [(1, 0), (1, 0), *dimensions][-2:]
         facts = [f.coerce(fact) for fact in (address, run, outer, outer_stride, inner, inner_stride)]
-        for (name, *_), fact in zip(Access._fields_[2:], facts, strict=True):
+        for (name, *_), fact in zip(Access._fields_[3:], facts, strict=True):
             if fact.number is None:
                 entry[name] = fact
-        self.accesses.append((SPACES.index(space), is_write, *(int(fact.number or 0) for fact in facts)))
+        self.accesses.append(
+            (SPACES.index(space), is_write, is_tracked, *(int(fact.number or 0) for fact in facts))
+        )
 
     def note_lanes(self, core: Record, space: Space, addresses: Value, span: Span, size: int) -> None:
         """Add a read for each lane of a piece of a Gather."""
@@ -89,7 +93,7 @@ class Tape:
             )
             name = f"llvm.masked.scatter.{addresses.type.suffix}.{places.type.suffix}"
             f.call(name, VOID, addresses, places, first_lanes(f, span.count, span.width))
-        self.accesses += [(SPACES.index(space), False, 0, size, 1, 0, 1, 0)] * span.count
+        self.accesses += [(SPACES.index(space), False, space != "main", 0, size, 1, 0, 1, 0)] * span.count
 
     def _next_access(self, core: Record) -> Record:
         return Record(Record(core["meter"], Meter)["accesses"], Access).at(len(self.accesses))

@@ -1,11 +1,11 @@
 """The timing model as support code. It mirrors twc/engines/reference/timing.py, which explains it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from twc.dialects.opcode.instruction import UNITS
 from twc.engines.native.cpu import Cpu
-from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Operand, Value
+from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Operand, Type, Value
 from twc.engines.native.meter import Meter, Words
 from twc.engines.native.state import Core, Record
 from twc.engines.native.tape import Access, Rule, Step
@@ -35,7 +35,7 @@ from twc.engines.protocol import (
 TIME_STEPS, END_KERNEL, TIMED_BARRIER = EXPORTS = ("twc_time_steps", "twc_end_kernel", "twc_timed_barrier")
 
 BLOCK_SHIFT = 6
-_MAIN, _ACCUMULATOR = SPACES.index("main"), SPACES.index("accumulator")
+_ACCUMULATOR = SPACES.index("accumulator")
 
 
 def timing_module(cpu: Cpu) -> Module:
@@ -121,11 +121,7 @@ class _Clock:
         with f.when(rule.equals(Rule.STREAM)), f.when(first["inner"] <= 0):
             unit.set(SCALAR)
         with self._accesses(step) as access:
-            times = Words(f.select(access["is_write"].differs(0), meter["touched"], meter["written"]))
-            ignored = f.select(unit.get().equals(MATRIX) & access["space"].equals(_ACCUMULATOR), MATRIX, -1)
-            with self._blocks(access) as block:
-                time = times[block]
-                hazard.set(f.max(hazard.get(), f.select((time & 7).equals(ignored), 0, time)))
+            hazard.set(f.max(hazard.get(), self._hazard(unit.get(), access)))
 
         issue = self._ready(meter["next_issue"], step["scalars"], step["vectors"])
         with f.when(unit.get().equals(SCALAR)):
@@ -166,18 +162,7 @@ class _Clock:
         with f.range(step["results"], step["end"]) as index:
             ready[registers[index]] = done
         with self._accesses(step) as access:
-            is_write, touched, written = (
-                access["is_write"].differs(0),
-                Words(meter["touched"]),
-                Words(meter["written"]),
-            )
-            self.counters[f.select(is_write, BYTES_WRITTEN, BYTES_READ) + access["space"]] += self._bytes(
-                access
-            )
-            with self._blocks(access) as block:
-                touched[block] = f.max(touched[block], done)
-                with f.when(is_write):
-                    written[block] = done
+            self._mark(access, done)
 
     def wait_until(self, time: Value) -> None:
         for unit in range(len(UNITS)):
@@ -193,6 +178,32 @@ class _Clock:
             time.set(f.max(time.get(), ready[registers[index]]))
         return time.get()
 
+    def _hazard(self, unit: Value, access: Record) -> Value:
+        f, latest = self.f, self.f.variable(0)
+        times = f.select(access["is_write"].differs(0), self.meter["touched"], self.meter["written"])
+        ignored = f.select(unit.equals(MATRIX) & access["space"].equals(_ACCUMULATOR), MATRIX, -1)
+
+        def visit(offset: Value, type: Type) -> None:
+            time = f.load(type, f.offset(times, offset))
+            counted = f.select((time & 7).equals(f.splat(ignored, type.lanes)), 0, time)
+            latest.set(f.max(latest.get(), f.reduce("smax", counted)))
+
+        self._visit_blocks(access, visit)
+        return latest.get()
+
+    def _mark(self, access: Record, done: Value) -> None:
+        f, is_write = self.f, access["is_write"].differs(0)
+        touched, written = self.meter["touched"], self.meter["written"]
+        self.counters[f.select(is_write, BYTES_WRITTEN, BYTES_READ) + access["space"]] += self._bytes(access)
+
+        def visit(offset: Value, type: Type) -> None:
+            place, time = f.offset(touched, offset), f.splat(done, type.lanes)
+            f.store(f.max(f.load(type, place), time), place)
+            with f.when(is_write):
+                f.store(time, f.offset(written, offset))
+
+        self._visit_blocks(access, visit)
+
     @contextmanager
     def _accesses(self, step: Record) -> Iterator[Record]:
         with self.f.range(step["first_access"], step["last_access"]) as index:
@@ -202,25 +213,34 @@ class _Clock:
         outer, inner, run = (self.f.max(access[name], 0) for name in ("outer", "inner", "run"))
         return outer * inner * run
 
-    @contextmanager
-    def _blocks(self, access: Record) -> Iterator[Value]:
-        """Visit the on-chip blocks of an access. The accumulators' blocks are numbered first."""
+    def _visit_blocks(self, access: Record, visit: Callable[[Value, Type], None]) -> None:
+        """Call `visit` with the byte offset of each tracked block's time, or of a vector of adjacent ones."""
         f, space = self.f, access["space"]
-        with f.when(space.differs(_MAIN) & (self._bytes(access) > 0)):
+        with f.when(access["is_tracked"].differs(0) & (self._bytes(access) > 0)):
+            # The accumulators' blocks are numbered first.
             before = f.select(space.equals(_ACCUMULATOR), 0, self.meter["accumulator_blocks"])
             address, run = access["address"] + (before << BLOCK_SHIFT), access["run"]
-            inner, inner_stride, outer_stride = (
-                access["inner"],
-                access["inner_stride"],
-                access["outer_stride"],
-            )
+            runs, stride, outer_stride = access["inner"], access["inner_stride"], access["outer_stride"]
             # Runs with less than a block between them touch the same blocks as one long run.
-            merges = (inner_stride >= 0) & (inner_stride - run < 1 << BLOCK_SHIFT)
-            run, inner = f.select(merges, run + (inner - 1) * inner_stride, run), f.select(merges, 1, inner)
-            with f.range(0, access["outer"]) as i, f.range(0, inner) as j:
-                start = address + i * outer_stride + j * inner_stride
-                with f.range(start >> BLOCK_SHIFT, ((start + run - 1) >> BLOCK_SHIFT) + 1) as block:
-                    yield block
+            merges = (stride >= 0) & (stride - run < 1 << BLOCK_SHIFT)
+            run, runs = f.select(merges, run + (runs - 1) * stride, run), f.select(merges, 1, runs)
+            in_columns = (runs > 1) & (stride & (1 << BLOCK_SHIFT) - 1).equals(0)
+
+            def blocks_of(start: Value) -> tuple[Value, Value]:
+                return start >> BLOCK_SHIFT, ((start + run - 1) >> BLOCK_SHIFT) + 1
+
+            with f.range(0, access["outer"]) as outer:
+                start = address + outer * outer_stride
+                with f.when(in_columns), f.range(*blocks_of(start)) as block, f.range(0, runs) as row:
+                    visit((block + row * (stride >> BLOCK_SHIFT)) * 8, I64)
+                with f.when(~in_columns), f.range(0, runs) as row:
+                    first, last = blocks_of(start + row * stride)
+                    lanes = f.cpu.vector_bytes // 8
+                    middle = first + ((last - first) & -lanes)
+                    with f.range(first, middle, lanes) as block:
+                        visit(block * 8, I64.with_lanes(lanes))
+                    with f.range(middle, last) as block:
+                        visit(block * 8, I64)
 
     # How long it takes
 

@@ -58,6 +58,9 @@ def matrix_multiply(site: Site) -> None:
     source = "scratchpad", site.scalar("src_address"), site["src_offset"]
     result = "accumulator", site.scalar("dst_address"), site["dst_offset"]
     src = reach(site, Fault.READ, *source, core["weight_rows"] * dtype.itemsize, (count, src_stride))
-    reach(site, Fault.READ, *result, row_bytes, (f.select(accumulate, count, 0), dst_stride))
     dst = reach(site, Fault.WRITE, *result, row_bytes, (count, dst_stride))
+    if site.tape is not None:
+        # Reading the sums adds bytes, but no dependence that writing them does not have.
+        rows_read = [(f.select(accumulate, count, 0), 0)]
+        site.tape.note(core, "accumulator", False, f.constant(I64, 0), row_bytes, rows_read, is_tracked=False)
     f.call(MULTIPLY[dtype.kind], VOID, core.pointer, dst, dst_stride, src, src_stride, count, accumulate)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT64, kind
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Opcode, Register
+from twc.dialects.target_host import available_cores
 from twc.engines.native import memory, transfers, values
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import convert, to_stored
@@ -46,6 +47,7 @@ RULES: dict[Opcode, Callable[[Site], None]] = {
     **dict.fromkeys(isa.OPCODE_OF_OPERATION.values(), values.elementwise),
 }
 
+_OPCODES_WORTH_A_THREAD = 300
 _OUTER_LOOP_FUEL = POLL_FUEL // 16
 _STATUS_TYPE_OF_KIND = {"i": INT64, "u": UINT64, "f": FLOAT64, "b": BOOL}
 
@@ -58,7 +60,7 @@ class Variant(NamedTuple):
 
 
 class Translation:
-    def __init__(self, program: Program, cpu: Cpu, variant: Variant) -> None:
+    def __init__(self, program: Program, cpu: Cpu, variant: Variant, most_modules: int | None = None) -> None:
         self.cpu, self.variant = cpu, variant
         self.code, self.layout = list(program.instructions), Layout(program)
         self.counters = CounterLayout.of(program.assembly) if variant.measures else None
@@ -67,10 +69,13 @@ class Translation:
         """For measuring: the counter of each opcode that has been translated."""
         self.block_starts = [0]
         """For measuring: where each block's opcodes start among those."""
-        self.modules = [
-            _RoutineWriter(self, Module(cpu), routine).write(blocks)
-            for routine, blocks in routines_of(self.code).items()
-        ]
+        count = min(most_modules or available_cores(), len(self.code) // _OPCODES_WORTH_A_THREAD + 1)
+        self.modules = [Module(cpu) for _ in range(count)]
+        """About equal shares of the routines, to be compiled side by side."""
+        for routine, blocks in sorted(
+            routines_of(self.code).items(), key=lambda each: -sum(map(len, each[1]))
+        ):
+            _RoutineWriter(self, min(self.modules, key=Module.size), routine).write(blocks)
 
 
 class _RoutineWriter:
@@ -80,14 +85,13 @@ class _RoutineWriter:
         self.site = Site(self.f, translation.layout, translation.tape)
         self.polls: dict[int, bool] = {}
 
-    def write(self, blocks: list[range]) -> Module:
+    def write(self, blocks: list[range]) -> None:
         self.polls = polling_jumps(self.code, blocks)
         self.site.save_registers()
         self.f.jump(f"at{self.routine.entry}")
         for block in blocks:
             self._block(block)
         self.site.write_exits()
-        return self.f.module
 
     def _block(self, block: range) -> None:
         f, site, tape = self.f, self.site, self.translation.tape

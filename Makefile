@@ -1,0 +1,50 @@
+# Each target first sets up a virtual environment under build/ with what it needs, and keeps it for next time.
+
+PYTHON ?= python3
+BUILD := build
+
+.PHONY: help demo test lint models conformance fuzz bench release-check docs clean
+
+help:  ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s %s\n", $$1, $$2 }'
+
+demo: $(BUILD)/venv-demo/ready  ## Compile and run a small network, and profile it on npu16
+	@$(<D)/bin/python examples/demo.py
+
+test: $(BUILD)/venv-test/ready lint  ## Run every check (ruff, basedpyright, lit, pytest)
+	$(<D)/bin/lit --succinct --verbose tests/filecheck
+	$(<D)/bin/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: $(BUILD)/venv-test/ready  ## Run only ruff and basedpyright
+	$(<D)/bin/ruff check .
+	$(<D)/bin/ruff format --check .
+	$(<D)/bin/basedpyright --pythonpath $(<D)/bin/python
+
+models: $(BUILD)/venv-models/ready  ## Check whole models against ONNX Runtime and PyTorch (downloads them)
+	$(<D)/bin/pytest tests/models
+
+conformance: $(BUILD)/venv-test/ready  ## Run all of ONNX's operator tests, and rewrite the operator table
+	$(<D)/bin/python tests/conformance/run.py
+
+fuzz: export TWC_FUZZ_COUNT ?= 10000
+fuzz: $(BUILD)/venv-test/ready  ## Run the random and mutation tests at length (TWC_FUZZ_COUNT=10000)
+	$(<D)/bin/pytest --quiet --numprocesses auto --dist worksteal $$(grep -rl --include='test_*.py' TWC_FUZZ_COUNT tests)
+
+bench: $(BUILD)/venv-bench/ready  ## Measure twc beside ONNX Runtime and IREE (downloads models)
+	$(<D)/bin/python -m benchmarks $(ARGS)
+
+release-check: $(BUILD)/venv-test/ready  ## Install from a wheel and from git, and run the README's example
+	$(<D)/bin/pytest tests/release
+
+docs: $(BUILD)/venv-demo/ready  ## Rewrite the op reference from the dialects
+	$(<D)/bin/python docs/generate_ops.py
+
+clean:  ## Delete the virtual environments and all that was built
+	rm -rf $(BUILD) dist twcompiler.egg-info
+
+# The part after "venv-" names an extra in pyproject.toml; the demo needs none.
+.PRECIOUS: $(BUILD)/venv-%/ready
+$(BUILD)/venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$(if $(filter-out demo,$*),[$*])"
+	@touch $@

@@ -1,0 +1,75 @@
+"""The tensor ops through which users take over: a kernel of their own, or the tiling of a built-in one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.irdl import traits_def
+from xdsl.traits import Pure
+
+from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.elements import Array
+from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.interpreter import Interpreter
+from twc.dialects.module import functions
+from twc.dialects.target import Target
+from twc.dialects.tensor.ops import form_of
+from twc.dialects.tile.interpreter import TileFunctions
+from twc.dialects.tile.lang.registry import BuiltKernel, build_kernel, find_kernel
+from twc.dialects.types import shape_of
+
+
+class CustomOp(Op):
+    """Computed by the kernel that a user registered under the name `op`, which gets `options` by name."""
+
+    name = "tensor.custom"
+    traits = traits_def(Pure())
+    result_count = None
+    inputs = Operands(0)
+    op = Setting(str)
+    options = Setting[tuple[tuple[str, Any], ...]](tuple[tuple[str, object], ...], ())
+
+    def check(self) -> None:
+        require(self.results, "gives at least one tensor")
+        for value in (*self.operands, *self.results):
+            form_of(value)
+
+    def kernel(self, symbol: str, target: Target) -> BuiltKernel:
+        options = dict(self.options)
+        if (kernel := find_kernel(self.op, [form_of(x) for x in self.inputs], options, target)) is None:
+            raise UnsupportedError(
+                f"no kernel of '{self.op}' suits {target.name}; define one, or pass --load FILE.py"
+            )
+        try:
+            return build_kernel(kernel, symbol, self.result_types, self.operand_types, options, target)
+        except Error as error:
+            raise type(error)(f"in the kernel of '{self.op}': {error}") from error
+
+    def evaluate_all(self, inputs: Sequence[Array], target: Target) -> tuple[Array, ...]:
+        module = self.kernel("kernel", target).module
+        outputs = tuple(np.zeros(*form_of(result)) for result in self.results)
+        buffers = (*outputs, *(np.array(array, order="C") for array in inputs))
+        Interpreter(module, TileFunctions()).call(functions(module)[-1], buffers)
+        return outputs
+
+
+class PinOp(Op):
+    """Its operand. The kernel that computes that runs in `tiles`, with the axes of `order` outermost first."""
+
+    name = "tensor.pin"
+    traits = traits_def(Pure())
+    source = Operand(0)
+    tiles = Setting(tuple[int, ...])
+    order = Setting(tuple[int, ...])
+
+    def check(self) -> None:
+        rank = len(shape_of(self.source.type))
+        require(self.result.type == self.source.type, "gives its operand's type")
+        require(
+            len(self.tiles) == rank and min(self.tiles, default=1) > 0,
+            "needs a positive tile size for each axis",
+        )
+        require(sorted(self.order) == list(range(rank)), "its order must name each axis once")
+
+
+CUSTOM_OPS = (CustomOp, PinOp)

@@ -1,0 +1,75 @@
+"""Users' kernels by the name of their op, and how one becomes functions of tile IR."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Attribute, Block
+
+from twc.dialects.base import verify
+from twc.dialects.elements import DType
+from twc.dialects.errors import Error
+from twc.dialects.module import make_function
+from twc.dialects.target import Target
+from twc.dialects.target_attribute import set_target
+from twc.dialects.tile.buffer_type import buffer_type
+from twc.dialects.tile.builder import Buffer, building
+from twc.dialects.tile.lang.kernel import Kernel, entered
+from twc.dialects.tile.lang.legality import check_kernel
+from twc.dialects.tile.lang.scalar_code import scalar
+from twc.dialects.tile.lang.views import View
+from twc.dialects.types import dtype_of, shape_of
+
+
+@dataclass(frozen=True)
+class UserKernel:
+    function: Callable[..., Any]
+    language: str
+    suits_target: Callable[[Target], bool]
+    suits_op: Callable[..., bool]
+    """Takes the types of the inputs, and the op's options."""
+
+
+KERNELS: dict[str, dict[object, UserKernel]] = {}
+"""By op name, then by a key that a redefinition repeats. The latest that suits is used."""
+
+
+def find_kernel(
+    name: str, inputs: Sequence[Any], options: Mapping[str, Any], target: Target
+) -> UserKernel | None:
+    kernels = reversed(KERNELS.get(name, {}).values())
+    return next((k for k in kernels if k.suits_target(target) and k.suits_op(*inputs, **options)), None)
+
+
+class BuiltKernel(NamedTuple):
+    module: ModuleOp
+    """Its last function takes the outputs and then the inputs, and calls the others."""
+    macs: Counter[tuple[DType, bool]]
+
+
+def build_kernel(
+    kernel: UserKernel,
+    symbol: str,
+    outputs: Sequence[Attribute],
+    inputs: Sequence[Attribute],
+    options: Mapping[str, Any],
+    target: Target,
+) -> BuiltKernel:
+    """For outputs and inputs of these tensor types."""
+    block = Block(arg_types=[buffer_type(shape_of(type), dtype_of(type)) for type in (*outputs, *inputs)])
+    views, numbers = [View.of(Buffer.of(argument)) for argument in block.args], itertools.count()
+    state = Kernel(target, lambda: f"{symbol}_scalar{next(numbers)}")
+    with entered(state), building(block):
+        if kernel.language == "scalar":
+            scalar(lambda *xs: kernel.function(*xs, **options), views[: len(outputs)], *views[len(outputs) :])
+        elif kernel.function(*views, **options) is not None:
+            raise Error("a Tile Lang kernel writes its outputs and returns nothing")
+    block.add_op(ReturnOp())
+    module = ModuleOp([*state.scalar_functions, make_function(symbol, block, private=True)])
+    set_target(module, target)
+    verify(module)
+    return BuiltKernel(module, check_kernel(block, len(outputs), state.fused_parts))

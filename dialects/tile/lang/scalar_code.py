@@ -1,0 +1,75 @@
+"""Scalar Lang inside Tile Lang: a function on single elements of buffers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import twc.dialects.scalar.builder as sl
+from twc.dialects.elements import INT64
+from twc.dialects.tile import ops
+from twc.dialects.tile.buffer_type import layout_of
+from twc.dialects.tile.buffer_value import BufferValue
+from twc.dialects.tile.builder import Index, Int
+from twc.dialects.tile.emitter import emit
+from twc.dialects.tile.index import index_value
+from twc.dialects.tile.lang.kernel import current_kernel, refusal
+from twc.dialects.tile.lang.views import View, as_int, as_view
+
+
+class Elements:
+    """A buffer as Scalar Lang sees it. `shape` and `strides` are vectors, and every index is checked."""
+
+    def __init__(self, view: View, parameters: Iterator[sl.Value], *, writable: bool) -> None:
+        layout, self.address, self.shape, self.strides = BufferValue.of(
+            layout_of(view.buffer.value), next(parameters), parameters
+        )
+        self.dtype, self.space = layout.dtype, layout.space
+        self._view, self._writable = view, writable
+
+    def _place(self, index: Any) -> sl.Value:
+        indices = index if isinstance(index, tuple) else (index,)
+        if len(indices) != len(self._view.axes):
+            raise refusal(f"{self._view} takes {len(self._view.axes)} indices, not {len(indices)}")
+        place = self.address
+        for axis, own in enumerate(indices):
+            if (value := sl.as_value(own)).dtype.kind not in "iu":
+                raise refusal(f"an index is an integer, not {value.dtype}; convert it with astype")
+            checked = sl.CheckIndex(sl.apply("saturate", value, dtype=INT64), self.shape[axis])
+            place = place + checked * self.strides[axis] * self.dtype.itemsize
+        return place
+
+    def load(self, memory: sl.Memory, index: Any) -> sl.Value:
+        return sl.Read(memory, self._place(index), self.dtype, space=self.space)
+
+    def store(self, memory: sl.Memory, index: Any, value: Any) -> sl.Memory:
+        """The memory with `value`, converted to the buffer's type, at `index`."""
+        if not self._writable:
+            raise refusal(f"{self._view} is an input here, so it cannot be written")
+        element = value.astype(self.dtype) if isinstance(value, sl.Value) else sl.Constant(value, self.dtype)
+        return sl.Write(memory, self._place(index), element, space=self.space)
+
+    def __repr__(self) -> str:
+        return repr(self._view)
+
+
+def scalar(function: Callable[..., sl.Memory], outputs: View | Sequence[View], *inputs: View | Int) -> None:
+    """Run `function(memory, *outputs, *inputs)`, which gives the new memory and writes all of `outputs`.
+
+    It gets buffers as `Elements` and indices as Scalar Lang values.
+    """
+    kernel = current_kernel()
+    written = [as_view(view) for view in (outputs if isinstance(outputs, list | tuple) else [outputs])]
+    arguments = [*written, *(x if isinstance(x, View) else as_int(x) for x in inputs)]
+    sizes = sum(isinstance(size, Index) for x in arguments if isinstance(x, View) for size in x.shape)
+
+    def body(memory: sl.Memory, *values: sl.Value) -> sl.Memory:
+        parameters = iter(values)
+        handed = [
+            Elements(x, parameters, writable=i < len(written)) if isinstance(x, View) else next(parameters)
+            for i, x in enumerate(arguments)
+        ]
+        return function(memory, *handed)
+
+    name = kernel.new_name()
+    kernel.scalar_functions.append(sl.build_function(name, len(arguments) + sizes, body, private=True))
+    operands = [x.buffer.value if isinstance(x, View) else index_value(x) for x in arguments]
+    emit(ops.CallScalarOp, operands, callee=name, written=len(written))

@@ -1,0 +1,174 @@
+"""Loops over tiles: their size and order, which are parallel, what depends on what, and the ragged edges."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from xdsl.ir import Operation
+
+from twc.dialects.tile import builder
+from twc.dialects.tile.builder import Int
+from twc.dialects.tile.emitter import current_block
+from twc.dialects.tile.lang.kernel import FusedPart, current_kernel, refusal
+from twc.dialects.tile.lang.views import Span
+
+Edges = Literal["peel", "mask", "pad"]
+_WEIGHTS = (0, 1, -1, 2, -2, 3, -3, 4, -4)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Runs its bodies on each tile of `shape`. It builds nothing until `run` is called."""
+
+    shape: tuple[int, ...]
+    tile: tuple[int, ...]
+    order: tuple[int, ...]
+    parallel: tuple[int, ...]
+    edges: Edges
+    after: tuple[tuple[int, ...], ...]
+    bodies: tuple[Callable[..., object], ...] = ()
+
+    def __call__(self, body: Callable[..., object]) -> Schedule:
+        """As a decorator: `body` gets a span for each axis."""
+        return replace(self, bodies=(body,))
+
+    def __repr__(self) -> str:
+        return f"<schedule of {self.shape} in tiles of {self.tile}>"
+
+    def fuse(self, later: Schedule) -> Schedule:
+        """One set of loops that runs this schedule's body and then `later`'s on each tile."""
+        if replace(self, bodies=()) != replace(later, bodies=()):
+            raise refusal(f"only schedules with the same loops fuse, unlike {self} and {later}")
+        return replace(self, bodies=self.bodies + later.bodies)
+
+    @property
+    def counts(self) -> list[int]:
+        return [math.ceil(extent / size) for extent, size in zip(self.shape, self.tile, strict=True)]
+
+    def run(self) -> None:
+        if not self.bodies:
+            raise refusal("this schedule has no body; use it as a decorator")
+        block = current_block()
+        parts: list[tuple[int, Operation]] = []
+        before = block.last_op
+        for numbers in self._waves() if self.after else self._loops():
+            self._with_spans(numbers, (), parts)
+        if len(self.bodies) > 1 and (start := before.next_op if before else block.first_op):
+            current_kernel().fused_parts.update((op, FusedPart(start, number)) for number, op in parts)
+
+    def _loops(self) -> Iterator[dict[int, Int]]:
+        groups = [list(axes) for _, axes in itertools.groupby(self.order, lambda axis: axis in self.parallel)]
+
+        def nested(groups: list[list[int]]) -> Iterator[dict[int, Int]]:
+            if not groups:
+                yield {}
+                return
+            for outer in self._tile_numbers(groups[0], parallel=groups[0][0] in self.parallel):
+                yield from (outer | inner for inner in nested(groups[1:]))
+
+        return nested(groups)
+
+    def _tile_numbers(self, axes: list[int], *, parallel: bool) -> Iterator[dict[int, Int]]:
+        counts, kernel = [self.counts[axis] for axis in axes], current_kernel()
+        if parallel and kernel.in_parallel_loop:
+            raise refusal("a parallel schedule cannot run inside another")
+        kernel.in_parallel_loop |= parallel
+        for numbers in builder.points(counts, parallel=parallel):
+            yield dict(zip(axes, numbers, strict=True))
+        kernel.in_parallel_loop &= not parallel
+
+    def _waves(self) -> Iterator[dict[int, Int]]:
+        """Tiles by rising `weights . numbers`, which puts each after all that it depends on."""
+        counts = self.counts
+        legal = [
+            weights
+            for weights in itertools.product(_WEIGHTS, repeat=len(counts))
+            if 1 in map(abs, weights) and all(_dot(weights, offset) < 0 for offset in self.after)
+        ]
+        if not legal:
+            raise refusal(f"no order of waves runs each tile after those at {list(self.after)} from it")
+        weights = min(legal, key=lambda weights: _dot([abs(w) for w in weights], counts))
+        solved = [abs(weight) for weight in weights].index(1)
+        reaches = [weight * (count - 1) for weight, count in zip(weights, counts, strict=True)]
+        others = [axis for axis in self.order if axis != solved]
+        for wave in builder.loop(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1):
+            for numbers in self._tile_numbers(others, parallel=bool(self.parallel)):
+                number = (wave - sum(weights[axis] * numbers[axis] for axis in others)) * weights[solved]
+                with builder.when(number >= 0), builder.when(number < counts[solved]):
+                    yield numbers | {solved: builder.maximum(number, 0)}
+
+    def _with_spans(
+        self, numbers: dict[int, Int], spans: tuple[Span, ...], parts: list[tuple[int, Operation]]
+    ) -> None:
+        if (axis := len(spans)) == len(self.shape):
+            for position, body in enumerate(self.bodies):
+                block = current_block()
+                before = block.last_op
+                body(*spans)
+                op = before.next_op if before else block.first_op
+                while op is not None:
+                    parts.append((position, op))
+                    op = op.next_op
+            return
+        number, extent, size = numbers[axis], self.shape[axis], self.tile[axis]
+        whole, ragged = divmod(extent, size)
+        full = Span(number * size, size, size, number=number)
+        if not ragged or self.edges != "peel":
+            inside = builder.minimum(extent - full.start, size) if ragged else size
+            bound = inside if isinstance(inside, int) and self.edges == "mask" else size
+            self._with_spans(
+                numbers, (*spans, replace(full, size=inside, bound=bound, padded=self.edges == "pad")), parts
+            )
+            return
+        builder.branch(
+            number < whole,
+            lambda: self._with_spans(numbers, (*spans, full), parts),
+            lambda: self._with_spans(
+                numbers, (*spans, Span(whole * size, ragged, ragged, number=whole)), parts
+            ),
+        )
+
+
+def _dot(a: Sequence[int], b: Sequence[int]) -> int:
+    return sum(x * y for x, y in zip(a, b, strict=True))
+
+
+def schedule(
+    shape: Sequence[int],
+    tile: Sequence[int],
+    *,
+    order: Sequence[int] | None = None,
+    parallel: bool | Sequence[int] = False,
+    edges: Edges = "peel",
+    after: Sequence[Sequence[int]] = (),
+) -> Schedule:
+    """Loops over the tiles of `shape`.
+
+    order: the axes from the outermost loop in.
+    parallel: whether the cores share the tiles, or along which axes.
+    edges: a ragged tile gets code of its own ("peel"), a run-time size ("mask"), or is staged whole ("pad").
+    after: offsets, in tiles, of the tiles that must run before each one. They then run in waves.
+    """
+    axes = tuple(range(len(shape)))
+    if (
+        len(tile) != len(shape)
+        or not all(isinstance(n, int) for n in (*shape, *tile))
+        or min(tile, default=1) < 1
+    ):
+        raise refusal(f"tile={tile} must give a positive size for each axis of {shape}")
+    order = axes if order is None else tuple(order)
+    if tuple(sorted(order)) != axes:
+        raise refusal(f"order={order} must name each of the {len(axes)} axes once")
+    shared = axes * parallel if isinstance(parallel, bool) else tuple(sorted(parallel))
+    places = sorted(order.index(axis) for axis in set(shared) if axis in axes)
+    if len(places) != len(shared) or (places and places[-1] - places[0] >= len(places)):
+        raise refusal(f"parallel={parallel} must name axes that are neighbours in the order {order}")
+    if edges not in get_args(Edges):
+        raise refusal(f"edges is one of {', '.join(get_args(Edges))}, not {edges!r}")
+    if any(len(offset) != len(shape) for offset in after):
+        raise refusal(f"each offset in after= needs {len(shape)} numbers")
+    return Schedule(tuple(shape), tuple(tile), order, shared, edges, tuple(map(tuple, after)))

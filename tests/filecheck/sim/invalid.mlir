@@ -1,0 +1,63 @@
+// RUN: twc-opt %s --split-input-file --verify-diagnostics | filecheck %s
+
+// CHECK: sim.machine: cannot take this value for 'engine'
+%m = sim.machine(engine = "fast") : !sim.machine
+// -----
+// CHECK: sim.machine: 'threads' and 'max_steps' must be positive
+%m = sim.machine(threads = 0) : !sim.machine
+// -----
+// CHECK: sim.machine: gives a !sim.machine
+%m = sim.machine() : i64
+// -----
+// CHECK: sim.input: 3 values do not fill the shape [2, 2]
+%x = sim.input(values = [1, 2, 3]) : tensor<2x2xi8>
+// -----
+// CHECK: sim.input: {{.*}}300 out of bounds for int8
+%x = sim.input(values = 300) : tensor<2xi8>
+// -----
+// CHECK: sim.input: 'values' holds something other than numbers
+%x = sim.input(values = ["1"]) : tensor<1xi8>
+// -----
+// CHECK: sim.input: the values are float32, not int8
+%x = sim.input(values = Values(f32, [1], [1.0])) : tensor<1xi8>
+// -----
+// CHECK: sim.random: gives a tensor or an i64
+%x = sim.random() : f32
+// -----
+// CHECK: sim.random: gives at most 268435456 elements
+%x = sim.random() : tensor<100000x100000xf32>
+// -----
+// CHECK: sim.random: 'seed' cannot be negative
+%x = sim.random(seed = -1) : i64
+// -----
+%x = sim.random() : i64
+// CHECK: sim.run: takes a !sim.machine first
+%run = sim.run(%x) : !sim.run
+// -----
+%m = sim.machine() : !sim.machine
+// CHECK: sim.run: takes inputs from sim.input or sim.random
+%run = sim.run(%m, %m) : !sim.run
+// -----
+%m = sim.machine() : !sim.machine
+// CHECK: sim.run: gives a !sim.run
+%run = sim.run(%m) : i64
+// -----
+%m = sim.machine() : !sim.machine
+// CHECK: sim.print: takes a !sim.run
+sim.print(%m)
+// -----
+%m = sim.machine() : !sim.machine
+%run = sim.run(%m) : !sim.run
+// CHECK: sim.expect_output: 'index' and 'tolerance' cannot be negative
+sim.expect_output(%run, values = 0, index = -1)
+// -----
+%m = sim.machine() : !sim.machine
+%run = sim.run(%m) : !sim.run
+// CHECK: sim.expect_memory: 'word' cannot be negative
+sim.expect_memory(%run, word = -1, values = [0])
+// -----
+func.func @main() {
+  // CHECK: sim.machine: belongs directly in the module
+  %m = sim.machine() : !sim.machine
+  func.return
+}

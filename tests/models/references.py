@@ -1,0 +1,17 @@
+"""What whole models are compared with, and how closely."""
+
+import numpy as np
+import onnxruntime
+
+
+def onnx_runtime_session(model):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # else 8-bit products may saturate
+    return onnxruntime.InferenceSession(model, options)
+
+
+def assert_close(result, expected):
+    """Within 1e-4 of the range of the expected values."""
+    assert result.shape == expected.shape
+    assert np.abs(result - expected).max() <= 1e-4 * np.ptp(expected)

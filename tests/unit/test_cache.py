@@ -1,0 +1,147 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import onnx
+import pytest
+from command_line import expected, save_model
+
+import twc
+from twc import cache, driver, plugins
+
+X = np.random.default_rng(1).standard_normal((3, 20)).astype(np.float32)
+EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TWC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(twc, "_imported_at", time.time_ns() * 2)
+    monkeypatch.setattr(plugins, "_sources", {})
+    monkeypatch.setattr(plugins, "_has_unseen_source", False)
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def model(tmp_path):
+    return save_model(tmp_path / "model.onnx")
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """Lowers a model, checks the program, and says whether the compiler ran."""
+    calls, original = [], driver.compile_program
+    monkeypatch.setattr(driver, "compile_program", lambda *args: calls.append(1) or original(*args))
+
+    def lower(model, target="host", *, batch=3, seed=0, **options):
+        calls.clear()
+        program = twc.lower(model, target, shapes={"batch": batch}, **options)
+        result = twc.Runtime().execute(program, X[:batch])
+        np.testing.assert_allclose(result, expected(X[:batch], seed), atol=1e-5)
+        return bool(calls)
+
+    return lower
+
+
+def test_the_key_is_contents_shapes_and_target(compiles, model, tmp_path):
+    assert compiles(model) and not compiles(model)
+    assert not compiles(shutil.copy(model, tmp_path / "copy.onnx"))
+    assert compiles(model, batch=2) and compiles(model, "simd8") and compiles(model, cache=False)
+    assert compiles(model, twc.Target.load("simd8").replace({"vector.lanes": 4}))
+    assert compiles(save_model(model, seed=1), seed=1)
+    assert compiles(onnx.load(model), seed=1) and not compiles(onnx.load(model), seed=1)
+
+
+def test_the_key_covers_external_data(compiles, tmp_path):
+    model = save_model(tmp_path / "model.onnx", **EXTERNAL)
+    graph = model.read_bytes()
+    assert compiles(model) and not compiles(model)
+    (tmp_path / "weights.bin").unlink()
+    assert save_model(model, seed=1, **EXTERNAL).read_bytes() == graph
+    assert compiles(model, seed=1)
+
+
+def test_a_remembered_digest_does_not_outlive_a_change(compiles, model, monkeypatch):
+    monkeypatch.setattr(cache, "_REMEMBERED_FROM_BYTES", 0)
+    monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
+    stat = model.stat()
+    assert compiles(model) and not compiles(model)
+    save_model(model, seed=1)
+    os.utime(model, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert model.stat().st_size == stat.st_size and compiles(model, seed=1)
+
+
+def test_the_key_covers_plugins_and_their_neighbours(compiles, model, tmp_path):
+    (tmp_path / "plugin.py").write_text("import plugin_neighbour")
+    (tmp_path / "plugin_neighbour.py").write_text("x = 1")
+    assert compiles(model)
+    twc.load_plugin(tmp_path / "plugin.py")
+    assert compiles(model) and not compiles(model)
+    (tmp_path / "plugin_neighbour.py").write_text("x = 2")
+    assert compiles(model)
+
+
+def test_a_definition_without_a_file_turns_the_cache_off(compiles, model):
+    assert compiles(model)
+    plugins.note_definition()
+    assert compiles(model) and compiles(model)
+
+
+def test_the_key_covers_the_compilers_source(compiles, model, tmp_path, monkeypatch):
+    assert {"pipeline.py", "instruction_set.py", "engine.py"} <= {source.name for source in cache._sources()}
+    source = tmp_path / "pass.py"
+    monkeypatch.setattr(cache, "_sources", lambda: [source])
+    monkeypatch.setattr(cache, "_compiler_version", cache._compiler_version.__wrapped__)
+    source.write_text("old")
+    assert compiles(model) and not compiles(model)
+    source.write_text("new")
+    monkeypatch.setattr(twc, "_imported_at", 0)  # this process still runs the old source
+    assert compiles(model) and compiles(model)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-5], lambda data: data[:-3] + b"bad"]
+)
+def test_damaged_entries_are_rebuilt(compiles, model, folder, damage):
+    assert compiles(model)
+    for path in list(folder.iterdir()):
+        data = path.read_bytes()
+        path.unlink()
+        path.write_bytes(damage(data))
+    assert compiles(model) and not compiles(model)
+
+
+def test_what_was_used_longest_ago_goes_first(compiles, model, folder, monkeypatch):
+    assert compiles(model, batch=1) and compiles(model, batch=2) and not compiles(model, batch=1)
+    limit = sum(path.stat().st_size for path in folder.glob("*.twx")) * 5 // 4 + 4096
+    monkeypatch.setenv("TWC_CACHE_BYTES", str(limit))
+    (folder / "mine.twx").write_bytes(bytes(limit))
+    assert compiles(model, batch=3) and (folder / "mine.twx").exists()
+    assert not compiles(model, batch=3) and not compiles(model, batch=1) and compiles(model, batch=2)
+
+
+def test_a_cache_that_cannot_be_written_is_no_obstacle(compiles, model, monkeypatch):
+    monkeypatch.setenv("TWC_CACHE_DIR", str(model / "not a folder"))
+    assert compiles(model) and compiles(model)
+
+
+def test_processes_fill_it_at_once_and_a_hit_loads_no_compiler(model, folder):
+    def start(check):
+        code = f"""
+import sys, numpy, twc
+twc._imported_at *= 2
+program = twc.lower({str(model)!r}, shapes={{"batch": 3}})
+print(twc.Runtime().execute(program, numpy.ones((3, 20))).sum())
+assert {check}"""
+        return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
+
+    writers = [start(True) for _ in range(3)]
+    printed = [writer.communicate()[0] for writer in writers]
+    reader = start("program.sections and not {'xdsl', 'onnx'} & set(sys.modules)")
+    printed.append(reader.communicate()[0])
+    assert [process.returncode for process in (*writers, reader)] == [0] * 4
+    np.testing.assert_allclose(list(map(float, printed)), expected(np.ones((3, 20))).sum(), rtol=1e-5)
+    assert not list(folder.glob(".twc-*"))
