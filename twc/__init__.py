@@ -8,6 +8,7 @@ from twc.dialects.errors import Error, ExecutionError, TargetError, UnsupportedE
 
 if TYPE_CHECKING:
     from twc.compiler import ir, lower, parse
+    from twc.custom_ops import custom_op, kernel_for
     from twc.dialects.target import Target
     from twc.instructions import instruction
     from twc.ir_module import IR
@@ -33,8 +34,10 @@ __all__ = [
     "TargetError",
     "UnsupportedError",
     "VerificationError",
+    "custom_op",
     "instruction",
     "ir",
+    "kernel_for",
     "load",
     "load_plugin",
     "log_opcodes",
@@ -50,8 +53,10 @@ _MODULE_OF = {
     "Program": "twc.program",
     "Runtime": "twc.runtime",
     "Target": "twc.dialects.target",
+    "custom_op": "twc.custom_ops",
     "instruction": "twc.instructions",
     "ir": "twc.compiler",
+    "kernel_for": "twc.custom_ops",
     "load": "twc.twx",
     "load_plugin": "twc.plugins",
     "log_opcodes": "twc.opcode_log",

@@ -114,18 +114,14 @@ def _inside(folder: Path, name: str) -> Path:
 
 def _external_files(model: Any) -> list[str]:
     """The names of the files that hold an ONNX model's external data."""
-    import onnx
-    from google.protobuf.message import DecodeError
     from onnx.external_data_helper import _get_all_tensors
 
-    try:
-        proto = onnx.load_model_from_string(model.read_bytes()) if isinstance(model, Path) else model
-    except DecodeError:
-        raise Error("not an ONNX model") from None
-    tensors = (tensor for tensor in _get_all_tensors(proto) if tensor.data_location == tensor.EXTERNAL)
-    return sorted(
-        {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    )
+    from twc.onnx.loading import load_model
+    from twc.onnx.wire import OWN_FILE
+
+    tensors = _get_all_tensors(load_model(model) if isinstance(model, Path) else model)
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"} - {OWN_FILE})
 
 
 def _file_digest(path: Path) -> str:

@@ -39,6 +39,12 @@ class _Parser(Parser):
             op.location = line_location(source.name, line)
         return op
 
+    def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints a string that is not ASCII with escapes, and then reads that back as bytes."""
+        if (data := self.parse_optional_bytes_literal()) is not None:
+            return data.decode("utf-8")
+        return super().parse_optional_str_literal()
+
 
 class _LocationPrinter(Printer):
     """Prints the locations that are known. Fused ones are long and shared, so they go by an alias."""

@@ -63,7 +63,7 @@ def _random_trial(module: ModuleOp) -> Trial:
     if signature := signature_of(main):
         inputs = [random_array(spec.shape, spec.dtype, seed) for seed, spec in enumerate(signature.inputs)]
     else:
-        used = (op.index + 1 for op in main.walk() if isinstance(op, ArgumentOp))
+        used = (op.index + 1 for op in module.walk() if isinstance(op, ArgumentOp))
         count = max(ARGUMENT_COUNT.get(main), *used, 0)
         inputs = [np.array(3 + 2 * index, INT64) for index in range(count)]  # small, as they may be addresses
     return MachineSettings("native"), inputs
