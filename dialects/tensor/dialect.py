@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from twc.dialects.tensor import ops
+from twc.dialects.tensor.custom import CUSTOM_OPS
 from twc.dialects.tensor.structured import STRUCTURED_OPS
 
 NAMED_OPS = (
@@ -27,4 +28,4 @@ NAMED_OPS = (
     ops.ScatterOp,
 )
 
-Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, *STRUCTURED_OPS])
+Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, *STRUCTURED_OPS, *CUSTOM_OPS])

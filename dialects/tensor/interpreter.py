@@ -13,6 +13,8 @@ from xdsl.interpreter import (
     register_impls,
 )
 
+from twc.dialects.target_attribute import get_target
+from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.dialect import NAMED_OPS
 from twc.dialects.tensor.ops import ForOp, IfOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
@@ -49,6 +51,14 @@ class TensorFunctions(_EvaluatingFunctions):
     @impl(FusedOp)
     def run_fused(self, interpreter: Interpreter, op: FusedOp, args: PythonValues) -> PythonValues:
         return interpreter.run_ssacfg_region(op.regions[0], ())
+
+    @impl(CustomOp)
+    def run_custom(self, interpreter: Interpreter, op: CustomOp, args: PythonValues) -> PythonValues:
+        return op.evaluate_all(args, get_target(interpreter.module))
+
+    @impl(PinOp)
+    def run_pin(self, interpreter: Interpreter, op: PinOp, args: PythonValues) -> PythonValues:
+        return args
 
     @impl_terminator(YieldOp)
     def run_yield(

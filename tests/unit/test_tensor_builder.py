@@ -71,7 +71,7 @@ REFUSALS = [
     (lambda: twct.Placeholder(2, 2, axes="xx"), "a different letter for each axis"),
     (lambda: twct.Placeholder(*[1] * 17), "at most 16 axes"),
     (lambda: twct.ones(2**21, 1) * twct.ones(2**21), "beyond the limit of 2**40 elements"),
-    (lambda: twct.arange(2**40), "the limit is 2**31"),
+    (lambda: twct.arange(2**40), "the limit is 134,217,728"),
     (lambda: builder.build_module(A + 1, inputs=[B]), "which inputs= lacks"),
     (lambda: builder.build_module(A, inputs=[A, A]), "lists a placeholder twice"),
     (lambda: builder.build_module(A, inputs=[A + 1]), "a list of placeholders"),

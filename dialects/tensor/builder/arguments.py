@@ -24,9 +24,12 @@ def is_sequence(value: object) -> bool:
 
 def as_int(value: Any) -> int:
     try:
-        return operator.index(value)
+        number = operator.index(value)
     except TypeError:
         raise refusal(f"expected an integer, not {value!r}") from None
+    if not -(2**63) <= number < 2**63:
+        raise refusal(f"{number} does not fit in 64 bits")
+    return number
 
 
 def as_float(value: Any) -> float:

@@ -15,17 +15,18 @@ from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, NamedOp, cons
 from twc.dialects.tensor.ops.named import Shape
 from twc.dialects.values import Values
 
-MAX_GENERATED = 2**31
-"""The most elements that `arange`, `eye` and `random` make."""
+MAX_POSITIONS = 2**27
+"""The most elements that `arange` makes, also for the functions that spell out positions with it."""
+MAX_RANDOM = 2**31
 
 
 def _spread(sizes: tuple[Any, ...]) -> Shape:
     return as_shape(sizes[0] if len(sizes) == 1 else sizes)
 
 
-def _check_generated(count: float) -> None:
-    if not count <= MAX_GENERATED:
-        raise refusal(f"cannot generate {count} elements; the limit is 2**31")
+def check_generated(count: float, limit: int = MAX_POSITIONS) -> None:
+    if not count <= limit:
+        raise refusal(f"cannot generate {count:,.0f} numbers; the limit is {limit:,}")
 
 
 def make(
@@ -140,8 +141,8 @@ def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any 
     start, stop = (0, start) if stop is None else (start, stop)
     if as_float(step) == 0:
         raise refusal("arange: the step cannot be 0")
-    _check_generated(abs((as_float(stop) - as_float(start)) / step))
-    values = np.arange(start, stop, step)
+    check_generated(abs((as_float(stop) - as_float(start)) / step))
+    values = np.arange(*(x if isinstance(x, float | np.floating) else as_int(x) for x in (start, stop, step)))
     default = FLOAT32 if is_float(values.dtype) else INT64
     return constant(values, default if dtype is None else dtype, copy=False)
 
@@ -155,7 +156,7 @@ def eye(rows: int, columns: int | None = None, k: int = 0, dtype: Any = FLOAT32)
 def random(*shape: Ints, dtype: Any = INT8, seed: int | None = None) -> Array:
     """A NumPy array to run a program on: integers over their type's range, or standard normal floats."""
     sizes, element = _spread(shape), as_dtype(dtype)
-    _check_generated(math.prod(sizes))
+    check_generated(math.prod(sizes), MAX_RANDOM)
     return _draw(np.random.default_rng(None if seed is None else abs(as_int(seed))), sizes, element)
 
 

@@ -22,8 +22,16 @@ from twc.dialects.tensor.builder.arguments import (
     replaced,
 )
 from twc.dialects.tensor.builder.arithmetic import where
-from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, full, make, zeros_like
-from twc.dialects.tensor.builder.graph import refusal
+from twc.dialects.tensor.builder.creation import (
+    arange,
+    as_tensor,
+    check_generated,
+    constant,
+    full,
+    make,
+    zeros_like,
+)
+from twc.dialects.tensor.builder.graph import MAX_NODES, refusal
 from twc.dialects.tensor.builder.promotion import promote, shared_letters
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ConcatOp, Form, GatherOp, PadOp, ReshapeOp, SliceOp, TransposeOp
@@ -129,7 +137,7 @@ def split(x: TensorLike, sections: Ints, axis: Axis = 0) -> list[Tensor]:
     size = x.shape[axis]
     if is_sequence(sections):
         cuts = [0, *as_ints(sections), size]
-    elif (count := as_int(sections)) > 0 and size % count == 0:
+    elif 0 < (count := as_int(sections)) <= MAX_NODES and size % count == 0:
         cuts = [size // count * i for i in range(count + 1)]
     else:
         raise refusal(f"cannot split axis {axis} of {x.shape} into {count} equal parts")
@@ -229,7 +237,7 @@ def _pad_from_itself(x: Tensor, axis: int, before: int, after: int, mode: Any) -
         return x
     if not (size := x.shape[axis]):
         raise refusal(f"pad: mode {mode!r} cannot extend the empty axis {axis} of {x.shape}")
-    as_shape(replaced(x.shape, axis, before + size + after))
+    check_generated(before + size + after)
     sources = np.pad(np.arange(size), (before, after), mode)
     ends = (make(GatherOp, x, constant(i), axis=axis) for i in (sources[:before], sources[before + size :]))
     return concatenate([next(ends), x, next(ends)], axis)
@@ -242,6 +250,7 @@ def sliding_window_view(x: TensorLike, window_shape: Ints, axis: Axes = None) ->
     for i, window in zip(axes, as_ints(window_shape, len(axes)), strict=True):
         if not 0 <= window <= x.shape[i]:
             raise refusal(f"a window of {window} does not fit in axis {i} of {x.shape}")
+        check_generated((x.shape[i] - window + 1) * max(window, 1))
         positions = np.arange(x.shape[i] - window + 1)[:, None] + np.arange(window)
         x = moveaxis(make(GatherOp, x, constant(positions, copy=False), axis=i), i + 1, -1)
     return x

@@ -12,7 +12,7 @@ import numpy as np
 
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Ints, along, as_int, as_ints, as_pads, replaced
-from twc.dialects.tensor.builder.creation import as_tensor, constant, make
+from twc.dialects.tensor.builder.creation import as_tensor, check_generated, constant, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.products import as_factors
 from twc.dialects.tensor.builder.promotion import astype, floating
@@ -214,6 +214,7 @@ def avg_pool(
     sums = _pool("add", widened(x), windows, ceil_mode)
     counts = np.ones((), np.int64)
     for axis, (taps, step, gap, (before, after)) in enumerate(zip(*windows, strict=True), 2):
+        check_generated(max(sums.shape[axis] * taps, counts.size * sums.shape[axis]))
         places = np.arange(sums.shape[axis])[:, None] * step + np.arange(taps) * gap - before
         low, high = (-before, x.shape[axis] + after) if count_include_pad else (0, x.shape[axis])
         inside = ((low <= places) & (places < high)).sum(1)
