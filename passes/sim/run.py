@@ -11,7 +11,7 @@ from twc.dialects.base import require
 from twc.dialects.elements import INT64, Array
 from twc.dialects.entry import signature_of
 from twc.dialects.errors import Error
-from twc.dialects.interface import MemoryPlan, Signature
+from twc.dialects.interface import Signature
 from twc.dialects.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
 from twc.dialects.module import MEMORY_PLAN, entry_function
 from twc.dialects.scalar.interpreter import ScalarFunctions
@@ -40,10 +40,7 @@ def run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Se
         return Outcome(tuple(map(np.asarray, results)))
     outputs = _new_outputs(signature)
     buffers = (*(array.copy() for array in inputs), *outputs)
-    index_arithmetic = ScalarFunctions(Memory(get_target(module), MemoryPlan()))
-    Interpreter(module, TileFunctions(), index_arithmetic, max_steps=machine.max_steps).call(
-        function, buffers
-    )
+    Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, buffers)
     return Outcome(outputs)
 
 
