@@ -173,11 +173,11 @@ def random_program(seed):
     return program, data.view(UINT8)
 
 
-def measured(executable, program, data):
+def measured(executable, program, data, with_timeline=True):
     output = np.zeros(program.outputs[0].shape, UINT8)
     counters = np.zeros((executable.cores, *CounterLayout.of(program.assembly).shape), INT64)
     timeline = Timeline(200, np.zeros((executable.cores, KERNEL_TRACK + 1, 4000, 4), INT64))
-    executable.measure([data], [output], (), None, counters, timeline)
+    executable.measure([data], [output], (), None, counters, timeline if with_timeline else None)
     assert counters[:, :, NANOSECONDS].any()
     counters[:, :, NANOSECONDS] = 0
     return output, counters, timeline.events
@@ -197,6 +197,7 @@ def test_engines_agree_on_a_timed_target(seed, cpu):
     for mine, theirs in zip(got, expected, strict=True):
         np.testing.assert_array_equal(mine, theirs)
 
+    np.testing.assert_array_equal(measured(executable, program, data, with_timeline=False)[1], expected[1])
     untimed = np.zeros_like(got[0])
     executable.run([data], [untimed])
     np.testing.assert_array_equal(untimed, expected[0])

@@ -55,8 +55,6 @@ class Measurement:
         meter.queue_depth, meter.running_cores, meter.target_cores = target.queue_depth, cores, target.cores
         meter.dma_latency, meter.burst_bytes = dma.latency, dma.burst_bytes
         meter.bytes_per_cycle = dma.bytes_per_cycle
-        if vector:
-            meter.vector_latency = vector.latency
         if matrix:
             meter.matrix_rows, meter.matrix_drain = matrix.rows, matrix.rows + matrix.columns - 2
             meter.overlap, meter.accumulator_blocks = (

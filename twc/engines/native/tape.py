@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from twc.dialects.interface import Space
+from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import UNITS, Instruction, Register, group_size
 from twc.dialects.opcode.instruction_set import Slice
 from twc.dialects.target import Target
@@ -36,11 +37,13 @@ _RULES = {"drain": Rule.DRAIN, "transfer": Rule.TRANSFER, "weights": Rule.WEIGHT
 class Step(ctypes.Structure):
     """An opcode. Three ranges of the register list follow each other: scalar sources, vector sources, result.
 
-    `cycles` is for the whole opcode, or on the matrix unit for a row.
+    `cycles` is for the whole opcode, or on the matrix unit for a row. From this one on, `plain_steps` opcodes
+    of the block need only the scalar unit and its registers, for `plain_cycles` in all.
     """
 
-    _fields_ = fields(
-        numbers="unit rule cycles element_bytes scalars vectors results end first_access last_access"
+    _fields_ = (
+        *fields(numbers="unit rule cycles latency element_bytes gives_scalar"),
+        *fields(numbers="scalars vectors results end first_access last_access plain_steps plain_cycles"),
     )
 
 
@@ -58,6 +61,7 @@ class Tape:
         self.registers: list[int] = []
         """Indices into the times at which registers are ready, where the scalar ones come first."""
         self._described: dict[Instruction, tuple[int, ...]] = {}
+        self._block: list[tuple[int, ...]] = []
         self._first_access = 0
 
     def note(
@@ -102,8 +106,18 @@ class Tape:
         """Add an opcode, whose accesses have been noted."""
         if instruction not in self._described:
             self._described[instruction] = (*self._cost(instruction), *self._list_registers(instruction))
-        self.steps.append((*self._described[instruction], self._first_access, len(self.accesses)))
+        self._block.append((*self._described[instruction], self._first_access, len(self.accesses)))
         self._first_access = len(self.accesses)
+
+    def end_block(self) -> None:
+        backwards, count, total = list[tuple[int, ...]](), 0, 0
+        for step in reversed(self._block):
+            unit, rule, cycles, latency, *_, first_access, last_access = step
+            is_plain = (unit, rule, latency, first_access) == (SCALAR, Rule.FIXED, 0, last_access)
+            count, total = (count + 1, total + cycles) if is_plain else (0, 0)
+            backwards.append((*step, count, total))
+        self.steps += reversed(backwards)
+        self._block.clear()
 
     def _covers(self, instruction: Instruction, position: int) -> range:
         """The registers of an operand, numbered as in `registers`."""
@@ -130,11 +144,15 @@ class Tape:
             bounds.append(len(self.registers))
         return bounds
 
-    def _cost(self, instruction: Instruction) -> tuple[int, Rule, int, int]:
+    def _cost(self, instruction: Instruction) -> tuple[int, ...]:
         target, opcode, size = self._target, instruction.opcode, instruction.dtype.itemsize
-        unit, rule, cycles = UNITS.index(instruction.unit), _RULES.get(opcode.cost, Rule.FIXED), 1
-        if instruction.unit == "vector":
-            cycles = self._vector_cycles(instruction)
+        unit, rule, cycles, latency = UNITS.index(instruction.unit), _RULES.get(opcode.cost, Rule.FIXED), 1, 0
+        if isinstance(opcode, CustomOpcode):
+            cycles, latency = opcode.definition.cost_on(target)
+            cycles *= self._vector_cycles(instruction) if instruction.unit == "vector" else 1
+        elif instruction.unit == "vector":
+            assert target.vector is not None
+            cycles, latency = self._vector_cycles(instruction), target.vector.latency
         elif instruction.unit == "matrix":
             assert target.matrix is not None
             cycles = target.matrix.cycles_per_row["int8" if size == 1 else "float32"]
@@ -142,7 +160,8 @@ class Tape:
             cycles = target.scalar.slow_cycles
         elif unit == SCALAR and opcode.accesses_memory and instruction.get("space") == "main":
             unit, rule = DMA, Rule.BURST
-        return unit, rule, cycles, size
+        gives_scalar = opcode.has_destination and instruction.operands[0].file == "r"
+        return unit, rule, cycles, latency, size, gives_scalar
 
     def _vector_cycles(self, instruction: Instruction) -> int:
         vector, cost = self._target.vector, instruction.opcode.cost

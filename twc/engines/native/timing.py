@@ -49,9 +49,18 @@ def timing_module(cpu: Cpu) -> Module:
 
 def _time_steps(f: Function) -> None:
     meter, first, last = f.parameters
-    clock = _Clock(meter)
-    with f.range(first, last) as index:
-        clock.step(Record(clock.meter["steps"], Step).at(index))
+    clock, index = _Clock(meter), f.variable(first)
+    with f.forever() as done:
+        f.jump_if(index.get() >= last, done)
+        step = Record(clock.meter["steps"], Step).at(index.get())
+        # While no scalar is late, nothing can stall plain opcodes. Only a timeline tells them apart.
+        none_late = clock.meter["scalars_ready"] <= clock.meter["next_issue"]
+        at_once = (step["plain_steps"] > 0) & none_late & clock.meter["events"].equals(0)
+        index.set(index.get() + f.select(at_once, step["plain_steps"], 1))
+        with f.when(at_once):
+            clock.issue_plain(step["plain_cycles"])
+        with f.when(~at_once):
+            clock.step(step)
     f.leave()
 
 
@@ -126,7 +135,7 @@ class _Clock:
         issue = self._ready(meter["next_issue"], step["scalars"], step["vectors"])
         with f.when(unit.get().equals(SCALAR)):
             self._issue(f.max(issue, hazard.get()), f.select(step["unit"].equals(SCALAR), step["cycles"], 1))
-            done.set(meter["next_issue"])
+            done.set(meter["next_issue"] + step["latency"] * 8)
         for queued in (VECTOR, MATRIX, DMA):
             with f.when(unit.get().equals(queued)):
                 done.set(self._enqueue(queued, step, first, issue, hazard.get()))
@@ -134,6 +143,10 @@ class _Clock:
         self._complete(step, done.get())
         with f.when(rule.equals(Rule.DRAIN), rare=True):
             self.wait_until(meter["finish"])
+
+    def issue_plain(self, cycles: Value) -> None:
+        self._issue(self.meter["next_issue"], cycles)
+        self.meter["finish"] = self.f.max(self.meter["finish"], self.meter["next_issue"])
 
     def _enqueue(self, unit: int, step: Record, first: Record, issue: Value, hazard: Value) -> Value:
         f, meter, heads = self.f, self.meter, Words(self.meter.address("queue_heads"))
@@ -147,7 +160,7 @@ class _Clock:
         else:
             start = f.max(ready >> 3, self.free[unit])
             end = start + (step["cycles"] if unit == VECTOR else self._dma_cycles(step, first))
-            latency = meter["vector_latency" if unit == VECTOR else "dma_latency"]
+            latency = step["latency"] if unit == VECTOR else meter["dma_latency"]
         queues[oldest] = start * 8 + unit
         heads[unit] = f.select((head + 1).equals(depth), 0, head + 1)
         self.wait(unit, meter["last_stall"])
@@ -159,6 +172,7 @@ class _Clock:
         f, meter = self.f, self.meter
         meter["finish"] = f.max(meter["finish"], meter["next_issue"], done)
         ready, registers = Words(meter["ready"]), Words(meter["registers"])
+        meter["scalars_ready"] = f.max(meter["scalars_ready"], done * step["gives_scalar"])
         with f.range(step["results"], step["end"]) as index:
             ready[registers[index]] = done
         with self._accesses(step) as access:

@@ -11,6 +11,7 @@ from twc.engines.native import memory, transfers, values
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import convert, to_stored
 from twc.engines.native.cpu import Cpu
+from twc.engines.native.custom import custom
 from twc.engines.native.flow import MAIN, Routine, polling_jumps, routines_of, target_of
 from twc.engines.native.ir import I1, I64, PTR, VOID, Module, Value
 from twc.engines.native.layout import Layout
@@ -102,12 +103,12 @@ class _RoutineWriter:
             site.fail_if(left < 0, Fault.STEPS, left + len(block))
         for position in block:
             site.position, site.instruction = position, self.code[position]
-            if rule := RULES.get(site.instruction.opcode):
-                rule(site)
+            if site.instruction.opcode not in CONTROL:
+                RULES.get(site.instruction.opcode, custom)(site)
             if tape is not None:
                 tape.add(site.instruction)
         self._count(block)
-        if site.instruction.opcode not in RULES:
+        if site.instruction.opcode in CONTROL:
             CONTROL[site.instruction.opcode](self)
         site.save_registers()
         f.jump(f"at{block.stop}")
@@ -122,6 +123,7 @@ class _RoutineWriter:
         translation.columns += (translation.counters.columns[x.opcode, x.dtype, x.lanes] for x in opcodes)
         starts.append(len(translation.columns))
         if translation.tape is not None:
+            translation.tape.end_block()
             self.f.call(TIME_STEPS, VOID, meter, starts[-2], starts[-1])
 
     def _charge(self) -> None:
