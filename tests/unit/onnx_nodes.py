@@ -296,6 +296,20 @@ def quantized_layer(d):
     )
 
 
+def quantized_weights(d):
+    bits, blocks, x = d.pick(4, 8), d.int(1, 3), d.real(2, 3, 16)
+    packed, scales = Stored(d.bytes(np.uint8, 5, blocks, 2 * bits)), Stored(d.real(5, blocks) / 50)
+    zero_points = d.pick(None, Stored(d.bytes(np.uint8, 5, -(-blocks * bits // 8))))
+    layout = {"K": 16 * blocks, "N": 5, "bits": bits, "block_size": 16}
+    (a, a_scale, a_zero), (b, b_scale, b_zero) = d.quantized(np.uint8, 4, 16), d.quantized(np.uint8, 16, 5)
+    name, inputs, attributes = d.pick(
+        ("MatMulNBits", [d.real(3, 16 * blocks), packed, scales, zero_points], layout),
+        ("DynamicQuantizeMatMul", [x, b, b_scale, b_zero, d.real(5)], {}),
+        ("MatMulIntegerToFloat", [a, b, a_scale, b_scale, a_zero, b_zero], {}),
+    )
+    return one_node(name, 13, *inputs, domain=MICROSOFT, **attributes)
+
+
 KINDS = {
     draw.__name__: draw
     for draw in (
@@ -317,5 +331,6 @@ KINDS = {
         matrices,
         integer_product,
         quantized_layer,
+        quantized_weights,
     )
 }

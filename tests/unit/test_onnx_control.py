@@ -91,9 +91,8 @@ def test_branches_of_different_shapes_are_refused():
 
 
 def test_recursive_function_is_refused():
-    with pytest.raises(twc.Error, match="cannot be recursive") as caught:
+    with pytest.raises(twc.Error, match=r"'Twice_0/Twice_1' \(Twice\): a function cannot be recursive"):
         import_model(parse(FUNCTIONS.replace("c = local.Leak<s: float = @slope>", "c = local.Twice")))
-    assert len(str(caught.value)) < 200
 
 
 def test_error_in_a_function_names_the_call():

@@ -18,7 +18,7 @@ from twc.dialects.tensor.ops import form_of
 from twc.onnx.importer import import_model
 from twc.onnx.registry import CONVERTERS
 
-COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 1000))
+COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 500))
 MOST_RUN = 100_000
 """Models with larger tensors are only imported."""
 

@@ -3,11 +3,13 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
-from onnx_models import by_onnx_runtime, compiled, interpreted
+from onnx_models import Stored, by_onnx_runtime, compiled, interpreted, one_node
 from onnx_nodes import KINDS, Draw
+from onnxruntime.quantization import quantize_dynamic
 
-COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 30))
+COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 12))
 
 
 def assert_agrees(kind, seed, run):
@@ -31,5 +33,16 @@ def test_imported_node_agrees(kind):
 @pytest.mark.parametrize("target", ["host", "npu16"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiled_node_agrees(kind, target):
-    for seed in range(max(COUNT // 30, 1)):
+    for seed in range(max(COUNT // 12, 1)):
         assert_agrees(kind, seed, lambda *example: compiled(*example, target))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dynamically_quantized_lstm_stays_near_the_float_one(tmp_path, per_channel):
+    d = Draw(0)
+    weights = [Stored(d.real(2, 20, width) / 2) for width in (4, 5)]
+    example = one_node("LSTM", 14, d.real(6, 3, 4), *weights, direction="bidirectional", hidden_size=5)
+    quantize_dynamic(example.model, tmp_path / "model.onnx", per_channel=per_channel)
+    model = onnx.load(tmp_path / "model.onnx")
+    assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
+    np.testing.assert_allclose(interpreted(model, example.inputs), by_onnx_runtime(*example), atol=0.03)

@@ -67,6 +67,8 @@ class Scope:
     depth: int = 0
     omitted: frozenset[str] = frozenset()
     """The inputs of the enclosing function that its call leaves out."""
+    calls: tuple[tuple[str, str, str], ...] = ()
+    """The functions that are being expanded."""
 
     def run_graph(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         stored: dict[str, Tensor | Stored] = {tensor.name: tensor for tensor in graph.initializer}
@@ -76,7 +78,7 @@ class Scope:
 
     def _run(self, nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
         if self.depth > MAX_NESTING:
-            raise Error(f"functions and subgraphs nest at most {MAX_NESTING} deep, and cannot be recursive")
+            raise Error(f"functions and subgraphs nest at most {MAX_NESTING} deep")
         walk = self.walk
         for index, node in enumerate(nodes):
             walk.node_count += 1
@@ -180,6 +182,8 @@ class Scope:
         defaults: Mapping[str, AttributeProto],
         is_built_in: bool,
     ) -> Sequence[Tensor | None]:
+        if not is_built_in and function_key(node) in self.calls:
+            raise Error("a function cannot be recursive")
         if len(inputs) > len(function.input):
             raise Error(f"takes at most {len(function.input)} inputs, not {len(inputs)}")
         given = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
@@ -192,6 +196,7 @@ class Scope:
             is_built_in,
             self.depth + 1,
             frozenset(function.input) - set(given),
+            (*self.calls, function_key(node)),
         )
         used = [formal for formal, actual in zip(function.output, node.output, strict=False) if actual]
         results = dict(zip(used, body._run(function.node, used), strict=True))
