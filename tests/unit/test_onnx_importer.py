@@ -234,14 +234,19 @@ def test_external_data_needs_a_path(tmp_path):
         import_model(onnx.load(with_external_data(tmp_path, "data"), load_external_data=False))
 
 
-def test_custom_operator():
-    @twc.onnx.operator("Shift", domain="tests")
-    def shift(x, steps: twc.onnx.Int, *, gain=1.0):
-        return twc.tensor.roll(x, steps, 1) * gain
+@pytest.fixture
+def own_operators(monkeypatch):
+    monkeypatch.setitem(CONVERTERS, ("tests", "Shift"), {})
+    monkeypatch.setattr("twc.plugins._has_unseen_source", False)
 
-    try:
-        assert_same(
-            interpreted(*one_node("Shift", 13, X, ints(1), domain="tests", gain=2.0)), np.roll(X, 1, 1) * 2
-        )
-    finally:
-        del CONVERTERS["tests", "Shift"]
+
+@pytest.mark.parametrize("hint", [twc.onnx.Int, "twc.onnx.Int"])
+def test_custom_operator_can_be_redefined(own_operators, hint):
+    model = one_node("Shift", 13, X, ints(1), domain="tests", gain=2.0).model
+    for axis in (0, 1):
+
+        @twc.onnx.operator("Shift", domain="tests")
+        def shift(x, steps: hint, *, gain, axis=axis):
+            return twc.tensor.roll(x, steps, axis) * gain
+
+        assert_same(twc.Runtime().execute(twc.lower(model), X), np.roll(X, 1, axis) * 2)

@@ -1,5 +1,31 @@
 """ONNX models: `importer` turns one into tensor IR, and `backend` is ONNX's standard interface to twc."""
 
-from twc.onnx.registry import Float, Floats, Int, Ints, operator
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from twc.onnx import registry
+from twc.onnx.registry import Float, Floats, Int, Ints
+from twc.plugins import note_definition
 
 __all__ = ["Float", "Floats", "Int", "Ints", "operator"]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def operator(name: str, *, domain: str = "", since: int = 1) -> Callable[[_F], _F]:
+    """Let a function in Tensor Lang serve the nodes of this name, from opset `since` of their domain on.
+
+    It gets the inputs by position (None for one left out) and the attributes by name, with their schema's
+    defaults, and returns a Tensor or a sequence of them. An input annotated Int, Ints, Float or Floats must
+    be known when compiling and arrives as Python numbers. A parameter `output_count` gets that number.
+    """
+    importlib.import_module("twc.onnx.operators")  # first, so that the user's entry replaces twc's
+    note_definition()
+    return registry.operator(name, domain=domain, since=since)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("backend", "importer"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

@@ -58,7 +58,7 @@ class Scope:
 
     walk: Walk
     opsets: Mapping[str, int]
-    values: ChainMap[str, Tensor | Stored] = field(default_factory=ChainMap)
+    values: ChainMap[str, Tensor | Stored] = field(default_factory=lambda: ChainMap({}))
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     """Those of the enclosing function's call."""
     caller: Place | None = None

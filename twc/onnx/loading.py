@@ -17,7 +17,7 @@ ELEMENT_TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype
 
 
 # Weights of these types can be dequantized, since a wider type holds the same numbers.
-NARROW_INTEGERS = {
+NARROW_INTEGERS: dict[int, tuple[int, DType]] = {
     TensorProto.INT4: (4, INT8),
     TensorProto.UINT4: (4, UINT8),
     TensorProto.INT2: (2, INT8),

@@ -1,6 +1,7 @@
 """The table of operators. An entry is a function from a node's inputs and attributes to its outputs."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
@@ -21,7 +22,12 @@ Float = Annotated[float, Static(float, single=True)]
 Floats = Annotated[list[float], Static(float, single=False)]
 
 
+_BY_NAME = {"Int": Int, "Ints": Ints, "Float": Float, "Floats": Floats}
+
+
 def _static(hint: Any) -> Static | None:
+    if isinstance(hint, str):  # under `from __future__ import annotations`
+        hint = next((_BY_NAME[word] for word in re.findall(r"\w+", hint) if word in _BY_NAME), None)
     if isinstance(hint, Static):
         return hint
     return next(filter(None, map(_static, get_args(hint))), None)
@@ -50,12 +56,7 @@ CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
 
 
 def operator(*names: str, domain: str = "", since: int = 1) -> Callable[[_F], _F]:
-    """Let a function on Tensors serve the nodes of these names, from opset `since` of their domain on.
-
-    It gets the inputs by position (None for one left out) and the attributes by name, with their schema's
-    defaults, and returns a Tensor or a sequence of them. An input annotated Int, Ints, Float or Floats must
-    be known when compiling and arrives as Python numbers. A parameter `output_count` gets that number.
-    """
+    """Enter a function under these names. `twc.onnx.operator` describes its parameters."""
 
     def register(function: _F) -> _F:
         for name in names:

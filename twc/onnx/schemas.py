@@ -27,7 +27,7 @@ def plain_value(attribute: AttributeProto) -> Any:
 class Schema:
     """One version of an operator. It keeps Python copies, since each look into an OpSchema copies."""
 
-    def __init__(self, schema: defs.OpSchema, opset: int) -> None:
+    def __init__(self, schema: Any, opset: int) -> None:
         self.schema, self.opset = schema, opset
         attributes = schema.attributes
         self.attribute_types = {name: int(attribute.type) for name, attribute in attributes.items()}
@@ -70,7 +70,7 @@ class Schema:
 
     def function(self, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
         """The body that the schema defines for this node."""
-        schema: Any = self.schema
+        schema = self.schema
         if schema.has_context_dependent_function:
             version = self._nearest(schema.context_dependent_function_opset_versions)
             types = [_type_proto(tensor).SerializeToString() for tensor in inputs]

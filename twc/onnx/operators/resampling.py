@@ -129,8 +129,15 @@ def resize(
 def upsample(x: Tensor, scales: Floats, *, mode: str) -> Tensor:
     for axis, scale in enumerate(scales):
         rounding = "floor" if scale >= 1 else "ceil"
-        settings = {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-        x = resize(x, None, [scale], axes=[axis], **settings)
+        x = resize(
+            x,
+            None,
+            [scale],
+            axes=[axis],
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode=rounding,
+        )
     return x
 
 
