@@ -1,9 +1,10 @@
 """Needs scalar IR. Leaves loops without the work that is the same on every trip and cannot trap.
 
-A SIMD value holds its registers for as long as the loop runs, so it leaves only an innermost loop, and only
-while such values take no more than a share of the registers.
+Scalars leave the loop's branches too. A SIMD value holds its registers for as long as the loop runs, so it
+leaves only an innermost loop, and only while such values take no more than a share of the registers.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -38,20 +39,25 @@ def _vector_registers(value: SSAValue, target: Target) -> int:
 
 def _hoist_from(loop: Operation, budget: int, target: Target) -> None:
     hoisted: set[SSAValue] = set()
-    for block in blocks_of(loop):
-        inside: set[SSAValue] = set(block.args)
-        for op in list(block.ops):
-            if inside.isdisjoint(op.operands) and _is_speculatable(op):
-                ended = (x for x in op.operands if x in hoisted and x.has_one_use())
-                cost = _vector_registers(op.results[0], target) - sum(
-                    _vector_registers(x, target) for x in ended
-                )
-                if cost <= budget:
-                    budget -= cost
-                    op.detach()
-                    hoisted.add(insert_before(loop, op))
-                    continue
-            inside.update(op.results)
+    inside: set[SSAValue] = {argument for block in blocks_of(loop) for argument in block.args}
+    for op in _trip(loop):
+        if inside.isdisjoint(op.operands) and _is_speculatable(op):
+            ended = (x for x in op.operands if x in hoisted and x.has_one_use())
+            cost = _vector_registers(op.results[0], target) - sum(_vector_registers(x, target) for x in ended)
+            if cost <= (budget if op.parent_op() is loop else 0):
+                budget -= cost
+                op.detach()
+                hoisted.add(insert_before(loop, op))
+                continue
+        inside.update(op.results)
+
+
+def _trip(parent: Operation) -> Iterator[Operation]:
+    """The ops of a loop in order, with those in its branches but not those in its inner loops."""
+    for op in [op for block in blocks_of(parent) for op in block.ops]:
+        if isinstance(op, ops.IfOp):
+            yield from _trip(op)
+        yield op
 
 
 def _hoist(block: Block, target: Target) -> bool:
