@@ -35,5 +35,7 @@ for target in ("host", "npu16"):
     assert error < 1e-5
     print(f"{program!r}\nIts result differs from NumPy's by at most {error:.1e}.\n")
 
-print("The first opcodes for npu16:\n", *str(program).splitlines()[:12], "...\n", sep="\n")
+listing = str(program).splitlines()
+first = next(index for index, line in enumerate(listing) if "LoadWeights" in line)
+print("Some of the opcodes for npu16:\n", *listing[max(first - 2, 0) : first + 4], "", sep="\n")
 print(profile)

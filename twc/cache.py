@@ -30,7 +30,7 @@ from twc.twx import load
 
 DEFAULT_BYTES = 4 << 30
 
-_OWN_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)|\.twc-[0-9a-f]+\.tmp")
+_CACHE_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)|\.twc-[0-9a-f]+\.tmp")
 _BLOCK_BYTES = 4096
 _REMEMBERED_FROM_BYTES = 1 << 20
 # A file this fresh could change again within the resolution of its timestamps.
@@ -80,9 +80,7 @@ def cached(key: str, compile_program: Callable[[], Program]) -> Program:
         _touch(path)
         return program
     program = compile_program()
-    # If twc's source was edited while this process ran, the key does not say what compiled the program.
-    is_current = all(source.stat().st_mtime_ns < twc._imported_at for source in _sources())
-    if is_current and program.constants.nbytes < _limit():
+    if _is_source_unchanged() and program.constants.nbytes < _limit():
         _store(path, program.save)
     return program
 
@@ -156,19 +154,30 @@ def _remembered(question: str, answer: Callable[[], Any]) -> Any:
 
 
 @cache
-def _sources() -> list[Path]:
-    walk = os.walk(Path(twc.__file__).parent, followlinks=True)
-    return sorted(Path(folder, name) for folder, _, names in walk for name in names if name.endswith(".py"))
+def _sources() -> list[str]:
+    sources: list[str] = []
+    for folder, inner, names in os.walk(os.path.dirname(twc.__file__), followlinks=True):
+        inner[:] = (name for name in inner if name != "__pycache__")
+        sources += (os.path.join(folder, name) for name in names if name.endswith(".py"))
+    return sorted(sources)
 
 
 @cache
 def _compiler_version() -> str:
     """Covers twc's own source, so a checkout never gets stale code, and the libraries' installations."""
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in _sources()))
+    digest = hashlib.sha256()
+    for source in _sources():
+        with open(source, "rb", buffering=0) as file:
+            digest.update(file.read())
     for spec in map(find_spec, _LIBRARIES):
         if spec is not None and spec.origin is not None:
             digest.update(os.fsencode(f"{spec.origin} {os.stat(spec.origin).st_mtime_ns}"))
     return digest.hexdigest()
+
+
+def _is_source_unchanged() -> bool:
+    """If twc's source was edited while this process ran, a key does not say what compiled a program."""
+    return all(os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources())
 
 
 def _touch(path: Path) -> None:
@@ -187,7 +196,7 @@ def _evict(folder: Path) -> None:
     """Delete the files that were used longest ago, until the rest fit. Others' files are left alone."""
     files: list[tuple[int, int, str]] = []
     for entry in os.scandir(folder):
-        if _OWN_FILE.fullmatch(entry.name):
+        if _CACHE_FILE.fullmatch(entry.name):
             with suppress(FileNotFoundError):
                 files.append((entry.stat().st_mtime_ns, max(entry.stat().st_size, _BLOCK_BYTES), entry.path))
     room = _limit()

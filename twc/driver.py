@@ -49,4 +49,6 @@ def compile_program(
 ) -> Program:
     with collector_paused():
         module = lower_module(model, target, inputs, shapes, passes, "opcode")
-        return Program(assemble(module), get_target(module))
+        program = Program(assemble(module), get_target(module))
+        del module  # so that the first collection frees it, and the model's weights with it
+    return program

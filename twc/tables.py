@@ -1,12 +1,14 @@
 """Tables for a terminal."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from twc.dialects.opcode.instruction import UNITS
 from twc.profile import Profile
 
-_NAME_WIDTH = 40
+_NAME_WIDTH = 48
+_FOLDERS = re.compile(r"(?:^|(?<=, ))[^,]*/(?=[^/,]+\.(?:py|mlir):\d)")
 
 # A heading, a field of a profile's records, and how to show it.
 Column = tuple[str, str, Callable[[Any], str]]
@@ -28,8 +30,12 @@ def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 
 def _name(text: str) -> str:
-    text = printable(text)
-    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 3]}..."
+    """Of a long name, the end of its first node says most."""
+    text = _FOLDERS.sub("", printable(text))
+    if len(text) <= _NAME_WIDTH:
+        return text
+    first, comma, _ = text.partition(", ")
+    return (first if len(first) <= _NAME_WIDTH else f"...{first[3 - _NAME_WIDTH :]}") + (comma and ", ...")
 
 
 _count = "{:,}".format

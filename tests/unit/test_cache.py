@@ -91,7 +91,7 @@ def test_a_definition_without_a_file_turns_the_cache_off(compiles, model):
 
 
 def test_the_key_covers_the_compilers_source(compiles, model, tmp_path, monkeypatch):
-    assert {"pipeline.py", "instruction_set.py", "engine.py"} <= {source.name for source in cache._sources()}
+    assert {"pipeline.py", "instruction_set.py", "engine.py"} <= set(map(os.path.basename, cache._sources()))
     source = tmp_path / "pass.py"
     monkeypatch.setattr(cache, "_sources", lambda: [source])
     monkeypatch.setattr(cache, "_compiler_version", cache._compiler_version.__wrapped__)
