@@ -14,6 +14,7 @@ from twc.dialects.interface import MemoryPlan, Space
 from twc.dialects.interpreter import Interpreter as Runner
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.scalar.interpreter import ScalarFunctions
+from twc.dialects.scalar.ops import ELEMENTWISE
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tile import ops
@@ -43,8 +44,14 @@ def _places(window: Window, lookups: tuple[Lookup, ...], elements: list[Array]) 
     return positions(window.shape, window.strides, window.offset) + looked_up(lookups, elements)
 
 
+class _IndexFunctions(InterpreterFunctions):
+    """The scalar ops that tile IR computes its indices with, none of which needs a memory."""
+
+    vars().update({name: getattr(ScalarFunctions, name) for name in ("constant", "check_index", *ELEMENTWISE)})
+
+
 @register_impls
-class TileFunctions(InterpreterFunctions):
+class TileFunctions(_IndexFunctions):
     @impl(ops.AllocOp)
     def run_alloc(self, interpreter: Interpreter, op: ops.AllocOp, args: PythonValues) -> PythonValues:
         layout = layout_of(op.result)

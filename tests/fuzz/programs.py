@@ -39,7 +39,7 @@ class Value:
         if self.kind != "f":
             return self.exact
         finite = self.array[np.isfinite(self.array)]
-        return self.exact and (abs(finite) <= 64).all() and (finite * 2 % 1 == 0).all()
+        return bool(self.exact and (abs(finite) <= 64).all() and (finite * 2 % 1 == 0).all())
 
 
 class Generator:
