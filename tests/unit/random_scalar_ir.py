@@ -11,6 +11,7 @@ from twc.dialects.elements import BOOL, INT8, INT16, INT32, INT64
 from twc.dialects.interface import MemoryPlan
 from twc.dialects.module import MEMORY_PLAN, make_function
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.target_attribute import set_target
 from twc.dialects.types import INDEX, dtype_of, lanes_of, value_type
 
@@ -164,6 +165,7 @@ class RandomProgram:
         writer.values += [writer.add(ops.ArgumentOp, [], INDEX, index=i) for i in range(ARGUMENTS)]
         self.function(writer, depth=3, name="main")
         MEMORY_PLAN.set(self.functions[-1], MemoryPlan(shared=MEMORY_BYTES))
+        ARGUMENT_COUNT.set(self.functions[-1], ARGUMENTS)
         self.module = ModuleOp(self.functions)
         set_target(self.module, target)
         self.arguments = [np.asarray(self.random.randint(-999, 999), INT64) for _ in range(ARGUMENTS)]

@@ -364,3 +364,32 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
   }
   opcode.define(definition = Definition("twice", "scalar", [i64], [Step("add", [0, 0], f32)]))
 }
+
+// -----
+
+// CHECK: scalar.instruction: takes (i32, i32)
+func.func private @k(%a: i32, %b: f32) {
+  %0 = scalar.instruction(%a, %b, definition = Definition("sum", "vector", [i32, i32], [Step("add", [0, 1], i32)])) : i32
+  func.return
+}
+
+// -----
+
+// CHECK: scalar.instruction: its SIMD operands must have the same number of lanes
+func.func private @k(%a: vector<4xi32>, %b: vector<8xi32>) {
+  %0 = scalar.instruction(%a, %b, definition = Definition("sum", "vector", [i32, i32], [Step("add", [0, 1], i32)])) : vector<8xi32>
+  func.return
+}
+
+// -----
+
+// CHECK: scalar.instruction: gives i32, not f32
+func.func private @k(%a: i32, %b: i32) {
+  %0 = scalar.instruction(%a, %b, definition = Definition("sum", "vector", [i32, i32], [Step("add", [0, 1], i32)])) : f32
+  func.return
+}
+
+// -----
+
+// CHECK: opcode.define: it takes 0 steps, and an instruction takes from 1 to 256
+opcode.define(definition = Definition("empty", "vector", [i32], []))
