@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from twc.dialects.access import Access
 from twc.dialects.target import Target
-from twc.passes.tile.stages import Ref, Stage
 
 DMA_DIMENSIONS = 2
 """What one opcode covers besides its contiguous run."""
@@ -91,15 +90,22 @@ def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, target: Target) 
     )
 
 
-def read_on_chip(read: Ref, extents: Sequence[int], writer: Stage, box: Box, shared: int) -> Access | None:
-    """Where a later stage finds what `writer` left in `box`, or None if that is not a strided access.
+@lru_cache(maxsize=1 << 12)
+def read_on_chip(
+    read: Access,
+    extents: tuple[int, ...],
+    write: Access,
+    written: tuple[int, ...],
+    strides: tuple[int, ...],
+    shared: int,
+) -> Access | None:
+    """Where a later stage finds a result that lies on chip with `strides`; None if that is not strided.
 
     The first `shared` dimensions are the two stages' common loops. The others are read off as the digits of
-    positions, in the number system of the writer's strides.
+    positions, in the number system of the strides of `write`.
     """
-    write = writer.output
     places: list[tuple[int, int, int]] = []  # stride in main memory, extent and stride on chip
-    own = zip(write.strides[shared:], writer.extents[shared:], box.strides[shared:], strict=True)
+    own = zip(write.strides[shared:], written[shared:], strides[shared:], strict=True)
     for stride, extent, on_chip in sorted(place for place in own if place[0] and place[1] > 1):
         if places and (stride, on_chip) == (places[-1][0] * places[-1][1], places[-1][2] * places[-1][1]):
             places[-1] = (places[-1][0], places[-1][1] * extent, places[-1][2])
@@ -123,4 +129,4 @@ def read_on_chip(read: Ref, extents: Sequence[int], writer: Stage, box: Box, sha
     offset, *steps = moved
     count = len(extents) - shared
     lookups = (x._replace(stride=step) for x, step in zip(read.lookups, steps[count:], strict=True))
-    return Access((*box.strides[:shared], *steps[:count]), box.origin + offset, tuple(lookups))
+    return Access((*strides[:shared], *steps[:count]), offset, tuple(lookups))

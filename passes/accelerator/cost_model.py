@@ -101,11 +101,7 @@ def _with_transfers(plan: Plan, step: float) -> float:
     grid, dma, depth = plan.grid, plan.target.dma, plan.target.queue_depth
     assert dma is not None
     # An input that stays on chip makes the first steps heavy, which the light ones cannot make up for.
-    moving = sorted(
-        (grid.loads(stream.moves, stream.level) if stream.is_input else grid.tiles, *stream.transfer)
-        for stream in plan.streams
-        if stream.transfer.opcodes
-    )
+    moving = sorted((stream.transfers, *stream.transfer) for stream in plan.streams if stream.transfers)
     cycles, opcodes = sum(transfer[1] for transfer in moving), sum(transfer[2] for transfer in moving)
     total, done = min(step, cycles) + 2 * dma.latency, 0
     for times, own_cycles, own_opcodes in moving:
@@ -124,7 +120,7 @@ def _waits(plan: Plan) -> float:
         if stream.kind == "store" and stream.slots < min(2, plan.grid.tiles):
             total += stream.transfer.cycles + latency
         elif stream.kind == "gather":
-            total += latency * plan.grid.loads(stream.moves, stream.level) / plan.grid.tiles
+            total += latency * stream.transfers / plan.grid.tiles
     return total
 
 

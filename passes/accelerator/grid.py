@@ -1,9 +1,8 @@
 """The tiles of a kernel: how cores share them, and the order in which one core walks its own."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
+from typing import NamedTuple
 
 
 def ceil_divide(number: int, divisor: int) -> int:
@@ -17,68 +16,50 @@ def _prime_factors(number: int) -> tuple[int, ...]:
     return () if factor is None else (*_prime_factors(number // factor), factor)
 
 
-@dataclass(frozen=True)
+class Residence(NamedTuple):
+    """An input keeps its tiles on chip for the grid's loops from `level` inwards."""
+
+    level: int
+    loads: int
+    slots: int
+    """One more than it keeps, if other tiles will follow: that one takes the prefetch."""
+
+
 class Grid:
-    """A step is one point of the grid, and a tile all the steps that differ only in the summed dimensions."""
+    """A step is one point of the grid, and a tile all the steps that differ only in the summed dimensions.
 
-    extents: tuple[int, ...]
-    tile: tuple[int, ...]
-    order: tuple[int, ...]
-    """All dimensions, outermost first; the summed ones are last."""
-    loops: int
-    """How many dimensions are not summed."""
-    shares: tuple[int, ...]
-    """The cores along each dimension."""
-    counts: tuple[int, ...]
-    """A core's steps along each dimension. Those of the last cores may lie past the end."""
+    Those are the dimensions after the ones that `order` lists, outermost first.
+    """
 
-    @staticmethod
-    def of(extents: tuple[int, ...], tile: tuple[int, ...], order: tuple[int, ...], cores: int) -> "Grid":
+    def __init__(
+        self, extents: tuple[int, ...], tile: tuple[int, ...], order: tuple[int, ...], cores: int
+    ) -> None:
+        self.extents, self.tile, self.loops = extents, tile, len(order)
+        self.order = (*order, *range(len(order), len(extents)))
         counts, shares = list(map(ceil_divide, extents, tile)), [1] * len(extents)
         for factor in _prime_factors(cores) if order else ():
             d = min(order, key=lambda d: ceil_divide(counts[d], factor) / counts[d])
             shares[d] *= min(factor, counts[d])
             counts[d] = ceil_divide(counts[d], factor)
-        whole_order = (*order, *range(len(order), len(extents)))
-        return Grid(extents, tile, whole_order, len(order), tuple(shares), tuple(counts))
+        self.shares = shares
+        """The cores along each dimension."""
+        self.counts = counts
+        """A core's steps along each dimension. Those of the last cores may lie past the end."""
+        self.cores, self.steps = math.prod(shares), math.prod(counts)
+        self.tiles = math.prod(counts[: self.loops])
+        self.steps_per_tile = self.steps // self.tiles
 
-    @cached_property
-    def tiles(self) -> int:
-        return math.prod(self.counts[: self.loops])
-
-    @cached_property
-    def steps_per_tile(self) -> int:
-        return math.prod(self.counts[self.loops :])
-
-    @property
-    def cores(self) -> int:
-        return math.prod(self.shares)
-
-    @property
-    def steps(self) -> int:
-        return self.tiles * self.steps_per_tile
-
-    def _count(self, dimensions: Sequence[int]) -> int:
-        return math.prod([self.counts[d] for d in dimensions])
-
-    def levels(self, moves: Collection[int]) -> list[int]:
-        """The loops, innermost first, across which an input that changes along `moves` could stay on chip."""
-        levels, stays = [len(self.order)], True
-        for level, d in reversed(list(enumerate(self.order))):
-            if self.counts[d] == 1:
+    def residences(self, moves: frozenset[int]) -> list[Residence]:
+        """The choices, from the least memory to the fewest loads, for an input that changes along `moves`."""
+        found = [Residence(len(self.order), self.steps, min(2, self.steps))]
+        outer, kept, stays = self.steps, 1, True
+        for level in reversed(range(len(self.order))):
+            if (count := self.counts[self.order[level]]) == 1:
                 continue
-            if d not in moves:
-                levels[len(levels) - stays :] = [level]
-            stays = d not in moves
-        return levels
-
-    def held(self, moves: Collection[int], level: int) -> int:
-        """How many of an input's tiles the loops from `level` inwards use."""
-        return self._count([d for d in self.order[level:] if d in moves])
-
-    def loads(self, moves: Collection[int], level: int) -> int:
-        return self._count(self.order[:level]) * self.held(moves, level)
-
-    def slots(self, moves: Collection[int], level: int) -> int:
-        """One more than are held, if others will follow: that one takes the prefetch."""
-        return min(self.held(moves, level) + 1, self.loads(moves, level))
+            outer //= count
+            if self.order[level] in moves:
+                kept, stays = kept * count, False
+            else:  # if it keeps no more than at the last level, it replaces that
+                found[len(found) - stays :] = [Residence(level, outer * kept, kept + (outer > 1))]
+                stays = True
+        return found

@@ -4,91 +4,39 @@ Dimensions are merged where the strides allow, and loops cover what one opcode c
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.errors import TargetError, UnsupportedError
 from twc.dialects.target import Target
 from twc.passes.accelerator.boxes import DMA_DIMENSIONS
+from twc.passes.accelerator.grid import ceil_divide
 from twc.passes.accelerator.products import matrix_type
-from twc.passes.tile.descriptor import Descriptor
+from twc.passes.tile.descriptor import Descriptor, Dimension, Size, dimensions, walk
 
-_Int: TypeAlias = int | sl.Value
-
-
-class _Dimension(NamedTuple):
-    size: _Int
-    strides: tuple[int, ...]
-    """In bytes, for each buffer."""
+_UNROLLED_CYCLES = 144
+"""Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""
+_MOST_UNROLLED = 9
 
 
-def _byte_strides(buffer: Descriptor) -> list[int]:
-    return [stride * buffer.dtype.itemsize for stride in buffer.strides]
+def _merged(shape: Sequence[Size], *strides: Sequence[int]) -> list[Dimension]:
+    """As few dimensions as reach the same places, outermost first by the first buffer's strides."""
+    order = sorted(range(len(shape)), key=lambda d: -abs(strides[0][d]))
+    return dimensions([shape[d] for d in order], *([own[d] for d in order] for own in strides))
 
 
-def _merged(shape: Sequence[_Int], *strides: Sequence[int]) -> list[_Dimension]:
-    """As few dimensions as reach the same places, innermost first by the first buffer's strides."""
-    dimensions = [_Dimension(size, tuple(own)) for size, *own in zip(shape, *strides, strict=True)]
-    merged: list[_Dimension] = []
-    for size, own in sorted(dimensions, key=lambda dimension: abs(dimension.strides[0])):
-        if isinstance(size, int) and size == 1:
-            continue
-        for position, (inner, steps) in enumerate(merged):
-            if isinstance(inner, int) and own == tuple(step * inner for step in steps):
-                merged[position] = _Dimension(size * inner, steps)
-                break
-        else:
-            merged.append(_Dimension(size, own))
-    return merged
-
-
-def _take(dimensions: list[_Dimension], wanted: Callable[[_Dimension], bool], *strides: int) -> _Dimension:
+def _take(loops: list[Dimension], wanted: Callable[[Dimension], bool], *strides: int) -> Dimension:
     """Remove the longest wanted dimension; without one, a dimension of size 1 with `strides` stands in."""
-    found = [position for position, dimension in enumerate(dimensions) if wanted(dimension)]
+    found = [position for position, dimension in enumerate(loops) if wanted(dimension)]
     if not found:
-        return _Dimension(1, strides)
-    sizes = [dimension.size if isinstance(dimension.size, int) else 1 << 62 for dimension in dimensions]
-    return dimensions.pop(max(found, key=sizes.__getitem__))
+        return Dimension(1, strides)
+    sizes = [dimension.size if isinstance(dimension.size, int) else 1 << 62 for dimension in loops]
+    return loops.pop(max(found, key=sizes.__getitem__))
 
 
-def _for_each(
-    memory: sl.Memory,
-    dimensions: Sequence[_Dimension],
-    positions: Sequence[_Int],
-    body: Callable[..., sl.Memory],
-) -> sl.Memory:
-    """Run `body(memory, *positions)` with the positions moved to each point, the last dimension outermost."""
-    if not dimensions:
-        return body(memory, *positions)
-    *inner, (size, strides) = dimensions
-
-    def trip(index: sl.Value, memory: sl.Memory) -> tuple[sl.Memory]:
-        moved = [position + index * stride for position, stride in zip(positions, strides, strict=True)]
-        return (_for_each(memory, inner, moved, body),)
-
-    return sl.Range(0, size, 1, (memory,), trip)[0]
-
-
-def _for_blocks(
-    memory: sl.Memory, size: _Int, most: int, body: Callable[[sl.Memory, _Int, _Int], sl.Memory]
-) -> sl.Memory:
-    """Run `body(memory, start, length)` on blocks of at most `most`."""
-    if isinstance(size, int):
-        if size <= most:
-            return body(memory, 0, size)
-        most = -(-size // -(-size // most))  # equal blocks: a short last one would not hide the next load
-
-    def trip(start: sl.Value, memory: sl.Memory) -> tuple[sl.Memory]:
-        whole = isinstance(size, int) and size % most == 0
-        return (body(memory, start, most if whole else sl.apply("minimum", size - start, most)),)
-
-    return sl.Range(0, size, most, (memory,), trip)[0]
-
-
-def _transfer_shape(*buffers: Descriptor) -> tuple[_Int, list[_Dimension], list[_Dimension]]:
+def _transfer_shape(*buffers: Descriptor) -> tuple[Size, list[Dimension], list[Dimension]]:
     """The bytes of a run, the dimensions that one opcode covers, and those that are left for loops."""
     itemsize = buffers[0].dtype.itemsize
-    rest = _merged(buffers[0].shape, *map(_byte_strides, buffers))
+    rest = _merged(buffers[0].shape, *(buffer.byte_strides for buffer in buffers))
     run = _take(rest, lambda dimension: set(dimension.strides) == {itemsize})
     counts = [_take(rest, lambda _: True) for _ in range(min(len(rest), DMA_DIMENSIONS))]
     counts.sort(key=lambda dimension: -abs(dimension.strides[0]))
@@ -97,31 +45,46 @@ def _transfer_shape(*buffers: Descriptor) -> tuple[_Int, list[_Dimension], list[
 
 def lower_dma_copy(memory: sl.Memory, destination: Descriptor, source: Descriptor) -> sl.Memory:
     run, counts, rest = _transfer_shape(destination, source)
+    sizes = [count.size for count in counts]
+    dst_strides, src_strides = ([count.strides[side] for count in counts] for side in (0, 1))
+    spaces = {"dst_space": destination.space, "src_space": source.space}
 
-    def transfer(memory: sl.Memory, dst: sl.Value, src: sl.Value) -> sl.Memory:
-        return sl.Dma(
-            memory,
-            dst,
-            src,
-            run,
-            [count.size for count in counts],
-            [count.strides[0] for count in counts],
-            [count.strides[1] for count in counts],
-            dst_space=destination.space,
-            src_space=source.space,
-        )
+    def transfer(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        dst, src = addresses
+        return (sl.Dma(memory, dst, src, run, sizes, dst_strides, src_strides, **spaces),)
 
-    return _for_each(memory, rest, (destination.address, source.address), transfer)
+    return walk(rest, (destination.address, source.address), (memory,), transfer)[0]
 
 
 def lower_dma_fill(memory: sl.Memory, destination: Descriptor, value: sl.Value) -> sl.Memory:
     run, counts, rest = _transfer_shape(destination)
     sizes, strides = [count.size for count in counts], [count.strides[0] for count in counts]
 
-    def fill(memory: sl.Memory, dst: sl.Value) -> sl.Memory:
-        return sl.DmaFill(memory, dst, value, run, sizes, strides, space=destination.space)
+    def fill(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        return (sl.DmaFill(memory, addresses[0], value, run, sizes, strides, space=destination.space),)
 
-    return _for_each(memory, rest, (destination.address,), fill)
+    return walk(rest, (destination.address,), (memory,), fill)[0]
+
+
+class _Blocks:
+    """A dimension in blocks that the matrix unit can take."""
+
+    def __init__(self, size: Size, most: int) -> None:
+        self.size = size
+        if isinstance(size, int):
+            self.count: Size = ceil_divide(size, most)
+            # Equal blocks, since a short last one would not hide the load of the next weights.
+            self.step = ceil_divide(size, self.count) if size > 0 else most
+        else:
+            self.count, self.step = sl.apply("divide", size + (most - 1), most), most
+
+    def loop(self, *strides: int) -> Dimension:
+        return Dimension(self.count, tuple(stride * self.step for stride in strides))
+
+    def length(self, start: sl.Value) -> Size:
+        if isinstance(self.size, int) and self.size % self.step == 0:
+            return self.step
+        return sl.apply("minimum", self.size - start, self.step)
 
 
 def lower_matrix_product(
@@ -138,41 +101,48 @@ def lower_matrix_product(
         raise TargetError(f"this product needs matrix.cycles_per_row.{matrix_type(lhs.dtype)}")
     if (lhs.space, rhs.space) != ("scratchpad", "scratchpad"):
         raise UnsupportedError("the matrix unit takes its operands from the scratchpad")
-    *out_rows, out_column = _byte_strides(destination)
-    *weight_rows, weight_column = _byte_strides(rhs)
-    lhs_strides, rank, itemsize = _byte_strides(lhs), len(out_rows), lhs.dtype.itemsize
+    *out_rows, out_column = destination.byte_strides
+    *weight_rows, weight_column = rhs.byte_strides
+    rank, itemsize, zero = len(out_rows), lhs.dtype.itemsize, sl.Constant(0)
 
-    rows = _merged(destination.shape[:rank], out_rows, lhs_strides[:rank])
-    stream = _take(rows, lambda _: True, 0, 0)
-    sums = _merged(rhs.shape[:-1], lhs_strides[rank:], weight_rows)
-    depth = _take(sums, lambda dimension: dimension.strides[0] == itemsize, itemsize, 0)
-    # A third position is 0 only in the first block of a sum, which may overwrite the accumulators.
-    sums = [_Dimension(size, (*strides, 1)) for size, strides in sums]
-    most_columns = unit.columns if out_column == destination.dtype.itemsize else 1
+    rows = _merged(destination.shape[:rank], out_rows, lhs.byte_strides[:rank])
+    stream_size, (out_stride, stride) = _take(rows, lambda _: True, 0, 0)
+    sums = _merged(rhs.shape[:-1], lhs.byte_strides[rank:], weight_rows)
+    depth_size, (_, weight_row) = _take(sums, lambda loop: loop.strides[0] == itemsize, itemsize, 0)
+    stream, depth = _Blocks(stream_size, unit.max_stream_rows), _Blocks(depth_size, unit.rows)
+    columns = _Blocks(destination.shape[-1], unit.columns if out_column == destination.dtype.itemsize else 1)
 
-    def multiply(memory: sl.Memory, out: _Int, source: _Int, adds: sl.Value) -> sl.Memory:
-        out_stride, stride = stream.strides
+    row_loops = [
+        *(Dimension(size, (*strides, 0)) for size, strides in rows),
+        stream.loop(out_stride, stride, 1),
+    ]
+    # Besides the three addresses, these move a block's first column, its first row, and a count that is 0
+    # only where the accumulators may be overwritten.
+    block_loops = [
+        columns.loop(out_column, 0, weight_column, 1, 0, 0),
+        *(Dimension(size, (0, *strides, 0, 0, 1)) for size, strides in sums),
+        depth.loop(0, itemsize, weight_row, 0, 1, 1),
+    ]
+    cycles = max(stream.step, 1) * unit.cycles_per_row[matrix_type(lhs.dtype)]
+    unroll = min(_UNROLLED_CYCLES // cycles, _MOST_UNROLLED)
+    has_row_loop = bool(rows) or not isinstance(stream.count, int) or stream.count > 1
+    overwrites_until = sl.apply("select", accumulate, -1, zero)
 
-        def block(memory: sl.Memory, start: _Int, count: _Int) -> sl.Memory:
-            dst, src = out + start * out_stride, source + start * stride
-            return sl.MatrixMultiply(memory, dst, out_stride, src, stride, count, lhs.dtype, adds)
+    def block(places: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        out, source, weights, column, row, summed = places
+        adds = accumulate if summed.constant == 0 else summed > overwrites_until
 
-        return _for_blocks(memory, stream.size, unit.max_stream_rows, block)
+        def multiply(places: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+            dst, src, start = places
+            return (
+                sl.MatrixMultiply(
+                    memory, dst, out_stride, src, stride, stream.length(start), lhs.dtype, adds
+                ),
+            )
 
-    def column_block(memory: sl.Memory, column: _Int, columns: _Int) -> sl.Memory:
-        out = destination.address + column * out_column
+        shape = depth.length(row), columns.length(column)
+        memory = sl.LoadWeights(memory, weights, rhs.dtype, *shape, weight_row, weight_column)
+        return walk(row_loops, (out, source, zero), (memory,), multiply, unroll)
 
-        def along_depth(memory: sl.Memory, source: _Int, weights: _Int, done: _Int) -> sl.Memory:
-            def block(memory: sl.Memory, start: _Int, length: _Int) -> sl.Memory:
-                stride, adds = depth.strides[1], sl.apply("or", accumulate, done + start > 0)
-                memory = sl.LoadWeights(
-                    memory, weights + start * stride, rhs.dtype, length, columns, stride, weight_column
-                )
-                corner = (out, source + start * itemsize)
-                return _for_each(memory, rows, corner, lambda memory, *at: multiply(memory, *at, adds))
-
-            return _for_blocks(memory, depth.size, unit.rows, block)
-
-        return _for_each(memory, sums, (lhs.address, rhs.address + column * weight_column, 0), along_depth)
-
-    return _for_blocks(memory, destination.shape[-1], most_columns, column_block)
+    starts = (destination.address, lhs.address, rhs.address, zero, zero, zero)
+    return walk(block_loops, starts, (memory,), block, 1 if has_row_loop else unroll)[0]

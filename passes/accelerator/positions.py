@@ -3,8 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
+from twc.dialects.scalar.ops import ELEMENTWISE
 from twc.dialects.tile import builder as tile
-from twc.dialects.tile.builder import Condition, Int
+from twc.dialects.tile.builder import Condition, Index, Int
+from twc.dialects.tile.emitter import emit_pure
+from twc.dialects.tile.index import index_value
+from twc.dialects.types import INDEX
 from twc.passes.accelerator.grid import Grid, ceil_divide
 
 
@@ -21,6 +25,7 @@ def _quotient(number: Int, divisor: int, limit: int) -> Int:
 def remainder(number: Int, divisor: int, limit: int) -> Int:
     if divisor & (divisor - 1) == 0 and 1 < divisor < limit:
         return number % divisor
+    number = settled(number) if 1 < divisor < limit else number
     return number - _quotient(number, divisor, limit) * divisor
 
 
@@ -41,6 +46,21 @@ def number_of(indices: Sequence[Int], counts: Sequence[int]) -> Int:
     return number
 
 
+def settled(number: Int) -> Int:
+    """The same as a single value, so that a sum is worked out here and not again at each use."""
+    return Index.of(index_value(number)) if isinstance(number, Index) else number
+
+
+def zero_unless(conditions: Sequence[Condition], number: Int) -> Int:
+    for condition in conditions:
+        if isinstance(condition, bool):
+            number *= condition
+        else:
+            operands = (condition, index_value(number), index_value(0))
+            number = Index.of(emit_pure(ELEMENTWISE["select"], operands, INDEX))
+    return number
+
+
 def guarded(*conditions: Condition) -> Iterator[None]:
     """Yields once, with a block open that runs if all the conditions hold; never if one is known to fail."""
     if all(condition is not False for condition in conditions):
@@ -54,8 +74,8 @@ class Position:
     """A core's step `number`, which may lie before the first or after the last."""
 
     def __init__(self, grid: Grid, core: Sequence[Int], number: Int) -> None:
-        self.grid, self.number = grid, number
-        found = dict(zip(grid.order, digits(number, [grid.counts[d] for d in grid.order]), strict=True))
+        self.grid, self.number = grid, settled(number)
+        found = dict(zip(grid.order, digits(self.number, [grid.counts[d] for d in grid.order]), strict=True))
         self.indices = [found[d] for d in range(len(grid.order))]
         self.tile_numbers = [
             c * count + i for c, count, i in zip(core, grid.counts, self.indices, strict=True)

@@ -118,8 +118,8 @@ class Product(NamedTuple):
         return (multiplies - 1) * max(stream, _ISSUE_MULTIPLY) + last, multiplies + 1
 
 
-def fewest_cycles(stage: Stage, roles: Roles, target: Target) -> float:
-    """A time that no tiling of the contraction beats, to spare the search hopeless choices."""
+def fewest_matrix_cycles(stage: Stage, roles: Roles, target: Target) -> float:
+    """A time that no tiling of the contraction beats on one core."""
     unit = target.matrix
     assert unit is not None
 
@@ -128,9 +128,8 @@ def fewest_cycles(stage: Stage, roles: Roles, target: Target) -> float:
 
     blocks = size(roles.batch) * math.ceil(size(roles.column) / unit.columns)
     blocks *= math.ceil(size(roles.sums) / unit.rows)
-    cycles = (
-        blocks * max(size(roles.rows), unit.rows) * unit.cycles_per_row[matrix_type(stage.inputs[0].dtype)]
-    )
+    rows = max(size(roles.rows), unit.rows) if unit.overlap else size(roles.rows) + unit.rows
+    cycles = blocks * rows * unit.cycles_per_row[matrix_type(stage.inputs[0].dtype)]
     if roles.column and any(abs(stage.output.strides[d]) == 1 for d in roles.rows):
         cycles = max(cycles, stage.points // size(roles.sums))  # its results need transposing
-    return cycles / target.cores
+    return cycles

@@ -14,10 +14,16 @@ from twc.dialects.target import Target
 from twc.passes.accelerator.cost_model import Schedule, schedule_of
 from twc.passes.accelerator.grid import ceil_divide
 from twc.passes.accelerator.plan import Choice, Plan
+from twc.passes.accelerator.streams import sources_of
 from twc.passes.accelerator.workload import Workload, workloads
 from twc.passes.tile.stages import Nest
 
 _RUNG_RATIO = 1.35
+_TRADES = ((1, -1), (1, -2), (2, -2))
+"""The rungs by which one ladder goes up and another down."""
+_GOOD_ENOUGH = 1.015
+_POOR = 1.25
+"""These two are relative to a workload's fewest cycles."""
 _LEAST_GAIN = 0.998
 """A neighbour must be faster by this factor, which ends the search early on a plateau."""
 
@@ -63,44 +69,47 @@ class _Point(NamedTuple):
     overlapped: bool
 
 
+def _ladders_and_orders(workload: Workload) -> tuple[list[_Ladder], list[tuple[int, ...]]]:
+    target, nest, extents = workload.target, workload.nest, workload.extents
+    loops, summed = range(len(nest.loops)), range(len(nest.loops), len(extents))
+    granules = [1] * len(extents)
+    for stage, places in zip(nest.stages, workload.places, strict=True):
+        for d, place in places.items():
+            if any(abs(ref.strides[d]) == 1 for ref in stage.refs):
+                granules[place] = target.lanes
+    groups = [(d,) for d in reversed(loops)] + [tuple(reversed(summed))]
+    orders = [tuple(loops), (*loops[-1:], *loops[:-1])]
+    if workload.split is not None and (roles := workload.roles[workload.split]):
+        assert target.matrix is not None
+        places = workload.places[workload.split]
+        rows, column, sums, batch = (tuple(places[d] for d in own if d in places) for own in roles[1:])
+        granules[sums[0]] = target.matrix.rows
+        for d in column:
+            granules[d] = target.matrix.columns
+        groups = [rows, column, sums[:1], sums[1:], batch]
+        outer = (*(d for d in loops if d not in (*rows, *column, *batch)), *batch[::-1])
+        orders = [(*outer, *rows[::-1], *column), (*outer, *column, *rows[::-1])]
+    if nest.tiles:  # pinned by the user
+        groups, orders = [group for group in groups if group and group[0] in summed], [tuple(loops)]
+    return [_ladder(group, extents, granules) for group in groups if group], list(dict.fromkeys(orders))
+
+
 class _Search:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
+        self.ladders, self.orders = _ladders_and_orders(workload)
+        foldings = (False, True) if _can_unfold(workload.nest) else (True,)
+        self.sources = {unfolded: sources_of(workload, unfolded) for unfolded in foldings}
         self.tried: dict[_Point, Schedule | None] = {}
-        target, stages = workload.target, workload.nest.stages
-        loops, summed = (
-            range(len(workload.nest.loops)),
-            range(len(workload.nest.loops), len(workload.extents)),
-        )
-
-        granules = [1] * len(workload.extents)
-        for stage, places in zip(stages, workload.places, strict=True):
-            for d, place in places.items():
-                if any(ref.strides[d] == 1 for ref in stage.refs):
-                    granules[place] = target.lanes
-        groups = [(d,) for d in reversed(loops)] + [tuple(reversed(summed))]
-        self.orders = [tuple(loops), (*loops[-1:], *loops[:-1])]
-        if workload.split is not None and (roles := workload.roles[workload.split]):
-            assert target.matrix is not None
-            places = workload.places[workload.split]
-            rows, column, sums, batch = (tuple(places[d] for d in own if d in places) for own in roles[1:])
-            granules[sums[0]] = target.matrix.rows
-            for d in column:
-                granules[d] = target.matrix.columns
-            groups = [rows, column, sums[:1], sums[1:], batch]
-            others = tuple(d for d in loops if d not in (*rows, *column, *batch))
-            outer, rows = (*others, *batch[::-1]), rows[::-1]
-            self.orders = [(*outer, *rows, *column), (*outer, *column, *rows)]
-        self.ladders = [_ladder(group, workload.extents, granules) for group in groups if group]
 
     def plan(self, point: _Point) -> Plan:
-        tile = [1] * len(self.workload.extents)
+        pinned = self.workload.nest.tiles
+        tile = [*pinned, *(1 for _ in self.workload.extents[len(pinned) :])]
         for ladder, rung in zip(self.ladders, point.rungs, strict=True):
             for d, size in zip(ladder.dimensions, ladder.rungs[rung], strict=True):
                 tile[d] = size
-        return Plan(
-            self.workload, Choice(tuple(tile), self.orders[point.order], point.unfolded, point.overlapped)
-        )
+        choice = Choice(tuple(tile), self.orders[point.order], point.unfolded, point.overlapped)
+        return Plan(self.workload, choice, self.sources[point.unfolded])
 
     def cycles(self, point: _Point) -> float:
         if point not in self.tried:
@@ -109,40 +118,46 @@ class _Search:
         schedule = self.tried[point]
         return schedule.cycles if schedule else math.inf
 
+    def is_within(self, point: _Point, factor: float) -> bool:
+        return self.cycles(point) <= factor * self.workload.fewest_cycles
+
     def moved(self, point: _Point, *moves: tuple[int, int]) -> _Point:
         rungs = list(point.rungs)
         for ladder, steps in moves:
             rungs[ladder] = min(max(rungs[ladder] + steps, 0), len(self.ladders[ladder].rungs) - 1)
-        return point._replace(rungs=tuple(rungs))
+        return _Point(tuple(rungs), *point[1:])
 
     def neighbours(self, point: _Point) -> Iterator[_Point]:
         ladders = range(len(self.ladders))
-        if self.orders[0] != self.orders[1]:
-            yield point._replace(order=1 - point.order)
+        yield point._replace(order=(point.order + 1) % len(self.orders))
         for steps, ladder in itertools.product((1, -1, 2, -2), ladders):
             yield self.moved(point, (ladder, steps))
-        for (up, down), (grown, shrunk) in itertools.product(
-            ((1, -1), (1, -2), (2, -2)), itertools.permutations(ladders, 2)
-        ):
+        for (up, down), (grown, shrunk) in itertools.product(_TRADES, itertools.permutations(ladders, 2)):
             if point.rungs[grown] < len(self.ladders[grown].rungs) - 1 and point.rungs[shrunk]:
                 yield self.moved(point, (grown, up), (shrunk, down))
+
+    def smallest(self, unfolded: bool, overlapped: bool) -> _Point:
+        return _Point((0,) * len(self.ladders), 0, unfolded, overlapped)
 
     def start(self, unfolded: bool, overlapped: bool) -> _Point:
         """One granule of each dimension, or less if that does not fit."""
         point = _Point(tuple(ladder.start for ladder in self.ladders), 0, unfolded, overlapped)
-        while self.cycles(point) == math.inf and any(point.rungs):
+        while self.cycles(point) == math.inf and self.cycles(self.smallest(unfolded, overlapped)) < math.inf:
             point = self.moved(point, *((ladder, -1) for ladder in range(len(self.ladders))))
         return point
 
     def climb(self, point: _Point) -> _Point:
-        growing = list(range(len(self.ladders))) if self.cycles(point) < math.inf else []
+        if self.cycles(point) == math.inf:
+            return point
+        growing = list(range(len(self.ladders)))
         while growing:
             for ladder in list(growing):
                 if self.cycles(grown := self.moved(point, (ladder, 2))) < self.cycles(point):
                     point = grown
                 else:
                     growing.remove(ladder)
-        while (limit := self.cycles(point) * _LEAST_GAIN) < math.inf:
+        while not self.is_within(point, _GOOD_ENOUGH):
+            limit = self.cycles(point) * _LEAST_GAIN
             if (better := next((x for x in self.neighbours(point) if self.cycles(x) < limit), None)) is None:
                 break
             point = better
@@ -150,18 +165,17 @@ class _Search:
 
     def best(self) -> Schedule | None:
         has_matrix = any(self.workload.roles)
-        foldings = (False, True) if _can_unfold(self.workload.nest) else (True,)
-        point = min((self.climb(self.start(unfolded, has_matrix)) for unfolded in foldings), key=self.cycles)
-        if has_matrix and (schedule := self.tried[point]) is None:
-            point = min((self.climb(self.start(unfolded, False)) for unfolded in foldings), key=self.cycles)
-        elif has_matrix and _lacks_accumulators(schedule):
-            point = min(point, self.climb(point._replace(overlapped=False)), key=self.cycles)
-        return self.tried[point]
-
-
-def _lacks_accumulators(schedule: Schedule) -> bool:
-    """Whether tiles of twice the size might be worth more than overlap."""
-    return schedule.cycles > 1.25 * schedule.plan.workload.fewest_cycles
+        found: list[_Point] = []
+        for unfolded in self.sources:
+            if not any(self.is_within(point, _GOOD_ENOUGH) for point in found):
+                found.append(self.climb(self.start(unfolded, has_matrix)))
+        point = min(found, key=self.cycles)
+        # Without overlap, a tile can have all the accumulators.
+        if has_matrix and self.cycles(point) == math.inf:
+            found += [self.climb(self.start(unfolded, overlapped=False)) for unfolded in self.sources]
+        elif has_matrix and not self.is_within(point, _POOR):
+            found.append(self.climb(point._replace(overlapped=False)))
+        return self.tried[min(found, key=self.cycles)]
 
 
 def _can_unfold(nest: Nest) -> bool:
@@ -176,17 +190,30 @@ def _can_unfold(nest: Nest) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def best_schedule(nest: Nest, target: Target) -> Schedule | None:
-    """The fastest way found to run an anonymous nest, or None if its stages do not fit on chip together."""
+def _best_of(workload: Workload) -> Schedule | None:
+    return _Search(workload).best()
+
+
+@lru_cache(maxsize=1024)
+def promising_workloads(nest: Nest, target: Target) -> list[Workload]:
+    """The most promising first."""
+    return sorted(workloads(nest, target), key=lambda workload: workload.fewest_cycles)
+
+
+def best_schedule(nest: Nest, target: Target, limit: float = math.inf) -> Schedule | None:
+    """The fastest way found to run an anonymous nest with all its stages on chip, if one beats `limit`."""
     best: Schedule | None = None
-    for workload in sorted(workloads(nest, target), key=lambda workload: workload.fewest_cycles):
-        if best is None or workload.fewest_cycles < best.cycles:
-            found = _Search(workload).best()
-            best = found if found and (best is None or found.cycles < best.cycles) else best
+    for workload in promising_workloads(nest, target):
+        if (
+            workload.fewest_cycles * _GOOD_ENOUGH < limit
+            and (found := _best_of(workload))
+            and found.cycles < limit
+        ):
+            best, limit = found, found.cycles
     return best
 
 
-def smallest_plan(nest: Nest, target: Target) -> Plan:
-    """The plan that needs least memory, for saying what a machine lacks."""
+def missing_bytes(nest: Nest, target: Target) -> int:
+    """By how much the scratchpad is at least too small for a nest that has no schedule."""
     search = _Search(Workload(nest, (None,) * len(nest.stages), target))
-    return search.plan(_Point((0,) * len(search.ladders), 0, unfolded=True, overlapped=False))
+    return -search.plan(search.smallest(unfolded=True, overlapped=False)).free["scratchpad"]

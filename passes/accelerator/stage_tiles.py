@@ -24,10 +24,9 @@ from twc.dialects.tile.builder import Buffer
 from twc.passes.accelerator.cost_model import Schedule
 from twc.passes.accelerator.grid import ceil_divide
 from twc.passes.accelerator.pipeline import build_pipeline
-from twc.passes.accelerator.plan import capacity
 from twc.passes.accelerator.products import matrix_type
 from twc.passes.accelerator.scatter import build_scatter, without_order
-from twc.passes.accelerator.search import best_schedule, smallest_plan
+from twc.passes.accelerator.search import best_schedule, missing_bytes
 from twc.passes.tile.kernels import schedule_nests
 from twc.passes.tile.stages import Nest, Stage, lone_nest
 
@@ -64,8 +63,10 @@ class _Kernel:
 
     def build(self, nest: Nest) -> None:
         is_plain = len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)
-        if is_plain and self._pipeline(nest.simplified()):
+        if (is_plain or nest.tiles) and self._pipeline(nest.simplified()):
             return
+        if nest.tiles:
+            raise self._refusal(nest.simplified(), f"the pinned tiles {list(nest.tiles)}")
         # The stages run one after another, and pass their results through main memory.
         for temporary in (buffer for buffer in nest.writers if buffer in nest.temporaries):
             layout = layout_of(temporary)
@@ -82,15 +83,14 @@ class _Kernel:
         if not (plain.inputs or plain.reduced or plain.body.can_trap):
             self._fill(nest.stages[0])
         elif not self._pipeline(nest):
-            needed, room = (
-                smallest_plan(nest.anonymous(), self.target).needs("scratchpad"),
-                capacity(self.target, "scratchpad"),
-            )
-            message = (
-                f"even the smallest tiles need {needed} bytes of scratchpad, and scratchpad.bytes of "
-                f"{self.target.name} leaves {room} for them: make it larger"
-            )
-            raise TargetError(located(stage.location, message))
+            raise self._refusal(nest, "even the smallest tiles")
+
+    def _refusal(self, nest: Nest, tiles: str) -> TargetError:
+        missing = missing_bytes(nest.anonymous(), self.target)
+        reason = f"do not fit scratchpad.bytes of {self.target.name}, by {missing} bytes or more"
+        if missing <= 0:
+            reason = "leave a result on chip where the next stage cannot read it"
+        return TargetError(located(nest.stages[0].location, f"{tiles} {reason}"))
 
     def _fill(self, stage: Stage) -> None:
         """Each core fills a share of the longest dimension."""

@@ -16,8 +16,9 @@ from twc.dialects.types import INDEX
 from twc.passes.accelerator.boxes import Box
 from twc.passes.accelerator.depthwise import Diagonal
 from twc.passes.accelerator.grid import ceil_divide
-from twc.passes.accelerator.plan import Plan, Stream
+from twc.passes.accelerator.plan import Plan
 from twc.passes.accelerator.positions import Position, remainder
+from twc.passes.accelerator.streams import Stream
 
 
 def box_views(box: Box, on_chip: Buffer, main: Buffer, sizes: Sequence[Int]) -> tuple[Buffer, Buffer]:
@@ -95,8 +96,7 @@ class Transfers:
         if not stream.is_input:
             return self.rings[stream][remainder(position.tile, stream.slots, grid.tiles)]
         loops = [d for level, d in enumerate(grid.order) if level < stream.level or d in stream.moves]
-        loads = grid.loads(stream.moves, stream.level)
-        return self.rings[stream][remainder(position.counted(loops), stream.slots, loads)]
+        return self.rings[stream][remainder(position.counted(loops), stream.slots, stream.transfers)]
 
     def load_all(self, lag: int, position: Position) -> None:
         """Load what a step of the phases with this lag needs, unless an earlier step has."""

@@ -20,7 +20,7 @@ from twc.passes.tile.stages import Stage
 _LARGEST_GROUP = 8
 _MOST_ROWS = 8
 _LOOP_CYCLES = 4
-_EXPANDED = {"exp": 14, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "modulo": 14}
+_EXPANDED = {"exp": 16, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "modulo": 14}
 """About how many opcodes these become."""
 _EXPANSION_VALUES = 2
 """What they keep alive meanwhile."""
@@ -195,3 +195,15 @@ def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
         return points * (sum(steps) + len(stage.refs) + _LOOP_CYCLES)
     gathers = sum(bool(ref.lookups) for ref in stage.inputs)
     return best_blocking(loops, stage.body, target.vector).cycles + 2 * gathers * points
+
+
+def fewest_vector_cycles(stage: Stage, target: Target) -> float:
+    """The time if no lane were idle, no opcode waited, and inputs that repeat cost nothing."""
+    if target.vector is None:
+        return stage.points * max(1, len(stage.body.steps))
+    changes = tuple(stage.contraction is None and all(ref.strides) for ref in stage.inputs)
+    work = _work(
+        stage.body, bool(stage.reduced), tuple(map(int, changes)), changes, target.vector.slow_cycles
+    )
+    moved = stage.body.dtype.itemsize + sum(size * cycles for size, cycles in work.per_row.items())
+    return stage.points * moved / target.vector.register_bytes

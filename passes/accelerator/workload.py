@@ -7,7 +7,8 @@ from functools import cached_property
 
 from twc.dialects.target import Target
 from twc.passes.accelerator.depthwise import with_diagonal_weights
-from twc.passes.accelerator.products import Roles, fewest_cycles, possible_roles, runs_on_matrix_unit
+from twc.passes.accelerator.products import Roles, fewest_matrix_cycles, possible_roles, runs_on_matrix_unit
+from twc.passes.accelerator.vector_blocks import fewest_vector_cycles
 from twc.passes.tile.stages import Nest, Stage
 
 
@@ -50,15 +51,21 @@ class Workload:
         places, extents = self.places[stage], self.nest.stages[stage].extents
         return tuple(tile[places[d]] if d in places else extent for d, extent in enumerate(extents))
 
-    @property
+    @cached_property
     def fewest_cycles(self) -> float:
-        """A time that no tiling beats."""
-        vector_peak = self.target.lanes * self.target.cores
-        return sum(
-            fewest_cycles(stage, roles, self.target) if roles else stage.points / vector_peak
-            for stage, roles in zip(self.nest.stages, self.roles, strict=True)
-            if stage.contraction
-        )
+        """About the time of its busiest unit under a perfect tiling. The search prunes and stops by it."""
+        target, nest, matrix, vector = self.target, self.nest, 0.0, 0.0
+        assert target.dma is not None
+        moved: dict[object, int] = {}
+        for stage, roles in zip(nest.stages, self.roles, strict=True):
+            if roles:
+                matrix += fewest_matrix_cycles(stage, roles, target)
+            else:
+                vector += fewest_vector_cycles(stage, target)
+            for ref in (ref for ref in stage.refs if ref.buffer not in nest.temporaries):
+                moved[ref.buffer] = ref.footprint(stage.extents) * ref.dtype.itemsize
+        dma = sum(moved.values()) / target.dma.bytes_per_cycle
+        return max(matrix / target.cores, vector / target.cores, dma) + 2 * target.dma.latency
 
 
 def _with_window_apart(stage: Stage, shared: int, shortest: int) -> Stage:
@@ -79,7 +86,7 @@ def workloads(nest: Nest, target: Target) -> Iterator[Workload]:
         _with_window_apart(s, len(nest.loops), max(shortest, 2)) if s.contraction else s for s in nest.stages
     )
     nest = replace(nest, stages=tuple(stages))
-    for variant in (nest, with_diagonal_weights(nest, target)):
+    for variant in (nest, None if nest.tiles else with_diagonal_weights(nest, target)):
         if variant is not None and any(runs_on_matrix_unit(stage, target) for stage in variant.stages):
             choices = (
                 possible_roles(stage, variant.constants)
