@@ -231,7 +231,9 @@ def _load(source: "str | os.PathLike[str]", folder: Path, depth: int) -> Target:
     try:
         if len(data) > _MOST_FILE_BYTES:
             raise TargetError("too large for a target file")
-        return _from_table({"name": path.stem, **tomllib.loads(data.decode("utf-8-sig"))}, path.parent, depth)
+        if not (table := tomllib.loads(data.decode("utf-8-sig"))):
+            raise TargetError("the file has no keys: 'twc targets npu16' prints one to start from")
+        return _from_table({"name": path.stem, **table}, path.parent, depth)
     except UnicodeDecodeError:
         raise TargetError(f"{path}: not UTF-8 text: save it as UTF-8") from None
     except (ValueError, RecursionError) as error:

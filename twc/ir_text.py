@@ -86,6 +86,8 @@ def parse_module(
     context = CompilerContext(ConstantFiles(text, path).find)
     context.allow_unregistered = allow_unregistered
     name, parser = path or "<text>", None
+    if not text.strip():
+        raise IRSyntaxError(f"{name}: the text is empty")
     try:
         parser = _Parser(context, text, name)
         module = parser.parse_module(implicit_module)

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pty
@@ -13,6 +14,7 @@ from command_line import expected, save_model
 import twc
 import twc.scalar as sl
 from twc import progress
+from twc.cli.main import main
 from twc.cli.options import parse_shape
 
 X = np.random.default_rng(1).standard_normal((3, 20)).astype(np.float32)
@@ -100,6 +102,12 @@ def test_logs_and_vectors(run):
         run("vectors", "my modèl.onnx", "--input", "x=x.npy", "--target", "npu16", "-o", "bench").status == 0
     )
     assert "map.json" in os.listdir("bench")
+
+
+def test_output_is_utf8_in_any_locale(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(data := io.BytesIO(), "ascii"))
+    assert main(["targets", "scalar", "--set", "name=Größe"]) == 0
+    assert 'name = "Größe"' in data.getvalue().decode()
 
 
 def test_a_scalar_program_takes_arguments(run):

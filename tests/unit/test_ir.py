@@ -168,6 +168,7 @@ class DropStore(ModulePass):
         (lambda: twc.ir(layer(), level="llvm"), "'llvm' is not a level"),
         (lambda: twc.ir(twc.ir(layer(), level="scalar"), level="tile"), "starts at the scalar level"),
         (lambda: twc.ir(layer()).apply(3), "expected a pipeline's text"),
+        (lambda: twc.parse("\n"), "the text is empty"),
         (lambda: twc.parse(b"text"), "takes the text of IR"),
         (lambda: twc.parse("builtin.module {" * 2000), "nested too deeply"),
         (lambda: twc.lower(twc.parse("builtin.module {}")), "one public function"),

@@ -1,6 +1,7 @@
 """How a command ends: a short message and status 1 for whatever the user can put right."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -18,6 +19,8 @@ class ArgumentParser(argparse.ArgumentParser):
 
 
 def exit_status(name: str, command: Callable[[], None]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # what is printed may become a file that twc reads
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         command()
         sys.stdout.flush()
@@ -33,4 +36,7 @@ def exit_status(name: str, command: Callable[[], None]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return _BROKEN_PIPE
+    except OSError as error:  # such as a full disk behind stdout
+        print(f"{name}: {error}", file=sys.stderr)
+        return 1
     return 0
