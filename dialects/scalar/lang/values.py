@@ -159,11 +159,11 @@ def Constant(value: Any, dtype: Any = None) -> Value:
     """A number known now. By default an int is an int64 and a float a float64."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if not (type(value) is int and dtype in (None, INT64) and LOWEST <= value < -LOWEST):
+    if not (type(value) is int and (dtype is None or dtype is INT64) and LOWEST <= value < -LOWEST):
         default = _default_type(value)
         dtype = default if dtype is None else as_dtype(dtype)
         value = _as_element(value, dtype)
-    elif dtype is not INT64:
+    else:
         dtype = INT64
 
     def create() -> Value:
