@@ -53,7 +53,7 @@ def _limit() -> int:
     return int(text)
 
 
-def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
+def _key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
     """A digest of all that the compiled program depends on, or None if that cannot be known."""
     kind, plugins = kind_of(model), plugin_files()
     if plugins is None or not _limit() or not (is_path(model) or kind == "onnx"):
@@ -73,16 +73,31 @@ def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) 
         return None  # compiling says what is wrong
 
 
-def cached(key: str, compile_program: Callable[[], Program]) -> Program:
+def cached(
+    model: Any, target: Target | None, shapes: Mapping[str, Any] | None, compile_model: Callable[[], Program]
+) -> Program:
+    """The program from the cache, or else from `compile_model`."""
+    stamp = _stamp(model)
+    if (key := _key_of(model, target, shapes)) is None:
+        return compile_model()
     path = cache_folder() / f"{key}.twx"
     with suppress(Error):
         program = load(path)
         _touch(path)
         return program
-    program = compile_program()
-    if _is_source_unchanged() and program.constants.nbytes < _limit():
+    program = compile_model()
+    # If the model or twc's source changed meanwhile, the key does not describe this program.
+    if _stamp(model) == stamp and _is_source_unchanged() and program.constants.nbytes < _limit():
         _store(path, program.save)
     return program
+
+
+def _stamp(model: Any) -> tuple[int, ...] | None:
+    """Changes whenever a file does."""
+    if not (is_path(model) and os.path.exists(model)):
+        return None
+    stat = os.stat(model)
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _digest(data: bytes) -> str:
@@ -98,8 +113,9 @@ def _model_digests(model: Any, kind: str) -> list[str]:
     if not path.is_file():
         raise Error("a pipe can be read only once")
     digest = _file_digest(path)
-    if kind == "ir":  # its text names its constants by their digests, and its path is in its locations
-        return [kind, digest, os.fspath(model)]
+    if kind == "ir":  # its path ends up in the program's locations
+        constants = Path(f"{path}.safetensors")
+        return [kind, digest, os.fspath(model), _file_digest(constants) if constants.is_file() else ""]
     names = _remembered(f"external data of {digest}", lambda: _external_files(path)) if kind == "onnx" else []
     return [kind, digest, *(_file_digest(_inside(path.parent, name)) for name in names)]
 
@@ -132,8 +148,7 @@ def _file_digest(path: Path) -> str:
     stat = path.stat()
     if stat.st_size < _REMEMBERED_FROM_BYTES or time.time_ns() - stat.st_ctime_ns < _SETTLED_NANOSECONDS:
         return read()
-    identity = (path.resolve(), stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    return _remembered(f"digest of {identity}", read)
+    return _remembered(f"digest of {path.resolve()} {_stamp(path)}", read)
 
 
 def _remembered(question: str, answer: Callable[[], Any]) -> Any:
@@ -176,7 +191,6 @@ def _compiler_version() -> str:
 
 
 def _is_source_unchanged() -> bool:
-    """If twc's source was edited while this process ran, a key does not say what compiled a program."""
     return all(os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources())
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from twc import cache as code_cache
+from twc.cache import cached
 from twc.dialects.errors import Error
 from twc.dialects.target import Target, TargetLike
 from twc.model_kinds import is_path, kind_of
@@ -46,8 +46,8 @@ def lower(
 
         return compile_program(model, machine, inputs, shapes, passes)
 
-    key = code_cache.key_of(model, machine, shapes) if cache and inputs is None and not passes else None
-    return code_cache.cached(key, compile_model) if key else compile_model()
+    use_cache = cache and inputs is None and not passes
+    return cached(model, machine, shapes, compile_model) if use_cache else compile_model()
 
 
 def ir(
@@ -71,7 +71,7 @@ def ir(
 
 
 def parse(text: str) -> "IR":
-    """The IR in a text, verified. `twc.ir` reads a file, and finds the constants beside it."""
+    """The IR in a text, verified. The path of an .mlir file stands for its text."""
     from twc.frontends import read_module
     from twc.ir_module import IR
 

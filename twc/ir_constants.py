@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from twc.files import write_atomically
 
 _INLINE = re.compile(r"^// constant ([0-9a-f]+) ([A-Za-z0-9+/=]+)$", re.MULTILINE)
 
+_MOST_INLINE_BYTES = 1 << 20
 _MOST_KEPT_BYTES = 16 << 20
 _recently_printed: dict[str, Values] = {}
 
@@ -63,8 +65,12 @@ def write_constants(path: str | os.PathLike[str], constants: Mapping[str, Values
         file.write(safetensors.numpy.save(arrays))
 
 
-def inline_constants(constants: Mapping[str, Values]) -> str:
-    """Comments that carry the constants, for text that goes through a pipe and has no file beside it."""
+def constants_for_stdout(module: ModuleOp) -> str:
+    """Comments that carry the constants, since text that goes down a pipe has no file beside it."""
+    constants = {} if sys.stdout.isatty() else stored_constants(module)
+    if sum(values.array.nbytes for values in constants.values()) > _MOST_INLINE_BYTES:
+        print("note: the large constants were left out; -o FILE saves them too", file=sys.stderr)
+        return ""
     return "".join(
         f"// constant {key} {base64.b64encode(v.bytes.data).decode()}\n" for key, v in constants.items()
     )

@@ -126,5 +126,5 @@ def save_text(path: str | os.PathLike[str], text: str, modules: list[ModuleOp]) 
     constants = {key: values for module in modules for key, values in stored_constants(module).items()}
     with write_atomically(path) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
-        if constants:
+        if constants and os.path.isfile(file.name):  # not beside a device such as /dev/null
             write_constants(path, constants)

@@ -74,6 +74,14 @@ def test_a_remembered_digest_does_not_outlive_a_change(compiles, model, monkeypa
     assert model.stat().st_size == stat.st_size and compiles(model, seed=1)
 
 
+def test_a_model_that_changes_during_its_compile_is_not_stored(compiles, model):
+    def change_and_compile():
+        return twc.lower(save_model(model, seed=1), shapes={"batch": 3}, cache=False)
+
+    cache.cached(model, twc.Target.load("host"), {"batch": 3}, change_and_compile)
+    assert compiles(save_model(model))
+
+
 def test_the_key_covers_plugins_and_their_neighbours(compiles, model, tmp_path):
     (tmp_path / "plugin.py").write_text("import plugin_neighbour")
     (tmp_path / "plugin_neighbour.py").write_text("x = 1")

@@ -54,7 +54,8 @@ def test_what_compile_writes_runs(run, level, target):
 
 def test_text_goes_to_stdout(run):
     assert "Halt(" in run("compile", "my modèl.onnx", "--shape", "x=3,20", "--emit", "asm").out
-    assert "tensor.matmul(" in run("compile", "my modèl.onnx", "--shape", "x=3x20", "--emit", "tensor").out
+    text = run("compile", "my modèl.onnx", "--shape", "x=3x20", "--emit", "tensor").out
+    assert "tensor.matmul(" in text and "\n// constant " in text
 
 
 def test_made_up_inputs_are_announced_and_seeded(run):

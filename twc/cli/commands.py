@@ -55,9 +55,11 @@ def compile_model(args: Namespace) -> None:
     elif args.emit == "asm":
         _write_text(args.output, str(program_of(args)))
     else:
+        from twc.ir_constants import constants_for_stdout  # loads xDSL, which running a .twx must not
+
         ir = twc.ir(args.model, level=args.emit, **compile_options(args))
         if to_stdout:
-            _write_text(None, str(ir))
+            _write_text(None, str(ir) + constants_for_stdout(ir.module))
         else:
             ir.save(args.output)
 

@@ -15,13 +15,12 @@ from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
 from twc.dialects.errors import Error
 from twc.dialects.verifier import verify_module
-from twc.ir_constants import inline_constants, stored_constants
+from twc.ir_constants import constants_for_stdout
 from twc.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
 from twc.pass_manager import apply_passes, available_passes, collector_paused, resolve, summary
 from twc.plugins import load_plugin
 
 _SEPARATOR = "// -----"
-_MOST_INLINE_BYTES = 1 << 20
 
 
 class Opt(xDSLOptMain):
@@ -65,17 +64,17 @@ class Opt(xDSLOptMain):
         self.passes = resolve(self.args.passes)
         path = None if self.args.input_file == "-" else self.args.input_file
         text = read_text(path) if path else decode(sys.stdin.buffer.read(), "<stdin>")
-        output = io.StringIO() if self.args.output_file else sys.stdout
+        file = None if self.args.output_file == "-" else self.args.output_file
+        saved = io.StringIO()
+        output = saved if file else sys.stdout
         modules: list[ModuleOp] = []
         for index, chunk in enumerate(_chunks(text) if self.args.split_input_file else [text]):
             output.write(f"{_SEPARATOR}\n" if index else "")
             if module := self._process(chunk, path or "<stdin>"):
-                output.write(
-                    self._print(module) + ("" if self.args.output_file else _constants_for_pipe(module))
-                )
+                output.write(self._print(module) + ("" if file else constants_for_stdout(module)))
                 modules.append(module)
-        if isinstance(output, io.StringIO) and self.args.output_file:
-            save_text(self.args.output_file, output.getvalue(), modules)
+        if file:
+            save_text(file, saved.getvalue(), modules)
 
     def _process(self, text: str, name: str) -> ModuleOp | None:
         """The module after the passes, or None after an error that the flags say to expect."""
@@ -128,14 +127,6 @@ def _chunks(text: str) -> Iterator[str]:
     for chunk in text.split(_SEPARATOR):
         yield "\n" * lines + chunk
         lines += chunk.count("\n")
-
-
-def _constants_for_pipe(module: ModuleOp) -> str:
-    constants = {} if sys.stdout.isatty() else stored_constants(module)
-    if sum(values.array.nbytes for values in constants.values()) <= _MOST_INLINE_BYTES:
-        return inline_constants(constants)
-    print("twc-opt: the large constants were left out; -o FILE saves them too", file=sys.stderr)
-    return ""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
