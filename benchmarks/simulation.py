@@ -19,7 +19,7 @@ def main(only: Collection[str]) -> None:
         case = from_zoo(name)
         simulate = partial(twc.Runtime(threads=1).profile, case.lower("npu16"), case.inputs)
         profile = simulate()
-        check_close(name, profile.outputs[0], case.session(1).run(None, case.inputs)[0], tolerance)
+        check_close(name, profile.outputs, case.session(1).run(None, case.inputs)[0], tolerance)
         ours, theirs = interleaved([simulate, peer], rounds=3)
         rows.append([name, f"{profile.cycles:,}", f"{ours:.2f}", f"{theirs:.3f}", verdict(ours / theirs, 20)])
     show("Simulation on npu16", ["Model", "Modelled cycles", "twc s", "ONNX Runtime s", "Ratio"], rows)

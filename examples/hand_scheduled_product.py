@@ -55,6 +55,6 @@ expected = x.astype(np.float64) @ y
 np.testing.assert_array_equal(twc.Runtime().execute(twc.lower(product(a, b), "host"), x, y), expected)
 
 by_hand, automatic = (twc.Runtime().profile(twc.lower(r, "npu16"), x, y) for r in (product(a, b), a @ b))
-np.testing.assert_array_equal(by_hand.outputs[0], expected)
+np.testing.assert_array_equal(by_hand.outputs, expected)
 print(f"npu16: {by_hand.cycles:,} modelled cycles by hand, {automatic.cycles:,} automatically")
 assert by_hand.cycles <= 1.1 * automatic.cycles

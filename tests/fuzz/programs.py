@@ -186,6 +186,19 @@ class Generator:
         name = self.pick(["max", "min", "any", "all"])
         return x.exact and x.array.size and self.both(lambda xp, a: getattr(xp, name)(a, **options), x)
 
+    def rule_recentre(self, x):
+        """Row reductions between elementwise steps, which fuse into one nest with several live tiles."""
+        if not (x.tame and x.array.ndim and x.array.size and x.kind != "b" and x.array.dtype != np.float16):
+            return None
+        options = {"axis": self.pick([-1, self.axis(x)]), "keepdims": True}
+
+        def recentre(xp, a, b):
+            first = xp.maximum(a, b) + b
+            second = abs(first - xp.max(first, **options))
+            return second - xp.min(second, **options) + first
+
+        return self.both(recentre, x, self.broadcast_partner(x))
+
     def rule_scan(self, x):
         if not (x.tame and x.array.ndim and 0 < x.array.size < 500):
             return None
@@ -215,8 +228,6 @@ class Generator:
         if not x.exact and not np.isfinite(other.array).all():
             return None
         return self.apart(lambda a, b: a @ b, lambda a, b: a.astype(wide) @ b.astype(wide), x, other)
-
-    rule_matmul_again = rule_matmul
 
     def rule_windows(self, x):
         if x.array.ndim != 4 or x.array.dtype != np.float32 or not x.tame or not x.array.size:
@@ -249,8 +260,6 @@ class Generator:
             return summed.reshape(len(a), -1, *summed.shape[3:])
 
         return self.apart(lambda a, w: twct.conv(a, w, None, step, edge, groups=groups), convolve, x, weights)
-
-    rule_windows_again = rule_windows
 
     def rule_transpose(self, x):
         order = tuple(map(int, self.rng.permutation(x.array.ndim)))
@@ -341,6 +350,7 @@ class Generator:
 
     def outputs(self):
         rules = [getattr(self, name) for name in dir(self) if name.startswith("rule_")]
+        rules += [self.rule_matmul] * 4 + [self.rule_windows] * 4 + [self.rule_binary]
         computed = [
             self.leaf(self.data(self.shape(self.pick([0, 1, 2, 2, 2, 3, 3, 4, 4])), self.pick(TYPES)))
         ]

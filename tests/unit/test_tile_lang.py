@@ -183,7 +183,7 @@ def test_a_pinned_schedule_is_kept(target):
     x, weights = twct.Placeholder(*X.shape), np.ones((21, 50), np.float32)
     program = twc.lower(tl.pin(twct.Relu(x @ weights), tile=(4, 20), order=(1, 0)).sum(0), target)
     profile = twc.Runtime().profile(program, X)
-    np.testing.assert_array_equal(profile.outputs[0], np.maximum(X @ weights, 0).sum(0))
+    np.testing.assert_array_equal(profile.outputs, np.maximum(X @ weights, 0).sum(0))
     assert "20x4" in profile.kernels[0]["schedule"]
 
 

@@ -1,0 +1,51 @@
+"""A seeded slice of the random tensor programs, and proof that it catches bugs. `make fuzz` runs many more."""
+
+import os
+
+import pytest
+from differential import check_seed, draw, failure
+
+from twc.dialects.tile import builder
+from twc.passes.opcode.frames import SpillArea
+from twc.passes.tile import tile_loops
+
+SLICE = 120
+COUNT = int(os.environ.get("TWC_FUZZ_COUNT", SLICE))
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_random_program(seed, tmp_path):
+    check_seed(seed, tmp_path)
+
+
+def skip_the_ragged_tile(monkeypatch):
+    tiles = builder.tiles
+    monkeypatch.setattr(
+        builder, "tiles", lambda extent, size: tiles(max(extent - extent % size, min(extent, size)), size)
+    )
+
+
+def overwrite_what_is_still_needed(monkeypatch):
+    def any_temporary(self, stage):
+        alike = (
+            ref for ref in stage.inputs if ref._replace(buffer=None) == stage.output._replace(buffer=None)
+        )
+        return next(
+            (ref.buffer for ref in alike if ref.buffer in self.nest.temporaries and not stage.reduced), None
+        )
+
+    monkeypatch.setattr(tile_loops._TiledNest, "_donor", any_temporary)
+
+
+def spill_to_one_slot(monkeypatch):
+    place = SpillArea._place
+    monkeypatch.setattr(SpillArea, "_place", lambda self, offset, size: place(self, 0, size))
+
+
+@pytest.mark.parametrize("plant", [skip_the_ragged_tile, overwrite_what_is_still_needed, spill_to_one_slot])
+def test_the_slice_catches_a_planted_bug(plant, monkeypatch):
+    plant(monkeypatch)
+    caught = next((seed for seed in range(SLICE) if failure(*draw(seed))), None)
+    monkeypatch.undo()
+    assert caught is not None
+    assert failure(*draw(caught)) is None
