@@ -16,7 +16,7 @@ from twc.passes.accelerator.vector_blocks import vector_cycles
 # Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a phase's slice.
 _STEP_CYCLES = 20
 _STREAM_CYCLES = 8
-_SLICE_CYCLES = 12
+_SLICE_CYCLES = 24
 
 _QUEUE_SHARE = 0.75
 """How much of the matrix queue's time a slice counts on."""

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import twc.dialects.scalar.builder as sl
 from twc.dialects.body import Step
 from twc.dialects.elements import INT64
+from twc.dialects.interface import ALIGNMENT
 from twc.dialects.operations import identity
 from twc.dialects.target import Target
 from twc.passes.accelerator.vector_blocks import Blocking, Loop, best_blocking, loops_of
@@ -79,12 +80,20 @@ class _Blocks:
             return walk(outer[:1], addresses, (memory,), trip)[0]
 
         for start, blocks, count in _stretches(row, self.blocking.rows):
+            rows = row._replace(size=count)
+            if isinstance(blocks.size, int) and blocks.size > 1 and self._shares_blocks(row):
+                rows = Dimension(count, tuple(stride * blocks.size for stride in row.strides))
+                blocks = row._replace(size=blocks.size)
 
-            def block(moved: _Addresses, memory: sl.Memory, count: int = count) -> tuple[sl.Memory]:
-                return (self._block(memory, moved, row._replace(size=count), known, lanes),)
+            def block(moved: _Addresses, memory: sl.Memory, rows: Dimension = rows) -> tuple[sl.Memory]:
+                return (self._block(memory, moved, rows, known, lanes),)
 
             (memory,) = walk([blocks], row.moved(addresses, start), (memory,), block)
         return memory
+
+    def _shares_blocks(self, row: Dimension) -> bool:
+        """Whether the stores of neighbouring rows would wait for each other, so that far ones do better."""
+        return row.strides[0] % ALIGNMENT != 0 and not self.reduced
 
     def _options(self, operand: int, lanes: int) -> dict[str, Any]:
         buffer, stride = self.computation.operands[operand], self.vector.strides[operand]
