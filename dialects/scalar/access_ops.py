@@ -16,6 +16,10 @@ from twc.dialects.types import dtype_of, lanes_of, value_type
 MATRIX_TYPES = (INT8, UINT8, FLOAT32)
 
 
+def _require_offset(offset: int) -> None:
+    require(-(2**63) <= offset < 2**63, "its offset must fit 64 bits")
+
+
 class AccessOp(ScalarOp):
     """A load or store at `address + offset`.
 
@@ -45,7 +49,7 @@ class AccessOp(ScalarOp):
         expected = self.operand_count + self.strided + self.masked
         require(len(self.operands) == expected, f"takes {expected} operands with these settings")
         require_indices("an address, stride or count", self.address, self.stride, self.count)
-        require(-(2**63) <= self.offset < 2**63, "its offset must fit 64 bits")
+        _require_offset(self.offset)
         dtype_of(value.type)
         is_simd = lanes_of(value.type) > 1
         require(is_simd or not (self.strided or self.masked), "only a SIMD access has a stride or a count")
@@ -115,6 +119,7 @@ class PrefetchOp(EffectOp):
 
     def check(self) -> None:
         self.check_effect(self.address)
+        _require_offset(self.offset)
 
 
 class DmaOp(EffectOp):

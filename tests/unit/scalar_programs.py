@@ -1,4 +1,4 @@
-"""Random Scalar Lang programs as plain trees, and an evaluator of their lazy meaning that shares no code with twc."""
+"""Random Scalar Lang programs as plain trees, and an evaluator of their lazy meaning that twc has no part in."""
 
 import functools
 import operator
@@ -23,7 +23,7 @@ class Term:
 
 
 class Generator:
-    """A `linear` program stores only to its newest memory and ends with that one, so it must compile."""
+    """A `linear` program uses only its newest memory and ends with that one, so it is seldom refused."""
 
     def __init__(self, seed, linear):
         self.random, self.linear = random.Random(seed), linear
@@ -196,8 +196,11 @@ class Trap(Exception):
     pass
 
 
-def evaluate(program, arguments, strict_loops):
-    """A number, or the words of a memory. With `strict_loops`, a loop computes all that it carries."""
+def evaluate(program, arguments, strict_loops=False, stand_in=None):
+    """A number, the words of a memory, or Trap.
+
+    With `strict_loops`, a loop computes all that it carries. A value that would trap is `stand_in`, if given.
+    """
 
     def replaced(items, index, value):
         return (*items[:index], value, *items[index + 1 :])
@@ -221,6 +224,14 @@ def evaluate(program, arguments, strict_loops):
     }
 
     def run(term, scope):
+        try:
+            return compute(term, scope)
+        except Trap:
+            if stand_in is None or term.sort != "value":
+                raise
+            return stand_in
+
+    def compute(term, scope):
         if term.sort == "loop":
             return run_loop(term, scope)
         if term.kind == "if":

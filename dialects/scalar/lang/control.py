@@ -7,7 +7,18 @@ from twc.dialects.elements import BOOL
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory, as_memory
 from twc.dialects.scalar.lang.bounds import counter_bounds
-from twc.dialects.scalar.lang.graph import Control, Kind, Leaf, Node, Parts, Settings, bind, refuse
+from twc.dialects.scalar.lang.graph import (
+    Control,
+    Kind,
+    Leaf,
+    Node,
+    Parts,
+    Settings,
+    at,
+    bind,
+    reachable,
+    refuse,
+)
 from twc.dialects.scalar.lang.values import (
     Broadcast,
     Constant,
@@ -68,8 +79,23 @@ def If(condition: ValueLike, then: Any, otherwise: Any) -> Any:
     if test.lanes > 1 or (is_long_chain and all(isinstance(x, Value) and x.is_safe for x in outcomes)):
         return tuple(apply("select", test, a, b) for a, b in pairs)
     results = Control.of(ops.IfOp, Parts((test,), (), first, second)).results
-    needs_test = not test.is_safe or not keeps_arguments((), (test,))
+    needs_test = not keeps_arguments((), (test,))
     return tuple(a if a is b and not needs_test else r for (a, b), r in zip(pairs, results, strict=True))
+
+
+def without_decided_branches(root: Node) -> Node:
+    """The program without the branches that `If` left only so that their arguments would be counted."""
+    rebuilt: dict[Node, Node] = {}
+    for node in reachable([root]) if root.nesting else ():
+        if any(operand in rebuilt for operand in node.operands):
+            with at(node.location):
+                rebuilt[node] = node.with_operands([rebuilt.get(x, x) for x in node.operands])
+        if node.kind is Leaf.RESULT and (branch := rebuilt.get(node, node).operands[0]).kind is ops.IfOp:
+            test, index = branch.parts.head[0], node.setting("index")
+            then, otherwise = branch.parts.first[index], branch.parts.second[index]
+            if then is otherwise or test.constant is not None:
+                rebuilt[node] = then if test.constant else otherwise
+    return rebuilt.get(root, root)
 
 
 def _next_value(variable: Node, update: Any) -> Node:

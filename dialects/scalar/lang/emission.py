@@ -6,6 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.errors import Error
 from twc.dialects.interface import MemoryPlan
@@ -14,6 +15,7 @@ from twc.dialects.module import MEMORY_PLAN, make_function
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.scalar.lang.accesses import WORD_BYTES, Halt, InitialMemory, Memory, as_memory
+from twc.dialects.scalar.lang.control import ParallelRange, without_decided_branches
 from twc.dialects.scalar.lang.graph import Leaf, Node, current_location, in_order, refuse, separate_graph
 from twc.dialects.scalar.lang.placement import Placed, Scope
 from twc.dialects.scalar.lang.repair import schedule
@@ -181,6 +183,18 @@ def _number_arguments(result: Node, inputs: Sequence[Any] | None) -> dict[Node, 
     return numbers | dict(zip(unnumbered, vacant, strict=False))
 
 
+def _keep_cores_in_step(block: Block) -> None:
+    """Every core runs what is outside parallel loops. If all wait before each store, they store the same."""
+    for op in list(block.ops):
+        if op.regions and not isinstance(op, ops.ParallelOp):
+            for region in op.regions:
+                _keep_cores_in_step(region.block)
+        elif isinstance(op, ops.StoreOp | ops.DmaOp | ops.DmaFillOp | ops.ParallelOp):
+            barrier = Block()
+            _, op.operands[0] = emit([ParallelRange(1, InitialMemory(), lambda _, m: m)], barrier, op.memory)
+            Rewriter.inline_block(barrier, InsertPoint.before(op))
+
+
 def build_module(result: Any, inputs: Sequence[Any] | None = None, words: int = DEFAULT_WORDS) -> ModuleOp:
     """A whole program with `words` words of memory. It halts with a value, or with 0 after a memory."""
     if type(words) is not int or words < 1:
@@ -191,7 +205,9 @@ def build_module(result: Any, inputs: Sequence[Any] | None = None, words: int = 
         result = Halt(result)
     block = Block(arg_types=[ops.MEMORY])
     arguments = _number_arguments(result, inputs)
-    _, memory = emit([result], block, block.args[0], arguments)
+    _, memory = emit([without_decided_branches(result)], block, block.args[0], arguments)
+    if any(isinstance(op, ops.ParallelOp) for op in block.walk()):
+        _keep_cores_in_step(block)
     main = _function("main", block, memory, private=False)
     MEMORY_PLAN.set(main, MemoryPlan(shared=words * WORD_BYTES))
     ARGUMENT_COUNT.set(main, max(arguments.values(), default=-1) + 1)
