@@ -1,7 +1,9 @@
 """Small Tensor Lang programs, each with its inputs and what NumPy or PyTorch gives for them."""
 
+import collections
 import functools
 import itertools
+import os
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,7 +12,8 @@ import numpy as np
 import twc.tensor as twct
 from twc.dialects.elements import SHORT_NAMES, is_float
 
-_seeds = itertools.count()
+_seeds = collections.defaultdict(itertools.count)
+"""One sequence for each test, so that its data do not depend on which tests ran before."""
 
 
 class Case(NamedTuple):
@@ -25,7 +28,7 @@ class Case(NamedTuple):
 
 
 def data(*shape, dtype="float32"):
-    return twct.random(*shape, dtype=dtype, seed=next(_seeds))
+    return twct.random(*shape, dtype=dtype, seed=next(_seeds[os.environ.get("PYTEST_CURRENT_TEST")]))
 
 
 def like_numpy(function, *arrays):

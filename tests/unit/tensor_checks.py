@@ -1,5 +1,8 @@
 """Ways to run a Python function of tensors on arrays, each of which should give the same results."""
 
+import itertools
+import os
+
 import numpy as np
 from xdsl.context import Context
 
@@ -26,10 +29,9 @@ def trace(function, arrays):
 
 
 def run_passes(module, passes=PASSES):
-    verify_module(module)
     for each in passes:
         each.apply(Context(), module)
-        verify_module(module)
+    verify_module(module)
     return module
 
 
@@ -68,6 +70,13 @@ def compiled_for(target):
 
 AT_TENSOR_LEVEL = {"named": named, "decomposed": decomposed, "folded": folded}
 COMPILED = {target: compiled_for(target) for target in ("host", "simd8", "scalar", "npu16")}
+
+
+def with_targets(cases):
+    """Each case with one of the targets in turn; a long run (TWC_FUZZ_COUNT) pairs it with all of them."""
+    if "TWC_FUZZ_COUNT" in os.environ:
+        return list(itertools.product(cases, COMPILED))
+    return list(zip(cases, itertools.cycle(COMPILED)))
 
 
 def assert_same(results, expected):

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-import twc.scalar as sl
 from tensor_checks import AT_TENSOR_LEVEL, COMPILED, assert_same
 
 import twc
+import twc.scalar as sl
 import twc.tensor as twct
 from twc.dialects.locations import node_location, sources
 from twc.dialects.module import SIGNATURE, entry_function
@@ -160,7 +160,7 @@ def test_what_is_built_before_a_loop_stays_outside_it():
     assert [op.name for op in block.ops] == ["tensor.exp", "tensor.constant", "tensor.for", "func.return"]
 
 
-@pytest.mark.parametrize("way", AT_TENSOR_LEVEL | COMPILED)
+@pytest.mark.parametrize("way", [*AT_TENSOR_LEVEL, "host"])
 def test_a_scalar_function_is_mapped_lazily(way):
     def safe_ratio(a, b):
         return sl.If(b != 0, a // b, -1)

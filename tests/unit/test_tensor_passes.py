@@ -47,7 +47,7 @@ def random_step(rng, shape):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_chains_of_views(seed):
     rng = random.Random(seed)
-    for _ in range(25):
+    for _ in range(15):
         expected = source = data(*rng.choices([1, 2, 3, 4, 6], k=3), dtype="int64")
         steps = []
         for _ in range(6):

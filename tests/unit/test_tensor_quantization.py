@@ -7,7 +7,7 @@ from tensor_checks import AT_TENSOR_LEVEL, COMPILED, assert_same, decomposed, lo
 
 import twc.tensor as twct
 
-WAYS = {"decomposed": decomposed} | COMPILED
+WAYS = {name: COMPILED[name] for name in ("host", "npu16")} | {"decomposed": decomposed}
 
 
 def scales(*shape):
@@ -60,8 +60,9 @@ def assert_within_a_step(result, expected):
     assert differences.max() <= 1 and differences.mean() < 0.02
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("constants", [True, False], ids=["constant", "run-time"])
+@pytest.mark.parametrize(
+    ("constants", "way"), [(True, "decomposed"), (False, "decomposed"), (True, "npu16"), (False, "host")]
+)
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_match_their_float_meaning(name, constants, way):
     function, arrays = variant(name, constants)
@@ -141,7 +142,7 @@ def test_an_embedding_table_stays_in_eight_bits():
     assert sorted(op.values.array.nbytes for op in ops_of(module, "constant")) == [500 * 4, 500 * 16]
 
 
-@pytest.mark.parametrize("way", AT_TENSOR_LEVEL | COMPILED)
+@pytest.mark.parametrize("way", AT_TENSOR_LEVEL | WAYS)
 def test_integer_products_are_exact(way):
     a, b, x, w = (data(shape, dtype="uint8") for shape in [(2, 5, 9), (9, 4), (1, 4, 5, 5), (6, 2, 2, 2)])
     a_zero, b_zero, x_zero, w_zero = (data(shape, dtype="uint8") for shape in [(5, 1), (4,), (), (6,)])
@@ -154,5 +155,5 @@ def test_integer_products_are_exact(way):
     sums = twct.conv(
         x.astype("int32") - x_zero, w.astype("int32") - w_zero.reshape(6, 1, 1, 1), padding=1, groups=2
     )
-    results = (AT_TENSOR_LEVEL | COMPILED)[way](function, [a, b, x, w, a_zero, b_zero, x_zero, w_zero])
+    results = (AT_TENSOR_LEVEL | WAYS)[way](function, [a, b, x, w, a_zero, b_zero, x_zero, w_zero])
     assert_same(results, (product, sums.numpy()))

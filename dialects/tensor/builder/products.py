@@ -5,11 +5,11 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from twc.dialects.elements import BOOL, UINT8
 from twc.dialects.tensor.builder import reductions
-from twc.dialects.tensor.builder.arguments import as_axes
+from twc.dialects.tensor.builder.arguments import as_axes, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.indexing import gather
@@ -42,10 +42,11 @@ def outer(a: TensorLike, b: TensorLike) -> Tensor:
     return reshape(a, (-1, 1)) * reshape(b, (1, -1))
 
 
-def tensordot(a: TensorLike, b: TensorLike, axes: int | tuple[object, object] = 2) -> Tensor:
+def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
     """Sums products over the last `axes` axes of a and the first of b, or over a pair of lists of axes."""
     a, b = as_tensor(a), as_tensor(b)
-    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    is_pair = isinstance(axes, tuple | list) and len(axes) == 2
+    left, right = axes if is_pair else (range(-as_int(axes), 0), range(as_int(axes)))
     left, right = as_axes(a, left), as_axes(b, right)
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
         raise refusal(f"tensordot: axes {left} of {a.shape} do not match axes {right} of {b.shape}")
