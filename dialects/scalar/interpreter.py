@@ -65,7 +65,7 @@ class _Core:
 
     def write(self, space: Space, address: int, values: Array, strides: Sequence[int]) -> None:
         view = self._view(space, address, values.dtype, values.shape, strides, True)
-        view.flat = values  # in row-major order, so that of two elements at one place the later stays
+        view.flat[:] = values.reshape(-1)  # in order, so that of two elements at one place the later stays
 
     def load_weights(self, weights: Array) -> None:
         self.weights = weights
@@ -82,7 +82,7 @@ def _lanes(op: ops.AccessOp, args: PythonValues, dtype: DType, lanes: int) -> tu
     return count, int(args[op.operand_count]) if op.strided else dtype.itemsize
 
 
-def _padded(values: Sequence[Any], filler: int) -> list[int]:
+def _padded(values: Array, filler: int) -> list[int]:
     return [filler] * (2 - len(values)) + [int(value) for value in values]
 
 

@@ -18,6 +18,7 @@ from twc.dialects.scalar.lang.graph import (
     bind,
     reachable,
     refuse,
+    replaced,
 )
 from twc.dialects.scalar.lang.values import (
     Broadcast,
@@ -89,7 +90,7 @@ def without_decided_branches(root: Node) -> Node:
     for node in reachable([root]) if root.nesting else ():
         if any(operand in rebuilt for operand in node.operands):
             with at(node.location):
-                rebuilt[node] = node.with_operands([rebuilt.get(x, x) for x in node.operands])
+                rebuilt[node] = node.with_operands(replaced(node.operands, rebuilt))
         if node.kind is Leaf.RESULT and (branch := rebuilt.get(node, node).operands[0]).kind is ops.IfOp:
             test, index = branch.parts.head[0], node.setting("index")
             then, otherwise = branch.parts.first[index], branch.parts.second[index]

@@ -111,7 +111,7 @@ def _maximum(a: Value, b: Value) -> Folded:
     return b if b.bounds[0] >= a.bounds[1] or (lowest is not None and a.constant == lowest) else None
 
 
-def _less(a: Value, b: Value) -> Folded:
+def _less(a: Value, b: Value) -> bool | None:
     if a.bounds[1] < b.bounds[0]:
         return True
     return False if a is b or a.bounds[0] >= b.bounds[1] else None
@@ -122,7 +122,7 @@ def _less_equal(a: Value, b: Value) -> Folded:
     return None if reverse is None else not reverse
 
 
-def _equal(a: Value, b: Value) -> Folded:
+def _equal(a: Value, b: Value) -> bool | None:
     if a is b and not is_float(a.dtype):
         return True
     return False if a.bounds[1] < b.bounds[0] or b.bounds[1] < a.bounds[0] else None

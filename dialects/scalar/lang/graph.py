@@ -231,6 +231,10 @@ def reachable(roots: Iterable[Node], enters: Callable[[Node], bool] = lambda _: 
     return in_order(found)
 
 
+def replaced(nodes: Sequence[Node], replacements: dict[Node, Node]) -> tuple[Node, ...]:
+    return tuple(replacements.get(node, node) for node in nodes)
+
+
 def substitute(
     roots: Sequence[Node], replacements: dict[Node, Node], enters: Callable[[Node], bool] = lambda _: True
 ) -> tuple[Any, ...]:
@@ -239,8 +243,8 @@ def substitute(
     for node in reachable(roots, lambda node: node not in replacements and enters(node)):
         if any(operand in rebuilt for operand in node.operands):
             with at(node.location):
-                rebuilt[node] = node.with_operands([rebuilt.get(x, x) for x in node.operands])
-    return tuple(rebuilt.get(root, root) for root in roots)
+                rebuilt[node] = node.with_operands(replaced(node.operands, rebuilt))
+    return replaced(roots, rebuilt)
 
 
 def bind(roots: Sequence[Node], values: dict[Node, Node]) -> tuple[Any, ...]:

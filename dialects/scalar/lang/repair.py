@@ -116,7 +116,7 @@ def _hoist_loads(conflict: Conflict) -> Replacements:
     everything = reachable(culprit.node for culprit in conflict.culprits)
     is_initial = conflict.older.kind is Leaf.INITIAL_MEMORY
     older = {x for x in everything if x is conflict.older or (is_initial and x.kind is Leaf.INITIAL_MEMORY)}
-    newer = {x for x in _dependents(everything, older) if type(x) is Memory and x not in older}
+    newer: set[Node] = {x for x in _dependents(everything, older) if type(x) is Memory and x not in older}
     too_late = _dependents(everything, newer)
     copies: defaultdict[Node, list[Placed]] = defaultdict(list)
     for placed in _inside(conflict.culprits):
