@@ -1,4 +1,4 @@
-"""The cycles that a plan will take, by the timing model's rules, and how finely its phases take turns.
+"""The cycles that a plan will take, by the timing model's rules, and how finely its units take turns.
 
 A core issues in order into short queues, so two units are busy together only if their opcodes alternate. Each
 step is therefore cut into slices. A slice issues a part of the matrix work, and then as much vector work as
@@ -6,29 +6,33 @@ the matrix unit's queue can cover.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from twc.dialects.target import MatrixUnit, Target
 from twc.passes.accelerator.grid import ceil_divide
-from twc.passes.accelerator.plan import Phase, Plan
+from twc.passes.accelerator.plan import Plan, Task
+from twc.passes.accelerator.products import Product
 from twc.passes.accelerator.vector_blocks import vector_cycles
+from twc.passes.tile.stages import Stage
 
-# Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a phase's slice.
+# Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a part of a task.
 _STEP_CYCLES = 20
 _STREAM_CYCLES = 8
-_SLICE_CYCLES = 24
+_PART_CYCLES = 24
 
 _QUEUE_SHARE = 0.75
 """How much of the matrix queue's time a slice counts on."""
-_VECTOR_GROUP = 4
-"""A part is never narrower than this many registers."""
+_NARROWEST_PART = 4
+"""In registers."""
 
 
 class Cut(NamedTuple):
-    """A phase's work in parts: of the nest's loops, or of `Product.cut` on the matrix unit."""
+    """A task's work in parts: of its stage's dimensions, or of `Product.cut` on the matrix unit."""
 
     sizes: tuple[int, ...]
     part: tuple[int, ...]
+    first: int = 0
+    """The slice in which its first part runs, counted over all the steps of a tile."""
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -42,58 +46,48 @@ class Cut(NamedTuple):
 class Schedule(NamedTuple):
     plan: Plan
     cuts: tuple[Cut, ...]
-    """One for each phase."""
+    """One for each task."""
     slices: int
     """In each step."""
     cycles: float
 
 
-def _matrix_cut(plan: Plan, phase: Phase, fewest: int) -> Cut:
+def _matrix_cut(product: Product, unit: MatrixUnit, fewest: int) -> Cut:
     """At least `fewest` parts if it has as many blocks of weights, and each within one item of the batch."""
-    assert phase.product is not None and plan.target.matrix is not None
-    sizes, part = tuple(span.size for span in phase.product.cut), list[int]()
-    for d, (size, block) in enumerate(zip(sizes, phase.product.block(plan.target.matrix), strict=True)):
+    sizes, part = tuple(span.size for span in product.cut), list[int]()
+    for d, (size, block) in enumerate(zip(sizes, product.block(unit), strict=True)):
         blocks = ceil_divide(size, block)
-        taken = 1 if d < len(phase.product.batch) else max(1, blocks // fewest)
-        count = ceil_divide(blocks, taken)
+        count = blocks if d < len(product.batch) else ceil_divide(blocks, max(1, blocks // fewest))
         part.append(min(size, ceil_divide(blocks, count) * block))
         fewest = ceil_divide(fewest, count)
     return Cut(sizes, tuple(part))
 
 
-def _vector_cut(plan: Plan, phase: Phase, most: int) -> Cut:
+def _vector_cut(stage: Stage, lanes: int, first: int, most: int) -> Cut:
     """At most `most` parts. A last one that is short starts early instead, and repeats some work."""
-    sizes = plan.choice.tile[: plan.grid.loops]
-    strides, part = phase.tasks[-1].stage.output.strides, list(sizes)
-    for d in sorted(range(len(sizes)), key=lambda d: -abs(strides[d])) if most > 1 else ():
-        size, narrowest = sizes[d], ceil_divide(_VECTOR_GROUP * plan.target.lanes, abs(strides[d]) or 1)
-        least = min(size, max(ceil_divide(size, most), narrowest))
+    part = list(stage.extents)
+    kept = (d for d, stride in enumerate(stage.output.strides) if stride)
+    reaches = {d: max(abs(ref.strides[d]) for ref in stage.refs) for d in kept}
+    for d in sorted(reaches, key=lambda d: -reaches[d]):
+        size = stage.extents[d]
+        least = min(size, max(ceil_divide(size, most), ceil_divide(_NARROWEST_PART * lanes, reaches[d])))
         if least > 1:
-            # Even parts let the vector unit alternate between two rows.
-            lengths = range(least, min(size, least + 3) + 1)
-            part[d] = min(lengths, key=lambda n: ceil_divide(size, n) * (n + n % 2))
+            # Whole registers, or an even number of rows, so that the vector unit can alternate between two.
+            grain = lanes if reaches[d] == 1 else 2
+            lengths = range(least, min(size, least + max(3, grain)) + 1)
+            part[d] = min(lengths, key=lambda n: (ceil_divide(size, n) * ceil_divide(n, grain), n % grain))
             break
         part[d], most = 1, most // size
-    return Cut(sizes, tuple(part))
+    return Cut(stage.extents, tuple(part), first)
 
 
-def _vector_time(plan: Plan, phase: Phase, cut: Cut) -> float:
-    """For one tile."""
-    part = sum(
-        vector_cycles(stage, (*cut.part, *stage.extents[len(cut.part) :]), plan.target)
-        for _, stage in phase.tasks
-    )
-    return cut.count * (part + _SLICE_CYCLES) * (plan.grid.steps_per_tile if plan.takes_steps(phase) else 1)
-
-
-def _matrix_time(plan: Plan, phase: Phase) -> tuple[float, float]:
+def _matrix_time(task: Task, target: Target) -> tuple[float, float]:
     """The time for one tile, and how much of it a full queue holds."""
-    product, unit = phase.product, plan.target.matrix
+    product, unit = task.product, target.matrix
     assert product is not None and unit is not None
-    cycles, opcodes = product.block_cost(unit, phase.tasks[0].stage.inputs[0].dtype)
+    cycles, opcodes = product.block_cost(unit, task.stage.inputs[0].dtype)
     blocks = math.prod(map(ceil_divide, (span.size for span in product.cut), product.block(unit)))
-    steps = plan.grid.steps_per_tile if plan.takes_steps(phase) else 1
-    return cycles * blocks * steps, cycles * plan.target.queue_depth / opcodes
+    return cycles * blocks * task.steps, cycles * target.queue_depth / opcodes
 
 
 def _with_transfers(plan: Plan, step: float) -> float:
@@ -124,38 +118,57 @@ def _waits(plan: Plan) -> float:
     return total
 
 
-def _interleaved(plan: Plan, wanted: int) -> tuple[list[Cut], int]:
-    """Cuts for about `wanted` turns a tile, and the slices that a step then has."""
-    steps, cuts = plan.grid.steps_per_tile, dict[Phase, Cut]()
-    slices = 1
-    for phase in (phase for phase in plan.phases if phase.product):
-        spread = 1 if plan.takes_steps(phase) else steps
-        cuts[phase] = _matrix_cut(plan, phase, ceil_divide(wanted * spread, steps))
-        slices = max(slices, ceil_divide(cuts[phase].count, spread))
-    most = min(slices * steps, 2 * wanted)
-    return [cuts.get(phase) or _vector_cut(plan, phase, most) for phase in plan.phases], slices
+def _cut_products(plan: Plan, wanted: int) -> tuple[dict[int, Cut], int]:
+    """Cuts for about `wanted` slices a tile, and the slices that a step then has."""
+    steps, cuts, slices = plan.grid.steps_per_tile, dict[int, Cut](), 1
+    for task in plan.tasks:
+        if task.product and plan.target.matrix:
+            cut = cuts[task.index] = _matrix_cut(
+                task.product, plan.target.matrix, ceil_divide(wanted, task.steps)
+            )
+            slices = max(slices, ceil_divide(cut.count * task.steps, steps))
+    return cuts, slices
 
 
-def _all_vector_time(plan: Plan, cuts: Sequence[Cut]) -> float:
-    return sum(_vector_time(plan, p, cut) for p, cut in zip(plan.phases, cuts, strict=True) if not p.product)
+def _cut_computations(plan: Plan, times: dict[int, float], slices: int) -> dict[int, Cut]:
+    """The tasks follow each other, each with a share of the slices by its time."""
+    cuts, scale, done = dict[int, Cut](), slices / sum(times.values(), 1e-9), 0.0
+    for index, time in times.items():
+        first, end = min(round(done * scale), slices - 1), round((done + time) * scale)
+        cuts[index] = _vector_cut(plan.tasks[index].stage, plan.target.lanes, first, max(1, end - first))
+        done += time
+    return cuts
 
 
 def schedule_of(plan: Plan) -> Schedule:
-    steps, phases = plan.grid.steps_per_tile, plan.phases
-    cuts = [(_matrix_cut if phase.product else _vector_cut)(plan, phase, 1) for phase in phases]
-    times = [_matrix_time(plan, phase) for phase in phases if phase.product]
-    matrix, queued = sum(time for time, _ in times), min((queued for _, queued in times), default=0)
-    vector, hidden, slices = _all_vector_time(plan, cuts), 0.0, 1
+    steps, target, tasks = plan.grid.steps_per_tile, plan.target, plan.tasks
+    products = [_matrix_time(task, target) for task in tasks if task.product]
+    matrix, queued = sum(time for time, _ in products), min((queued for _, queued in products), default=0)
+    times = {
+        task.index: task.steps * (vector_cycles(task.stage, task.stage.extents, target) + _PART_CYCLES)
+        for task in tasks
+        if not task.product
+    }
+    vector, hidden = sum(times.values()), 0.0
     if plan.choice.overlapped:
-        cuts, slices = _interleaved(plan, max(1, math.ceil(min(matrix, vector) / (_QUEUE_SHARE * queued))))
-        vector = _all_vector_time(plan, cuts)
-        turns = max((cut.count for p, cut in zip(phases, cuts, strict=True) if not p.product), default=0)
-        hidden = min(vector, turns * queued, matrix * turns / (slices * steps))
+        wanted = max(1, math.ceil(min(matrix, vector) / (_QUEUE_SHARE * queued)))
+        cuts, slices = _cut_products(plan, wanted)
+        computations = _cut_computations(plan, times, min(slices * steps, 2 * wanted))
+        cuts, vector, cover = cuts | computations, 0.0, min(queued, matrix / (slices * steps))
+        for index, cut in computations.items():
+            part = vector_cycles(tasks[index].stage, cut.part, target) + _PART_CYCLES + len(tasks)
+            vector, hidden = vector + cut.count * part, hidden + cut.count * min(part, cover)
+        hidden = min(hidden, matrix)
+    else:
+        cuts, slices = _cut_products(plan, 1)[0], 1
+        cuts |= {index: Cut(tasks[index].stage.extents, tasks[index].stage.extents) for index in times}
 
     overhead = _STEP_CYCLES + _STREAM_CYCLES * len(plan.streams)
     if matrix > vector:
         overhead = max(overhead - queued, overhead / 4)
     step = (matrix + vector - hidden + _waits(plan)) / steps + overhead
     # The pipeline's first and last tiles have nothing to overlap with.
-    ramps = min(phases[-1].lag, plan.grid.tiles) * hidden + phases[-1].lag * steps * _STEP_CYCLES
-    return Schedule(plan, tuple(cuts), slices, _with_transfers(plan, step) + ramps)
+    ramps = min(plan.lag, plan.grid.tiles) * hidden + plan.lag * steps * (_STEP_CYCLES + slices * len(tasks))
+    return Schedule(
+        plan, tuple(cuts[task.index] for task in tasks), slices, _with_transfers(plan, step) + ramps
+    )

@@ -8,8 +8,12 @@ from twc.dialects.target import Target
 from twc.passes.accelerator.search import best_schedule, promising_workloads
 from twc.passes.tile.stages import Nest, Ref, Stage
 
-_TOLERANCE = 1.03
-"""A tie goes to fusing, since a later stage may then join too."""
+_NOISE = 1.01
+"""Two searches for much the same nest end about this far apart."""
+_TOLERANCE = 1.2
+"""A stage may take this much longer than it would alone, since a later one may then join too."""
+_ROW_TOLERANCE = 0.6
+"""One that makes a product hold whole rows must do better, since it could have shared its loads with those."""
 _PRODUCT_GAIN = 0.92
 """A product that joins ties its tiles to the group's, and may lose the epilogue that it would have had."""
 
@@ -40,14 +44,16 @@ def _fewest_cycles(nest: Nest, target: Target) -> float:
 
 def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
     """Whether `fused` is expected to run faster than `group` followed by `stage`."""
-    last = fused.stages[-1]
-    if last.extents == fused.loops and math.prod(fused.loops) == math.prod(group.loops):
-        # An epilogue leaves the choice of tiles free, and saves a trip through main memory.
-        return best_schedule(fused, target) is not None
-    factor = _TOLERANCE
-    if last.contraction:
-        stage, fused, factor = _with_epilogue(stage), _with_epilogue(fused), _PRODUCT_GAIN
-        if _fewest_cycles(fused, target) > factor * (_cycles(group, target) + _fewest_cycles(stage, target)):
+    if fused.stages[-1].contraction:
+        stage, fused = _with_epilogue(stage), _with_epilogue(fused)
+        before = _cycles(group, target)
+        if _fewest_cycles(fused, target) > _PRODUCT_GAIN * (before + _fewest_cycles(stage, target)):
             return False
-    limit = factor * (_cycles(group, target) + _cycles(stage, target))
-    return best_schedule(fused, target, limit) is not None
+        return best_schedule(fused, target, _PRODUCT_GAIN * (before + _cycles(stage, target))) is not None
+    narrows = math.prod(fused.loops) < math.prod(group.loops) and any(x.contraction for x in group.stages)
+    tolerance = _ROW_TOLERANCE if narrows else _TOLERANCE
+    # Most epilogues beat even the bounds of the two nests apart, which then need no search.
+    return any(
+        best_schedule(fused, target, _NOISE * cycles(group, target) + tolerance * cycles(stage, target))
+        for cycles in (_fewest_cycles, _cycles)
+    )

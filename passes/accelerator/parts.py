@@ -1,4 +1,4 @@
-"""The products and computations of one phase, built a part at a time on the tiles that are on chip.
+"""A task's product or computation, built a part at a time on the tiles that are on chip.
 
 A tile at a ragged edge is computed whole, which keeps sizes static. What lies past the edge is undefined, so
 only sums and what could stop the program are cut short.
@@ -15,7 +15,7 @@ from twc.dialects.tile import builder as tile
 from twc.dialects.tile.builder import Buffer, Int
 from twc.dialects.tile.index import scalar_constant
 from twc.passes.accelerator.cost_model import Cut
-from twc.passes.accelerator.plan import Phase, Task
+from twc.passes.accelerator.plan import Task
 from twc.passes.accelerator.positions import Position, digits, settled
 from twc.passes.accelerator.products import Product, Span
 from twc.passes.accelerator.transfers import Transfers, dot
@@ -30,31 +30,21 @@ class Parts:
     """Making it builds what all the parts of a step share, so that belongs outside their loop."""
 
     def __init__(
-        self,
-        phase: Phase,
-        cut: Cut,
-        position: Position,
-        transfers: Transfers,
-        locations: Sequence[LocationAttr],
+        self, task: Task, cut: Cut, position: Position, transfers: Transfers, location: LocationAttr
     ) -> None:
-        self.phase, self.cut, self.position, self.locations = phase, cut, position, locations
-        self.workload, self.grid = transfers.plan.workload, transfers.grid
-        self.accumulates = transfers.plan.takes_steps(phase)
-        self.steps_done = settled(position.step_in_tile) if self.accumulates else 0
-        self.corners = {
-            task.index: [self._corner(ref, task, transfers) for ref in task.stage.refs]
-            for task in phase.tasks
-        }
+        self.task, self.cut, self.position, self.location = task, cut, position, location
+        self.grid, workload = transfers.grid, transfers.plan.workload
+        self.roles, self.places = workload.roles[task.index], workload.places[task.index]
+        self.steps_done = settled(position.step_in_tile) if task.steps > 1 else 0
+        self.corners = [
+            None if ref.buffer is None else self._corner(ref, transfers) for ref in task.stage.refs
+        ]
 
-    def _corner(self, ref: Ref, task: Task, transfers: Transfers) -> Buffer | None:
-        if ref.buffer is None:
-            return None
+    def _corner(self, ref: Ref, transfers: Transfers) -> Buffer:
         slot = transfers.slot(ref.buffer, self.position)
         offset = slot.offset
         if not ref.buffer.is_input:  # it is on chip whole, so it is entered at the step's place in the sum
-            summed = (
-                (d, place) for d, place in self.workload.places[task.index].items() if d >= self.grid.loops
-            )
+            summed = ((d, place) for d, place in self.places.items() if d >= self.grid.loops)
             offset += sum(self.position.starts[place] * ref.strides[d] for d, place in summed)
         return Buffer(slot.root, (), (), settled(offset) + ref.offset)
 
@@ -62,15 +52,14 @@ class Parts:
         starts = [
             index * size for index, size in zip(digits(number, self.cut.counts), self.cut.part, strict=True)
         ]
-        for task in self.phase.tasks:
-            with tile.at(self.locations[task.index]):
-                if self.phase.product:
-                    self._multiply(self.phase.product, task, starts)
-                else:
-                    self._compute(task, starts)
+        with tile.at(self.location):
+            if self.task.product:
+                self._multiply(self.task.product, starts)
+            else:
+                self._compute(starts)
 
-    def _multiply(self, product: Product, task: Task, starts: Sequence[Int]) -> None:
-        roles, places = self.workload.roles[task.index], self.workload.places[task.index]
+    def _multiply(self, product: Product, starts: Sequence[Int]) -> None:
+        roles, places = self.roles, self.places
         assert roles is not None
 
         def measured(span: Span, start: Int, part: int) -> tuple[Int, Span]:
@@ -80,7 +69,7 @@ class Parts:
 
         def view(operand: int, role: int, shape: Sequence[tuple[Int, Span]]) -> Buffer:
             corner, offset = (
-                self.corners[task.index][operand],
+                self.corners[operand],
                 dot(starts, [x.strides[role] for x in product.cut]),
             )
             assert corner is not None
@@ -95,15 +84,15 @@ class Parts:
             accumulate=sum(starts[batch + 1 :], self.steps_done) > 0,
         )
 
-    def _compute(self, task: Task, starts: Sequence[Int]) -> None:
-        stage, cut, grid = task.stage, self.cut, self.grid
+    def _compute(self, starts: Sequence[Int]) -> None:
+        stage, cut, grid, accumulates = self.task.stage, self.cut, self.grid, self.task.steps > 1
         starts = [
             tile.minimum(start, size - part) if size % part else start
             for start, size, part in zip(starts, cut.sizes, cut.part, strict=True)
         ]
-        sizes: list[Int] = [*cut.part, *stage.extents[grid.loops :]]
+        sizes: list[Int] = list(cut.part)
         may_fail = stage.body.can_trap or any(ref.lookups for ref in stage.inputs)
-        for d, place in self.workload.places[task.index].items():
+        for d, place in self.places.items():
             if d >= grid.loops:
                 sizes[d] = self.position.size(place)
             elif may_fail and grid.extents[d] % grid.tile[d]:
@@ -114,13 +103,13 @@ class Parts:
                 return scalar_constant(0, ref.dtype)
             return corner.view(sizes, ref.strides, dot(starts, ref.strides))
 
-        output, *inputs = map(window, stage.refs, self.corners[task.index])
+        output, *inputs = map(window, stage.refs, self.corners)
         assert isinstance(output, Buffer)
-        if self.accumulates:
+        if accumulates:
             assert stage.combiner is not None
             with tile.when(tile.equal(self.steps_done, 0)):
                 start = scalar_constant(identity(stage.combiner, output.dtype), output.dtype)
                 kept = [d for d, stride in enumerate(output.strides) if stride]
                 tile.compute(output.pick(kept), [start], Body((output.dtype,)))
         lookups = [ref.lookups for ref in stage.refs]
-        tile.compute(output, inputs, stage.body, stage.combiner, accumulate=self.accumulates, lookups=lookups)
+        tile.compute(output, inputs, stage.body, stage.combiner, accumulate=accumulates, lookups=lookups)

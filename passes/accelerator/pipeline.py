@@ -3,12 +3,13 @@
     for each step:
         load what the next step needs
         for each slice:
-            run a part of each phase, on the tile that the phase has reached
+            run a part of each task that is due, on the tile that the task has reached
         store the tiles that are finished
 
 Conditions switch the pieces on and off at the two ends.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from twc.dialects.tile import builder as tile
 from twc.dialects.tile.builder import Buffer, Condition, Int
 from twc.passes.accelerator.cost_model import Schedule
 from twc.passes.accelerator.parts import Parts
+from twc.passes.accelerator.plan import Task
 from twc.passes.accelerator.positions import Position, digits, guarded, settled, zero_unless
 from twc.passes.accelerator.transfers import Transfers
 
@@ -32,7 +34,7 @@ class _Pipeline:
 
     def build(self) -> None:
         grid = self.grid
-        trips = grid.steps + 1 + self.plan.phases[-1].lag * grid.steps_per_tile
+        trips = grid.steps + 1 + self.plan.lag * grid.steps_per_tile
         for number in tile.loop(0, grid.cores, parallel=True):
             core = digits(number, grid.shares)
             self.transfers.allocate()
@@ -41,7 +43,7 @@ class _Pipeline:
 
     def _step(self, core: Sequence[Int], trip: Int) -> None:
         plan, grid = self.plan, self.grid
-        lags = sorted({phase.lag for phase in plan.phases})
+        lags = sorted({task.lag for task in plan.tasks})
         for lag in sorted({stream.lag for stream in plan.streams if stream.is_input}):
             ahead = Position(grid, core, trip - lag * grid.steps_per_tile)
             for _ in guarded(*ahead.exists()):
@@ -61,32 +63,34 @@ class _Pipeline:
     def _ends_tile(self, position: Position) -> Condition:
         return tile.equal(position.step_in_tile, self.grid.steps_per_tile - 1)
 
+    def _parts(self, task: Task, position: Position) -> Parts:
+        return Parts(
+            task, self.schedule.cuts[task.index], position, self.transfers, self.locations[task.index]
+        )
+
     def _run_in_turn(self, position: Position) -> None:
-        """The phases before a split reduction run at a tile's first step, and those after it at the last."""
+        """The tasks before a split reduction run at a tile's first step, and those after it at the last."""
         for _ in guarded(*position.exists()):
             is_due = tile.equal(position.step_in_tile, 0)
-            for phase, cut in zip(self.plan.phases, self.schedule.cuts, strict=True):
-                takes_steps = self.plan.takes_steps(phase)
-                with tile.when(takes_steps or is_due):
-                    parts = Parts(phase, cut, position, self.transfers, self.locations)
-                    for number in tile.loop(0, cut.count):
-                        parts.run(number)
-                if takes_steps:
-                    is_due = self._ends_tile(position)
+            for is_split, tasks in itertools.groupby(self.plan.tasks, lambda task: task.steps > 1):
+                with tile.when(is_split or is_due):
+                    for parts in (self._parts(task, position) for task in tasks):
+                        for number in tile.loop(0, parts.cut.count):
+                            parts.run(number)
+                is_due = self._ends_tile(position)
 
     def _interleave(self, positions: Mapping[int, Position]) -> None:
-        """Each phase but a split reduction spreads its parts over all the steps of a tile."""
+        """Each task but a split reduction spreads its parts over all the steps of a tile."""
         slices, work = self.schedule.slices, list[tuple[Parts, Int, Int]]()
-        for phase, cut in zip(self.plan.phases, self.schedule.cuts, strict=True):
-            position = positions[phase.lag]
-            first = 0 if self.plan.takes_steps(phase) else settled(position.step_in_tile * slices)
-            turns = zero_unless(position.exists(), cut.count - first)
-            work.append((Parts(phase, cut, position, self.transfers, self.locations), first, turns))
-        work.sort(key=lambda entry: entry[0].phase.product is None)
+        for task in sorted(self.plan.tasks, key=lambda task: task.product is None):
+            position = positions[task.lag]
+            parts = self._parts(task, position)
+            start = parts.cut.first - (0 if task.steps > 1 else settled(position.step_in_tile * slices))
+            work.append((parts, start, zero_unless(position.exists(), start + parts.cut.count)))
         for turn in tile.loop(0, slices):
-            for parts, first, turns in work:
-                for _ in guarded(turn < turns):
-                    parts.run(settled(first + turn))
+            for parts, start, stop in work:
+                for _ in guarded(turn < stop, not parts.cut.first or turn >= start):
+                    parts.run(settled(turn - start))
 
 
 def build_pipeline(

@@ -1,11 +1,10 @@
-"""What a choice of tile sizes implies: the buffers on chip, the phases of the pipeline and the memory needed.
+"""What a choice of tile sizes implies: the buffers on chip, each stage's task, and the memory needed.
 
-A core walks its share of the grid one step at a time. The stages of the nest form phases, each on one unit.
-Where they overlap, a phase works on the tile that the phase before it has just finished.
+A core walks its share of the grid one step at a time. Where the units overlap, a task that takes its input from
+the matrix unit, or runs there, works on the tile that its producer has just finished.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from twc.dialects.interface import Space
@@ -44,14 +43,12 @@ class Task(NamedTuple):
     index: int
     stage: Stage
     """One tile of it, whose buffers are Streams; None for an input that nothing reads."""
-
-
-@dataclass(eq=False)
-class Phase:
-    tasks: list[Task]
     lag: int
-    """How many tiles it runs behind the first phase."""
-    product: Product | None = None
+    """How many tiles it runs behind the first task."""
+    steps: int
+    """How many steps its reduction is split over."""
+    product: Product | None
+    """If it runs on the matrix unit."""
 
 
 class Plan:
@@ -61,7 +58,7 @@ class Plan:
         self.workload, self.choice, self.target = workload, choice, workload.target
         self.grid = Grid(workload.extents, choice.tile, choice.order, self.target.cores)
         self.streams: list[Stream] = []
-        self.phases: list[Phase] = []
+        self.tasks: list[Task] = []
         self.free: dict[Space, int] = {x: capacity(self.target, x) for x in ("scratchpad", "accumulator")}
         """Negative by as much as a memory overflows."""
         self._results: list[Stream] = []
@@ -70,43 +67,41 @@ class Plan:
         if self.fits:
             self._keep_resident()
 
-    def takes_steps(self, phase: Phase) -> bool:
-        """Whether each step brings it a new part of a reduction."""
-        return self.grid.steps_per_tile > 1 and phase.tasks[0].index == self.workload.split
+    @property
+    def lag(self) -> int:
+        return max(task.lag for task in self.tasks)
+
+    def _lag_for(self, index: int, sources: Sequence[Source]) -> int:
+        producers = [self.tasks[x] for x in sources if isinstance(x, int) and self.choice.overlapped]
+        return max(
+            (task.lag + bool(task.product or self.workload.roles[index]) for task in producers), default=0
+        )
 
     def _add_stage(self, index: int, sources: Sequence[Source]) -> bool:
         stage, roles = self.workload.nest.stages[index], self.workload.roles[index]
-        extents, phase = self.workload.tile_of(index, self.choice.tile), self._phase_for(index)
+        extents, lag = self.workload.tile_of(index, self.choice.tile), self._lag_for(index, sources)
         inputs: list[Ref] = []
         for ref, source in zip(stage.inputs, sources, strict=True):
             if source is None:
                 inputs.append(Ref(None, ref.dtype, (0,) * len(extents)))
             elif isinstance(source, Input):
-                inputs.append(self._load(index, source, extents, phase.lag).on_chip())
-            elif (passed := self._pass_on(index, ref, self._results[source], phase.lag)) is not None:
+                inputs.append(self._load(index, source, extents, lag).on_chip())
+            elif (passed := self._pass_on(index, ref, self._results[source], lag)) is not None:
                 inputs.append(passed)
             else:
                 return False
-        output = self._write(index, extents, phase.lag).on_chip()
+        output = self._write(index, extents, lag).on_chip()
         if min(self.free.values()) < 0:
             return False
         local = Stage(extents, output, tuple(inputs), stage.body, stage.combiner)
-        phase.tasks.append(Task(index, local))
+        product = None
         if roles:
             places = self.workload.places[index]
             ragged = [d for d in roles.sums if d in places and stage.extents[d] % extents[d]]
-            phase.product = Product.of(local, roles, ragged)
+            product = Product.of(local, roles, ragged)
+        steps = self.grid.steps_per_tile if index == self.workload.split else 1
+        self.tasks.append(Task(index, local, lag, steps, product))
         return True
-
-    def _phase_for(self, index: int) -> Phase:
-        """Stages on the vector unit share a phase, unless one takes several steps a tile."""
-        takes_steps = index == self.workload.split and self.grid.steps_per_tile > 1
-        if self.phases and not (self.workload.roles[index] or takes_steps):
-            last = self.phases[-1]
-            if last.product is None and not self.takes_steps(last):
-                return last
-        self.phases.append(Phase([], len(self.phases) if self.choice.overlapped else 0))
-        return self.phases[-1]
 
     def _add(self, stream: Stream) -> Stream:
         self.streams.append(stream)

@@ -98,7 +98,7 @@ class _Search:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.ladders, self.orders = _ladders_and_orders(workload)
-        foldings = (False, True) if _can_unfold(workload.nest) else (True,)
+        foldings = (False, True) if _can_unfold(workload) else (True,)
         self.sources = {unfolded: sources_of(workload, unfolded) for unfolded in foldings}
         self.tried: dict[_Point, Schedule | None] = {}
 
@@ -178,9 +178,11 @@ class _Search:
         return self.tried[min(found, key=self.cycles)]
 
 
-def _can_unfold(nest: Nest) -> bool:
-    """Whether `Choice.unfolded` matters: an input has lookups, windows or gaps."""
-    for stage in nest.stages:
+def _can_unfold(workload: Workload) -> bool:
+    """Whether `Choice.unfolded` matters: an input has lookups, windows or gaps, or DMA could transpose it."""
+    for stage, roles in zip(workload.nest.stages, workload.roles, strict=True):
+        if stage.contraction and not roles:
+            return True
         for ref in stage.inputs:
             moving = [(abs(s), e) for s, e in zip(ref.strides, stage.extents, strict=True) if s and e > 1]
             overlaps = ref.footprint(stage.extents) < math.prod(extent for _, extent in moving)

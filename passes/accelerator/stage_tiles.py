@@ -3,6 +3,7 @@
 search.py picks each nest's tiles by cost_model.py, and pipeline.py builds the loop.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -37,9 +38,10 @@ def _in_words(schedule: Schedule) -> str:
     words = [f"tiles {tile_sizes} of {extents}"]
     if grid.loops > 1:
         words.append(f"order {' '.join(map(str, grid.order))}")
-    units = (
-        "matrix" if phase.product else "vector" if plan.target.vector else "scalar" for phase in plan.phases
-    )
+    vector = "vector" if plan.target.vector else "scalar"
+    units = [
+        unit for unit, _ in itertools.groupby("matrix" if task.product else vector for task in plan.tasks)
+    ]
     words.append((" | " if plan.choice.overlapped else " then ").join(units))
     if schedule.slices > 1:
         words.append(f"{schedule.slices} slices")

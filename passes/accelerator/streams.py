@@ -99,7 +99,7 @@ class Input:
         reaches_once = not ref.lookups and ref.footprint(self.stage.extents) == points
         self.may_pack = ref.buffer in workload.nest.constants and reaches_once
         self.inner: tuple[int, ...] = ()
-        if self.may_pack:
+        if self.may_pack or (unfolded and self.stage.contraction and not roles):
             self.inner = _best_order(self.stage, roles, position)
         elif self.indices:
             self.inner = _output_order(self.stage, self.moving)

@@ -99,7 +99,7 @@ class Transfers:
         return self.rings[stream][remainder(position.counted(loops), stream.slots, stream.transfers)]
 
     def load_all(self, lag: int, position: Position) -> None:
-        """Load what a step of the phases with this lag needs, unless an earlier step has."""
+        """Load what a step of the tasks with this lag needs, unless an earlier step has."""
 
         def repeats(stream: Stream) -> list[int]:
             inner = self.grid.order[stream.level :]
