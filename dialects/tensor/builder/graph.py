@@ -87,7 +87,7 @@ class Node:
 
 def ancestors(tensors: Iterable[Tensor], stops_at: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """The tensors' nodes and all that those depend on, each before its users."""
-    found = {tensor.node for tensor in tensors}
+    found: set[Any] = {tensor.node for tensor in tensors}
     pending = list(found)
     while pending:
         if stops_at(node := pending.pop()):
