@@ -89,7 +89,7 @@ class Opcode:
         return any(operand.role == "destination" for operand in self.operands)
 
     def __call__(
-        self, *values: OperandValue, dtype: DType = INT64, lanes: int = 1, checked: bool = True, **named: Any
+        self, *values: Any, dtype: DType = INT64, lanes: int = 1, checked: bool = True, **named: Any
     ) -> "Instruction":
         """An instruction, from operands in order or by name: `Add(r1, r0, rhs=5)`."""
         operands = (*values, *(named.pop(rest.name, rest.default) for rest in self.operands[len(values) :]))

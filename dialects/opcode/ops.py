@@ -172,13 +172,20 @@ def read_lines(function: FuncOp) -> list[Line]:
     return lines
 
 
+def _op_of(line: Line) -> InstructionOp:
+    return op_class(line.instruction.opcode).from_line(line)
+
+
 def block_of(lines: Sequence[Line]) -> Block:
-    return Block([*(op_class(line[0].opcode).from_line(line) for line in lines), ReturnOp.create()])
+    return Block([*map(_op_of, lines), ReturnOp.create()])
 
 
 def write_lines(function: FuncOp, lines: Sequence[Line]) -> None:
-    function.body.detach_block(function.body.block)
-    function.body.add_block(block_of(lines))
+    """Replace the function's code. Ops are slow to make, so those of unchanged lines are kept."""
+    block = function.body.block
+    *ops, end = map(block.detach_op, list(block.ops))
+    old = {id(op.instruction): op for op in ops if isinstance(op, InstructionOp)}
+    block.add_ops([*(old.pop(id(line.instruction), None) or _op_of(line) for line in lines), end])
 
 
 def is_flat(function: FuncOp) -> bool:

@@ -70,11 +70,9 @@ def _conflicts(flow: Flow, copies: dict[int, tuple[Temporary, Temporary]]) -> di
                 if source in family:
                     live[family[source]].add(source)
     # Arguments all arrive at once, even those that are never read.
-    parameters = {
-        dst for dst, line in zip(flow.writes, flow.lines, strict=True) if line[0].opcode is Parameter
-    }
-    for parameter in parameters & family.keys():
-        conflicts[parameter] |= parameters & family.keys() - {parameter}
+    parameters = family.keys() & (line[0].operands[0] for line in flow.lines if line[0].opcode is Parameter)
+    for parameter in parameters:
+        conflicts[parameter] |= parameters - {parameter}
     return conflicts
 
 

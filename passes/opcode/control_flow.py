@@ -14,7 +14,9 @@ from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.lines import Source, Temporary, jump, label, read
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.target import Target
+from twc.passes.opcode.expansion import select_call
 from twc.passes.opcode.selector import ConstantPool, Selector, type_of
 
 MOST_OPS_IN_REPEATED_TEST = 32
@@ -232,6 +234,7 @@ class FlowSelector(Selector):
 
 
 _RULES: dict[type[Operation], Callable[[FlowSelector, Any], None]] = {
+    InstructionOp: select_call,
     ops.IfOp: FlowSelector._if,
     ops.WhileOp: FlowSelector._while,
     ops.ForOp: FlowSelector._for,

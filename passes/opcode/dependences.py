@@ -9,6 +9,8 @@ from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.lines import Line, Temporary, read, written
 
+BLOCK_BYTES = 64
+
 
 class _Access(NamedTuple):
     space: Space
@@ -23,6 +25,14 @@ class _Access(NamedTuple):
         if self.base is None or self.base != other.base:
             return True
         return self.bytes.start < other.bytes.stop and other.bytes.start < self.bytes.stop
+
+    def shares_a_block_with(self, other: "_Access") -> bool:
+        """The machine then runs a write only once the other is done. This takes the base to be aligned."""
+        if self.space != other.space or self.base is None or self.base != other.base:
+            return False
+        first = max(self.bytes.start, other.bytes.start) // BLOCK_BYTES
+        last = (min(self.bytes.stop, other.bytes.stop) - 1) // BLOCK_BYTES
+        return (self.is_write or other.is_write) and first <= last
 
 
 def _accesses(instruction: Instruction, writers: Mapping[Temporary, int]) -> list[_Access]:
@@ -48,8 +58,9 @@ class Dependences:
     """Lines are known by their index."""
 
     def __init__(self, lines: Sequence[Line]) -> None:
-        self.producers: list[list[int]] = []
-        """For each line, those whose results it reads."""
+        self.waits_for: list[list[int]] = [[] for _ in lines]
+        """For each line, those that must be done before it starts, if they come before it."""
+        self.shares_blocks = False
         self.earlier: list[set[int]] = []
         """For each line, those that it must follow."""
         writers: dict[Temporary, int] = {}
@@ -58,11 +69,15 @@ class Dependences:
         last_effect: int | None = None
         for index, (instruction, *_) in enumerate(lines):
             opcode, sources = instruction.opcode, read(instruction)
-            producers = [writers[source] for source in sources if source in writers]
-            earlier = set(producers)
+            self.waits_for[index] += (writers[source] for source in sources if source in writers)
+            earlier = set(self.waits_for[index])
             if opcode.accesses_memory:
                 own = _accesses(instruction, writers)
                 earlier.update(i for i, other in accesses for access in own if access.conflicts_with(other))
+                for neighbour in (i for i, other in accesses if own[0].shares_a_block_with(other)):
+                    self.waits_for[index].append(neighbour)
+                    self.waits_for[neighbour].append(index)
+                    self.shares_blocks = True
                 accesses += ((index, access) for access in own)
             if instruction.unit in ("dma", "matrix") or opcode is isa.CheckIndex:
                 earlier.update(() if last_effect is None else (last_effect,))
@@ -72,5 +87,4 @@ class Dependences:
                 writers[dst] = index
             for source in sources:
                 readers[source] += [index] if source != dst else []
-            self.producers.append(producers)
             self.earlier.append(earlier)

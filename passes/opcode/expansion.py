@@ -1,22 +1,24 @@
 """A call of a user's instruction: its opcode where the target has it, else the opcodes of its steps."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from twc.dialects.elements import INT32, INT64, DType, value_range
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.custom import Definition, Step, opcode_of
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, group_size
 from twc.dialects.opcode.lines import Source
+from twc.dialects.scalar.instruction_op import InstructionOp
+from twc.dialects.types import lanes_of
 from twc.dialects.values import Values
-
-if TYPE_CHECKING:
-    from twc.passes.opcode.selector import Selector
+from twc.passes.opcode.selector import Selector
 
 
-def select_call(
-    selector: "Selector", definition: Definition, sources: Sequence[Source], lanes: int
-) -> Source:
+def select_call(selector: Selector, op: InstructionOp) -> None:
+    sources = [selector.sources[operand] for operand in op.operands]
+    selector.sources[op.result] = _result_of(selector, op.definition, sources, lanes_of(op.result.type))
+
+
+def _result_of(selector: Selector, definition: Definition, sources: Sequence[Source], lanes: int) -> Source:
     if definition.runs_on(selector.target, lanes):
         return selector.compute(opcode_of(definition), *sources, dtype=definition.inputs[0], lanes=lanes)
     dtypes = definition.dtypes
@@ -35,7 +37,7 @@ def select_call(
     return definition.replay(sources, run_step)
 
 
-def _read_table(selector: "Selector", step: Step, index: Source, dtype: DType, lanes: int) -> Source:
+def _read_table(selector: Selector, step: Step, index: Source, dtype: DType, lanes: int) -> Source:
     last = min(len(step.values) - 1, value_range(dtype)[1])
     index = selector.apply(
         "minimum", [selector.apply("maximum", [index, 0], dtype, lanes), last], dtype, lanes
@@ -49,7 +51,7 @@ def _read_table(selector: "Selector", step: Step, index: Source, dtype: DType, l
     return selector.compute(isa.Gather, table, offsets, offset_type=wide, dtype=step.dtype, lanes=lanes)
 
 
-def _select_from_table(selector: "Selector", step: Step, index: Source, dtype: DType, lanes: int) -> Source:
+def _select_from_table(selector: Selector, step: Step, index: Source, dtype: DType, lanes: int) -> Source:
     """For a vector unit that cannot reach the table: a test and a Select wherever the entries change."""
     entries = step.array[: int(value_range(dtype)[1]) + 1]
     result: Source = entries[0].item()

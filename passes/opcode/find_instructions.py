@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -116,6 +117,12 @@ class _Matcher:
             return
         instruction = self.flow.lines[line].instruction
         name, sources = _operation_of(instruction)
+        if (step.operation, name) == ("subtract", "add") and not isinstance(sources[1], Temporary):
+            # That is how the subtraction of a constant is spelled by now.
+            name, sources = (
+                "subtract",
+                (sources[0], np.negative(np.array(sources[1], instruction.dtype)).item()),
+            )
         if name != step.operation or instruction.dtype != self.dtypes[step.operands[-1]]:
             return
         if result_type(instruction) != (step.dtype, self.flow.lines[self.root].instruction.lanes):
@@ -166,33 +173,27 @@ class _Finder:
             usable = [match for match in matches if self._is_usable(match, definition, root)]
             if usable:
                 best = max(usable, key=lambda match: len(match.lines))
-                sources = (
-                    best.sources.get(i, dtype.type(0).item()) for i, dtype in enumerate(definition.inputs)
-                )
+                sources = (best.sources.get(position, 0) for position in range(len(definition.inputs)))
                 types = {"dtype": definition.inputs[0], "lanes": instruction.lanes}
                 return opcode_of(definition)(dst, *sources, **types), best.lines
         return None
 
     def _is_usable(self, match: _Match, definition: Definition, root: int) -> bool:
-        """It must replace all of its lines, and find its operands unchanged at the last of them."""
         flow, inner = self.flow, match.lines - {root}
-        if root not in match.lines or max(match.lines) > root or (match.skips and not inner):
+        if max(match.lines, default=None) != root or (match.skips and not inner):
             return False
-        operands = {match.sources.get(position) for position in range(len(definition.inputs))}
-        temporaries = {each for each in operands if isinstance(each, Temporary)}
+        bound = (match.sources.get(position) for position in range(len(definition.inputs)))
+        operands = {each for each in bound if isinstance(each, Temporary)}
+        if self.target.vector and sum(self.sizes[each] for each in operands) > self.target.vector.registers:
+            return False
+        # The inner lines go, so nothing else may need their results.
         reads = Counter(source for line in match.lines for source in flow.reads[line])
-        results = (flow.writes[line] for line in inner)
-        if any(result is not None and reads[result] != self.readers[result] for result in results):
-            return False
-        needed = sum(self.sizes[each] for each in temporaries)
-        first_reads = {
-            each: min(line for line in match.lines if each in flow.reads[line])
-            for each in temporaries & reads.keys()
-        }
-        is_changed = any(each in flow.writes[first:root] for each, first in first_reads.items())
-        is_dropped = not temporaries.isdisjoint(flow.writes[line] for line in inner)
-        return not (is_changed or is_dropped) and needed <= (
-            self.target.vector.registers if self.target.vector else 0
+        for result in filter(None, (flow.writes[line] for line in inner)):
+            if reads[result] != self.readers[result] or result in operands:
+                return False
+        # The operands are read later than they were, so nothing may change them in between.
+        return all(
+            operands.intersection(flow.reads[line]).isdisjoint(flow.writes[line:root]) for line in inner
         )
 
 

@@ -17,11 +17,9 @@ from twc.dialects.opcode.lines import Invoke, Line, Source, Temporary, result_ty
 from twc.dialects.opcode.ops import DataOp
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.target import Target
 from twc.dialects.types import dtype_of, lanes_of
 from twc.dialects.values import Values
-from twc.passes.opcode.expansion import select_call
 
 _Add = isa.OPCODES["Add"]
 
@@ -140,10 +138,6 @@ class Selector:
         if not operation.primitive:
             raise UnsupportedError("has no opcode: run the scalar passes first")
         return self.apply(operation.name, operands, dtype, lanes, dtype_of(op.result.type))
-
-    def _instruction(self, op: InstructionOp) -> Source:
-        operands = [self.sources[operand] for operand in op.operands]
-        return select_call(self, op.definition, operands, lanes_of(op.result.type))
 
     def _broadcast(self, op: ops.BroadcastOp) -> Source:
         return self.sources[op.source]
@@ -265,6 +259,5 @@ _RULES: dict[type[Operation], Callable[[Selector, Any], Source | None]] = {
     ops.LoadWeightsOp: Selector._load_weights,
     ops.MatrixMultiplyOp: Selector._matrix_multiply,
     ops.HaltOp: Selector._halt,
-    InstructionOp: Selector._instruction,
     CallOp: Selector._call,
 }

@@ -153,7 +153,7 @@ class Writer:
 class RandomProgram:
     def __init__(self, seed, target):
         self.random = random.Random(seed)
-        self.block_length = self.random.choice((4, 10, 25))
+        self.block_length = self.random.choice((4, 9, 16))
         # Any three of them fit in the registers together, as an Fma needs.
         most_bytes = 4 * target.lanes * min(8, target.vector.registers // 3)
         lanes = [self.random.randint(2, most_bytes // 4) for _ in range(2)]

@@ -74,6 +74,18 @@ def test_a_step_whose_result_is_needed_elsewhere_stays():
     assert [twc.Runtime().execute(program, 7, 2).status for program in (alone, shared)] == [5, -25]
 
 
+def test_an_operand_may_be_a_constant_that_was_folded_in():
+    @twc.instruction("dequantize")
+    def dequantize(x: np.int8, zero_point: np.int32, scale: np.float32):
+        return (x.astype(np.int32) - zero_point).astype(np.float32) * scale
+
+    x = twct.random(64, seed=0)
+    model = twct.map(lambda x: dequantize(x, 5, 0.25), twct.Placeholder(64, dtype="int8"))
+    program = twc.lower(model, target=having("simd8", "dequantize"))
+    assert "x1=5, x2=0.25)" in str(program)
+    np.testing.assert_array_equal(twc.Runtime().execute(program, x), (x.astype(int) - 5) * 0.25)
+
+
 def test_a_constant_must_match_to_the_bit():
     @twc.instruction("halve_and_floor")
     def halve_and_floor(x: np.float32):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import twc
 import twc.dialects.scalar.builder as sl
 from twc.context import CompilerContext
 from twc.dialects.interpreter import MachineSettings
+from twc.dialects.module import TRUSTED, entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.opcode.instruction_set import Move
 from twc.dialects.target_attribute import set_target
@@ -50,6 +52,39 @@ def test_random_programs_mean_the_same_on_few_registers(seed):
     actual = run(CompilerContext(), lowered(program.module), settings, program.arguments)
     assert expected.memory.any()
     np.testing.assert_array_equal(actual.memory, expected.memory)
+
+
+def tangled_code(seed):
+    """Jumps in all directions, even into loops, on twenty temporaries. t0 counts down, so that it ends."""
+    generator = random.Random(seed)
+    lines = ["load_immediate(t0, 40)", *(f"load_immediate(t{i}, {i * i})" for i in range(1, 20))]
+    for block in range(12):
+        lines.append(f"label(^b{block})")
+        for _ in range(generator.randint(0, 6)):
+            dst, *sources = (f"t{generator.randrange(1, 20)}" for _ in range(4))
+            lines.append(
+                generator.choice((f"move({dst}, {sources[0]})", f"fma({dst}, {', '.join(sources)})"))
+            )
+        lines += ["add(t0, t0, -1)", "jump_compare(less, t0, 0, ^b12)"]
+        target = f"^b{generator.randrange(12)}"
+        lines.append(
+            generator.choice((f"jump({target})", *[f"jump_compare(less, t{block + 1}, t19, {target})"] * 3))
+        )
+    lines += ["label(^b12)", *(f"store({8 * i}, t{i})" for i in generator.sample(range(20), 12))]
+    body = "".join(f"opcode.{line}\n" for line in lines)
+    main = "func.func @main() attributes {twc.memory = #twc.literal<MemoryPlan(shared = 160)>}"
+    return (
+        f'builtin.module attributes {{twc.target = #twc.target<"scalar">}} {{{main} {{{body} func.return}}}}'
+    )
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_any_flow_of_control_can_be_allocated(seed):
+    code = tangled_code(seed)
+    by_hand = twc.lower(twc.parse(re.sub(r"\bt(\d+)", r"r\1", code)), target="scalar")
+    allocated = twc.lower(twc.parse(code), target=twc.Target.load("scalar").replace({"scalar.registers": 8}))
+    runtime = twc.Runtime("reference")
+    np.testing.assert_array_equal(runtime.execute(allocated).memory, runtime.execute(by_hand).memory)
 
 
 def product_loops(rows, lanes, outer_values):
@@ -119,3 +154,23 @@ def test_scheduling_hides_the_latency_of_independent_chains():
     # Eight chains of twelve opcodes on four registers, each done four cycles after it leaves the unit.
     assert cycles([each for each in PASSES if each.name != "schedule-opcodes"]) > 8 * 11 * (4 + 4)
     assert cycles(PASSES) == 8 * 12 * 4 + 4
+
+
+def test_a_branch_between_two_memories_takes_few_opcodes():
+    memory = sl.InitialMemory()
+    chosen = sl.If(sl.Argument(), sl.Store(memory, 0xA1, 1), sl.Store(memory, 0xA2, 2))
+    names = [each.opcode.name for each in assemble(compiled(chosen, twc.Target.load("scalar"))).instructions]
+    assert names == ["Argument", "JumpCompare", "Store", "Jump", "Store", "Halt"]
+
+
+@pytest.mark.parametrize(("trusted", "expected"), [(True, [False, True]), (False, [True, True])])
+def test_only_a_trusted_functions_unmarked_accesses_go_unchecked(trusted, expected):
+    memory = sl.Write(sl.Write(sl.InitialMemory(), 0, 1), 8, 2, checked=True)
+    module = sl.build_module(memory)
+    TRUSTED.set(entry_function(module), trusted)
+    assert [each.checked for each in assemble(lowered(module)).instructions[:2]] == expected
+
+
+def test_temporaries_cannot_be_assembled():
+    with pytest.raises(twc.Error, match="only opcodes on physical registers"):
+        assemble(compiled(sl.Argument(), twc.Target.load("scalar"), PASSES[:1]))
