@@ -1,0 +1,1 @@
+"""PyTorch models, through `torch.export` or `torch.compile`. See docs/pytorch.md."""

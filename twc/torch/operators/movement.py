@@ -1,0 +1,133 @@
+"""Operators that make tensors, or rearrange their elements by sizes alone."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import twc.tensor as twct
+from twc.dialects.elements import FLOAT64, INT64, is_float
+from twc.dialects.errors import UnsupportedError
+from twc.dialects.tensor.builder.arguments import along, replaced
+from twc.dialects.tensor.builder.shapes import PadMode
+from twc.dialects.tensor.ops import Form
+from twc.tensor import Tensor
+from twc.torch.operators.elementwise import cast
+from twc.torch.registry import operator, operators
+
+
+def on_axis(x: Tensor, axis: int, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * (axis % x.ndim), index)
+
+
+def _filled(value: Any, out: Form) -> Tensor:
+    return twct.full(out.shape, cast(value, out.dtype), out.dtype)
+
+
+def as_strided(flat: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+    places = twct.constant(offset)
+    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+        places += twct.arange(size).reshape(along(axis, len(shape), size)) * stride
+    return twct.take(flat, places.numpy(), 0)
+
+
+@operator("arange")
+def arange(*arguments: Any, out: Form) -> Tensor:
+    bounds = arguments[:-4]  # the rest say where and in what type
+    start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
+    dtype = FLOAT64 if is_float(out.dtype) else INT64
+    values = twct.arange(out.size, dtype=dtype) * cast(step, dtype) + cast(start, dtype)
+    return twct.constant(values.astype(out.dtype).numpy())
+
+
+@operator("cat")
+def cat(tensors: Sequence[Tensor], axis: int, *, out: Form) -> Tensor:
+    return twct.concatenate([x.astype(out.dtype) for x in tensors if x.size], axis)
+
+
+def _diagonal(x: Tensor, offset: int, first: int, second: int) -> tuple[Tensor, tuple[Any, ...]]:
+    """x with the two axes last, and the index of the diagonal there."""
+    x = twct.moveaxis(x, (first, second), (-2, -1))
+    top, left = max(-offset, 0), max(offset, 0)
+    steps = np.arange(max(min(x.shape[-2] - top, x.shape[-1] - left), 0))
+    return x, (..., top + steps, left + steps)
+
+
+@operator("diagonal.default")
+def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    x, index = _diagonal(x, offset, first, second)
+    return x[index]
+
+
+@operator("diagonal_scatter")
+def diagonal_scatter(x: Tensor, values: Tensor, offset: int, first: int, second: int) -> Tensor:
+    x, index = _diagonal(x, offset, first, second)
+    return twct.moveaxis(x.at[index].set(values), (-2, -1), (first, second))
+
+
+def _pad(mode: PadMode, x: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
+    pairs = {-1 - i: widths[2 * i : 2 * i + 2] for i in range(len(widths) // 2)}
+    return twct.pad(x, pairs, mode, cast(value, x.dtype))
+
+
+@operator("unfold")
+def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    x = x if x.ndim else x[None]
+    axis %= x.ndim
+    places = np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size)
+    return twct.moveaxis(twct.take(x, places, axis), axis + 1, -1)
+
+
+@operator("roll")
+def roll(x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Tensor:
+    for shift, axis in zip(shifts, axes or [None], strict=True):
+        x = twct.roll(x, shift, axis)
+    return x
+
+
+@operator("view.dtype")
+def view_as_type(x: Tensor, _: Any, *, out: Form) -> Tensor:
+    if x.dtype.itemsize != out.dtype.itemsize:
+        raise UnsupportedError("the two types differ in size")
+    return x if x.dtype == out.dtype else twct.elementwise("bitcast", x, dtype=out.dtype)
+
+
+MOVING = {
+    "alias as_strided clone detach lift_fresh lift_fresh_copy _to_copy": lambda x, *_: x,
+    "view.default _unsafe_view _reshape_alias squeeze unsqueeze": lambda x, *_: x,
+    "copy": lambda _, source, __, *, out: twct.broadcast_to(source, out.shape),
+    "expand": lambda x, *_, out: twct.broadcast_to(x, out.shape),
+    "flip": twct.flip,
+    "permute": lambda x, axes: x.transpose(axes) if x.ndim else x,
+    "repeat": twct.tile,
+    "select.int": lambda x, axis, i: x[on_axis(x, axis, i)],
+    "select_scatter": lambda x, values, axis, i: x.at[on_axis(x, axis, i)].set(
+        values.reshape(replaced(x.shape, axis % x.ndim))
+    ),
+    "slice.Tensor": lambda x, axis, *ends: x[on_axis(x, axis, slice(*ends))],
+    "slice_scatter": lambda x, values, axis, *ends: x.at[on_axis(x, axis, slice(*ends))].set(values),
+    "t": lambda x: x.T,
+    "transpose.int": lambda x, first, second: x.swapaxes(first, second) if x.ndim else x,
+    "tril": twct.tril,
+    "triu": twct.triu,
+    "reflection_pad1d reflection_pad2d reflection_pad3d": partial(_pad, "reflect"),
+    "replication_pad1d replication_pad2d replication_pad3d": partial(_pad, "edge"),
+    "empty empty_like empty_permuted empty_strided new_empty new_empty_strided": lambda *_, out: _filled(
+        0, out
+    ),
+    "zero zeros zeros_like new_zeros": lambda *_, out: _filled(0, out),
+}
+"""These treat the two parts of a complex number alike."""
+
+operators(MOVING)
+operators(
+    {
+        "constant_pad_nd": partial(_pad, "constant"),
+        "eye": lambda *_, out: twct.eye(*out.shape, dtype=out.dtype),
+        "fill full full_like": lambda _, value, *__, out: _filled(value, out),
+        "new_full": lambda _, __, value, *___, out: _filled(value, out),
+        "ones ones_like new_ones": lambda *_, out: _filled(1, out),
+        "scalar_tensor": lambda value, *_, out: _filled(value, out),
+    }
+)

@@ -1,0 +1,118 @@
+"""Operators that combine or order the elements along axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import twc.tensor as twct
+from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.ops import Form
+from twc.layers.matrices import determinant
+from twc.layers.ranking import top_k
+from twc.tensor import Tensor
+from twc.torch.registry import operator, operators
+
+Axes = int | Sequence[int] | None
+
+
+def _axes(axes: Any) -> Axes:
+    """An empty list stands for all axes. Overloads without axes have a type or nothing in this place."""
+    return axes if isinstance(axes, int) or (isinstance(axes, list) and axes) else None
+
+
+def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, axes=None, *_, out: function(x.astype(out.dtype), _axes(axes))
+
+
+def _with_position(value: Callable[..., Tensor], position: Callable[..., Tensor]) -> Callable[..., Any]:
+    return lambda x, axis, _: (value(x, axis), position(x, axis))
+
+
+def _variance(x: Tensor, axes: Any, correction: float | None, _: bool) -> Tensor:
+    return twct.var(widened(x), _axes(axes), ddof=1 if correction is None else correction)
+
+
+def norm(x: Tensor, order: float, axes: Axes) -> Tensor:
+    x = widened(x)
+    if order == 2:
+        return twct.sqrt(twct.sum(x * x, axes))
+    if order == 0:
+        return twct.sum(x != 0, axes)
+    if math.isinf(order):
+        return (twct.max if order > 0 else twct.min)(abs(x), axes)
+    return twct.sum(abs(x) ** order, axes) ** (1 / order)
+
+
+@operator("_pdist_forward")
+def pdist(x: Tensor, order: float) -> Tensor:
+    rows = twct.arange(len(x))
+    first, second = (rows[:, None] < rows).numpy().nonzero()
+    return norm(x[first] - x[second], order, -1)
+
+
+@operator("sort.default")
+def sort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
+    return top_k(x, x.shape[axis], axis, largest=descending)
+
+
+@operator("kthvalue")
+def kth_value(x: Tensor, k: int, axis: int, *_: bool) -> list[Tensor]:
+    return [twct.take(part, k - 1, axis) for part in top_k(x, k, axis, largest=False)]
+
+
+@operator("median.dim")
+def median(x: Tensor, axis: int, *_: bool) -> list[Tensor]:
+    values, positions = kth_value(x, (x.shape[axis] + 1) // 2, axis)
+    has_nan = twct.any(x != x, axis)
+    return [twct.where(has_nan, x.max(axis), values), twct.where(has_nan, x.argmax(axis), positions)]
+
+
+def _running_best(beats: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> list[Tensor]:
+    """The best element so far and its position, in steps that each double how far back they look."""
+    x = twct.moveaxis(x, axis, -1)
+    state = [x, twct.broadcast_to(twct.arange(x.shape[-1]), x.shape)]
+    for reach in (1 << step for step in range((x.shape[-1] - 1).bit_length())):
+        later = state[0][..., reach:]
+        wins = beats(later, state[0][..., :-reach]) | (later != later)
+        state = [
+            twct.concatenate([y[..., :reach], twct.where(wins, y[..., reach:], y[..., :-reach])], -1)
+            for y in state
+        ]
+    return [twct.moveaxis(y, -1, axis) for y in state]
+
+
+def _accumulation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def convert(x: Tensor, axis: int, _: Any, *, out: Form) -> Tensor:
+        return function(x.astype(out.dtype), axis)
+
+    return convert
+
+
+operators(
+    {
+        "all": lambda x, axes=None, *_: twct.all(x, axes),
+        "amax max.default": _reduction(twct.max),
+        "amin min.default": _reduction(twct.min),
+        "any": lambda x, axes=None, *_: twct.any(x, axes),
+        "argmax": lambda x, axis, _: twct.argmax(x, axis),
+        "argmin": lambda x, axis, _: twct.argmin(x, axis),
+        "_cdist_forward": lambda a, b, order, _: norm(a[..., :, None, :] - b[..., None, :, :], order, -1),
+        "cummax": partial(_running_best, twct.greater_equal),
+        "cummin": partial(_running_best, twct.less_equal),
+        "cumprod": _accumulation(twct.cumprod),
+        "cumsum": _accumulation(twct.cumsum),
+        "_linalg_det": determinant,
+        "linalg_vector_norm": lambda x, order, axes, *_, out: norm(x.astype(out.dtype), order, _axes(axes)),
+        "logsumexp": _reduction(twct.logsumexp),
+        "max.dim": _with_position(twct.max, twct.argmax),
+        "mean": _reduction(twct.mean),
+        "median.default": lambda x: median(x.flatten(), 0)[0],
+        "min.dim": _with_position(twct.min, twct.argmin),
+        "prod": _reduction(twct.prod),
+        "sort.stable": lambda x, _, axis, descending: sort(x, axis, descending),
+        "sum": _reduction(twct.sum),
+        "topk": lambda x, k, axis, largest, _: top_k(x, k, axis, largest=largest),
+        "var.correction": _variance,
+    }
+)
