@@ -9,8 +9,29 @@ from xdsl.passes import ModulePass
 from twc.dialects.errors import Error
 from twc.dialects.module import entry_function
 from twc.dialects.scalar.ops import MEMORY
-from twc.passes import opcode, scalar, tensor
 from twc.passes.accelerator.stage_tiles import StageTiles
+from twc.passes.opcode.allocate_registers import AllocateRegisters
+from twc.passes.opcode.coalesce_moves import CoalesceMoves
+from twc.passes.opcode.find_instructions import FindInstructions
+from twc.passes.opcode.schedule_opcodes import ScheduleOpcodes
+from twc.passes.opcode.select_opcodes import SelectOpcodes
+from twc.passes.scalar.contract_fma import ContractFma
+from twc.passes.scalar.cse import ScalarCse
+from twc.passes.scalar.dce import ScalarDce
+from twc.passes.scalar.expand import ExpandOperations
+from twc.passes.scalar.fold import ScalarFold
+from twc.passes.scalar.hoist_invariants import HoistInvariants
+from twc.passes.scalar.lower_vectors import LowerVectors
+from twc.passes.scalar.reduce_addresses import ReduceAddresses
+from twc.passes.tensor.decompose import Decompose
+from twc.passes.tensor.fold_constants import FoldConstants
+from twc.passes.tensor.fold_scales import FoldScales
+from twc.passes.tensor.fuse_requantization import FuseRequantization
+from twc.passes.tensor.inline_calls import InlineCalls
+from twc.passes.tensor.keep_quantized import KeepQuantized
+from twc.passes.tensor.merge_duplicates import MergeDuplicates
+from twc.passes.tensor.multiply_integers import MultiplyIntegers
+from twc.passes.tensor.simplify import Simplify
 from twc.passes.tile.bufferize import Bufferize
 from twc.passes.tile.deallocate import Deallocate
 from twc.passes.tile.fuse_elementwise import FuseElementwise
@@ -26,22 +47,22 @@ from twc.passes.tile.use_custom_kernels import UseCustomKernels
 Level = Literal["tensor", "tile", "scalar", "opcode"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
-TO_TILE = (
-    *tensor.PASSES[:-1],
-    UseCustomKernels(),
-    tensor.PASSES[-1],
-    FuseElementwise(),
-    SplitReductions(),
-    FuseLoops(),
-    Bufferize(),
-    ReuseInPlace(),
+# fmt: off
+TO_STRUCTURED = (
+    InlineCalls(), FoldConstants(keep_quantized=True), Simplify(), KeepQuantized(), MultiplyIntegers(),
+    FoldConstants(), FoldScales(), FuseRequantization(), MergeDuplicates(), UseCustomKernels(), Decompose(),
 )
+TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
 TO_SCALAR = (TileToScalar(),)
-FINISH_SCALAR = tuple(scalar.PASSES)
-TO_OPCODE = tuple(opcode.PASSES)
+FINISH_SCALAR = (
+    LowerVectors(), ScalarFold(), HoistInvariants(), ReduceAddresses(), ScalarCse(), ScalarDce(),
+    ContractFma(), ExpandOperations(),
+)
+TO_OPCODE = (SelectOpcodes(), FindInstructions(), CoalesceMoves(), ScheduleOpcodes(), AllocateRegisters())
+# fmt: on
 
-_STEPS = (TO_TILE, FINISH_TILE, TO_SCALAR, FINISH_SCALAR, TO_OPCODE)
+_STEPS = (TO_STRUCTURED + TO_TILE, FINISH_TILE, TO_SCALAR, FINISH_SCALAR, TO_OPCODE)
 
 ALL_PASSES = tuple(dict.fromkeys(type(step) for steps in _STEPS for step in steps))
 

@@ -23,7 +23,7 @@ from twc.dialects.scalar.lang.tracing import flatten
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import set_target
 from twc.dialects.types import dtype_of, value_type
-from twc.passes.scalar import PASSES
+from twc.passes.pipeline import FINISH_SCALAR
 from twc.plugins import note_definition
 
 __all__ = ["instruction"]
@@ -110,7 +110,7 @@ def _trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> tuple[Step,
 
     module = ModuleOp([sl.build_function("main", 0, body, private=False)])
     set_target(module, Target.load("scalar"))
-    for each in PASSES:
+    for each in FINISH_SCALAR:
         each.apply(Context(), module)
     return _steps_in(entry_function(module).body.block, len(dtypes))
 

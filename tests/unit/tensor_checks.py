@@ -14,7 +14,7 @@ from twc.dialects.module import entry_function
 from twc.dialects.tensor.builder import build_module
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.verifier import verify_module
-from twc.passes.tensor import PASSES
+from twc.passes.pipeline import TO_STRUCTURED
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
 
@@ -28,7 +28,7 @@ def trace(function, arrays):
     return as_tuple(function(*inputs)), inputs
 
 
-def run_passes(module, passes=PASSES):
+def run_passes(module, passes=TO_STRUCTURED):
     for each in passes:
         each.apply(Context(), module)
     verify_module(module)

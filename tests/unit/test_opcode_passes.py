@@ -17,22 +17,22 @@ from twc.dialects.opcode.assemble import assemble
 from twc.dialects.opcode.instruction_set import Move
 from twc.dialects.target_attribute import set_target
 from twc.dialects.verifier import verify_module
-from twc.passes.opcode import PASSES
 from twc.passes.opcode.spills import spills_in_innermost_loops
+from twc.passes.pipeline import TO_OPCODE
 from twc.passes.sim.run import run
 from twc.program import Program
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", "12"))
 
 
-def lowered(module, passes=PASSES):
+def lowered(module, passes=TO_OPCODE):
     for each in passes:
         each.apply(CompilerContext(), module)
     verify_module(module)
     return module
 
 
-def compiled(result, target, passes=PASSES):
+def compiled(result, target, passes=TO_OPCODE):
     module = sl.build_module(result)
     set_target(module, target)
     return lowered(module, passes)
@@ -152,8 +152,8 @@ def test_scheduling_hides_the_latency_of_independent_chains():
         return twc.Runtime("reference").profile(Program(assemble(module), target)).cycles
 
     # Eight chains of twelve opcodes on four registers, each done four cycles after it leaves the unit.
-    assert cycles([each for each in PASSES if each.name != "schedule-opcodes"]) > 8 * 11 * (4 + 4)
-    assert cycles(PASSES) == 8 * 12 * 4 + 4
+    assert cycles([each for each in TO_OPCODE if each.name != "schedule-opcodes"]) > 8 * 11 * (4 + 4)
+    assert cycles(TO_OPCODE) == 8 * 12 * 4 + 4
 
 
 def test_a_branch_between_two_memories_takes_few_opcodes():
@@ -173,4 +173,4 @@ def test_only_a_trusted_functions_unmarked_accesses_go_unchecked(trusted, expect
 
 def test_temporaries_cannot_be_assembled():
     with pytest.raises(twc.Error, match="only opcodes on physical registers"):
-        assemble(compiled(sl.Argument(), twc.Target.load("scalar"), PASSES[:1]))
+        assemble(compiled(sl.Argument(), twc.Target.load("scalar"), TO_OPCODE[:1]))
