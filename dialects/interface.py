@@ -56,3 +56,5 @@ class KernelInfo(NamedTuple):
     """Bytes that it must move of the program's inputs, outputs and constants, under a name for each."""
     schedule: str = ""
     """Its loops and tile sizes, in a line."""
+    memory: tuple[tuple[str, int], ...] = ()
+    """By Space, the bytes of buffers that are alive while it runs on one core."""

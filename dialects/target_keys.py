@@ -17,6 +17,10 @@ _REQUIRED: Any = dataclasses.MISSING
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
+class UnknownKeyError(TargetError):
+    """A key that no machine has, unlike a value that makes this one impossible."""
+
+
 class Key(NamedTuple):
     """What may stand under one key."""
 
@@ -83,7 +87,9 @@ def _check_names(table: Any, known: Collection[str], prefix: str, everywhere: Ma
         if not known and not (isinstance(name, str) and _IDENTIFIER.fullmatch(name)):
             raise TargetError(f"{prefix}{name} is no valid name: use letters, digits and underscores")
         if known and name not in known:
-            raise TargetError(f"unknown key {prefix}{name}: {_advice(str(name), known, prefix, everywhere)}")
+            raise UnknownKeyError(
+                f"unknown key {prefix}{name}: {_advice(str(name), known, prefix, everywhere)}"
+            )
 
 
 def _advice(name: str, known: Collection[str], prefix: str, everywhere: Mapping[str, str]) -> str:
@@ -152,7 +158,7 @@ def assign(table: Table, path: str, value: Any) -> None:
     for parent in parents:
         inner = table.get(parent) or {}
         if not isinstance(inner, Mapping):
-            raise TargetError(f"unknown key {path}: {parent} is not a table")
+            raise UnknownKeyError(f"unknown key {path}: {parent} is not a table")
         table[parent] = table = dict(inner)
     table[last] = value
 

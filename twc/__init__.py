@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from twc.plugins import load_plugin
     from twc.profile import Profile
     from twc.program import Program
+    from twc.reports.profile_page import write_report
+    from twc.reports.trace import write_trace
     from twc.runtime import Runtime
+    from twc.sweeps.sweep import sweep
     from twc.twx import load
     from twc.vectors import write_vectors
 
@@ -43,6 +46,9 @@ __all__ = [
     "log_opcodes",
     "lower",
     "parse",
+    "sweep",
+    "write_report",
+    "write_trace",
     "write_vectors",
 ]
 
@@ -62,6 +68,9 @@ _MODULE_OF = {
     "log_opcodes": "twc.opcode_log",
     "lower": "twc.compiler",
     "parse": "twc.compiler",
+    "sweep": "twc.sweeps.sweep",
+    "write_report": "twc.reports.profile_page",
+    "write_trace": "twc.reports.trace",
     "write_vectors": "twc.vectors",
 }
 _SUBMODULES = ("onnx", "scalar", "tensor", "tile", "vector")

@@ -53,7 +53,7 @@ def _limit() -> int:
     return int(text)
 
 
-def _key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
+def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
     """A digest of all that the compiled program depends on, or None if that cannot be known."""
     kind, plugins = kind_of(model), plugin_files()
     if plugins is None or not _limit() or not (is_path(model) or kind == "onnx"):
@@ -78,7 +78,7 @@ def cached(
 ) -> Program:
     """The program from the cache, or else from `compile_model`."""
     stamp = _stamp(model)
-    if (key := _key_of(model, target, shapes)) is None:
+    if (key := key_of(model, target, shapes)) is None:
         return compile_model()
     path = cache_folder() / f"{key}.twx"
     with suppress(Error):
@@ -106,7 +106,7 @@ def _digest(data: bytes) -> str:
 
 def _model_digests(model: Any, kind: str) -> list[str]:
     if not is_path(model):
-        if _external_files(model):
+        if external_files(model):
             raise Error("a ModelProto's external data may be anywhere")
         return [_digest(model.SerializeToString())]
     path = Path(model)
@@ -116,7 +116,7 @@ def _model_digests(model: Any, kind: str) -> list[str]:
     if kind == "ir":  # its path ends up in the program's locations
         constants = Path(f"{path}.safetensors")
         return [kind, digest, os.fspath(model), _file_digest(constants) if constants.is_file() else ""]
-    names = _remembered(f"external data of {digest}", lambda: _external_files(path)) if kind == "onnx" else []
+    names = _remembered(f"external data of {digest}", lambda: external_files(path)) if kind == "onnx" else []
     return [kind, digest, *(_file_digest(_inside(path.parent, name)) for name in names)]
 
 
@@ -126,7 +126,7 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _external_files(model: Any) -> list[str]:
+def external_files(model: Any) -> list[str]:
     """The names of the files that hold an ONNX model's external data."""
     from onnx.external_data_helper import _get_all_tensors
 
@@ -151,21 +151,34 @@ def _file_digest(path: Path) -> str:
     return _remembered(f"digest of {path.resolve()} {_stamp(path)}", read)
 
 
-def _remembered(question: str, answer: Callable[[], Any]) -> Any:
-    path = cache_folder() / f"{_digest(os.fsencode(question))}.json"
+def _answer_path(question: str) -> Path:
+    return cache_folder() / f"{_digest(os.fsencode(question))}.json"
+
+
+def recall(question: str) -> Any:
+    """What `remember` kept, or None."""
+    path = _answer_path(question)
     with suppress(OSError, ValueError, TypeError):
         text, checksum = json.loads(path.read_bytes())
         if checksum == _digest(os.fsencode(text)):
             _touch(path)
             return json.loads(text)
+    return None
 
+
+def remember(question: str, answer: Any) -> None:
     def write(path: Path) -> None:
         with write_atomically(path) as file:
             file.write(json.dumps([text, _digest(text.encode())]).encode())
 
-    text = json.dumps(answer())
-    _store(path, write)
-    return json.loads(text)
+    text = json.dumps(answer)
+    _store(_answer_path(question), write)
+
+
+def _remembered(question: str, find_out: Callable[[], Any]) -> Any:
+    if (answer := recall(question)) is None:
+        remember(question, answer := find_out())
+    return answer
 
 
 @cache

@@ -57,6 +57,11 @@ def plugin_files() -> list[Path] | None:
     return list(_sources) if unchanged and not _has_unseen_source else None
 
 
+def loaded_plugins() -> tuple[list[Path], list[Path]]:
+    """The files that were loaded, and those with all that they imported."""
+    return [path for path in _namespaces if path.exists()], [path for path in _sources if path.exists()]
+
+
 def describe_failure(error: Exception, path: str | None) -> str:
     """One line on an exception in the user's file `path`, with the last line of it that ran."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]

@@ -66,10 +66,10 @@ def format_profile(profile: Profile, top: int | None = None) -> str:
     records = [*kernels, {**profile.totals, "name": "total"}]
     rows = [[show(record[field]) for _, field, show in columns] for record in records]
     table = format_table([[heading for heading, _, _ in columns], *rows])
-    return f"{table}\n\n{printable(profile.target.name)}: {_summary(profile)}"
+    return f"{table}\n\n{printable(profile.target.name)}: {summary(profile)}"
 
 
-def _summary(profile: Profile) -> str:
+def summary(profile: Profile) -> str:
     time = f"{1e3 * profile.seconds:.3f} ms"
     if not profile.target.timed:
         return f"{time} of wall time while counting opcodes, {profile.macs:,} multiply-adds"
@@ -78,3 +78,25 @@ def _summary(profile: Profile) -> str:
         f"{profile.cycles:,} modelled cycles ({time} at {profile.target.clock_mhz:g} MHz) against a bound of "
         f"{profile.bound_cycles:,}; utilization {profile.utilization:.2f}, limited by {profile.limiting_unit}{energy}"
     )
+
+
+_SWEPT: list[Column] = [
+    ("cycles", "cycles", _count),
+    ("util", "utilization", "{:.2f}".format),
+    ("limit", "limiting_unit", str),
+    ("dram bytes", "dram_traffic_bytes", _count),
+    ("uJ", "energy_pj", lambda energy: f"{energy / 1e6:,.1f}"),
+]
+
+
+def format_sweep(rows: Sequence[Mapping[str, Any]], varied: Sequence[str]) -> str:
+    """`varied` has the keys, with tied ones joined by +. Why a machine is refused follows its row."""
+    columns: list[Column] = [
+        ("model", "model", printable),
+        *((tied, tied.split("+")[0].strip(), str) for tied in varied),
+    ]
+    columns += [column for column in _SWEPT if any(row.get(column[1]) is not None for row in rows)]
+    cells = [["-" if row[field] is None else show(row[field]) for _, field, show in columns] for row in rows]
+    head, *lines = format_table([[heading for heading, _, _ in columns], *cells]).split("\n")
+    reasons = (f"  {printable(row['error'])}" if row["error"] else "" for row in rows)
+    return "\n".join([head, *(line + reason for line, reason in zip(lines, reasons, strict=True))])

@@ -5,23 +5,27 @@ those of the functions that it calls.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.errors import TargetError, UnsupportedError
+from twc.dialects.errors import TargetError
 from twc.dialects.interface import MemoryPlan, align
 from twc.dialects.locations import located
-from twc.dialects.module import MEMORY_PLAN, calls, entry_function, functions
+from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, calls, entry_function, functions
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.ops import AllocOp, DeallocOp, area_of
+
+_Ends = dict[str, Counter[str]]
+"""For each planned function, where its buffers end in each area."""
 
 
 @dataclass(eq=False)
@@ -33,7 +37,18 @@ class _Slot:
     """Those in the same area that are alive at the same time."""
 
 
-def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot]) -> None:
+def _note_memory(call: CallOp, alive: Iterable[_Slot], ends: _Ends) -> None:
+    if (info := KERNEL_INFO.get(call)) is not None:
+        used = Counter[str]()
+        for area, size in (
+            *ends[call.callee.string_value()].items(),
+            *((slot.area, slot.size) for slot in alive),
+        ):
+            used["main" if area in ("shared", "private") else area] += size
+        KERNEL_INFO.set(call, info._replace(memory=tuple((+used).items())))
+
+
+def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot], ends: _Ends) -> None:
     alive = dict(alive)
     for op in block.ops:
         if isinstance(op, AllocOp):
@@ -46,14 +61,19 @@ def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot]) -> 
             slots.append(slot)
         elif isinstance(op, DeallocOp):
             alive.pop(op.buffer, None)
+        elif isinstance(op, CallOp):
+            _note_memory(op, alive.values(), ends)
         for region in op.regions:
-            _collect(region.block, alive, slots)
+            _collect(region.block, alive, slots, ends)
 
 
-def _plan(function: FuncOp, floor: Counter[str], target: Target) -> Counter[str]:
+def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
     """Place the largest buffers first, each in the lowest gap. Returns where each area ends."""
     slots: list[_Slot] = []
-    _collect(function.body.block, {}, slots)
+    _collect(function.body.block, {}, slots, planned)
+    floor: Counter[str] = Counter()
+    for call in calls(function):
+        floor |= planned[call.callee.string_value()]
     ends = floor.copy()
     addresses: dict[_Slot, int] = {}
     for slot in sorted(slots, key=lambda slot: -slot.size):
@@ -91,17 +111,8 @@ class PlanArena(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         by_name = {function.sym_name.data: function for function in functions(op)}
         callees = {name: {call.callee.string_value() for call in calls(f)} for name, f in by_name.items()}
-        ends: dict[str, Counter[str]] = {}
-        try:
-            order = list(TopologicalSorter(callees).static_order())
-        except CycleError as cycle:
-            raise UnsupportedError(
-                f"@{cycle.args[1][0]} calls itself, and recursion is not supported"
-            ) from None
-        for name in order:
-            floor: Counter[str] = Counter()
-            for callee in callees[name]:
-                floor |= ends[callee]
-            ends[name] = _plan(by_name[name], floor, get_target(op))
+        ends: _Ends = {}
+        for name in TopologicalSorter(callees).static_order():
+            ends[name] = _plan(by_name[name], ends, get_target(op))
         main = entry_function(op)
         MEMORY_PLAN.set(main, MemoryPlan(*(ends[main.sym_name.data][area] for area in MemoryPlan._fields)))

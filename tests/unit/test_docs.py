@@ -13,7 +13,8 @@ from twc.dialects.target_keys import _all_keys
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+# Those that download a model run with the whole-model checks.
+EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if "from_pretrained" not in path.read_text()]
 
 
 def blocks(page, language):

@@ -9,13 +9,18 @@ import numpy as np
 
 import twc
 from twc.cli.arrays import complete_inputs, named_outputs, read_inputs, write_outputs
-from twc.cli.options import chosen_target, compile_options, program_of
+from twc.cli.options import chosen_target, compile_options, parse_shape, parse_variation, program_of
 from twc.dialects.errors import Error
 from twc.dialects.target import BUILT_IN, Target
 from twc.files import write_atomically
+from twc.model_kinds import kind_of
 from twc.program import Program
+from twc.reports.csv_file import write_csv
 from twc.runtime import Runtime
-from twc.tables import format_profile, format_table, printable
+from twc.tables import format_profile, format_sweep, format_table, printable
+
+_TIMELINE_EVENTS = 3000
+"""For each unit, over all cores. It bounds the size of a page or a trace."""
 
 
 def _check_outputs(args: Namespace, *paths: str | None) -> None:
@@ -24,7 +29,8 @@ def _check_outputs(args: Namespace, *paths: str | None) -> None:
         if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
             reason = "it is a folder" if os.path.isdir(path) else "its folder does not exist"
             raise Error(f"cannot write {path}: {reason}")
-        if os.path.exists(path) and os.path.exists(args.model) and os.path.samefile(path, args.model):
+        models = filter(os.path.exists, args.models if "models" in args else [args.model])
+        if os.path.exists(path) and any(os.path.samefile(path, model) for model in models):
             raise Error(f"cannot write {path}: it is the model")
 
 
@@ -87,15 +93,46 @@ def run(args: Namespace) -> None:
 
 
 def profile(args: Namespace) -> None:
-    _check_outputs(args, args.json)
+    _check_outputs(args, args.json, args.csv, args.html, args.trace)
     program, runtime, inputs = _prepare(args)
     if not program.target.timed:  # wall time should not include the first touch of each page
         runtime.profile(program, *inputs)
-    measured = runtime.profile(program, *inputs)
+    events = max(_TIMELINE_EVENTS // program.target.cores, 100) if args.html or args.trace else 0
+    measured = runtime.profile(program, *inputs, timeline=events)
+    if args.csv:
+        write_csv(args.csv, measured.kernels)
+    if args.trace:
+        twc.write_trace(args.trace, measured)
+    if args.html:
+        options = None if kind_of(args.model) == "program" else compile_options(args, read_inputs(args.input))
+        has_tiles = options and (
+            kind_of(args.model) != "ir" or twc.ir(args.model).level in ("tensor", "tile")
+        )
+        ir = twc.ir(args.model, level="tile", **options) if options and has_tiles else None
+        twc.write_report(args.html, program, measured, ir=ir, title=os.path.basename(args.model))
     if args.json:
         _write_text(args.json, measured.to_json())
     if args.json != "-":
         print(format_profile(measured, args.top))
+
+
+def sweep(args: Namespace) -> None:
+    _check_outputs(args, args.csv, args.html)
+    vary = dict(map(parse_variation, args.vary))
+    if len(vary) < len(args.vary):
+        raise Error("a key is varied twice")
+    for path in args.load:
+        twc.load_plugin(path)
+    inputs, args.target = read_inputs(args.input), args.target or "npu16"
+    print(f"twc: using seeded random data for {'any other' if inputs else 'every'} input", file=sys.stderr)
+    options = {
+        name: getattr(args, name) for name in ("seed", "passes", "workers", "scheduler", "csv", "html")
+    }
+    shapes, target = dict(map(parse_shape, args.shape)), chosen_target(args) or args.target
+    rows = twc.sweep(
+        args.models, vary, target, shapes=shapes, inputs=inputs, cache=not args.no_cache, **options
+    )
+    print(format_sweep(rows, list(vary)))
 
 
 def vectors(args: Namespace) -> None:

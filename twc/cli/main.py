@@ -10,8 +10,12 @@ from twc.cli.exits import ArgumentParser, exit_status
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx, .pt2, .mlir or .twx file")
+    _add_compiling(parser, "the IR's, or host")
+
+
+def _add_compiling(parser: argparse.ArgumentParser, default_target: str) -> None:
     add = parser.add_argument_group("compiling").add_argument
-    add("--target", metavar="T", help="a built-in target or a TOML file (default: the IR's, or host)")
+    add("--target", metavar="T", help=f"a built-in target or a TOML file (default: {default_target})")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the target")
     add(
         "--shape",
@@ -25,9 +29,8 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add("--no-cache", action="store_true", help="neither read nor fill the cache of compiled code")
 
 
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    _add_model(parser)
-    add = parser.add_argument_group("running").add_argument
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("inputs").add_argument
     add(
         "--input",
         action="append",
@@ -35,8 +38,14 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=FILE.npy",
         help="an input, or FILE.npz for several; those not given are seeded random data",
     )
-    add("--argument", action="append", default=[], type=int, metavar="N", help="for a Scalar Lang program")
     add("--seed", type=int, default=0, help="of the random inputs (default: 0)")
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    _add_inputs(parser)
+    add = parser.add_argument_group("running").add_argument
+    add("--argument", action="append", default=[], type=int, metavar="N", help="for a Scalar Lang program")
     add("--engine", choices=["native", "reference"], default="native", help="(default: native)")
     add("--threads", type=int, metavar="N", help="host threads (default: one for each CPU)")
     add("--max-steps", type=int, metavar="N", help="stop a core that runs more opcodes than this")
@@ -71,7 +80,21 @@ def build_parser() -> ArgumentParser:
     profile = command("profile", "run a model and show where its time goes", "commands:profile")
     _add_run(profile)
     profile.add_argument("--json", metavar="FILE", help="write every figure as JSON; - for stdout")
+    profile.add_argument("--csv", metavar="FILE", help="write a row for each kernel")
+    profile.add_argument("--html", metavar="FILE", help="write a page of charts, with each kernel's code")
+    profile.add_argument("--trace", metavar="FILE", help="write a timeline that Perfetto opens")
     profile.add_argument("--top", type=int, metavar="N", help="show only the N slowest kernels")
+
+    sweep = command("sweep", "compile and profile models on a grid of machines", "commands:sweep")
+    add = sweep.add_argument
+    add("models", nargs="+", metavar="MODEL", help=".onnx, .pt2 or .mlir files")
+    add("--vary", action="append", required=True, metavar="KEY=V1,V2", help="a key's values; + ties keys")
+    add("--csv", metavar="FILE", help="write every figure of every row")
+    add("--html", metavar="FILE", help="write a page of charts, with the Pareto fronts")
+    add("--workers", type=int, metavar="N", help="local processes (default: one for each CPU)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+    _add_compiling(sweep, "npu16")
+    _add_inputs(sweep)
 
     vectors = command("vectors", "write test vectors for a hardware test bench", "commands:vectors")
     _add_run(vectors)

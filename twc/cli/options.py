@@ -8,7 +8,7 @@ from typing import Any
 import twc
 from twc.dialects.elements import Array
 from twc.dialects.errors import Error
-from twc.dialects.target import Target, parse_setting
+from twc.dialects.target import Target, parse_setting, parse_value
 from twc.model_kinds import kind_of
 from twc.program import Program
 
@@ -21,6 +21,13 @@ def parse_shape(text: str) -> tuple[str, int | tuple[int, ...]]:
     if not name or not value or len(value) > 1000 or not _SHAPE.fullmatch(value):
         raise Error(f"--shape {text}: write a size, as in batch=1, or a shape, as in pixels=1,3,224,224")
     return name, int(value) if value.isdecimal() else tuple(map(int, re.findall(r"\d+", value)))
+
+
+def parse_variation(text: str) -> tuple[str, list[Any]]:
+    keys, _, values = (part.strip() for part in text.partition("="))
+    if not keys or not all(value.strip() for value in values.split(",")):
+        raise Error(f"--vary {text}: write a key and its values, as in matrix.rows=8,16,32")
+    return keys, [parse_value(value.strip()) for value in values.split(",")]
 
 
 def chosen_target(args: Namespace) -> Target | None:

@@ -1,0 +1,157 @@
+"""Design sweeps, on local processes and on Dask."""
+
+import csv
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from browser import opened
+from test_reports import HOSTILE, hostile_model
+
+import twc
+import twc.tensor as twct
+from twc.cli.main import main
+from twc.reports.sweep_page import pareto_front
+
+VARY = {"matrix.rows+matrix.columns": [8, 16, 32], "dma.bytes_per_cycle": [4, 16]}
+FLAGS = [f"--vary={keys}={','.join(map(str, values))}" for keys, values in VARY.items()]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return hostile_model(tmp_path_factory.mktemp("sweep") / "m.onnx")
+
+
+@pytest.fixture(scope="module")
+def rows(model):
+    return twc.sweep(model, VARY, cache=False)
+
+
+def test_rows_equal_single_profiles(model, rows, tmp_path):
+    assert len(rows) == 6
+    for row in rows[::2]:
+        settings = [
+            f"--set={key}={row[key]}" for key in ("matrix.rows", "matrix.columns", "dma.bytes_per_cycle")
+        ]
+        assert main(["profile", model, "--target=npu16", *settings, f"--json={tmp_path}/p.json"]) == 0
+        single = json.loads((tmp_path / "p.json").read_text())
+        assert {"cycles", "limiting_unit", "dram_traffic_bytes"} < row.keys() & single.keys()
+        assert all(row[field] == single[field] for field in row.keys() & single.keys())
+    assert {row["limiting_unit"] for row in rows} == {"matrix", "dma"}
+
+
+def test_an_impossible_machine_is_a_row_and_a_wrong_key_an_error():
+    x = twct.Placeholder(64, 64)
+    small, invalid, fine = twc.sweep(x @ x, {"scratchpad.bytes": [64, -1, 65536]})
+    assert all("scratchpad.bytes" in row["error"] and row["cycles"] is None for row in (small, invalid))
+    assert fine["error"] is None
+    assert small.keys() == fine.keys()
+    with pytest.raises(twc.Error, match="unknown key matrix.row:"):
+        twc.sweep(x @ x, {"matrix.row": [8]})
+
+
+def test_the_pareto_front():
+    points = [{"cost": cost, "cycles": cycles} for cost, cycles in [(1, 9), (1, 8), (2, 8), (3, 4), (4, 5)]]
+    assert pareto_front(points, "cost") == [points[1], points[3]]
+
+
+def test_the_command_writes_a_table_csv_and_page(model, tmp_path, capsys):
+    flags = [
+        "--vary=matrix.rows=8,16,0",
+        "--set=energy.static_mw=5",
+        f"--csv={tmp_path}/s.csv",
+        f"--html={tmp_path}/s.html",
+    ]
+    assert main(["sweep", model, *flags]) == 0
+    assert "matrix.rows must be" in capsys.readouterr().out
+    with (tmp_path / "s.csv").open(newline="") as file:
+        found = list(csv.DictReader(file))
+    assert [(row["matrix.rows"], row["slowest_kernel"]) for row in found] == [
+        ("8", "'=1+1"),
+        ("16", "'=1+1"),
+        ("0", ""),
+    ]
+    with opened(tmp_path / "s.html") as page:
+        for cost in ("multipliers", "on_chip_bytes", "energy_pj"):
+            assert page.locator(f"#{cost}-0 .scatterlayer .point").count() == 2
+        assert HOSTILE[1] in page.locator("td").all_inner_texts()
+
+
+def test_an_interrupted_sweep_resumes(model, rows, tmp_path, monkeypatch):
+    monkeypatch.setenv("TWC_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "s.csv").write_text("earlier")
+
+    def kept():
+        return [path for path in (tmp_path / "cache").glob("*.json") if "cycles" in path.read_text()]
+
+    command = [
+        Path(sys.executable).with_name("twc"),
+        "sweep",
+        model,
+        *FLAGS,
+        "--workers=1",
+        f"--csv={tmp_path}/s.csv",
+    ]
+    with subprocess.Popen(command) as running:
+        while not kept():
+            assert running.poll() is None
+            time.sleep(0.01)
+        running.send_signal(signal.SIGINT)
+    assert (tmp_path / "s.csv").read_text() == "earlier"
+    finished = {path: path.stat().st_ino for path in kept()}
+    assert 0 < len(finished) < len(rows)
+    assert twc.sweep(model, VARY) == rows
+    assert {path: path.stat().st_ino for path in finished} == finished, "a finished row was computed again"
+
+
+def sweep_on_dask(*arguments, **options):
+    """On two workers on loopback, of which one is killed once a job has finished."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=0, host="127.0.0.1", dashboard_address=None, processes=False, protocol="tcp://"
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        command = [
+            Path(sys.executable).with_name("dask"),
+            "worker",
+            cluster.scheduler_address,
+            "--nthreads=1",
+        ]
+        flags = ["--no-nanny", "--no-dashboard", "--host=127.0.0.1", "--memory-limit=0"]
+        workers = [subprocess.Popen([*command, *flags], cwd="/", stderr=subprocess.DEVNULL) for _ in range(2)]
+        finished = threading.Event()
+
+        def kill_one_half_way():
+            while not finished.wait(0.01):
+                states = [
+                    task.state for key, task in list(cluster.scheduler.tasks.items()) if "measure" in str(key)
+                ]
+                if "memory" in states and "processing" in states:
+                    workers[0].kill()
+                    return
+
+        try:
+            client.wait_for_workers(2, timeout=120)
+            threading.Thread(target=kill_one_half_way).start()
+            found = twc.sweep(*arguments, **options, scheduler=cluster.scheduler_address, cache=False)
+            assert workers[0].poll() is not None
+            return found
+        finally:
+            finished.set()
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_dask_gives_the_same_rows_though_a_worker_dies(model, rows, monkeypatch):
+    # The workers run in another folder, where this relative path leads nowhere.
+    monkeypatch.chdir(Path(model).parent)
+    assert sweep_on_dask("m.onnx", VARY) == rows

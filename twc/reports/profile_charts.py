@@ -1,0 +1,125 @@
+"""The charts of a profile's page."""
+
+from itertools import accumulate
+
+import numpy as np
+from plotly import graph_objects as go
+
+from twc.dialects.opcode.instruction import UNITS
+from twc.profile import Profile, matrix_peak
+from twc.program import Program
+from twc.reports.page import UNIT_COLOURS, label
+
+_MOST_CORES = 4
+_MEMORIES = {"main": "main memory", "scratchpad": "scratchpad", "accumulator": "accumulators"}
+
+
+def _names(profile: Profile) -> list[str]:
+    return [f"{number}: {label(kernel['name'])}" for number, kernel in enumerate(profile.kernels)]
+
+
+def roofline(profile: Profile) -> go.Figure:
+    target, figure = profile.target, go.Figure()
+    assert target.dma is not None
+    points = [
+        (
+            kernel["macs"] / kernel["dram_traffic_bytes"],
+            kernel["macs"] / kernel["cycles"],
+            name,
+            kernel["limiting_unit"],
+        )
+        for name, kernel in zip(_names(profile), profile.kernels, strict=True)
+        if kernel["macs"] and kernel["dram_traffic_bytes"]
+    ]
+    peaks = {
+        f"matrix {name}": float(matrix_peak(target, name))
+        for name in (target.matrix.cycles_per_row if target.matrix else ())
+    }
+    peaks["vector"] = target.cores * target.lanes
+    ridges = [peak / target.dma.bytes_per_cycle for peak in peaks.values()]
+    intensities = [*ridges, *(point[0] for point in points)]
+    for (name, peak), ridge in zip(peaks.items(), ridges, strict=True):
+        x = np.array([min(intensities) / 2, ridge, max(intensities) * 2])
+        y = np.minimum(x * target.dma.bytes_per_cycle, peak)
+        style = {"mode": "lines+text", "line": {"color": "#8892a0", "width": 1}, "textposition": "top left"}
+        figure.add_scatter(
+            x=x, y=y, text=["", "", f"{name} peak"], showlegend=False, hoverinfo="skip", **style
+        )
+    for unit in UNITS:
+        if own := [point for point in points if point[3] == unit]:
+            x, y, names, _ = zip(*own, strict=True)
+            marker = {"color": UNIT_COLOURS[unit], "size": 9, "opacity": 0.75}
+            figure.add_scatter(
+                x=x,
+                y=y,
+                hovertext=names,
+                mode="markers",
+                marker=marker,
+                name=f"limited by {unit}",
+                showlegend=True,
+            )
+    figure.update_xaxes(type="log", title="multiply-adds per byte of main memory")
+    return figure.update_yaxes(type="log", title="multiply-adds per cycle")
+
+
+def time_per_kernel(profile: Profile) -> go.Figure:
+    figure, kernels = go.Figure(layout={"barmode": "stack", "legend_traceorder": "normal"}), profile.kernels
+    common = {"x": list(range(len(kernels))), "hovertext": _names(profile)}
+    if not profile.target.timed:
+        figure.add_bar(
+            y=[kernel["seconds"] * 1e3 for kernel in kernels], marker_color=UNIT_COLOURS[None], **common
+        )
+        return figure.update_xaxes(title="kernel").update_yaxes(title="ms")
+    for unit in UNITS:
+        if any(working := [k["working_cycles"] * (k["limiting_unit"] == unit) for k in kernels]):
+            figure.add_bar(y=working, name=f"{unit} working", marker_color=UNIT_COLOURS[unit], **common)
+    for cause in (*UNITS, "barrier"):
+        if any(waiting := [kernel[f"waiting_for_{cause}_cycles"] for kernel in kernels]):
+            figure.add_bar(
+                y=waiting,
+                name=f"waiting for {cause}",
+                marker_color=UNIT_COLOURS[cause],
+                opacity=0.4,
+                **common,
+            )
+    return figure.update_xaxes(title="kernel").update_yaxes(title="cycles")
+
+
+def timeline(profile: Profile) -> go.Figure:
+    figure, names = go.Figure(layout={"barmode": "overlay", "showlegend": False}), _names(profile)
+    for core in range(min(profile.target.cores, _MOST_CORES)):
+        for track in ("kernel", "dma", "matrix", "vector"):
+            events = [event for event in profile.timeline if (event.core, event.track) == (core, track)]
+            colours = UNIT_COLOURS.get(track) or [
+                ("#566070", "#aab2bf")[event.kernel % 2] for event in events
+            ]
+            figure.add_bar(
+                y=[f"core {core} {track}" if profile.target.cores > 1 else track] * len(events),
+                base=[event.start for event in events],
+                x=[event.busy for event in events],
+                hovertext=[names[event.kernel] for event in events],
+                marker={"color": colours, "line_width": 0},
+                orientation="h",
+                name=track,
+            )
+    return figure.update_xaxes(title="cycles").update_yaxes(autorange="reversed")
+
+
+def memory_over_time(program: Program, profile: Profile) -> go.Figure:
+    figure, timed = go.Figure(), profile.target.timed
+    lengths = (kernel["cycles"] if timed else kernel["seconds"] * 1e3 for kernel in profile.kernels)
+    times = list(accumulate(lengths, initial=0))
+    infos = [program.assembly.kernels.get(kernel["position"]) for kernel in profile.kernels]
+    for space, name in _MEMORIES.items():
+        sizes = [dict(info.memory).get(space, 0) / 1024 if info else 0 for info in infos]
+        if any(sizes) or space == "main":
+            figure.add_scatter(
+                x=times,
+                y=sizes + sizes[-1:],
+                hovertext=_names(profile),
+                name=name,
+                mode="lines",
+                line_shape="hv",
+                showlegend=True,
+            )
+    return figure.update_xaxes(title="cycles" if timed else "ms").update_yaxes(title="KB", rangemode="tozero")

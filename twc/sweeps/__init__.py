@@ -1,0 +1,1 @@
+"""Design sweeps: many machines for the same models."""
