@@ -316,3 +316,14 @@ def test_a_maximum_with_a_constant_is_one_instruction():
         *(isa.JumpCompare("less", r[0], 1024, 2), isa.Halt()),
     ]
     assert [line.split()[0] for line in inner_loop(code, AVX512) if "zmm" in line] == ["vmaxps", "vmovups"]
+
+
+def test_a_long_chain_is_cut_into_short_blocks():
+    code = [
+        isa.Argument(r[0]),
+        isa.Argument(r[1]),
+        *(Add(r[1], r[1], r[0] if n % 2 else n) for n in range(2000)),
+    ]
+    program = program_of([*code, isa.Halt(r[1])], argument_count=1)
+    assert Runtime().execute(program, 3).status == 3 * 1001 + sum(range(0, 2000, 2))
+    assert native.assembly(program).count("LBB") > 20

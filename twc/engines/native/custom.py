@@ -47,5 +47,5 @@ def _lookup(f: Function, span: Span, step: Step, index: Value, dtype: DType) -> 
     if span.width == 1:
         return from_stored(f.load(type, place), step.dtype)
     return from_stored(
-        masked_read(f, "gather", type, place, first_lanes(f, span.count, span.width)), step.dtype
+        masked_read(f, "gather", type, place, first_lanes(f, span.used, span.width)), step.dtype
     )

@@ -36,7 +36,7 @@ class _Access:
     def active(self, span: Span) -> int | None:
         """How many of a piece's lanes are moved, if that is known now."""
         count = self.count.number
-        return None if count is None else min(max(int(count) - span.start, 0), span.count)
+        return None if count is None else min(max(int(count) - span.start, 0), span.used)
 
     def mask(self, span: Span) -> Value:
         f, active = self.f, self.active(span)
@@ -58,7 +58,7 @@ class _Access:
     def is_direct(self, span: Span, *, scatters: bool) -> bool:
         """Whether a few instructions move this piece."""
         cpu, bits, is_static = self.f.cpu, self.element.bits, self.count.number is not None
-        if span.count <= (_UNROLLED_LANES if is_static else 1):
+        if span.used <= (_UNROLLED_LANES if is_static else 1):
             return True
         if self.is_contiguous:
             return is_static or cpu.masks(bits)
@@ -180,7 +180,7 @@ def gather(site: Site) -> None:
     if f.cpu.gathers(element.bits) or instruction.lanes <= _UNROLLED_LANES:
         pieces = [
             masked_read(
-                f, "gather", element.with_lanes(span.width), place, first_lanes(f, span.count, span.width)
+                f, "gather", element.with_lanes(span.width), place, first_lanes(f, span.used, span.width)
             )
             if span.width > 1
             else f.load(element, place)
@@ -202,8 +202,8 @@ def gather(site: Site) -> None:
 def _extreme(f: Function, name: str, offsets: list[Value], layout: tuple[Span, ...]) -> Value:
     result = None
     for span, piece in zip(layout, offsets, strict=True):
-        if span.count < span.width:
-            piece = f.shuffle(piece, [min(lane, span.count - 1) for lane in range(span.width)])
+        if span.used < span.width:
+            piece = f.shuffle(piece, [min(lane, span.used - 1) for lane in range(span.width)])
         found = f.cast("sext", f.reduce(name, piece), "i64")
         result = found if result is None else f.intrinsic(name, result, found)
     assert result is not None

@@ -19,9 +19,9 @@ class Span(NamedTuple):
     """The lanes that a piece holds."""
 
     start: int
-    count: int
+    used: int
     width: int
-    """`count` and the padding."""
+    """`used` and the padding."""
 
 
 def power_of_two_above(count: int) -> int:
@@ -58,9 +58,9 @@ def first_lanes(f: Function, count: int, width: int) -> Value:
 
 def pad(f: Function, piece: Value, span: Span, filler: Value | int) -> Value:
     """The piece, with `filler` in the lanes that it does not use."""
-    if span.count == span.width:
+    if span.used == span.width:
         return piece
-    return f.select(first_lanes(f, span.count, span.width), piece, filler)
+    return f.select(first_lanes(f, span.used, span.width), piece, filler)
 
 
 def take(f: Function, value: Pieces, wanted: Span) -> Value:
@@ -68,7 +68,7 @@ def take(f: Function, value: Pieces, wanted: Span) -> Value:
     result, start = None, 0
     for piece in value:
         places = range(wanted.start - start, wanted.start - start + wanted.width)
-        inside = [lane < wanted.count and 0 <= place < piece.type.lanes for lane, place in enumerate(places)]
+        inside = [lane < wanted.used and 0 <= place < piece.type.lanes for lane, place in enumerate(places)]
         start += piece.type.lanes
         if not any(inside):
             continue

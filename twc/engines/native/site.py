@@ -90,6 +90,13 @@ class Site:
             self._variables[key] = [Variable(self.f, type) for type in types]
         return self._variables[key]
 
+    def cut_block(self) -> None:
+        """Start a new LLVM block, behind a test that LLVM can neither remove nor move scalar work past."""
+        for (register, _, _), (value, *_) in self._unsaved.items():
+            if register.file == "r":
+                self.f.write(f"store volatile {value}, {self.core.address('pinned')}")
+        self.stop_if(self.run.observe("stopped").differs(0))
+
     def stop_if(self, condition: Value) -> None:
         self.f.jump_if(condition, "stop", rare=True)
 

@@ -51,7 +51,7 @@ class Core(ctypes.Structure):
     """The start of a core's own memory; `Layout` places the rest."""
 
     _fields_ = (
-        *fields(numbers="number fuel steps_left barriers status status_kind"),
+        *fields(numbers="number fuel steps_left pinned barriers status status_kind"),
         *fields(numbers="fault fault_position fault_first fault_second fault_space"),
         *fields(numbers="weight_bytes weight_rows weight_columns"),
         *fields(pointers="run meter weights"),

@@ -96,8 +96,8 @@ class Tape:
                 first, f.constants("i32", [n * ctypes.sizeof(Access) for n in range(span.width)])
             )
             name = f"llvm.masked.scatter.{addresses.type.suffix}.{places.type.suffix}"
-            f.call(name, VOID, addresses, places, first_lanes(f, span.count, span.width))
-        self.accesses += [(SPACES.index(space), False, space != "main", 0, size, 1, 0, 1, 0)] * span.count
+            f.call(name, VOID, addresses, places, first_lanes(f, span.used, span.width))
+        self.accesses += [(SPACES.index(space), False, space != "main", 0, size, 1, 0, 1, 0)] * span.used
 
     def _next_access(self, core: Record) -> Record:
         return Record(Record(core["meter"], Meter)["accesses"], Access).at(len(self.accesses))

@@ -48,6 +48,9 @@ RULES: dict[Opcode, Callable[[Site], None]] = {
     **dict.fromkeys(isa.OPCODE_OF_OPERATION.values(), values.elementwise),
 }
 
+# LLVM's time grows with the square or cube of a block's length.
+_LONG_BLOCK, _PART_OF_LONG_BLOCK = 256, 48
+
 _OPCODES_WORTH_A_THREAD = 300
 _OUTER_LOOP_FUEL = POLL_FUEL // 16
 _STATUS_TYPE_OF_KIND = {"i": INT64, "u": UINT64, "f": FLOAT64, "b": BOOL}
@@ -107,6 +110,8 @@ class _RoutineWriter:
                 RULES.get(site.instruction.opcode, custom)(site)
             if tape is not None:
                 tape.add(site.instruction)
+            if len(block) > _LONG_BLOCK and position % _PART_OF_LONG_BLOCK == 0:
+                site.cut_block()
         self._count(block)
         if site.instruction.opcode in CONTROL:
             CONTROL[site.instruction.opcode](self)
