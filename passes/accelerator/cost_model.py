@@ -18,7 +18,7 @@ from twc.passes.tile.stages import Stage
 # Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a part of a task.
 _STEP_CYCLES = 20
 _STREAM_CYCLES = 8
-_PART_CYCLES = 24
+_PART_CYCLES = 16
 
 _QUEUE_SHARE = 0.75
 """How much of the matrix queue's time a slice counts on."""
@@ -159,6 +159,7 @@ def schedule_of(plan: Plan) -> Schedule:
             part = vector_cycles(tasks[index].stage, cut.part, target) + _PART_CYCLES + len(tasks)
             vector, hidden = vector + cut.count * part, hidden + cut.count * min(part, cover)
         hidden = min(hidden, matrix)
+        vector += _PART_CYCLES / 2 * len(products) * slices * steps
     else:
         cuts, slices = _cut_products(plan, 1)[0], 1
         cuts |= {index: Cut(tasks[index].stage.extents, tasks[index].stage.extents) for index in times}

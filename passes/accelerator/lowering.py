@@ -75,8 +75,14 @@ class _Blocks:
             self.count: Size = ceil_divide(size, most)
             # Equal blocks, since a short last one would not hide the load of the next weights.
             self.step = ceil_divide(size, self.count) if size > 0 else most
+        elif size.bounds[1] <= most:
+            self.count, self.step = 1, most
         else:
-            self.count, self.step = sl.apply("divide", size + (most - 1), most), most
+            end = size + (most - 1)
+            self.count = (
+                sl.apply("divide", end, most) if most & (most - 1) else end >> (most.bit_length() - 1)
+            )
+            self.step = most
 
     def loop(self, *strides: int) -> Dimension:
         return Dimension(self.count, tuple(stride * self.step for stride in strides))

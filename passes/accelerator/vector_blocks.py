@@ -24,8 +24,14 @@ _EXPANDED = {"exp": 16, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "m
 """About how many opcodes these become."""
 _EXPANSION_VALUES = 2
 """What they keep alive meanwhile."""
-_PEELING_COST = 1.03
-"""A rest that needs its own copy of the loop body must be worth the code."""
+
+# What decides between blocks that are about as fast, as shares of their time.
+_PEELING_PENALTY = 0.03
+"""For a rest that needs its own copy of the loop body."""
+_ROW_PENALTY = 0.005
+"""For each row's code."""
+_NARROWNESS_PENALTY = 0.15
+"""Divided by a group's registers: wide opcodes keep the unit busy while the scalar unit does other things."""
 
 
 class Loop(NamedTuple):
@@ -35,6 +41,8 @@ class Loop(NamedTuple):
 
 
 class Blocking(NamedTuple):
+    score: float
+    """The cycles with penalties."""
     cycles: float
     vector: int
     """The loop that fills the lanes."""
@@ -157,7 +165,10 @@ def _blockings(
             chain = row_cycles + (work.depth + 1 - reduces) * unit.latency + (rows - 1) * group
             issue = rows * (work.row_opcodes + 1) + _LOOP_CYCLES
             if not reduces:
-                trip, once = max(rows * row_cycles, chain, issue), block_cycles + _LOOP_CYCLES
+                trip, once = (
+                    max(rows * row_cycles, chain, issue),
+                    block_cycles + _LOOP_CYCLES,
+                )
             else:
                 trip = max(rows * row_cycles + block_cycles, chain, issue + work.block_opcodes)
                 end = store if out_stride else result + math.log2(unit.lanes) + 2
@@ -166,8 +177,8 @@ def _blockings(
             cycles = others * (once + trip * math.ceil(length / rows))
             cycles *= vectors / (length if row == vector else 1) if out_stride else 1
             peeled = bool(length % rows) + bool(size % lanes)
-            # Of equally fast blocks, the smallest has the least code.
-            yield Blocking(cycles * _PEELING_COST**peeled * (1 + rows / 200), vector, lanes, row, rows)
+            penalty = _PEELING_PENALTY * peeled + _ROW_PENALTY * rows + _NARROWNESS_PENALTY / group
+            yield Blocking(cycles * (1 + penalty), cycles, vector, lanes, row, rows)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -184,7 +195,7 @@ def best_blocking(loops: tuple[Loop, ...], body: Body, unit: VectorUnit) -> Bloc
         for row in kept[-3:] or [None]
         for blocking in _blockings(loops, body, unit, vector, row)
     )
-    return min(options, key=lambda blocking: blocking.cycles)
+    return min(options, key=lambda blocking: blocking.score)
 
 
 def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
