@@ -1,11 +1,13 @@
 """The back end of `torch.compile(model, backend="twc")`, which PyTorch finds through an entry point."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
+import torch._dynamo
 from torch.fx import GraphModule, Node
 
 from twc.dialects.errors import Error, UnsupportedError
@@ -19,6 +21,11 @@ __all__ = ["compile_graph"]
 OPTIONS = ("target", "engine", "threads")
 MOST_KEPT = 128
 """Programs for one graph. Beyond that, the oldest goes."""
+MOST_CHANGES = 2
+"""A buffer that changes more often, while the parameters do not, becomes an input."""
+
+# Otherwise Dynamo keeps recurrent layers from every back end, and PyTorch runs them without a word.
+torch._dynamo.config.allow_rnn = True
 
 
 def compile_graph(
@@ -56,6 +63,11 @@ def _has_history(node: Any) -> bool:
     return isinstance(node, Node) and getattr(node.meta.get("example_value"), "grad_fn", None) is not None
 
 
+def _gives_number(node: Any) -> bool:
+    example = node.meta.get("example_value") if isinstance(node, Node) else None
+    return isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
 def _is_weight(node: Node, example: Any) -> bool:
     """Parameters, and what Dynamo marks as staying put: the buffers of modules."""
     is_marked = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
@@ -81,6 +93,8 @@ class _CompiledGraph:
         self.arguments_with_history = {i for i, node in enumerate(nodes) if _has_history(node)}
         returned: Any = module.graph.output_node().args[0]
         self.results_with_history = [i for i, node in enumerate(returned) if _has_history(node)]
+        self.number_results = [i for i, node in enumerate(returned) if _gives_number(node)]
+        self.changes = Counter[int]()
         self.entries: dict[tuple[Any, ...], _Entry] = {}
         self.lock = threading.Lock()
         self.runtime: Runtime
@@ -99,29 +113,38 @@ class _CompiledGraph:
         for i in self.results_with_history:
             if not results[i].requires_grad:
                 results[i] = _refusing_gradients(results[i])
+        for i in self.number_results:
+            results[i] = results[i].item() if isinstance(results[i], torch.Tensor) else results[i]
         return tuple(results)
 
-    def _specialization(self, arguments: Sequence[Any]) -> Specialization:
+    def _key(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         # Instances of one class share a graph, so the weights are part of the key.
-        key = (
+        return (
             *[(x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in arguments],
             *[repr(arguments[i].item()) for i in self.numbers],
             *[id(arguments[i]) for i in self.weights],
         )
+
+    def _specialization(self, arguments: Sequence[Any]) -> Specialization:
         with self.lock:
-            entry = self.entries.get(key)
-            if entry and all(watch.is_unchanged(arguments[i]) for i, watch in entry.watches.items()):
-                return entry.specialization
-            self.entries.pop(key, None)
-            self._forget_old_entries()
-            self.entries[key] = entry = self._compile(arguments)
+            entry = self.entries.get(self._key(arguments))
+            if not (entry and all(watch.is_unchanged(arguments[i]) for i, watch in entry.watches.items())):
+                self._forget_old_entries(arguments)
+                entry = self.entries[self._key(arguments)] = self._compile(arguments)
             return entry.specialization
 
-    def _forget_old_entries(self) -> None:
-        newest = list(self.entries.items())[1 - MOST_KEPT :]
-        self.entries = {
-            key: entry for key, entry in newest if all(w.is_current() for w in entry.watches.values())
-        }
+    def _forget_old_entries(self, arguments: Sequence[Any]) -> None:
+        kept: list[tuple[tuple[Any, ...], _Entry]] = []
+        buffers: set[int] = set()
+        for key, entry in self.entries.items():
+            changed = [i for i, watch in entry.watches.items() if not watch.is_current()]
+            if not changed:
+                kept.append((key, entry))
+            elif not any(isinstance(arguments[i], torch.nn.Parameter) for i in changed):
+                buffers.update(changed)
+        self.entries = dict(kept[1 - MOST_KEPT :])
+        self.changes.update(buffers)
+        self.weights = [i for i in self.weights if self.changes[i] <= MOST_CHANGES]
 
     def _compile(self, arguments: Sequence[Any]) -> _Entry:
         if unknown := [name for name in self.options if name not in OPTIONS]:

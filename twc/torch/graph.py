@@ -17,6 +17,7 @@ from twc.dialects.tensor.builder import at
 from twc.layers.loops import accumulate
 from twc.tensor import Tensor
 from twc.torch.arrays import form_of
+from twc.torch.decompositions import aten
 from twc.torch.schemas import mapped, tensors_in
 from twc.torch.tracer import Tracer
 
@@ -82,10 +83,28 @@ class _Walk(Interpreter):
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(target, HigherOrderOperator):
+            if target in (aten.item.default, aten._local_scalar_dense.default):
+                return self._item(*args)
+            if target in _TAKING_NUMBERS and isinstance(args[_TAKING_NUMBERS[target][0]], torch.Tensor):
+                return _TAKING_NUMBERS[target][1](*args, **kwargs)
             return target(*args, **kwargs)
         if target.name() not in _HIGHER_ORDER:
             raise UnsupportedError("")
         return _HIGHER_ORDER[target.name()](self, *args)
+
+    def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target == "item" and isinstance(args[0], torch.Tensor):
+            return self._item(*args)
+        return super().call_method(target, args, kwargs)
+
+    def _item(self, x: torch.Tensor) -> Any:
+        """A number from data stays a tensor without axes, which serves for all but sizes."""
+        if self.tracer.value(x).is_constant:
+            return x.item()
+        wide = (
+            torch.float32 if x.is_floating_point() else torch.bool if x.dtype == torch.bool else torch.int64
+        )
+        return x.reshape(()).to(torch.promote_types(x.dtype, wide), copy=True)
 
     def call(self, module: GraphModule, *arguments: Any) -> Any:
         results = _Walk(self.tracer, module).run(*arguments)
@@ -124,6 +143,21 @@ class _Walk(Interpreter):
     def _values(self, fakes: Any) -> list[Tensor]:
         return [self.tracer.value(fake) for fake in tensors_in(fakes)]
 
+
+def _as_scalar_tensor(x: torch.Tensor, dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
+    return x.to(dtype or torch.float32, copy=True)
+
+
+# What to do instead when the argument at a position is a number from data.
+_TAKING_NUMBERS: dict[Any, tuple[int, Callable[..., Any]]] = {
+    aten._assert_scalar.default: (0, lambda *_: None),
+    aten.scalar_tensor.default: (0, _as_scalar_tensor),
+    aten.select.int: (2, lambda x, axis, i: x.index_select(axis, i[None]).squeeze(axis)),
+    aten.sym_constrain_range_for_size.default: (0, lambda *_, **__: None),
+    torch.scalar_tensor: (0, _as_scalar_tensor),
+    torch.sym_float: (0, torch.Tensor.float),
+    torch.sym_not: (0, torch.logical_not),
+}
 
 _HIGHER_ORDER: dict[str, Callable[..., Any]] = {
     "autograd_function_apply": lambda walk, forward, _, *operands: walk.call(forward, *operands)[0],

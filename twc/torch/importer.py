@@ -13,7 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.tensor.builder import build_module
+from twc.dialects.locations import node_location
+from twc.dialects.tensor.builder import at, build_module
 from twc.tensor import Tensor
 from twc.torch.arrays import memory_order
 from twc.torch.graph import placeholder, run_graph, tracing
@@ -85,7 +86,8 @@ def _fixed(tracer: Tracer, spec: InputSpec, stored: dict[str, Any]) -> Any:
     if spec.kind not in _STORED or spec.target is None:
         raise UnsupportedError(f"the input {spec.arg.name!r} ({spec.kind.name.lower()}) is not supported")
     try:
-        return tracer.constant(stored[spec.target])
+        with at(node_location(spec.target)):
+            return tracer.constant(stored[spec.target])
     except UnsupportedError as error:
         raise UnsupportedError(f"{spec.target}: {error}") from None
 

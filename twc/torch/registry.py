@@ -42,6 +42,5 @@ def operators(table: Mapping[str, Callable[..., Any]]) -> None:
 
 
 def look_up(table: Mapping[str, _F], op: OpOverload) -> _F | None:
-    if op.namespace != "aten":
-        return None
-    return table.get(op.__name__) or table.get(op.overloadpacket.__name__)
+    prefix = "" if op.namespace == "aten" else f"{op.namespace}::"
+    return table.get(prefix + op.__name__) or table.get(prefix + op.overloadpacket.__name__)

@@ -9,8 +9,9 @@ from torch.fx import GraphModule
 
 from twc.compiler import lower
 from twc.dialects.errors import UnsupportedError
+from twc.dialects.locations import node_location
 from twc.dialects.target import TargetLike
-from twc.dialects.tensor.builder import build_module
+from twc.dialects.tensor.builder import at, build_module
 from twc.runtime import Runtime
 from twc.tensor import Tensor
 from twc.torch.aliases import Alias, Storage
@@ -47,7 +48,8 @@ class Specialization:
             fakes = list(arguments)
             for i, x in enumerate(arguments):
                 if i in constants:
-                    fakes[i] = tracer.constant(x)
+                    with at(node_location(names[i])):
+                        fakes[i] = tracer.constant(x)
                 elif isinstance(x, torch.Tensor):
                     fakes[i] = tracer.fake(x.shape, x.stride(), x.dtype)
                     self._inputs[i] = placeholder(tracer, fakes[i], names[i])

@@ -11,7 +11,16 @@ import twc.tensor as twct
 from twc.dialects.errors import UnsupportedError
 from twc.tensor import Tensor
 from twc.torch.arrays import form_of
-from twc.torch.operators import elementwise, indexing, layers, movement, recurrent, reductions, windows  # noqa: F401
+from twc.torch.operators import (  # noqa: F401 (they fill the table)
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    quantization,
+    recurrent,
+    reductions,
+    windows,
+)
 from twc.torch.operators.complex_numbers import COMPLEX_CONVERTERS, Pair, convert_complex
 from twc.torch.registry import CONVERTERS, look_up
 from twc.torch.schemas import defaults, mapped, tensors_in

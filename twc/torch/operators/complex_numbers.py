@@ -13,7 +13,7 @@ from twc.layers.fourier import fourier_transform
 from twc.tensor import Tensor
 from twc.torch.operators.elementwise import hypot, scaled
 from twc.torch.operators.indexing import PICKING
-from twc.torch.operators.movement import MOVING
+from twc.torch.operators.movement import MOVING, pad
 from twc.torch.registry import CONVERTERS, converter, look_up
 
 
@@ -92,6 +92,9 @@ COMPLEX_CONVERTERS = {
         "add": _add,
         "angle": lambda x: twct.arctan2(x.imag, x.real),
         "complex": Pair,
+        "constant_pad_nd": lambda x, widths, value: Pair(
+            pad("constant", x.real, widths, value.real), pad("constant", x.imag, widths, value.imag)
+        ),
         "div.Scalar": _divide,
         "div.Tensor": _divide,
         "exp": lambda x: _polar(twct.exp(x.real), x.imag),

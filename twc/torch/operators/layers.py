@@ -28,6 +28,18 @@ def add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> T
     return product + scaled(widened(x), cast(beta, x.dtype)) if beta else product
 
 
+@operator("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_product(x: Tensor, weights: Tensor, ends: Tensor | None, *_: Any) -> Tensor:
+    """Of a mixture of experts. Shapes are static, so every expert computes every row."""
+    if ends is None:
+        return x @ weights
+    if (x.ndim, weights.ndim) != (2, 3):
+        raise UnsupportedError("only the rows of its first operand may be in groups")
+    rows = twct.arange(len(x))
+    groups = twct.sum(ends[:-1] <= rows[:, None], -1)
+    return twct.where((rows < ends[-1])[:, None], (x @ weights)[groups, rows], 0)
+
+
 @operator("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return twct.linear(widened(x), widened(weight), bias)

@@ -66,7 +66,7 @@ def diagonal_scatter(x: Tensor, values: Tensor, offset: int, first: int, second:
     return twct.moveaxis(x.at[index].set(values), (-2, -1), (first, second))
 
 
-def _pad(mode: PadMode, x: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
+def pad(mode: PadMode, x: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
     pairs = {-1 - i: widths[2 * i : 2 * i + 2] for i in range(len(widths) // 2)}
     return twct.pad(x, pairs, mode, cast(value, x.dtype))
 
@@ -111,8 +111,8 @@ MOVING = {
     "transpose.int": lambda x, first, second: x.swapaxes(first, second) if x.ndim else x,
     "tril": twct.tril,
     "triu": twct.triu,
-    "reflection_pad1d reflection_pad2d reflection_pad3d": partial(_pad, "reflect"),
-    "replication_pad1d replication_pad2d replication_pad3d": partial(_pad, "edge"),
+    "reflection_pad1d reflection_pad2d reflection_pad3d": partial(pad, "reflect"),
+    "replication_pad1d replication_pad2d replication_pad3d": partial(pad, "edge"),
     "empty empty_like empty_permuted empty_strided new_empty new_empty_strided": lambda *_, out: _filled(
         0, out
     ),
@@ -123,7 +123,7 @@ MOVING = {
 operators(MOVING)
 operators(
     {
-        "constant_pad_nd": partial(_pad, "constant"),
+        "constant_pad_nd": partial(pad, "constant"),
         "eye": lambda *_, out: twct.eye(*out.shape, dtype=out.dtype),
         "fill full full_like": lambda _, value, *__, out: _filled(value, out),
         "new_full": lambda _, __, value, *___, out: _filled(value, out),

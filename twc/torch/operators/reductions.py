@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import twc.tensor as twct
+from twc.dialects.elements import INT32
+from twc.dialects.tensor.builder.promotion import floating
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops import Form
 from twc.layers.matrices import determinant
@@ -80,6 +82,16 @@ def _running_best(beats: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: in
             for y in state
         ]
     return [twct.moveaxis(y, -1, axis) for y in state]
+
+
+@operator("histc")
+def histogram(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
+    x = widened(floating(x)).flatten()
+    if low == high:
+        spread = x.min() == x.max()
+        low, high = x.min() - spread, x.max() + spread
+    places = twct.clip(((x - low) * bins / (high - low)).astype(INT32), 0, bins - 1)
+    return twct.scatter(twct.zeros(bins, dtype=INT32), [places], (x >= low) & (x <= high), 0, "add")
 
 
 def _accumulation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -51,11 +51,10 @@ def _max_pool(
 
 def _average_pool(rank: int, x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, *rest: Any) -> Tensor:
     ceil_mode, count_include_pad, divisor = rest
-    settings: Any = (*_each_axis(rank, size, stride or size, padding), ceil_mode)
-    x = _batched(x, rank)
-    if divisor is None and is_float(x.dtype):
-        return twct.avg_pool(x, *settings, count_include_pad)
-    return _pool_sums(x, *settings) / divisor
+    x, (size, stride, padding) = _batched(x, rank), _each_axis(rank, size, stride or size, padding)
+    if divisor is None:
+        return twct.avg_pool(x, size, stride, padding, ceil_mode, count_include_pad)
+    return _pool_sums(x, size, stride, padding, ceil_mode) / divisor
 
 
 def _pool_sums(x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool) -> Tensor:
