@@ -39,6 +39,12 @@ class MemoryPlan(NamedTuple):
     shared: int = 0
     private: int = 0
     scratchpad: int = 0
+    reserved: int = 0
+    """How many of the last `scratchpad` bytes hold spills in a program that addresses the rest as it likes."""
+
+    def checked_scratchpad(self, size: int) -> int:
+        """How far a checked access may reach in a scratchpad of `size` bytes."""
+        return self.scratchpad - self.reserved if self.reserved else size
 
 
 class KernelInfo(NamedTuple):

@@ -10,6 +10,7 @@ from xdsl.ir import Attribute
 from twc.dialects import elements
 from twc.dialects.elements import DType
 from twc.dialects.errors import Error
+from twc.dialects.limits import check_shape
 
 _ELEMENT_TYPES: dict[DType, Attribute] = {
     elements.BOOL: builtin.i1,
@@ -66,4 +67,5 @@ def shape_of(type: Attribute) -> tuple[int, ...]:
         raise Error(f"expected a tensor, not {type}")
     if min(shape := type.get_shape(), default=0) < 0:
         raise Error(f"shapes are static, unlike {type}")
+    check_shape(shape)
     return shape

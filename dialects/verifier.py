@@ -4,6 +4,7 @@
 - A function has a body and a name of its own, and no function calls itself, even through others.
 - A call matches its callee's type.
 - Annotations hold values of their types, and a signature matches its function.
+- Branches and loops nest no deeper than the limits.
 - No op uses a version of memory that is superseded.
 """
 
@@ -18,6 +19,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from twc.dialects.base import verify
 from twc.dialects.entry import check_signature
 from twc.dialects.errors import VerificationError
+from twc.dialects.limits import MAX_IR_NESTING, MAX_TENSOR_NESTING
 from twc.dialects.locations import located
 from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, SIGNATURE, TRUSTED, calls, functions
 from twc.dialects.opcode.verifier import check_flat_code
@@ -45,7 +47,7 @@ def _failure(op: Operation, message: str) -> VerificationError:
     return VerificationError(located(op.location, f"{op.name}: {message}"))
 
 
-def _check_dominance(block: Block, defined: set[SSAValue]) -> None:
+def _check_dominance(block: Block, defined: set[SSAValue], depth: int = -1) -> None:
     defined.update(block.args)
     for op in block.ops:
         if not defined.issuperset(op.operands):
@@ -54,9 +56,13 @@ def _check_dominance(block: Block, defined: set[SSAValue]) -> None:
             raise _failure(op, "belongs directly in the module")
         if isinstance(op, ReturnOp) and not isinstance(block.parent_op(), FuncOp):
             raise _failure(op, "belongs directly in a function")
+        if op.regions and depth >= (
+            most := MAX_TENSOR_NESTING if op.dialect_name() == "tensor" else MAX_IR_NESTING
+        ):
+            raise _failure(op, f"branches and loops nest more than {most} deep")
         for region in op.regions:
             for inner in region.blocks:
-                _check_dominance(inner, set() if isinstance(op, FuncOp) else defined)
+                _check_dominance(inner, set() if isinstance(op, FuncOp) else defined, depth + 1)
         defined.update(op.results)
     defined.difference_update(block.args, *(op.results for op in block.ops))
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 from xdsl.dialects.builtin import FusedLoc, LocationAttr, ModuleOp, UnknownLoc
@@ -12,12 +13,14 @@ from xdsl.utils.exceptions import ParseError
 
 from twc.context import CompilerContext
 from twc.dialects.errors import Error
+from twc.dialects.limits import MAX_OPS
 from twc.dialects.locations import line_location
 from twc.dialects.module import TRUSTED, functions
 from twc.files import write_atomically
 from twc.ir_constants import ConstantFiles, stored_constants, write_constants
 
 _CONTEXT_WIDTH = 100
+_OP_NAME = re.compile(r"(?<![!#\w])(?:func|tensor|tile|vec|scalar|opcode|sim)\.")
 
 
 class IRSyntaxError(Error):
@@ -88,6 +91,8 @@ def parse_module(
     name, parser = path or "<text>", None
     if not text.strip():
         raise IRSyntaxError(f"{name}: the text is empty")
+    if len(text) > 4 * MAX_OPS and len(_OP_NAME.findall(text)) > MAX_OPS:  # parsing them would take minutes
+        raise Error(f"{name}: a module has at most {MAX_OPS:,} ops")
     try:
         parser = _Parser(context, text, name)
         module = parser.parse_module(implicit_module)

@@ -11,6 +11,7 @@ import numpy as np
 from twc.dialects.elements import SHORT_NAMES, Array
 from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.interface import KernelInfo, TensorSpec
+from twc.dialects.limits import check_memory, check_shape
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in
@@ -53,6 +54,7 @@ class Program:
     def __init__(
         self, assembly: Assembly, target: Target, sections: Mapping[str, bytes] | None = None
     ) -> None:
+        _check_sizes(assembly)
         instructions = assembly.instructions
         if not isinstance(instructions, EncodedInstructions):
             check_assembly(assembly, target)
@@ -152,6 +154,14 @@ class Program:
         if self.assembly.signature is not None:
             facts.insert(0, f"({_describe(self.inputs)}) -> ({_describe(self.outputs)})")
         return f"<Program for {self.target.name}: {', '.join(facts)}>"
+
+
+def _check_sizes(assembly: Assembly) -> None:
+    check_memory("the workspace", assembly.memory.shared + assembly.memory.private)
+    for side, specs in zip(("input", "output"), assembly.signature or (), strict=False):
+        for spec in specs:
+            check_shape(spec.shape)
+            check_memory(f"the {side} {spec.name!r}", spec.nbytes)
 
 
 def kernel_name(kernel: KernelInfo, most: int = 3) -> str:

@@ -129,7 +129,7 @@ def _read(data: Array) -> Program:
         if (_PREAMBLE.size + header_size) != align(_PREAMBLE.size + header_size):
             raise ValueError("its size")
         return _program(header, data[_PREAMBLE.size + header_size :])
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise Error(f"the file is damaged: its header is invalid ({error})") from None
 
 

@@ -7,18 +7,17 @@ from xdsl.dialects.func import FuncOp
 
 from twc.dialects.elements import Array
 from twc.dialects.errors import Error
-from twc.dialects.interface import KernelInfo
+from twc.dialects.interface import KernelInfo, MemoryPlan
+from twc.dialects.limits import check_memory
 from twc.dialects.locations import sources
 from twc.dialects.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction
-from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, Argument, Call, Halt, Return
+from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, Argument, Call, Halt, Load, Return, Store
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line
 from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
 from twc.dialects.scalar.arguments import ARGUMENT_COUNT
-
-MOST_CONSTANT_BYTES = 1 << 36
 
 
 def _finished_lines(function: FuncOp) -> list[Line]:
@@ -31,8 +30,7 @@ def _finished_lines(function: FuncOp) -> list[Line]:
 
 def _constant_pool(data: Sequence[DataOp]) -> Array:
     size = max((op.end for op in data), default=0)
-    if size > MOST_CONSTANT_BYTES:
-        raise Error(f"the constants take {size} bytes, and the limit is {MOST_CONSTANT_BYTES}")
+    check_memory("the constants", size)
     pool = aligned_bytes(size)
     for op in data:
         array = op.values.array
@@ -41,11 +39,23 @@ def _constant_pool(data: Sequence[DataOp]) -> Array:
     return pool
 
 
+def _lies_in_reserve(access: Instruction, plan: MemoryPlan) -> bool:
+    """Whether it is a plain load or store whose fixed address is in the reserved end of the scratchpad."""
+    if access.opcode not in (Load, Store) or access.get("space") != "scratchpad":
+        return False
+    base = access.get("src_address" if access.opcode is Load else "dst_address")
+    if base != 0 or access.get("stride") is not None:
+        return False
+    room = plan.scratchpad - access.get("offset")
+    return access.dtype.itemsize * access.lanes <= room <= plan.reserved <= plan.scratchpad
+
+
 def assemble(module: ModuleOp) -> Assembly:
     """The entry function comes first, then the others in the module's order."""
     if not is_allocated(module):
         raise Error("only opcodes on physical registers can be assembled")
     main = entry_function(module)
+    plan = MEMORY_PLAN.get(main)
     code = {
         function: _finished_lines(function) for function in [main, *filter(is_private, functions(module))]
     }
@@ -70,7 +80,7 @@ def assemble(module: ModuleOp) -> Assembly:
     locations: dict[int, str] = {}
     for function, lines in code.items():
         is_trusted = TRUSTED.get(function)
-        for (opcode, operands, dtype, lanes, checked), location, _, kernel in lines:
+        for (opcode, operands, dtype, lanes, checked), location, is_spill, kernel in lines:
             if opcode is Label:
                 continue
             if opcode in JUMPS:
@@ -82,6 +92,8 @@ def assemble(module: ModuleOp) -> Assembly:
             elif type(opcode) is CustomOpcode:
                 opcode = numbered[opcode]
             checked = opcode.accesses_memory and (checked or not is_trusted)
+            if is_spill and _lies_in_reserve(Instruction(opcode, operands, dtype, lanes), plan):
+                checked = False  # only an unchecked access reaches it
             can_fail = checked if opcode.accesses_memory else opcode.has_effects
             if can_fail and (places := sources(location)):
                 locations[len(instructions)] = places[0]
@@ -91,7 +103,7 @@ def assemble(module: ModuleOp) -> Assembly:
     return Assembly(
         instructions,
         _constant_pool([op for op in module.ops if isinstance(op, DataOp)]),
-        MEMORY_PLAN.get(main),
+        plan,
         SIGNATURE.get(main),
         argument_count=max([ARGUMENT_COUNT.get(main), *arguments_read]),
         kernels=kernels,

@@ -88,6 +88,8 @@ def Allocate(length: int, dtype: Any = INT64) -> Vector:
 
 def FromValues(values: Iterable[ValueLike], dtype: Any = None) -> Vector:
     """A vector of these numbers and scalars, in the type that they share unless one is given."""
+    if not isinstance(values, Iterable):
+        refuse(f"a vector is made from a sequence of values, not from {values!r}")
     items = list(values)
     dtype = as_dtype(dtype) if dtype is not None else common_type(items) if items else INT64
     return Vector.make(

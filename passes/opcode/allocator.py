@@ -166,7 +166,7 @@ class Allocator:
         for index, argument in enumerate(arguments[len(in_registers) :]):
             source = self._load_sources([argument])[argument] if type(argument) is Temporary else argument
             store = self.area.store(source, self.callees[callee].argument_slot(index), INT64, 1)
-            self.output.append(Line(store, line.location))
+            self.output.append(Line(store, line.location, spill=True))
             if argument in dying and arguments.count(argument) == 1:
                 self.registers.drop(argument)
         for temporary in sorted(self.registers.unsaved.difference(dying)):

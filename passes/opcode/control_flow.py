@@ -15,14 +15,15 @@ from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.lines import Source, Temporary, jump, label, read
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.instruction_op import InstructionOp
+from twc.dialects.scalar.lang.bounds import HIGHEST, LOWEST
 from twc.dialects.target import Target
 from twc.passes.opcode.expansion import select_call
 from twc.passes.opcode.selector import ConstantPool, Selector, type_of
 
 MOST_OPS_IN_REPEATED_TEST = 32
 
-_Add, _Multiply, _Divide, _ShiftRight = (
-    isa.OPCODES[name] for name in ("Add", "Multiply", "Divide", "ShiftRight")
+_Add, _Multiply, _Divide, _Maximum, _ShiftRight = (
+    isa.OPCODES[name] for name in ("Add", "Multiply", "Divide", "Maximum", "ShiftRight")
 )
 
 
@@ -179,6 +180,11 @@ class FlowSelector(Selector):
                 )
         return high - low if base == other and (self.is_trusted or base == 0) else None
 
+    def _may_wrap(self, stop: Source, step: int) -> bool:
+        """Whether the step after a loop's last trip may overflow."""
+        highest_stop = HIGHEST if isinstance(stop, Temporary) else int(stop)
+        return not self.is_trusted and highest_stop - 1 + step > HIGHEST
+
     def _loop(
         self, start: Source, stop: Source, step: int, block: Block, initial: Sequence[Source]
     ) -> Sequence[Source]:
@@ -195,11 +201,18 @@ class FlowSelector(Selector):
         self._assign(variables, [start, *initial])
         if distance is None:
             self.emit(isa.JumpCompare("less_equal", stop, counter, end))
+        if steps_first := self._may_wrap(stop, step):
+            # The test is then on the trip that has run, so the counter never goes beyond `stop`.
+            stop = self.add(self.compute(_Maximum, stop, LOWEST + step), -step)
+            self.emit(_Add(counter, counter, -step))
         self.lines.append(label(top))
+        if steps_first:
+            self.emit(_Add(counter, counter, step))
         self._bind(block.args, variables)
         self.select_block(block)
         self._assign(carried, self._sources_of(_yielded(block)))
-        self.emit(_Add(counter, counter, step))
+        if not steps_first:
+            self.emit(_Add(counter, counter, step))
         self.emit(isa.JumpCompare("less", counter, stop, top))
         self.lines.append(label(end))
         return carried

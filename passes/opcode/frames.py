@@ -20,7 +20,7 @@ class SpillArea:
     """The memory of all frames: the scratchpad on a timed target, else the private segment.
 
     It follows what the memory plan uses. A program that has no plan may use any part of the scratchpad, so
-    there the frames grow down from the end.
+    there the frames grow down from the end, which the plan then reserves.
     """
 
     def __init__(self, target: Target, plan: MemoryPlan, *, is_planned: bool) -> None:
@@ -66,7 +66,9 @@ class SpillArea:
                 f"scratchpad.bytes = {scratchpad.bytes} has no room for {size} bytes of spilled registers: "
                 f"make it at least {needed}, or raise scalar.registers or vector.registers"
             )
-        return self.plan._replace(scratchpad=scratchpad.bytes if self.grows_down else needed)
+        if not self.grows_down:
+            return self.plan._replace(scratchpad=needed)
+        return self.plan._replace(scratchpad=scratchpad.bytes // ALIGNMENT * ALIGNMENT, reserved=size)
 
 
 class Frame:

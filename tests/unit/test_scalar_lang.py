@@ -277,6 +277,37 @@ def test_two_versions_at_once_are_refused_by_their_lines():
         sl.lower(left[newer[1]])
 
 
+@pytest.mark.parametrize("step", [2, 7, 2**62, 2**63 - 1])
+def test_a_counted_loop_does_not_wrap(run, step):
+    top, bottom = 2**63 - 1, -(2**63)
+
+    def last_counter(start, stop):
+        return sl.Range(start, stop, step, (0,), lambda i, _: (i,))[0]
+
+    program = last_counter(sl.Argument(), sl.Argument())
+    for start, stop in [(top - 20, top), (top - 1, top), (bottom, bottom + 1), (bottom, bottom + 9), (5, 5)]:
+        assert run(program, start, stop).status == (range(start, stop, step) or [0])[-1]
+    assert run(last_counter(sl.Argument(), top), top - 20).status == range(top - 20, top, step)[-1]
+
+
+def test_an_access_cannot_reach_the_spills_in_the_scratchpad(run):
+    target = twc.Target.load("npu16").replace({"scalar.registers": 8})
+    address, memory = sl.Argument(), filled(*range(12))
+    loaded = [memory[address * 0 + i] for i in range(12)]
+    memory = sl.Write(sl.Store(memory, 0, 100), address, 1000, space="scratchpad")
+    total = sum(loaded, sl.Read(memory, address, np.int64, space="scratchpad"))
+    assert run(total, 4096, target=target).status == 1066
+    with pytest.raises(twc.Error, match="outside the scratchpad below the spilled registers"):
+        run(total, target.scratchpad.bytes - 8, target=target)
+
+
+def test_a_load_moves_ahead_of_a_loop_whose_result_decides_on_it(run):
+    before, trips = filled(0, 7), sl.Argument()
+    count, after = sl.Range(0, trips, 1, (0, before), lambda i, n, m: (n + 1, sl.Store(m, 1, i)))
+    result = sl.If(count > 1, before[1] + after[1], -1)
+    assert [run(result, n).status for n in (1, 3)] == [-1, 9]
+
+
 def nested(depth):
     result = memory = sl.InitialMemory()
     for level in range(depth):
@@ -304,6 +335,9 @@ def nested(depth):
         (lambda: sl.Range(0, 9, -1, (), lambda i: ()), "positive int"),
         (lambda: sl.lower(sl.LoopVariables(1)[0] + 1), "outside its loop"),
         (lambda: sl.lower(sl.Argument(), inputs=[]), "not among its inputs"),
+        (lambda: sl.For((0, 0), lambda i: i < 3, lambda i, j: (i, j)), r"py:\d+: .*function of 2 arguments"),
+        (lambda: sl.Range(0, 9, 1, (), None), "a loop's body must be a function of 1 argument"),
+        (lambda: sl.apply(["add"], 1, 2), "no operation called"),
         (lambda: sl.lower(3), "ends in sl.Halt"),
         (lambda: sl.lower(nested(70)), "nest more than 64 deep"),
         (lambda: sl.Read(sl.InitialMemory(), 0, np.int8, space="cache"), "the memory spaces are"),

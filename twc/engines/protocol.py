@@ -13,6 +13,9 @@ from twc.dialects.interface import Space
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import UNITS, Opcode
 
+BELOW_SPILLS = "the scratchpad below the spilled registers"
+"""What an error calls the part that checked accesses reach, where the memory plan reserves the rest."""
+
 SPACES: tuple[Space, ...] = get_args(Space)
 MAC_TYPES = ("int8", "float32")
 

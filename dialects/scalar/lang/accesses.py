@@ -68,9 +68,15 @@ def _effect(kind: Kind, memory: Memory, operands: Sequence[Value], settings: Set
 
 
 def _space(space: Any) -> Space:
-    if space not in get_args(Space):
+    if not isinstance(space, str) or space not in get_args(Space):
         refuse(f"the memory spaces are {', '.join(get_args(Space))}, not {space!r}")
     return space
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, int):
+        refuse(f"expected True or False, not {value!r}")
+    return bool(value)
 
 
 def _indices(*values: ValueLike) -> list[Value]:
@@ -109,7 +115,7 @@ def _access(
         ("offset", offset),
         ("strided", stride is not None),
         ("masked", count is not None),
-        ("checked", bool(checked)),
+        ("checked", _flag(checked)),
     )
     return base, [x for x in (stride, count) if x is not None], settings
 
@@ -200,7 +206,7 @@ def Gather(
         offset = as_index(offsets if offsets.lanes == 1 else offsets.operands[0], "an offset")
         return Broadcast(Read(memory, base + offset, dtype, space=space, checked=checked), offsets.lanes)
     offsets = offsets if offsets.dtype == INT32 else offsets.astype(INT64)
-    settings = (("space", _space(space)), ("checked", bool(checked)))
+    settings = (("space", _space(space)), ("checked", _flag(checked)))
     type = value_type(as_dtype(dtype), offsets.lanes)
     return Value.make(ops.GatherOp, type, (as_memory(memory), base, offsets), settings, False)
 
@@ -212,7 +218,7 @@ def Prefetch(memory: Memory, address: ValueLike) -> Memory:
 
 
 def _dimensions(counts: Sequence[ValueLike], *strides: Sequence[ValueLike]) -> list[Value]:
-    if len(counts) > 2 or any(len(side) != len(counts) for side in strides):
+    if not all(isinstance(side, Sequence) and len(side) == len(counts) <= 2 for side in (counts, *strides)):
         refuse("a transfer takes at most two counts, and a stride for each")
     return _indices(*counts, *(stride for side in strides for stride in side))
 
@@ -235,7 +241,7 @@ def Dma(
     settings = (
         ("dst_space", _space(dst_space)),
         ("src_space", _space(src_space)),
-        ("checked", bool(checked)),
+        ("checked", _flag(checked)),
     )
     return _effect(ops.DmaOp, memory, operands, settings)
 
@@ -294,7 +300,7 @@ def MatrixMultiply(
 
 def Address(segment: Segment, index: int = 0) -> Value:
     """Where a segment of main memory starts; `index` is the number of an input or output."""
-    if segment not in get_args(Segment):
+    if not isinstance(segment, str) or segment not in get_args(Segment):
         refuse(f"the segments are {', '.join(get_args(Segment))}, not {segment!r}")
     if segment == "shared":
         return Constant(0)

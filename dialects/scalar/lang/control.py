@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from twc.dialects.callbacks import call_back
 from twc.dialects.elements import BOOL
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory, as_memory
@@ -34,6 +35,7 @@ from twc.dialects.scalar.lang.values import (
 )
 from twc.dialects.types import INDEX
 
+_BODY = "a loop's body"
 _DEEPEST_HARMLESS_BRANCH = 8
 """Below this, a choice between values that cannot trap computes both, so that long chains do not nest."""
 
@@ -176,11 +178,10 @@ def For(initial: Any, condition: Callable[..., ValueLike], body: Callable[..., A
     if not starts:
         refuse("a loop needs at least one variable")
     variables = [start.new_variable() for start in starts]
-    if (test := _as_condition(condition(*variables))).lanes > 1:
+    if (test := _as_condition(call_back("a loop's condition", condition, *variables))).lanes > 1:
         refuse(f"a loop's condition must be a scalar, not {test}")
-    return _loop(
-        ops.WhileOp, Parts((), starts, (test,), _next_values(variables, body(*variables))), variables
-    )
+    updates = _next_values(variables, call_back(_BODY, body, *variables))
+    return _loop(ops.WhileOp, Parts((), starts, (test,), updates), variables)
 
 
 def _new_counter(start: Value, stop: Value, step: int) -> Value:
@@ -201,9 +202,11 @@ def Range(
         if last.constant <= first.constant:
             return starts
         if last.constant <= first.constant + step:
-            return _next_values(starts, body(first, *starts))
+            return _next_values(starts, call_back(_BODY, body, first, *starts))
     counter, variables = _new_counter(first, last, step), [value.new_variable() for value in starts]
-    parts = Parts((first, last), starts, (), _next_values(variables, body(counter, *variables)))
+    parts = Parts(
+        (first, last), starts, (), _next_values(variables, call_back(_BODY, body, counter, *variables))
+    )
     return _loop(ops.ForOp, parts, variables, (counter,), (("step", step),))
 
 
@@ -214,6 +217,6 @@ def ParallelRange(count: ValueLike, memory: Memory, body: Callable[[Value, Memor
         return memory
     counter, variable = _new_counter(Constant(0), trips, 1), memory.new_variable()
     # A single trip is still a parallel loop, since only one core may run it, and an empty one is a barrier.
-    written = as_memory(body(Constant(0) if trips.constant == 1 else counter, variable))
+    written = as_memory(call_back(_BODY, body, Constant(0) if trips.constant == 1 else counter, variable))
     parts = Parts((trips,), (memory,), (), (written,))
     return Control.of(ops.ParallelOp, parts, (variable,), (counter,)).result(0)

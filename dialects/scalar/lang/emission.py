@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.errors import Error
 from twc.dialects.interface import MemoryPlan
+from twc.dialects.limits import MAX_MEMORY_BYTES
 from twc.dialects.locations import located
 from twc.dialects.module import MEMORY_PLAN, make_function
 from twc.dialects.scalar import ops
@@ -197,8 +198,10 @@ def _keep_cores_in_step(block: Block) -> None:
 
 def build_module(result: Any, inputs: Sequence[Any] | None = None, words: int = DEFAULT_WORDS) -> ModuleOp:
     """A whole program with `words` words of memory. It halts with a value, or with 0 after a memory."""
-    if type(words) is not int or words < 1:
-        refuse(f"the number of words must be a positive int, not {words!r}")
+    if type(words) is not int or not 0 < words <= MAX_MEMORY_BYTES // WORD_BYTES:
+        refuse(
+            f"the number of words must be a positive int up to {MAX_MEMORY_BYTES // WORD_BYTES:,}, not {words!r}"
+        )
     if not isinstance(result, Memory | Value):
         refuse(f"a Scalar Lang program ends in sl.Halt, a memory or a value, not in {type(result).__name__}")
     if isinstance(result, Value):

@@ -10,13 +10,13 @@ from typing import Any
 
 from twc.dialects.elements import is_integer
 from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.limits import MAX_OPS, MAX_SCALAR_NESTING
 from twc.dialects.locations import located
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, in_order
 from twc.dialects.scalar.lang.values import Value
 
-DEEPEST_NESTING = 64
 _MOST_COPIES = 100_000
 _UNPLACED = {*Leaf, ops.ConstantOp}
 
@@ -89,6 +89,10 @@ def place(roots: Sequence[Node]) -> Scope:
         raise Error(located(node.location, "this loop variable is used outside its loop"))
     top = Scope(roots)
     nodes, live = _needed(roots)
+    if len(nodes) > MAX_OPS:
+        raise Error(
+            located(roots[0].location, f"a program has at most {MAX_OPS:,} ops; write a loop with For")
+        )
     demands: defaultdict[Node, set[Scope]] = defaultdict(set)
     for root in roots:
         demands[root].add(top)
@@ -157,8 +161,8 @@ def _needed(roots: Sequence[Node]) -> tuple[list[Node], dict[Node, set[int]]]:
 def _open(placed: Placed, live: list[int]) -> None:
     """Give a branch or loop its blocks."""
     node: Control = placed.node
-    if placed.scope.depth >= DEEPEST_NESTING:
-        message = f"branches and loops nest more than {DEEPEST_NESTING} deep"
+    if placed.scope.depth >= MAX_SCALAR_NESTING:
+        message = f"branches and loops nest more than {MAX_SCALAR_NESTING} deep"
         raise UnsupportedError(located(node.location, message))
     head, initial, first, second, ahead = node.parts
     placed.live = live

@@ -116,7 +116,10 @@ def _hoist_loads(conflict: Conflict) -> Replacements:
     everything = reachable(culprit.node for culprit in conflict.culprits)
     is_initial = conflict.older.kind is Leaf.INITIAL_MEMORY
     older = {x for x in everything if x is conflict.older or (is_initial and x.kind is Leaf.INITIAL_MEMORY)}
-    newer: set[Node] = {x for x in _dependents(everything, older) if type(x) is Memory and x not in older}
+    derived = _dependents(everything, older) - older
+    newer: set[Node] = {x for x in derived if type(x) is Memory}
+    # A loop that carries the older version supersedes it, so its other results come too late as well.
+    newer |= {x for x in derived if isinstance(x, Control) and Memory in map(type, x.variables)}
     too_late = _dependents(everything, newer)
     copies: defaultdict[Node, list[Placed]] = defaultdict(list)
     for placed in _inside(conflict.culprits):

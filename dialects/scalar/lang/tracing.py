@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from twc.dialects.body import Body, BodyBuilder
+from twc.dialects.callbacks import call_back
 from twc.dialects.elements import DType, is_integer
 from twc.dialects.errors import Error
 from twc.dialects.locations import located
@@ -23,7 +24,7 @@ def trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> Body:
     """
     with separate_graph():
         inputs = [Value(Leaf.EXISTING, value_type(dtype)) for dtype in dtypes]
-        result = as_value(function(*inputs))
+        result = as_value(call_back("what is mapped over tensors", function, *inputs))
         flat = flatten(result, inputs)
     builder = BodyBuilder(dtypes)
     positions: dict[Node, int] = {value: position for position, value in enumerate(inputs)}

@@ -230,7 +230,7 @@ def apply(name: str, *operands: Any, dtype: Any = None) -> Value:
 
     Scalars and SIMD values may be mixed. `dtype` is the result type of convert, saturate and bitcast.
     """
-    if (operation := OPERATIONS.get(name)) is None:
+    if not isinstance(name, str) or (operation := OPERATIONS.get(name)) is None:
         refuse(f"there is no operation called {name!r}")
     values = list(operands)
     if not all(type(x) is Value for x in operands):
@@ -329,7 +329,7 @@ def Iota(lanes: int, dtype: Any = INT64) -> Value:
 def Reduce(combiner: Combiner, x: ValueLike) -> Value:
     """All the lanes combined by "add", "multiply", "minimum" or "maximum", in any order."""
     value = as_value(x)
-    if combiner not in get_args(Combiner):
+    if not isinstance(combiner, str) or combiner not in get_args(Combiner):
         refuse(f"lanes combine by {', '.join(get_args(Combiner))}, not by {combiner!r}")
     if value.dtype == BOOL and combiner in ("add", "multiply"):
         value = value.astype(INT64)

@@ -9,9 +9,10 @@ import numpy as np
 from twc.dialects import elements
 from twc.dialects.elements import DType
 from twc.dialects.errors import Error
+from twc.dialects.limits import check_shape
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.tensor import Tensor
-from twc.dialects.tensor.ops.named import Pads, Shape, check_limits
+from twc.dialects.tensor.ops.named import Pads, Shape
 
 Ints: TypeAlias = int | Sequence[int]
 Axis: TypeAlias = int | str
@@ -38,6 +39,12 @@ def as_float(value: Any) -> float:
     return float(value)
 
 
+def as_flag(value: Any) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise refusal(f"expected True or False, not {value!r}")
+    return bool(value)
+
+
 def as_ints(values: Any, count: int | None = None) -> Shape:
     """Several integers. A lone one is repeated `count` times."""
     if not is_sequence(values):
@@ -50,7 +57,7 @@ def as_ints(values: Any, count: int | None = None) -> Shape:
 def as_shape(sizes: Any) -> Shape:
     shape = as_ints(sizes)
     try:
-        check_limits(shape)
+        check_shape(shape)
     except Error as error:
         raise refusal(error) from None
     return shape

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from twc.dialects.callbacks import call_back
 from twc.dialects.elements import BOOL, INT64, is_integer
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.graph import Node, Region, refusal
@@ -34,7 +35,7 @@ def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
     condition = astype(condition, BOOL)
     if condition.size != 1:
         raise refusal(f"If: the condition has the shape {condition.shape}; use where to choose by element")
-    then, otherwise = (branch() if callable(branch) else branch for branch in (then, otherwise))
+    then, otherwise = (call_back("If: a branch", x) if callable(x) else x for x in (then, otherwise))
     if len(_listed(then)) != len(_listed(otherwise)):
         raise refusal(
             f"If: one branch gives {len(_listed(then))} tensors and the other {len(_listed(otherwise))}"
@@ -69,7 +70,7 @@ def For(count: TensorLike, initial: Any, body: Callable[..., Any]) -> Any:
     operands = (astype(count, INT64), *map(as_tensor, _listed(initial)))
     carried = operands[1:]
     arguments = (_loop_argument(ITERATION), *(_loop_argument(x.form, x.axes) for x in carried))
-    results = tuple(map(as_tensor, _listed(body(*arguments))))
+    results = tuple(map(as_tensor, _listed(call_back("For: the body", body, *arguments))))
     forms = tuple(x.form for x in carried)
     if tuple(x.form for x in results) != forms:
         raise refusal(f"For: the body takes {_describe(carried)} but gives {_describe(results)}")

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.elements import BOOL, FLOAT32, FLOAT64, INT8, INT64, Array, DType, is_float, value_range
 from twc.dialects.errors import Error
-from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_float, as_int, as_shape
+from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_flag, as_float, as_int, as_shape
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters
 from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, NamedOp, constant_of, form_of
@@ -88,7 +88,7 @@ def constant(values: Any, dtype: Any = None, *, axes: str | None = None, copy: b
         raise refusal(f"cannot make a tensor of this {type(values).__name__}: {error}") from None
     if array.dtype == object or array.dtype.kind in "SU":
         raise refusal(f"expected a tensor, an array or a number, not {type(values).__name__}")
-    array = array.astype(as_dtype(array.dtype), copy=copy and not is_plain and not _is_frozen(array))
+    array = array.astype(as_dtype(array.dtype), copy=as_flag(copy) and not is_plain and not _is_frozen(array))
     check_letters(axes, array.shape)
     tensor = make(ConstantOp, letters=axes, values=Values(array))
     tensor.node.arrays = (array,)

@@ -13,6 +13,7 @@ from twc.dialects.elements import Array
 from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.interface import Signature, TensorSpec
 from twc.dialects.interpreter import Interpreter
+from twc.dialects.limits import MAX_TENSOR_NESTING
 from twc.dialects.locations import located
 from twc.dialects.module import SIGNATURE, entry_function, make_function
 from twc.dialects.tensor.builder.creation import Placeholder
@@ -23,7 +24,7 @@ from twc.dialects.tensor.ops import ConstantOp, NamedOp
 from twc.dialects.tensor.structured import YieldOp
 from twc.dialects.values import MOST_WRITTEN_OUT, Values
 
-MAX_NESTING = 32
+MAX_NESTING = MAX_TENSOR_NESTING
 
 
 @dataclass(eq=False)
@@ -97,8 +98,8 @@ class _Emitter:
             self.blocks[node] = [self._open(node, region, scope) for region in node.regions]
 
     def _open(self, node: Node, region: Region, around: _Scope) -> Block:
-        if around.depth >= MAX_NESTING:
-            raise Error(located(node.location, f"If and For nest at most {MAX_NESTING} deep"))
+        if around.depth >= MAX_TENSOR_NESTING:
+            raise Error(located(node.location, f"If and For nest at most {MAX_TENSOR_NESTING} deep"))
         block = Block(arg_types=[argument.form.type for argument in region.arguments])
         for argument, value in zip(region.arguments, block.args, strict=True):
             self.values[argument.node] = [value]
@@ -223,3 +224,5 @@ def _evaluate_node(node: Node) -> tuple[Array, ...]:
         return (node.op.compute(node.forms[0], [_array_of(x) for x in node.operands], node.settings),)
     except ExecutionError as error:
         raise ExecutionError(located(node.location, str(error))) from None
+    except MemoryError:
+        raise ExecutionError(located(node.location, f"not enough memory for {node.forms[0]}")) from None

@@ -16,13 +16,14 @@ from xdsl.ir import SSAValue
 from twc.dialects.base import Op
 from twc.dialects.elements import Array
 from twc.dialects.errors import Error
+from twc.dialects.limits import MAX_OPS
 from twc.dialects.locations import located, user_location
 from twc.dialects.tensor.ops import Form
 
 if TYPE_CHECKING:
     from twc.dialects.tensor.builder.tensor import Tensor
 
-MAX_NODES = 1_000_000
+MAX_NODES = MAX_OPS
 
 RUN_TIME = -1
 """The `first_variable` of whatever depends on a placeholder."""
@@ -96,6 +97,6 @@ def ancestors(tensors: Iterable[Tensor], stops_at: Callable[[Node], bool] = lamb
             if tensor.node not in found:
                 found.add(tensor.node)
                 pending.append(tensor.node)
-        if len(found) > MAX_NODES:
-            raise refusal(f"a program has at most {MAX_NODES:,} tensor ops; write a loop with For")
+        if len(found) > MAX_OPS:
+            raise refusal(f"a program has at most {MAX_OPS:,} tensor ops; write a loop with For")
     return sorted(found, key=lambda node: node.serial)

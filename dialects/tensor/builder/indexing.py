@@ -46,7 +46,7 @@ def scatter(
     With a `combiner` (add, multiply, minimum or maximum), each is merged with what is there.
     """
     x = as_tensor(x)
-    if combiner not in _COMBINERS:
+    if not isinstance(combiner, str | None) or combiner not in _COMBINERS:
         raise refusal(f"the combiner is one of {_COMBINERS}, not {combiner!r}")
     if x.dtype == BOOL and combiner in ("add", "multiply"):
         combiner = "maximum" if combiner == "add" else "minimum"

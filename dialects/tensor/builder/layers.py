@@ -4,7 +4,7 @@ import math
 
 from twc.dialects.elements import BOOL
 from twc.dialects.tensor.builder import reductions
-from twc.dialects.tensor.builder.arguments import Axes, as_axes, as_float
+from twc.dialects.tensor.builder.arguments import Axes, as_axes, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import (
     abs,
     clip,
@@ -35,7 +35,7 @@ def Relu(x: TensorLike) -> Tensor:
 
 def Gelu(x: TensorLike, approximate: bool | str = False) -> Tensor:
     """x times the normal distribution function of x; `approximate` (or "tanh") computes that with tanh."""
-    if approximate not in (False, True, "none", "tanh"):
+    if not isinstance(approximate, int | str) or approximate not in (False, True, "none", "tanh"):
         raise refusal(f"Gelu: approximate is 'none' or 'tanh', not {approximate!r}")
     x = floating(x)
     return make(GeluOp, x, letters=x.axes, approximate=approximate in (True, "tanh"))
@@ -170,7 +170,7 @@ def attention(
     key, value = (_share_heads(x, query) for x in (key, value))
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else as_float(scale)
     scores = widened(query) @ widened(key).mT * scale
-    if causal:
+    if as_flag(causal):
         rows, columns = (arange(size, dtype="int32") for size in scores.shape[-2:])
         scores = where(columns <= rows[:, None], scores, -math.inf)
     if mask is not None:

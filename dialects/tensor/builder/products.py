@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from twc.dialects.elements import BOOL, UINT8
+from twc.dialects.limits import MAX_RANK
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import as_axes, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
@@ -17,7 +18,6 @@ from twc.dialects.tensor.builder.promotion import astype, promote
 from twc.dialects.tensor.builder.shapes import moveaxis, reshape, squeeze, transpose
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import MatmulOp
-from twc.dialects.tensor.ops.named import MAX_RANK
 from twc.dialects.tensor.ops.reducing import EIGHT_BIT
 
 

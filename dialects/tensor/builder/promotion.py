@@ -63,7 +63,7 @@ def elementwise(operation: str, *operands: TensorLike, dtype: Any = None) -> Ten
 
     `dtype` is the result type of "convert", "saturate" and "bitcast".
     """
-    if operation not in ELEMENTWISE_OPS:
+    if not isinstance(operation, str) or operation not in ELEMENTWISE_OPS:
         raise refusal(f"there is no elementwise operation {operation!r}")
     conditions = 1 if operation == "select" else 0
     tensors = [*map(as_tensor, operands[:conditions]), *promote(*operands[conditions:])]

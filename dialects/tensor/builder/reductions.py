@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from twc.dialects.elements import BOOL, INT32, INT64, is_float
 from twc.dialects.operations import Combiner
-from twc.dialects.tensor.builder.arguments import Axes, Axis, along, as_axes, as_axis, as_float
+from twc.dialects.tensor.builder.arguments import Axes, Axis, along, as_axes, as_axis, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import add, exp, isfinite, log, multiply, sqrt, where
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
 from twc.dialects.tensor.builder.graph import refusal
@@ -23,11 +23,9 @@ def reduce(combiner: Combiner, x: TensorLike, axis: Axes = None, keepdims: bool 
     axes = tuple(sorted(as_axes(x, axis)))
     letters = letters_of(x, [i for i in range(x.ndim) if i not in axes])
     result = make(ReduceOp, x, letters=letters, combiner=combiner, axes=axes)
-    return (
-        reshape(result, [1 if i in axes else n for i, n in enumerate(x.shape)]).named(x.axes)
-        if keepdims
-        else result
-    )
+    if not as_flag(keepdims):
+        return result
+    return reshape(result, [1 if i in axes else n for i, n in enumerate(x.shape)]).named(x.axes)
 
 
 def sum(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -95,7 +93,7 @@ def logsumexp(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 def _position_of(combiner: Combiner, x: Tensor, axis: Axis | None, keepdims: bool) -> Tensor:
     if axis is None:
-        return reshape(_position_of(combiner, x.flatten(), 0, False), (1,) * x.ndim if keepdims else ())
+        return reshape(_position_of(combiner, x.flatten(), 0, False), (1,) * x.ndim * as_flag(keepdims))
     axis = as_axis(x, axis)
     if not (size := x.shape[axis]):
         raise refusal(f"the empty axis {axis} of {x.shape} has no {combiner}")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from twc.dialects.errors import Error
+from twc.dialects.limits import MAX_OPS
 from twc.dialects.tensor.builder.arguments import (
     Axes,
     Axis,
@@ -31,7 +32,7 @@ from twc.dialects.tensor.builder.creation import (
     make,
     zeros_like,
 )
-from twc.dialects.tensor.builder.graph import MAX_NODES, refusal
+from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import promote, shared_letters
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ConcatOp, Form, GatherOp, PadOp, ReshapeOp, SliceOp, TransposeOp
@@ -137,7 +138,7 @@ def split(x: TensorLike, sections: Ints, axis: Axis = 0) -> list[Tensor]:
     size = x.shape[axis]
     if is_sequence(sections):
         cuts = [0, *as_ints(sections), size]
-    elif 0 < (count := as_int(sections)) <= MAX_NODES and size % count == 0:
+    elif 0 < (count := as_int(sections)) <= MAX_OPS and size % count == 0:
         cuts = [size // count * i for i in range(count + 1)]
     else:
         raise refusal(f"cannot split axis {axis} of {x.shape} into {count} equal parts")
@@ -221,7 +222,7 @@ def pad(x: TensorLike, pad_width: Any, mode: PadMode = "constant", constant_valu
     if any(size + sum(pair) < 0 for size, pair in zip(x.shape, widths, strict=True)):
         raise refusal(f"pad: the widths {widths} remove more than the shape {x.shape} has")
     added = tuple((max(before, 0), max(after, 0)) for before, after in widths)
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+    if not isinstance(mode, str) or mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise refusal(f"pad: the mode is constant, edge, reflect, symmetric or wrap, not {mode!r}")
     if mode != "constant":
         for axis, (before, after) in enumerate(added):

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec
 import numpy as np
 
 from twc.dialects.operations import Combiner
-from twc.dialects.tensor.builder.arguments import Ints, along, as_int, as_ints, as_pads, replaced
+from twc.dialects.tensor.builder.arguments import Ints, along, as_flag, as_int, as_ints, as_pads, replaced
 from twc.dialects.tensor.builder.creation import as_tensor, check_generated, constant, make
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.products import as_factors
@@ -180,7 +180,7 @@ def _interleave_phases(y: Tensor, groups: int, phases: list[int]) -> Tensor:
 
 
 def _pool(combiner: Combiner, x: Tensor, windows: Windows, ceil_mode: bool) -> Tensor:
-    windows = windows.rounded_up(x.shape[2:]) if ceil_mode else windows
+    windows = windows.rounded_up(x.shape[2:]) if as_flag(ceil_mode) else windows
     return make(PoolOp, x, combiner=combiner, window=windows.sizes, **windows.settings)
 
 
@@ -216,7 +216,7 @@ def avg_pool(
     for axis, (taps, step, gap, (before, after)) in enumerate(zip(*windows, strict=True), 2):
         check_generated(max(sums.shape[axis] * taps, counts.size * sums.shape[axis]))
         places = np.arange(sums.shape[axis])[:, None] * step + np.arange(taps) * gap - before
-        low, high = (-before, x.shape[axis] + after) if count_include_pad else (0, x.shape[axis])
+        low, high = (-before, x.shape[axis] + after) if as_flag(count_include_pad) else (0, x.shape[axis])
         inside = ((low <= places) & (places < high)).sum(1)
         counts = counts[..., None] * (inside[:1] if (inside == inside[0]).all() else inside)
     with np.errstate(divide="ignore"):

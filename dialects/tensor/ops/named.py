@@ -15,15 +15,13 @@ from xdsl.traits import ConstantLike, Pure
 from twc.dialects.base import Op, Setting, require
 from twc.dialects.elements import FLOAT32, INT32, STORAGE_ONLY, Array, DType, is_float
 from twc.dialects.errors import Error
+from twc.dialects.limits import check_shape
 from twc.dialects.types import dtype_of, shape_of, tensor_type
 from twc.dialects.values import Values
 
 Shape: TypeAlias = tuple[int, ...]
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 """How many elements go before and after each axis."""
-
-MAX_RANK = 16
-MAX_ELEMENTS = 2**40
 
 
 class Form(NamedTuple):
@@ -50,15 +48,6 @@ class Form(NamedTuple):
 
 def form_of(value: SSAValue) -> Form:
     return Form(shape_of(value.type), dtype_of(value.type))
-
-
-def check_limits(shape: Shape) -> None:
-    if len(shape) > MAX_RANK:
-        raise Error(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-    if min(shape, default=0) < 0:
-        raise Error(f"the shape {shape} has a negative size")
-    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
-        raise Error(f"the shape {shape} is beyond the limit of 2**40 elements")
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -121,7 +110,7 @@ class NamedOp(Op):
     @classmethod
     def infer(cls, given: Form | None, operands: Sequence[Form], settings: dict[str, Any]) -> Form:
         result = cls.rule(given, *operands, **settings)
-        check_limits(result.shape)
+        check_shape(result.shape)
         return result
 
     @classmethod

@@ -6,6 +6,7 @@ from twc.dialects import operations
 from twc.dialects.base import Operand, Setting, require
 from twc.dialects.elements import BOOL, INT8, INT32, UINT8, Array, DType, is_float
 from twc.dialects.errors import Error
+from twc.dialects.limits import check_shape
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.ops.movement import PadOp, padded_shape
 from twc.dialects.tensor.ops.named import (
@@ -15,7 +16,6 @@ from twc.dialects.tensor.ops.named import (
     Shape,
     broadcast_shapes,
     check_axes,
-    check_limits,
     check_same_dtype,
     sum_type,
     working_type,
@@ -69,7 +69,7 @@ def window_counts(source: Shape, window: Shape, strides: Shape, dilations: Shape
     require(len(strides) == len(dilations) == len(pads) == rank, f"needs {rank} strides, dilations and pads")
     require(min(*window, *strides, *dilations) > 0, "windows, strides and dilations must be positive")
     sizes = padded_shape(source[2:], pads)
-    check_limits((*source[:2], *sizes))
+    check_shape((*source[:2], *sizes))
     spare = [size - (taps - 1) * gap - 1 for size, taps, gap in zip(sizes, window, dilations, strict=True)]
     require(min(spare) >= 0, f"a window of {window} does not fit in the shape {source} with its padding")
     return tuple(room // stride + 1 for room, stride in zip(spare, strides, strict=True))

@@ -77,7 +77,7 @@ def check_scattered(
 def _check_extent(site: Site, fault: Fault, space: Space, address: Value, size: Value) -> None:
     f, layout = site.f, site.layout
     if space != "main":
-        offsets, lengths = address, f.constant(I64, layout.sizes[space])
+        offsets, lengths = address, f.constant(I64, layout.checked_sizes[space])
     else:
         # All segments are tried at once, in lanes, which needs no call and so leaves the registers alone.
         sizes = layout.segment_sizes(writable=fault is Fault.WRITE)

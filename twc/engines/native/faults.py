@@ -6,7 +6,7 @@ from twc.dialects.elements import SHORT_NAMES, UINT64
 from twc.dialects.errors import ExecutionError
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault
-from twc.engines.protocol import SPACES
+from twc.engines.protocol import BELOW_SPILLS, SPACES
 from twc.program import Program
 
 _ON_CHIP = {"scratchpad": "the scratchpad", "accumulator": "the accumulators"}
@@ -57,7 +57,8 @@ def _bad_access(program: Program, core: Core) -> str:
     )
     verb, space = "write" if is_write else "read", SPACES[core.fault_space]
     if space != "main":
-        name, length = _ON_CHIP[space], layout.sizes[space]
+        length = layout.checked_sizes[space]
+        name = _ON_CHIP[space] if length == layout.sizes[space] else BELOW_SPILLS
     else:
         # The message is about the nearest segment, so that it can say by how much the access missed.
         starts = (ctypes.c_int64 * len(layout.segments)).from_address(ctypes.addressof(core) + SEGMENT_TABLE)

@@ -36,6 +36,7 @@ class Layout:
             # The weights come last, so the matrix unit may read a whole vector at the end of the others.
             "weights": 4 * matrix.rows * align(matrix.columns, WEIGHT_ROW_ALIGNMENT) if matrix else 0,
         }
+        self.checked_sizes = {**self.sizes, "scratchpad": memory.checked_scratchpad(self.sizes["scratchpad"])}
         self.starts: dict[str, int] = {}
         self.core_bytes = align(SEGMENT_TABLE + 8 * self._table_length)
         for name, size in self.sizes.items():

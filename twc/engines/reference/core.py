@@ -6,9 +6,10 @@ import numpy as np
 
 from twc.dialects.elements import FLOAT32, SHORT_NAMES, UINT8, Array, DType, Number
 from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import Segment, Space
+from twc.dialects.interface import MemoryPlan, Segment, Space
 from twc.dialects.opcode.instruction import Instruction, Register
 from twc.dialects.target import Target
+from twc.engines.protocol import BELOW_SPILLS
 from twc.engines.reference.memory import MainMemory, Region, run_starts
 from twc.engines.reference.registers import Registers
 from twc.engines.reference.timing import Access
@@ -53,6 +54,7 @@ class ReferenceCore:
         main: MainMemory,
         arguments: tuple[int, ...],
         fill: int,
+        plan: MemoryPlan | None = None,
     ) -> None:
         self.target, self.number, self.core_count = target, number, core_count
         self.main, self.arguments = main, arguments
@@ -63,6 +65,11 @@ class ReferenceCore:
             "scratchpad": Region("the scratchpad", 0, np.full(scratchpad, fill, UINT8)),
             "accumulator": Region("the accumulators", 0, np.full(accumulator, fill, UINT8)),
         }
+        self.checked_on_chip = dict(self.on_chip)
+        if plan and plan.reserved:
+            below = self.on_chip["scratchpad"].data[: plan.checked_scratchpad(scratchpad)]
+            self.checked_on_chip["scratchpad"] = Region(BELOW_SPILLS, 0, below)
+        self.reachable = self.on_chip
         self.weights: Array | None = None
         self.position = 0
         self.return_stack: list[int] = []
@@ -83,6 +90,7 @@ class ReferenceCore:
                 value = registers.read_scalar(number, dtype)
                 values[place] = int(value) if as_int else value
         self.position += 1
+        self.reachable = self.checked_on_chip if instruction.checked else self.on_chip
         value = instruction.opcode.meaning(self, instruction, *values)
         if result is None:
             return None
@@ -94,7 +102,7 @@ class ReferenceCore:
     # Memory
 
     def region_at(self, space: Space, address: int) -> Region:
-        return self.main.region_at(address) if space == "main" else self.on_chip[space]
+        return self.main.region_at(address) if space == "main" else self.reachable[space]
 
     def read(
         self, space: Space, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]

@@ -60,15 +60,15 @@ class ReferenceExecutable:
     ) -> list[ReferenceCore]:
         plan, fill = self.program.assembly.memory, _UNDEFINED if memory is None else 0
         segments: dict[SegmentKey, Array] = {
-            ("shared", 0): np.full(plan.shared, fill, UINT8) if memory is None else memory,
+            ("shared", 0): _filled(plan.shared, fill) if memory is None else memory,
             ("constants", 0): self.program.constants,
         }
-        segments |= {("private", core): np.full(plan.private, fill, UINT8) for core in range(self.cores)}
+        segments |= {("private", core): _filled(plan.private, fill) for core in range(self.cores)}
         segments |= {("input", index): _bytes(array) for index, array in enumerate(inputs)}
         segments |= {("output", index): _bytes(array) for index, array in enumerate(outputs)}
         main, target = MainMemory(segments), self.program.target
         return [
-            ReferenceCore(target, core, self.cores, main, tuple(arguments), fill)
+            ReferenceCore(target, core, self.cores, main, tuple(arguments), fill, plan)
             for core in range(self.cores)
         ]
 
@@ -102,6 +102,13 @@ class ReferenceExecutable:
                 raise self.program.failure(position, "a block is too large for any memory") from None
             if meter:
                 meter.count(position, self.prepared[position].instruction, result)
+
+
+def _filled(size: int, fill: int) -> Array:
+    try:
+        return np.full(size, fill, UINT8)
+    except MemoryError:
+        raise ExecutionError(f"there is not enough memory for a workspace of {size} bytes") from None
 
 
 def _bytes(array: Array) -> Array:
