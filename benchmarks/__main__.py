@@ -1,9 +1,15 @@
 import argparse
 
-from benchmarks import run_time, scaling, simulation, start_up
+from benchmarks import avx2, run_time, scaling, simulation, start_up
 from benchmarks.cases import CASES
 
-SECTIONS = {"run-time": run_time, "start-up": start_up, "scaling": scaling, "simulation": simulation}
+SECTIONS = {
+    "run-time": run_time,
+    "avx2": avx2,
+    "start-up": start_up,
+    "scaling": scaling,
+    "simulation": simulation,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time twc beside its peers.")
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default all")

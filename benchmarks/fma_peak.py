@@ -1,4 +1,4 @@
-"""The rate of float32 multiply-adds that one core can reach, and how near AVX2 code comes to it."""
+"""The rate of float32 multiply-adds that one core can reach."""
 
 import ctypes
 from functools import partial

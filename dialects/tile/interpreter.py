@@ -47,7 +47,9 @@ def _places(window: Window, lookups: tuple[Lookup, ...], elements: list[Array]) 
 class _IndexFunctions(InterpreterFunctions):
     """The scalar ops that tile IR computes its indices with, none of which needs a memory."""
 
-    vars().update({name: getattr(ScalarFunctions, name) for name in ("constant", "check_index", *ELEMENTWISE)})
+    vars().update(
+        {name: getattr(ScalarFunctions, name) for name in ("constant", "check_index", *ELEMENTWISE)}
+    )
 
 
 @register_impls
@@ -97,6 +99,10 @@ class TileFunctions(_IndexFunctions):
     @impl(ops.LoadOp)
     def run_load(self, interpreter: Interpreter, op: ops.LoadOp, args: PythonValues) -> PythonValues:
         return (np.array(Window.of(args[0])._replace(shape=(), strides=()).array),)
+
+    @impl(ops.PrefetchOp)
+    def run_prefetch(self, interpreter: Interpreter, op: ops.PrefetchOp, args: PythonValues) -> PythonValues:
+        return ()
 
     @impl(ops.FillOp)
     def run_fill(self, interpreter: Interpreter, op: ops.FillOp, args: PythonValues) -> PythonValues:

@@ -20,6 +20,8 @@ _RUN_CYCLES = 12
 _PREFETCHED_SHARE = 0.4
 """How much of the time to stream packed weights is not hidden behind arithmetic."""
 _L2_SHARE = 0.6
+_DEEPEST_BYTES = 2560
+"""Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
 _FORK_CYCLES = 6000
 _KERNEL_CYCLES = 600
 _RAGGED_PENALTY = 1.02
@@ -174,7 +176,7 @@ def depth_block(stage: Stage, plan: ProductPlan, target: Target) -> tuple[int, i
     """
     extents = [stage.extents[d] for d in plan.summed]
     itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
-    most = max(target.cache.l2_bytes // 6 // (plan.panel * itemsize), 64)
+    most = max(min(target.cache.l2_bytes // 6 // plan.panel, _DEEPEST_BYTES) // itemsize, 64)
     cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
     inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
     fewest = math.ceil(extent / (most // inner))

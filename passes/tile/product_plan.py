@@ -45,7 +45,10 @@ class ProductPlan(NamedTuple):
             sums, loads = height * vectors, height + vectors
             streaming = vectors * self.register_bytes / _L2_BYTES_PER_CYCLE
             step = (
-                max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming) + 0.15 * loads + 0.25 * vectors + 0.3
+                max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming)
+                + 0.15 * loads
+                + vectors * self.register_bytes / 256
+                + 0.3
             )
             return step * depth + sums + 15
 

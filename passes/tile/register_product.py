@@ -14,8 +14,9 @@ from twc.passes.tile.vector_plan import Computation
 
 _WIDEST_BLOCK = 4
 """In registers."""
-_SUMS_PER_TRIP = 24
-"""The loop over the depth is unrolled until its own steps are few beside the multiply-adds."""
+_SUMS_PER_TRIP = 16
+"""With fewer multiply-adds, the steps of the loop over the depth would weigh, so it is unrolled."""
+_UNROLL = 4
 
 
 def _as_pairs(buffers: Sequence[Descriptor]) -> list[Descriptor] | None:
@@ -91,8 +92,9 @@ class _Product:
 
             return (memory, *map(added, range(height)))
 
-        unroll = max(_SUMS_PER_TRIP // (height * math.ceil(width / self.lanes)), 1)
-        memory, *sums = walk(self.summed, addresses, (memory, *starts), step, min(unroll, 4))
+        count = height * math.ceil(width / self.lanes)
+        unroll = 1 if count >= _SUMS_PER_TRIP else _UNROLL
+        memory, *sums = walk(self.summed, addresses, (memory, *starts), step, unroll)
         for place, total in zip(places, sums, strict=True):
             memory = sl.Write(memory, place, total, **on_out)
         return memory

@@ -65,6 +65,15 @@ def test_the_ir_page_shows_ir_that_runs():
     assert with_test.apply("simulate,lower-to-opcodes,simulate").level == "opcode"
 
 
+def test_the_tutorial_shows_what_its_code_prints(capsys):
+    page = ROOT / "docs/tutorial.md"
+    exec("".join(blocks(page, "python")), {})
+    printed = " ".join(capsys.readouterr().out.split())
+    excerpts = [" ".join(block.split()) for block in blocks(page, "text")]
+    assert len(excerpts) == 5
+    assert [excerpt for excerpt in excerpts if excerpt not in printed] == []
+
+
 def test_the_targets_page_has_every_key_and_valid_files(tmp_path):
     page = ROOT / "docs/targets.md"
     keys = _all_keys(twc.Target)

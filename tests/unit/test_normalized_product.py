@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from native_programs import AVX2, NEON, cpu_named
 
 import twc
 import twc.tensor as twct
+from twc.engines.native.engine import assembly, load
 
 
 def build(rows, depth, columns, dtype):
@@ -47,3 +49,16 @@ def test_results_do_not_depend_on_the_thread_count():
     first, *others = (twc.Runtime(threads=threads).execute(program, *inputs) for threads in (1, 2, 3, 8))
     for other in others:
         np.testing.assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("dtype", [twct.int8, twct.float32])
+def test_code_for_other_cpus(dtype):
+    result, inputs = build(67, 130, 75, dtype)
+    neon = twc.Target.load("simd8").replace(
+        {"vector.lanes": 4, "vector.registers": 32, "scalar.registers": 31}
+    )
+    assert "fmla" in assembly(twc.lower(result, neon), NEON)
+    program, found = twc.lower(result, "simd8"), np.empty((67, 75), np.float32)
+    assert "zmm" not in assembly(program, AVX2)
+    load(program, 2, None, cpu_named("avx2")).run([x.astype(dtype) for x in inputs], [found])
+    np.testing.assert_allclose(found, expected(*inputs), rtol=1e-5)

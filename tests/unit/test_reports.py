@@ -38,7 +38,7 @@ def test_the_page_draws_its_charts_and_keeps_names_as_text(written):
         for name, drawn in (
             ("roofline", ".point"),
             ("kernels", ".point"),
-            ("timeline", ".point"),
+            ("timeline", ".hm image"),
             ("memory", ".js-line"),
         ):
             assert page.locator(f"#{name} {drawn}").count() > 0

@@ -6,11 +6,12 @@ import numpy as np
 from plotly import graph_objects as go
 
 from twc.dialects.opcode.instruction import UNITS
-from twc.profile import Profile, matrix_peak
+from twc.profile import Event, Profile, matrix_peak
 from twc.program import Program
 from twc.reports.page import UNIT_COLOURS, label
 
 _MOST_CORES = 4
+_TIME_STEPS = 1000
 _MEMORIES = {"main": "main memory", "scratchpad": "scratchpad", "accumulator": "accumulators"}
 
 
@@ -58,12 +59,25 @@ def roofline(profile: Profile) -> go.Figure:
                 name=f"limited by {unit}",
                 showlegend=True,
             )
-    figure.update_xaxes(type="log", title="multiply-adds per byte of main memory")
-    return figure.update_yaxes(type="log", title="multiply-adds per cycle")
+    figure.update_xaxes(
+        type="log", dtick="D2", minorloglabels="complete", title="multiply-adds per byte of main memory"
+    )
+    return figure.update_yaxes(
+        type="log", dtick="D2", minorloglabels="complete", title="multiply-adds per cycle"
+    )
 
 
 def time_per_kernel(profile: Profile) -> go.Figure:
-    figure, kernels = go.Figure(layout={"barmode": "stack", "legend_traceorder": "normal"}), profile.kernels
+    figure, kernels = (
+        go.Figure(
+            layout={
+                "barmode": "stack",
+                "bargap": 0 if len(profile.kernels) > 60 else 0.2,
+                "legend_traceorder": "normal",
+            }
+        ),
+        profile.kernels,
+    )
     common = {"x": list(range(len(kernels))), "hovertext": _names(profile)}
     if not profile.target.timed:
         figure.add_bar(
@@ -85,24 +99,43 @@ def time_per_kernel(profile: Profile) -> go.Figure:
     return figure.update_xaxes(title="kernel").update_yaxes(title="cycles")
 
 
+def _busy_shares(events: list[Event], edges: np.ndarray) -> np.ndarray:
+    """The share of each stretch between `edges` that the events keep busy."""
+    times = [0, *(time for event in events for time in (event.start, event.end))]
+    totals = np.cumsum([0, *(busy for event in events for busy in (0, event.busy))])
+    return np.diff(np.interp(edges, times, totals)) / np.diff(edges)
+
+
 def timeline(profile: Profile) -> go.Figure:
-    figure, names = go.Figure(layout={"barmode": "overlay", "showlegend": False}), _names(profile)
-    for core in range(min(profile.target.cores, _MOST_CORES)):
-        for track in ("kernel", "dma", "matrix", "vector"):
-            events = [event for event in profile.timeline if (event.core, event.track) == (core, track)]
-            colours = UNIT_COLOURS.get(track) or [
-                ("#566070", "#aab2bf")[event.kernel % 2] for event in events
-            ]
-            figure.add_bar(
-                y=[f"core {core} {track}" if profile.target.cores > 1 else track] * len(events),
-                base=[event.start for event in events],
-                x=[event.busy for event in events],
-                hovertext=[names[event.kernel] for event in events],
-                marker={"color": colours, "line_width": 0},
-                orientation="h",
-                name=track,
-            )
-    return figure.update_xaxes(title="cycles").update_yaxes(autorange="reversed")
+    """Shades rather than bars, since a bar thinner than a pixel would be drawn a pixel wide."""
+    cores, names = range(min(profile.target.cores, _MOST_CORES)), _names(profile)
+    tracks = [(core, unit) for core in cores for unit in ("dma", "matrix", "vector")]
+    edges = np.linspace(0, profile.cycles or 1, _TIME_STEPS + 1)
+    ends = np.cumsum([kernel["cycles"] for kernel in profile.kernels])
+    running = [names[i] for i in np.searchsorted(ends, edges[:-1], "right").clip(max=len(names) - 1)]
+    figure = go.Figure()
+    for row, (core, unit) in enumerate(tracks):
+        events = [event for event in profile.timeline if (event.core, event.track) == (core, unit)]
+        figure.add_heatmap(
+            x=edges,
+            y=[row - 0.4, row + 0.4],
+            z=[_busy_shares(events, edges).round(2)],
+            text=[running],
+            hovertemplate="%{text}<br>%{z:.0%} busy<extra></extra>",
+            colorscale=["white", UNIT_COLOURS[unit]],
+            zmin=0,
+            zmax=1,
+            showscale=False,
+        )
+    labels = [f"core {core} {unit}" if len(cores) > 1 else unit for core, unit in tracks]
+    figure.update_yaxes(
+        autorange="reversed",
+        tickvals=list(range(len(tracks))),
+        ticktext=labels,
+        showgrid=False,
+        zeroline=False,
+    )
+    return figure.update_xaxes(title="cycles")
 
 
 def memory_over_time(program: Program, profile: Profile) -> go.Figure:

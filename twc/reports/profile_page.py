@@ -59,9 +59,13 @@ def _charts(program: Program, profile: Profile) -> Iterator[Markup]:
         class_="pair",
     )
     if profile.timeline:
-        height = 100 + 100 * min(profile.target.cores, 4)
+        height = 110 + 80 * min(profile.target.cores, 4)
         yield chart(
-            "timeline", "Timeline", "When each unit was busy. Drag to zoom.", charts.timeline(profile), height
+            "timeline",
+            "Timeline",
+            "The darker, the busier. Drag to zoom; point to see the kernel.",
+            charts.timeline(profile),
+            height,
         )
     yield memory
 

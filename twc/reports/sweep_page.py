@@ -43,9 +43,9 @@ def _figure(rows: Sequence[Record], cost: str, keys: Sequence[str]) -> go.Figure
             figure.add_scatter(
                 **coordinates(own), name=f"limited by {unit}", mode="markers", marker=marker, hovertext=texts
             )
-    return figure.update_xaxes(type="log", title=_COSTS[cost]).update_yaxes(
-        title="cycles", rangemode="tozero"
-    )
+    return figure.update_xaxes(
+        type="log", dtick="D2", minorloglabels="complete", title=_COSTS[cost]
+    ).update_yaxes(title="cycles", rangemode="tozero")
 
 
 def _model_parts(number: int, rows: Sequence[Record], keys: Sequence[str]) -> Iterator[Markup]:
