@@ -29,11 +29,10 @@ def elementwise(emit: Emitter, op: ops.ElementwiseOp, *operands: View) -> View:
 def gelu(emit: Emitter, op: ops.GeluOp, source: View) -> View:
     def formula(element: Element) -> Element:
         x, slope = element.widened(), math.sqrt(2 / math.pi)
-        if op.approximate:
-            odd = (x * (x * x * (slope * GELU_CUBIC) + slope)).apply("tanh")
-        else:
-            odd = (x * math.sqrt(0.5)).apply("erf")
-        return (x * (odd * 0.5 + 0.5)).to(source.dtype)
+        if op.approximate:  # as a sigmoid, since 1 + tanh cancels for negative x
+            power = (x * (x * x * (-2 * slope * GELU_CUBIC) + -2 * slope)).apply("exp")
+            return (x / (power + 1)).to(source.dtype)
+        return (x * ((x * math.sqrt(0.5)).apply("erf") * 0.5 + 0.5)).to(source.dtype)
 
     return emit.map(formula, source)
 

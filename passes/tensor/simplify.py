@@ -173,6 +173,28 @@ def keep_small_log_probabilities(op: ElementwiseOp) -> Tensor | None:
     return tl.log1p(others + ((x == 0).sum(total.axes) - 1)).reshape(shape).astype(dtype)
 
 
+def _unrounded_softmax(value: SSAValue) -> Tensor | None:
+    """The value in float32, if it is a softmax that serves nothing else, or one with elements masked out."""
+    if not value.has_one_use():
+        return None
+    if isinstance(op := value.owner, ops.SoftmaxOp):
+        return tl.Softmax(widened(tl.lift(op.source)), op.axes)
+    if is_operation(value, "select"):
+        condition, fill, source = producer_operands(value)
+        if (probabilities := _unrounded_softmax(source)) is not None:
+            return tl.where(tl.lift(condition), tl.lift(fill), probabilities)
+    return None
+
+
+@rules.on(ops.MatmulOp)
+def keep_probabilities_unrounded(op: ops.MatmulOp) -> Tensor | None:
+    """Attention in 16-bit floats would round them only for the product to widen them again."""
+    dtype = form_of(op.result).dtype
+    if dtype not in STORAGE_ONLY or (probabilities := _unrounded_softmax(op.lhs)) is None:
+        return None
+    return (probabilities @ tl.lift(op.rhs)).astype(dtype)
+
+
 @rules.on(ops.ConvOp)
 def absorb_padding(op: ops.ConvOp) -> Tensor | None:
     pad = op.source.owner
