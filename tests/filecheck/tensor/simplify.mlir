@@ -64,3 +64,15 @@ func.func @padding_joins_its_convolution(%x: tensor<1x2x5xf32>, %w: tensor<1x2x3
 }
 // CHECK-LABEL: @padding_joins_its_convolution
 // CHECK-NEXT: tensor.conv(%x, %w, %fill, strides = [1], dilations = [1], pads = {{\[\[}}1, 2]])
+
+// -----
+
+func.func @probabilities_stay_unrounded(%scores: tensor<2x3xf16>, %values: tensor<3x4xf16>) -> tensor<2x4xf16> {
+  %probabilities = tensor.softmax(%scores, axes = [1]) : tensor<2x3xf16>
+  %y = tensor.matmul(%probabilities, %values) : tensor<2x4xf16>
+  func.return %y : tensor<2x4xf16>
+}
+// CHECK-LABEL: @probabilities_stay_unrounded
+// CHECK: [[P:%\w+]] = tensor.softmax({{.*}}) : tensor<2x3xf32>
+// CHECK: [[Y:%\w+]] = tensor.matmul([[P]], {{.*}}) : tensor<2x4xf32>
+// CHECK-NEXT: tensor.convert([[Y]]) : tensor<2x4xf16>
