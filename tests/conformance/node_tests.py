@@ -15,11 +15,8 @@ from twc.onnx import backend
 PASSED, REFUSED, DISPUTED, FAILED = "passed", "refused", "disputed", "FAILED"
 
 _NOISE = "It expects rounding noise of 1.9e-7 where the value is 0, with a tolerance of 1e-7."
-_HALF_STEPS = "It rounds to float16 at every step, and ends further from the true value than its tolerance."
 
 DISPUTED_TESTS = {
-    "test_attention_4d_causal_fp16": _HALF_STEPS,
-    "test_attention_4d_causal_fp16_expanded": _HALF_STEPS,
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts what `ceil_mode` adds beyond the input as padding. ONNX Runtime does not."
     ),

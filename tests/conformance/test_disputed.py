@@ -14,12 +14,6 @@ def inverse_dft(x, axis=1):
     return np.stack([signal.real, signal.imag], -1)
 
 
-def causal_attention(q, k, v):
-    scores = q @ k.mT / np.sqrt(q.shape[-1])
-    powers = np.tril(np.exp(scores))
-    return powers / powers.sum(-1, keepdims=True) @ v
-
-
 def dilated_average(x):
     """Windows of 5 with a dilation of 2 and a stride of 3. There are no pads, so only elements count."""
     y = np.empty((1, 1, 9, 9, 9))
@@ -28,7 +22,7 @@ def dilated_average(x):
     return y
 
 
-EXACT = {"attention": causal_attention, "averagepool": dilated_average, "dft": inverse_dft}
+EXACT = {"averagepool": dilated_average, "dft": inverse_dft}
 
 
 @pytest.mark.parametrize("target", ["host", "npu16"])

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from onnx_models import Stored, by_onnx_runtime, compiled, interpreted, one_node
+from onnx_models import Stored, by_onnx_runtime, compiled, interpreted, ints, one_node
 from onnx_nodes import KINDS, Draw
 from onnxruntime.quantization import quantize_dynamic
 
@@ -46,3 +46,11 @@ def test_dynamically_quantized_lstm_stays_near_the_float_one(tmp_path, per_chann
     model = onnx.load(tmp_path / "model.onnx")
     assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
     np.testing.assert_allclose(interpreted(model, example.inputs), by_onnx_runtime(*example), atol=0.03)
+
+
+def test_resizing_a_flat_image_of_bytes_keeps_its_value():
+    image = np.full((1, 1, 3, 3), 255, np.uint8)
+    example = one_node("Resize", 19, image, None, None, ints(1, 1, 7, 11), mode="cubic")
+    np.testing.assert_array_equal(
+        interpreted(*example)[0], np.full((1, 1, 7, 11), 255, np.uint8), strict=True
+    )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import Array
+from twc.dialects.elements import Array, is_integer
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.arguments import along, as_axes
 from twc.dialects.tensor.builder.reductions import widened
@@ -119,9 +119,14 @@ def resize(
                 stretch=max(1 / axis.scale, 1) if antialias else 1,
                 exclude_outside=bool(exclude_outside),
             )
+    y = (
+        twct.elementwise("saturate", y, dtype=x.dtype)
+        if y.dtype != x.dtype and is_integer(x.dtype)
+        else y.astype(x.dtype)
+    )
     if transform is _cropped:
-        y = twct.where(outside, extrapolation_value, y)
-    return y.astype(x.dtype)
+        y = twct.where(outside, twct.astype(extrapolation_value, x.dtype), y)
+    return y
 
 
 @operator("Resize", since=10)
