@@ -323,7 +323,9 @@ class MatmulOp(WritingOp):
     def check(self) -> None:
         out, lhs, rhs = (layout_of(buffer) for buffer in (self.destination, self.lhs, self.rhs))
         fits = out.shape and len(rhs.shape) > 1 and lhs.shape == out.shape[:-1] + rhs.shape[:-1]
-        require(fits and out.shape[-1] == rhs.shape[-1], "needs shapes [m..., n], [m..., k...] and [k..., n]")
+        require(
+            fits and out.shape[-1:] == rhs.shape[-1:], "needs shapes [m..., n], [m..., k...] and [k..., n]"
+        )
         require(
             all(layout_of(x).shape == rhs.shape[:-1] for x in self.prefetched), "prefetches need shape [k...]"
         )

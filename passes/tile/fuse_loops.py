@@ -149,7 +149,8 @@ class _Grouper:
 
 
 def _fused_op(group: _Group, nest: Nest, renamed: dict[SSAValue, SSAValue]) -> FusedOp:
-    inner = {ref.buffer: renamed.get(ref.buffer, ref.buffer) for stage in nest.stages for ref in stage.inputs}
+    read: list[SSAValue] = [ref.buffer for stage in nest.stages for ref in stage.inputs]
+    inner = {tensor: renamed.get(tensor, tensor) for tensor in read}
     block = Block()
     for stage in nest.stages:
         block.add_op(generic := generic_of(stage, inner))

@@ -39,8 +39,9 @@ def stage_of(op: IterationOp) -> Stage:
 
 def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None) -> GenericOp:
     """A new op that gives what the stage's output tensor holds."""
+    inputs: list[SSAValue] = [ref.buffer for ref in stage.inputs]
     return GenericOp.build(
-        [(renamed or {}).get(ref.buffer, ref.buffer) for ref in stage.inputs],
+        [renamed.get(tensor, tensor) for tensor in inputs] if renamed else inputs,
         [stage.output.buffer.type],
         location=stage.location,
         extents=stage.extents,

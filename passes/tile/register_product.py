@@ -129,7 +129,7 @@ def _in_blocks(
 ) -> sl.Memory:
     """Whole blocks, then the rest: at once if its size is static, else step by step."""
     whole = along.size - along.size % size
-    rest = along.size - whole if isinstance(along.size, int) else 1
+    rest = along.size % size if isinstance(along.size, int) else 1
     for start, stop, step in ((0, whole, size), (whole, along.size, rest)):
         if step:
             (memory,) = sl.Range(

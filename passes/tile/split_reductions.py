@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
     op_type_rewrite_pattern,
 )
+from xdsl.rewriter import Rewriter
 
 from twc.dialects.access import Access
 from twc.dialects.body import Body
@@ -45,14 +46,9 @@ class SplitReduction(RewritePattern):
             return
         if parts < stage.extents[0]:
             stage = stage.split(0, stage.extents[0] // parts)
-        dtype, whole = stage.output.dtype, generic_of(stage)
-        partial = GenericOp.build(
-            whole.inputs,
-            [tensor_type((parts,), dtype)],
-            location=op.location,
-            **whole.settings | {"write": Access((1, *stage.output.strides[1:]))},
-        )
-        whole.drop_all_references()
+        dtype, partial = stage.output.dtype, generic_of(stage)
+        partial.write = Access((1, *stage.output.strides[1:]))
+        Rewriter.replace_value_with_new_type(partial.result, tensor_type((parts,), dtype))
         total = replace(
             stage,
             extents=(parts,),

@@ -9,7 +9,7 @@ import numpy as np
 import twc.dialects.scalar.builder as sl
 from twc.dialects.body import Step
 from twc.dialects.elements import INT64
-from twc.dialects.operations import identity
+from twc.dialects.operations import Combiner, identity
 from twc.dialects.target import Target
 from twc.passes.tile.descriptor import Descriptor, Dimension, walk
 from twc.passes.tile.vector_plan import Computation, VectorPlan, plan_vectors
@@ -22,7 +22,7 @@ class _Chunk(NamedTuple):
     """A stretch of the vector dimension that one SIMD value covers."""
 
     lanes: int
-    count: sl.Value | None = None
+    active: sl.Value | None = None
     """The active lanes, where the size is known only at run time."""
 
 
@@ -31,7 +31,7 @@ class _Loops:
 
     def __init__(self, computation: Computation, plan: VectorPlan) -> None:
         self.computation, self.plan = computation, plan
-        self.combiner = computation.combiner
+        self.combiner: Combiner | None = computation.combiner
         self.dtype = computation.destination.dtype
         short = _UNROLLED_STEPS // (len(computation.body.steps) + len(computation.inputs) + 1)
         self.unroll = (
@@ -137,7 +137,7 @@ class _Loops:
         if stride == 0 or chunk.lanes == 1:
             return sl.Read(memory, address, buffer.dtype, **options)
         step = None if stride == buffer.dtype.itemsize else stride
-        return sl.Read(memory, address, buffer.dtype, chunk.lanes, stride=step, count=chunk.count, **options)
+        return sl.Read(memory, address, buffer.dtype, chunk.lanes, stride=step, count=chunk.active, **options)
 
     def _write(
         self,
@@ -157,15 +157,15 @@ class _Loops:
         }
         if chunk.lanes > 1:
             value = value if value.lanes > 1 else sl.Broadcast(value, chunk.lanes)
-            options |= {"stride": None if stride == self.dtype.itemsize else stride, "count": chunk.count}
+            options |= {"stride": None if stride == self.dtype.itemsize else stride, "count": chunk.active}
         return sl.Write(memory, address, value, **options)
 
     def _active(self, chunk: _Chunk, value: sl.Value, otherwise: float) -> sl.Value:
-        if chunk.count is None or chunk.lanes == 1:
+        if chunk.active is None or chunk.lanes == 1:
             return value
         # Lane numbers no wider than the values take no more registers than they do.
         dtype = np.promote_types(f"u{value.dtype.itemsize}", np.min_scalar_type(chunk.lanes))
-        is_active = sl.Iota(chunk.lanes, dtype) < sl.apply("convert", chunk.count, dtype=dtype)
+        is_active = sl.Iota(chunk.lanes, dtype) < sl.apply("convert", chunk.active, dtype=dtype)
         return sl.apply("select", is_active, value, sl.Constant(otherwise, value.dtype))
 
     def _evaluate(

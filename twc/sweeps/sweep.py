@@ -73,7 +73,7 @@ def _costs(target: Target) -> Record:
 def _named(models: Any) -> dict[str, Any]:
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
-    listed = (
+    listed: Sequence[Any] = (
         models
         if isinstance(models, list) or (isinstance(models, tuple) and all(map(is_path, models)))
         else [models]

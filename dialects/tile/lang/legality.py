@@ -136,7 +136,9 @@ class _Tracer:
             return
         if op.parallel:
             self.race = _Marks(), _Marks()
-        for number, index in enumerate([None] if None in operands else range(*operands, op.step)):
+        for number, index in enumerate(
+            [None] if None in operands else range(operands[0], operands[1], op.step)
+        ):
             self.iteration = number if op.parallel else self.iteration
             self.values[op.block.args[0]] = index
             self.run(op.block)
@@ -216,7 +218,7 @@ def check_kernel(
     """The block's first arguments are its outputs. Returns its multiply-adds, by type and use of the matrix unit."""
     outputs, inputs = block.args[:output_count], block.args[output_count:]
     _check_roots(block, outputs)
-    names = {
+    names: dict[SSAValue, str] = {
         x: f"{role} {i}"
         for role, group in (("output", outputs), ("input", inputs))
         for i, x in enumerate(group)

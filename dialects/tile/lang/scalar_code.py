@@ -5,6 +5,7 @@ from typing import Any
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.elements import INT64
+from twc.dialects.interface import Space
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.buffer_value import BufferValue
@@ -22,7 +23,8 @@ class Elements:
         layout, self.address, self.shape, self.strides = BufferValue.of(
             layout_of(view.buffer.value), next(parameters), parameters
         )
-        self.dtype, self.space = layout.dtype, layout.space
+        self.dtype = layout.dtype
+        self.space: Space = layout.space
         self._view, self._writable = view, writable
 
     def _place(self, index: Any) -> sl.Value:
