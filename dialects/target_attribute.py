@@ -66,10 +66,6 @@ class TargetAttr(Data[Target]):
                 printer.print_list(flatten(target.to_dict()), print_key)
 
 
-def has_target(module: ModuleOp) -> bool:
-    return TARGET_KEY in module.attributes
-
-
 def get_target(op: Operation) -> Target:
     """The target of a module, or of the module that an op is in; host if it names none."""
     root = op.get_toplevel_object()

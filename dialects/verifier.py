@@ -4,13 +4,13 @@
 - A function has a body and a name of its own, and no function calls itself, even through others.
 - A call matches its callee's type.
 - Annotations hold values of their types, and a signature matches its function.
-- Branches and loops nest no deeper than the limits.
+- A function's tensors, and the nesting of branches and loops, are within the limits.
 - No op uses a version of memory that is superseded.
 """
 
 import graphlib
 
-from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
+from xdsl.dialects.builtin import ModuleOp, TensorType, UnregisteredOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
@@ -18,13 +18,14 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from twc.dialects.base import verify
 from twc.dialects.entry import check_signature
-from twc.dialects.errors import VerificationError
+from twc.dialects.errors import Error, VerificationError
 from twc.dialects.limits import MAX_IR_NESTING, MAX_TENSOR_NESTING
 from twc.dialects.locations import located
 from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, SIGNATURE, TRUSTED, calls, functions
 from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.memory import check_versions
 from twc.dialects.target_attribute import get_target
+from twc.dialects.types import shape_of
 
 
 def verify_module(module: ModuleOp) -> None:
@@ -85,6 +86,12 @@ def _verify_function(function: FuncOp, by_name: dict[str, FuncOp]) -> None:
         raise _failure(function, str(error)) from None
     for annotation in (SIGNATURE, MEMORY_PLAN, TRUSTED):
         annotation.get(function)
+    for type in (*function.function_type.inputs, *function.function_type.outputs):
+        if isinstance(type, TensorType):
+            try:
+                shape_of(type)
+            except Error as error:
+                raise _failure(function, str(error)) from None
     check_signature(function)
     check_versions(block)
 

@@ -108,7 +108,7 @@ def kernel_for(
     target: the name of the target that it is for, or a test of the Target.
     when: takes what a shape rule does, and says whether the kernel applies.
     """
-    name = op if isinstance(op, str) else op.name
+    name = op.name if isinstance(op, CustomFunction) else str(op)
     if name not in KERNELS and name not in (each.name for each in NAMED_OPS if each is not ConstantOp):
         raise refusal(f"there is no op '{name}'; a built-in op has its name in IR, such as 'tensor.softmax'")
     if language not in get_args(Language):

@@ -8,9 +8,17 @@ from typing import BinaryIO
 from twc.dialects.errors import Error
 
 
+def check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"a file is named by a path, not by a {type(path).__name__}")
+    if "\0" in os.fsdecode(path):
+        raise Error(f"the path {os.fspath(path)!r} has a null character")
+
+
 @contextmanager
 def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that replaces `path` once the block ends well, and otherwise vanishes."""
+    check_path(path)
     temporary = None
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must not be replaced

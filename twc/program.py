@@ -157,7 +157,9 @@ class Program:
 
 
 def _check_sizes(assembly: Assembly) -> None:
-    check_memory("the workspace", assembly.memory.shared + assembly.memory.private)
+    shared, private, *_ = assembly.memory
+    for size in (shared, private, shared + private):
+        check_memory("the workspace", size)
     for side, specs in zip(("input", "output"), assembly.signature or (), strict=False):
         for spec in specs:
             check_shape(spec.shape)

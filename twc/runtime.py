@@ -55,6 +55,7 @@ class Call(NamedTuple):
 
     @staticmethod
     def prepare(program: Program, values: Sequence[Any], out: Any = None) -> "Call":
+        _check_program(program)
         if program.assembly.signature is None:
             if out is not None:
                 raise Error("a Scalar Lang program has no outputs for out")
@@ -71,6 +72,11 @@ class Call(NamedTuple):
         if self.memory is not None:
             return End(status, self.memory.view(INT64))
         return self.outputs[0] if len(self.outputs) == 1 else tuple(self.outputs)
+
+
+def _check_program(program: object) -> None:
+    if not isinstance(program, Program):
+        raise Error(f"a Runtime runs a Program, from twc.lower or twc.load, not a {type(program).__name__}")
 
 
 def _allocate(size: int, zeroed: bool) -> Array:
@@ -172,10 +178,7 @@ class Runtime:
         return self._load(program).executable
 
     def _load(self, program: Program) -> "_Loaded":
-        if not isinstance(program, Program):
-            raise Error(
-                f"a Runtime runs a Program, from twc.lower or twc.load, not a {type(program).__name__}"
-            )
+        _check_program(program)
         if self._settings not in program.loaded:
             engine = importlib.import_module(f"twc.engines.{self.engine}.engine")
             small = all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs)

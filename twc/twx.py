@@ -17,7 +17,7 @@ from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
 from twc.dialects.target import Target
-from twc.files import write_atomically
+from twc.files import check_path, write_atomically
 from twc.program import EncodedInstructions, Program
 
 __all__ = ["load"]
@@ -31,7 +31,6 @@ _PREAMBLE = struct.Struct("<8sIIQQ")
 
 
 def save(program: Program, path: str | os.PathLike[str], native: bool) -> None:
-    _check_path(path)
     with write_atomically(path) as file:
         if native:
             from twc.engines.native.engine import precompile  # loading a file must not import LLVM
@@ -46,7 +45,7 @@ def to_bytes(program: Program) -> bytes:
 
 def load(path: str | os.PathLike[str]) -> Program:
     """Read a program that `Program.save` wrote. Like any executable, it must come from someone you trust."""
-    _check_path(path)
+    check_path(path)
     try:
         with open(path, "rb") as file:
             # Mapped, so that the constants are never copied and processes share them.
@@ -64,11 +63,6 @@ def from_bytes(data: bytes) -> Program:
     copy[:] = np.frombuffer(data, UINT8)
     copy.flags.writeable = False
     return _read(copy)
-
-
-def _check_path(path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"a .twx file is named by a path, not by a {type(path).__name__}")
 
 
 def _pieces(program: Program, optional: Mapping[str, bytes]) -> Iterator[Any]:

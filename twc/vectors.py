@@ -19,7 +19,7 @@ from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.manual import encoding_table
 from twc.engines.protocol import CYCLES, CounterLayout
 from twc.engines.reference.memory import SegmentKey
-from twc.files import write_atomically
+from twc.files import check_path, write_atomically
 from twc.program import Program
 from twc.runtime import Call, Runtime
 
@@ -38,6 +38,7 @@ def write_vectors(
     engine: str = "native",
 ) -> dict[str, Any]:
     """Write the vectors of a run on `inputs`, or of one kernel call in it. Returns what map.json holds."""
+    check_path(folder)
     runtime = Runtime(engine, threads=1)
     call = Call.prepare(program, inputs)
     memory = aligned_bytes(program.assembly.memory.shared) if call.memory is None else call.memory

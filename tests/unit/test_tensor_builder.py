@@ -46,6 +46,12 @@ REFUSALS = [
     (lambda: twct.einsum("ij,jk", A, B), "shapes (3, 4) and (5, 6) do not suit"),
     (lambda: twct.einsum("ij->k", A), "must appear once, and in an operand"),
     (lambda: twct.pad(A, 1, "mirror"), "the mode is constant, edge"),
+    (lambda: twct.pad(A, 1, np.ones(3)), "the mode is constant, edge, reflect"),
+    (lambda: A.sum(0, keepdims=np.ones(3)), "expected True or False, not array"),
+    (lambda: twct.max_pool(IMAGE, 2, ceil_mode="no"), "expected True or False, not 'no'"),
+    (lambda: twct.For(2, (A, A), lambda i, x: x), "the body must be a function of 3 arguments"),
+    (lambda: float(A.sum()), "has no values until"),
+    (lambda: int(twct.ones(2)), "is not a single number"),
     (lambda: A.sum(2), "axis 2 is outside the shape (3, 4)"),
     (lambda: A.sum((0, -2)), "repeats an axis"),
     (lambda: A.sum(0.5), "expected an integer, not 0.5"),
@@ -137,6 +143,15 @@ def test_a_constant_is_a_snapshot():
     tensor = twct.constant(array)
     array[:] = 2
     assert_same(tensor.numpy(), np.ones(3))
+
+
+def test_a_constant_of_one_element_is_a_number():
+    assert (int(twct.arange(5).sum()), float(twct.ones(1, 1) / 4)) == (10, 0.25)
+
+
+def test_a_type_error_inside_a_body_is_the_users_own():
+    with pytest.raises(TypeError, match="has no len"):
+        twct.For(2, A, lambda i, x: len(5))
 
 
 def test_constants_are_evaluated_once_on_demand():

@@ -168,8 +168,10 @@ def build_function(name: str, parameter_count: int, body: Callable[..., Memory],
 def _number_arguments(result: Node, inputs: Sequence[Any] | None) -> dict[Node, int]:
     used = [node for node in in_order(result.free) if node.kind is ops.ArgumentOp]
     if inputs is not None:
-        if not all(isinstance(node, Value) and node.kind is ops.ArgumentOp for node in inputs):
-            refuse("the inputs of a Scalar Lang program are values made by sl.Argument")
+        if not isinstance(inputs, Sequence) or not all(
+            isinstance(node, Value) and node.kind is ops.ArgumentOp for node in inputs
+        ):
+            refuse("the inputs of a Scalar Lang program are a list of values made by sl.Argument")
         numbers: dict[Node, int] = {node: index for index, node in enumerate(inputs)}
         if len(numbers) < len(inputs):
             refuse("an argument is among the inputs twice")

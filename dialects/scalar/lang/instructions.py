@@ -34,7 +34,11 @@ def _look_up(step: Step, index: Value) -> Value:
 
 def Lookup(table: Any, index: ValueLike) -> Value:
     """`table[index]` for a constant one-dimensional array. An index outside it gives the nearest end."""
-    array, value = np.asarray(table), as_value(index)
+    value = as_value(index)
+    try:
+        array = np.asarray(table)
+    except ValueError:  # rows of different lengths
+        array = np.empty(0)
     if array.ndim != 1 or not 0 < array.size <= MOST_TABLE_ENTRIES or array.dtype not in SHORT_NAMES:
         refuse(f"a table is a one-dimensional array of 1 to {MOST_TABLE_ENTRIES} numbers")
     if not is_integer(value.dtype):

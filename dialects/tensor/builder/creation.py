@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.elements import BOOL, FLOAT32, FLOAT64, INT8, INT64, Array, DType, is_float, value_range
 from twc.dialects.errors import Error
+from twc.dialects.limits import MAX_MEMORY_BYTES
 from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_flag, as_float, as_int, as_shape
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters
@@ -79,6 +80,10 @@ def constant(values: Any, dtype: Any = None, *, axes: str | None = None, copy: b
     """
     wanted = None if dtype is None else as_dtype(dtype)
     is_plain = isinstance(values, int | float | list | tuple | range)
+    if isinstance(values, range):
+        check_generated((values.stop - values.start) // values.step)
+    elif isinstance(values, np.ndarray) and values.nbytes > MAX_MEMORY_BYTES:  # a broadcast one
+        raise refusal(f"a constant has at most {MAX_MEMORY_BYTES >> 30} GiB; see broadcast_to")
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(values, wanted)

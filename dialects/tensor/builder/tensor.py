@@ -67,6 +67,12 @@ class Tensor:
         view.flags.writeable = False
         return view
 
+    def item(self) -> Number:
+        """The one element of a constant tensor."""
+        if (array := self.numpy()).size != 1:
+            raise refusal(f"{self} is not a single number")
+        return array.item()
+
     def named(self, axes: str | None) -> Tensor:
         """The same tensor with a letter for each axis."""
         check_letters(axes, self.shape)
@@ -139,6 +145,12 @@ class Tensor:
 
     def __bool__(self) -> NoReturn:
         raise refusal("a tensor is not a Python bool; branch on it with If, or pick elements with where")
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
 
     def __setitem__(self, index: Any, values: Any) -> NoReturn:
         raise refusal("tensors are immutable; write x = x.at[index].set(values)")

@@ -1,0 +1,57 @@
+"""The files and the public surface of every release still work."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from released import INPUT, expected_output, surface
+
+import twc
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.iterdir()))
+def release(request):
+    return FIXTURES / request.param
+
+
+def check(program, engine="native"):
+    output = twc.Runtime(engine).execute(program, {"x": INPUT})
+    np.testing.assert_allclose(output, expected_output(), rtol=1e-4)
+
+
+def test_this_release_has_its_fixtures():
+    assert (FIXTURES / twc.__version__).is_dir(), "run tests/tools/make_fixtures.py"
+
+
+@pytest.mark.parametrize("engine", ["native", "reference"])
+@pytest.mark.parametrize("target", ["simd8", "npu16"])
+def test_programs_run(release, target, engine):
+    program = twc.load(release / f"{target}.twx")
+    assert program.target.name == target
+    check(program, engine)
+
+
+@pytest.mark.parametrize("level", ["tensor", "tile", "scalar", "opcode"])
+def test_ir_compiles(release, level):
+    ir = twc.ir(release / f"{level}.mlir")
+    assert (ir.level, ir.target.name) == (level, "npu16")
+    check(twc.lower(ir))
+
+
+def test_a_target_file_serves(release):
+    program = twc.lower(release / "tensor.mlir", release / "target.toml", cache=False)
+    assert (program.target.cores, program.target.matrix.rows) == (2, 8)
+    check(program)
+
+
+def test_nothing_public_is_gone(release):
+    current, broken = surface(), []
+    for line in (release / "api.txt").read_text().splitlines():
+        heading, _, listed = line.partition(":")
+        words, now = listed.split(), current.get(heading)
+        in_order = heading.startswith("parameters")
+        if now is None or not (now[: len(words)] == words if in_order else set(words) <= set(now)):
+            broken.append(f"{line} -> {now}")
+    assert broken == []
