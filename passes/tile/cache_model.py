@@ -93,7 +93,7 @@ class _Model:
         for stage, plan in zip(nest.stages, self.plans, strict=True):
             extents = sizes + stage.extents[len(sizes) :]
             arithmetic += self._arithmetic(stage, plan, extents)
-            kept = 0.0
+            kept, share = 0.0, depth_block(stage, plan, self.target)[2] if plan else 1.0
             for position, ref in enumerate(stage.refs):
                 size = ref.footprint(extents) * ref.dtype.itemsize
                 is_panelled = plan is not None and position == plan.rhs + 1
@@ -109,8 +109,8 @@ class _Model:
                 if plan and is_panelled:
                     kept += min(size, self.l2_room / 4)
                 elif plan and position:
-                    kept += min(size, size * depth_block(stage, plan, self.target)[2])
-                elif ref.buffer in nest.temporaries:
+                    kept += size * share
+                elif ref.buffer in nest.temporaries or share < 1:  # each block of the sum revisits it
                     kept += size / (1 if plan else 2)
             held = max(held, kept)
 
@@ -139,7 +139,7 @@ class _Model:
         reuse = 1
         between = {buffer: size for buffer, (size, *_) in outside.items()}
         for loop in reversed(order):
-            if sum(between.values()) > self.l2_room:
+            if sum(between.values()) > self.l2_room / 2:
                 break
             if ref.strides[loop] == 0:
                 reuse *= counts[loop]

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from twc.dialects.target import Target
-from twc.passes.tile.stages import Stage
+from twc.passes.tile.stages import Ref, Stage
 
 _MOST_ROWS = 14
+_L1_WAYS = 8
 _PIPES = 2
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 22
@@ -68,6 +69,13 @@ def paired(stage: Stage) -> Stage:
     return stage
 
 
+def _rows_that_stay_cached(lhs: Ref, row: int, target: Target) -> int:
+    """Rows that lie a large power of two apart compete for one set of L1, in which the rhs needs a way too."""
+    way = max(target.cache.l1_bytes // _L1_WAYS, 1)
+    sets = way // math.gcd(lhs.strides[row] * lhs.dtype.itemsize, way)
+    return min(sets * (_L1_WAYS - 1), _MOST_ROWS)
+
+
 def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
     """None if plain vector loops suit the stage better, as they do a dot product or a depthwise convolution."""
     if (roles := stage.contraction) is None or target.vector is None:
@@ -90,12 +98,13 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     in_pairs = (
         stage.inputs[0].dtype.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
     )
+    apart = _rows_that_stay_cached(stage.inputs[1 - rhs], rows[-1], target) if rows else _MOST_ROWS
     dimensions = rhs, outer, rows, columns, roles.summed
     plans = [
         ProductPlan(*dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs)
         for vectors in (4, 3, 2, 1)
         # The sums share the registers with a row of the rhs, a broadcast of the lhs and a pair's product.
-        if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, _MOST_ROWS)) > 0
+        if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, apart)) > 0
     ]
     height = stage.extents[rows[-1]] if rows else 1
     return min(plans, key=lambda plan: plan.cycles(height, stage.extents[columns], depth))
