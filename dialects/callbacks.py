@@ -7,12 +7,13 @@ from twc.dialects.errors import Error
 from twc.dialects.locations import located, user_location
 
 
-def call_back(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, refused if it cannot be called so. What it raises itself passes through."""
+def call_back(what: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """`function(*arguments, **options)`, refused if it cannot be called so. What it raises itself passes through."""
     try:
-        return function(*arguments)
+        return function(*arguments, **options)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         count = f"{len(arguments)} argument{'s' * (len(arguments) != 1)}"
+        count += f" and {', '.join(options)}" if options else ""
         raise Error(located(user_location(), f"{what} must be a function of {count}: {error}")) from None

@@ -15,6 +15,7 @@ from xdsl.printer import Printer
 
 from twc.dialects.errors import Error, TargetError
 from twc.dialects.literals import parse_literal, print_literal
+from twc.dialects.module import TRUSTED, functions
 from twc.dialects.target import BUILT_IN, Target
 from twc.dialects.target_keys import Table, assign, flatten
 
@@ -78,4 +79,20 @@ def get_target(op: Operation) -> Target:
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
+    """What a compilation for another machine proved of the module's accesses no longer holds."""
+    if TARGET_KEY in module.attributes and (old := get_target(module)) != target:
+        _check_same_cores(module, old, target)
+        for function in functions(module):
+            TRUSTED.set(function, False)
     module.attributes[TARGET_KEY] = TargetAttr(target)
+
+
+def _check_same_cores(module: ModuleOp, old: Target, new: Target) -> None:
+    """On a timed target, opcodes have the number of cores built into each core's share of a loop."""
+    if old.timed and not (new.timed and new.cores == old.cores):
+        names = {op.name for op in module.walk()}
+        if "opcode.core_id" in names and "opcode.core_count" not in names:
+            raise TargetError(
+                f"these opcodes share their work among exactly {old.cores} cores of a timed target: "
+                "to change that, start from the scalar level or above"
+            )

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
+from twc.dialects.callbacks import call_back
 from twc.dialects.elements import as_dtype
 from twc.dialects.target import Target
 from twc.dialects.tensor.builder import Tensor, as_tensor
@@ -60,7 +61,9 @@ class CustomFunction:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         tensors = tuple(map(as_tensor, inputs))
         options = {key: _literal(key, value) for key, value in options.items()}
-        answer = self.shape(*(tensor.form for tensor in tensors), **options)
+        answer = call_back(
+            f"the shape rule of '{self.name}'", self.shape, *(tensor.form for tensor in tensors), **options
+        )
         node = Node(
             CustomOp, _forms(self.name, answer), tensors, {"op": self.name, "options": tuple(options.items())}
         )
@@ -118,6 +121,8 @@ def kernel_for(
         return target(machine) if callable(target) else target in (None, machine.name)
 
     def register(function: _Function) -> _Function:
+        if not (hasattr(function, "__qualname__") and (when is None or callable(when))):
+            raise refusal(f"a kernel and its `when` are functions, unlike {function!r} or {when!r}")
         kernels, key = (
             KERNELS.setdefault(name, {}),
             (function.__qualname__, None if callable(target) else target),

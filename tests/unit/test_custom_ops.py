@@ -94,6 +94,10 @@ def test_mistakes_are_named():
         define_scale()(x, by={})
     with pytest.raises(twc.Error, match="must give"):
         twc.custom_op("odd", shape=lambda x: 3)(print)(x)
+    with pytest.raises(twc.Error, match="the shape rule of 'scale' must be a function of 2 arguments and by"):
+        define_scale()(x, x, by=2)
+    with pytest.raises(twc.Error, match="a kernel and its `when` are functions"):
+        twc.kernel_for("tensor.abs", when=True)(print)
     with pytest.raises(twc.Error, match="there is no op 'softmax'"):
         twc.kernel_for("softmax")
     KERNELS.clear()

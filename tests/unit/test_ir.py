@@ -1,6 +1,8 @@
 import gc
+import os
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +50,36 @@ def test_parsed_ir_below_the_tensor_level_is_checked_as_it_runs(level):
     program = twc.lower(twc.parse(str(twc.ir(layer(), "simd8", level=level))))
     accesses = [each for each in program.instructions if each.opcode.name in ("Load", "Store")]
     assert {each.checked for each in accesses} == {level != "tensor"}
+
+
+@pytest.mark.parametrize("cores", [1, 4])
+def test_only_ir_above_opcodes_moves_to_another_number_of_cores(cores):
+    two, other = (twc.Target.load("npu16").replace({"cores": count}) for count in (2, cores))
+    result, data = twct.Placeholder(64, 512) + 1, twct.random(64, 512)
+    program = twc.lower(twc.ir(result, two, level="scalar"), other)
+    assert (twc.Runtime().execute(program, data) == data + 1.0).all()
+    with pytest.raises(twc.TargetError, match="exactly 2 cores"):
+        twc.lower(twc.ir(result, two, level="opcode"), other)
+
+
+def test_ir_that_moves_to_another_machine_is_checked_as_it_runs():
+    x = twct.Placeholder(64, 64, dtype="int8")
+    small = twc.Target.load("npu16").replace({"matrix.accumulator_bytes": 256})
+    program = twc.lower(twc.ir(x @ x, "npu16", level="scalar"), small)
+    with pytest.raises(twc.ExecutionError, match="outside the accumulators"):
+        twc.Runtime().execute(program, twct.random(64, 64))
+
+
+def test_200_compiles_leave_memory_flat():
+    def resident_after(numbers):
+        for number in numbers:
+            program = twc.lower(twct.Placeholder(1 << 16) + np.full(1 << 16, number, np.float32), "scalar")
+            assert twc.Runtime(threads=1).execute(program, np.zeros(1 << 16, np.float32))[-1] == number
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    before = resident_after(range(10))
+    assert resident_after(range(10, 210)) - before < 4 << 20  # their constants alone take 50 MB
 
 
 def test_text_parses_after_its_ir_is_gone():
