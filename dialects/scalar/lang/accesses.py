@@ -1,7 +1,7 @@
 """Scalar Lang's memory: an immutable value, of which each store, transfer or call makes a new version."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn, cast, get_args
 
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Attribute
@@ -70,7 +70,7 @@ def _effect(kind: Kind, memory: Memory, operands: Sequence[Value], settings: Set
 def _space(space: Any) -> Space:
     if not isinstance(space, str) or space not in get_args(Space):
         refuse(f"the memory spaces are {', '.join(get_args(Space))}, not {space!r}")
-    return space
+    return cast(Space, space)
 
 
 def _flag(value: Any) -> bool:
