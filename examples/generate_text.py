@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import twc
 
 NAME = "distilbert/distilgpt2"
-PROMPT = "The best way to learn how a compiler works is"
+PROMPT = "The scientists found that the new machine"
 LENGTH = 32
 
 

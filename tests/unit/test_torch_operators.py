@@ -129,7 +129,7 @@ def test_writes_reach_every_view(core):
         z[z < -0.5] = 7
         flipped = y.clone().t_().unsqueeze_(0)
         torch.add(x[0], 1, out=earlier[2])
-        return z, row, earlier, flipped
+        return z, row, earlier, flipped, torch.tensor([1.0, 2.0]).add_(x[0, :2])
 
     check(write, X, Y, core=core)
 

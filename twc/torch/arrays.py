@@ -8,6 +8,7 @@ from twc.dialects.tensor.ops import Form
 
 TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in SHORT_NAMES}
 _ELEMENT_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
+_COMMON_TYPES = frozenset(_ELEMENT_TYPES) - {torch.bfloat16}
 
 
 def form_of(x: torch.Tensor) -> Form:
@@ -20,6 +21,8 @@ def form_of(x: torch.Tensor) -> Form:
 
 
 def as_array(x: torch.Tensor) -> Array:
+    if type(x) is torch.Tensor and x.is_cpu and x.dtype in _COMMON_TYPES and x.layout is torch.strided:
+        return x.numpy(force=True)  # the short way, since each call of a compiled model comes here
     if not x.is_cpu or type(x.detach()) is not torch.Tensor:
         raise UnsupportedError(f"expected a plain tensor on the CPU, not a {type(x).__name__} on {x.device}")
     dtype = form_of(x).dtype

@@ -90,6 +90,7 @@ class _CompiledGraph:
         nodes = module.graph.find_nodes(op="placeholder")
         self.numbers = [i for i, node in enumerate(nodes) if _is_number(node)]
         self.weights = [i for i, node in enumerate(nodes) if _is_weight(node, examples[i])]
+        self.others = sorted(set(range(len(nodes))) - set(self.weights))
         self.arguments_with_history = {i for i, node in enumerate(nodes) if _has_history(node)}
         returned: Any = module.graph.output_node().args[0]
         self.results_with_history = [i for i, node in enumerate(returned) if _has_history(node)]
@@ -119,10 +120,11 @@ class _CompiledGraph:
 
     def _key(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         # Instances of one class share a graph, so the weights are part of the key.
+        others = [arguments[i] for i in self.others]
         return (
-            *[(x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in arguments],
+            *[(x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in others],
             *[repr(arguments[i].item()) for i in self.numbers],
-            *[id(arguments[i]) for i in self.weights],
+            *[(id(arguments[i]), arguments[i].shape) for i in self.weights],
         )
 
     def _specialization(self, arguments: Sequence[Any]) -> Specialization:
@@ -145,6 +147,7 @@ class _CompiledGraph:
         self.entries = dict(kept[1 - MOST_KEPT :])
         self.changes.update(buffers)
         self.weights = [i for i in self.weights if self.changes[i] <= MOST_CHANGES]
+        self.others = sorted(set(range(len(arguments))) - set(self.weights))
 
     def _compile(self, arguments: Sequence[Any]) -> _Entry:
         if unknown := [name for name in self.options if name not in OPTIONS]:

@@ -1,8 +1,8 @@
 """From a program made by `torch.export` to tensor IR."""
 
+import logging
 import os
 import warnings
-import zipfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,14 +62,16 @@ def import_program(
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:
-    problem = f"cannot read {os.fspath(path)} as a program saved by torch.export.save"
-    if not zipfile.is_zipfile(path):
-        raise Error(problem)
+    log = logging.getLogger("torch.export")
+    was_disabled, log.disabled = log.disabled, True  # it would print a traceback for a bad file
     try:
         with open(path, "rb") as file:
             return torch.export.load(file)
     except Exception as error:  # PyTorch lets through whatever its parsers raise
-        raise Error(f"{problem}: {error}") from error
+        problem = f"it is damaged, or not a program that PyTorch {torch.__version__} can load"
+        raise Error(f"cannot read {os.fspath(path)}: {problem}") from error
+    finally:
+        log.disabled = was_disabled
 
 
 def _resized(tracer: Tracer, example: torch.Tensor, shape: list[int]) -> torch.Tensor:
@@ -104,7 +106,7 @@ def _check_writes(program: ExportedProgram, tracer: Tracer, arguments: Sequence[
                 warnings.warn(
                     f"the model writes its input {name!r}; a twc program leaves it as it is", stacklevel=1
                 )
-            elif spec.kind != InputKind.CONSTANT_TENSOR:  # one of those may be a literal in `forward`
+            else:
                 raise UnsupportedError(
                     f"the model writes {name!r}, but a program keeps no state between calls: call the model's "
                     "eval(), pass the state in and out, or use torch.compile"

@@ -116,7 +116,7 @@ operators(
     {
         "bucketize": lambda values, boundaries, _, right: _search(boundaries, values, right),
         "index_add": lambda x, axis, index, values, alpha: index_reduce(
-            x, axis, index, scaled(values, alpha), "add"
+            x, axis, index, scaled(values, cast(alpha, x.dtype)), "add"
         ),
         "scatter_add": lambda x, axis, index, values: scatter(x, axis, index, values, "add"),
         "searchsorted": lambda boundaries, values, _, right, side, __: _search(

@@ -129,7 +129,7 @@ def _nearest(centre: float, x: Tensor, _: Any, *scales: Any, out: Form) -> Tenso
 def _interpolated(
     cubic: float | None, antialias: bool, x: Tensor, _: Any, align_corners: bool, *scales: Any, out: Form
 ) -> Tensor:
-    for axis, positions, step in _resized_axes(x, out, scales):
+    for axis, positions, step in reversed(_resized_axes(x, out, scales)):
         size, count = x.shape[axis], len(positions)
         if size == count and (step == 1 or cubic is None):
             continue
@@ -138,9 +138,8 @@ def _interpolated(
         centres = positions * step if align_corners and not antialias else (positions + 0.5) * step - 0.5
         stretch = max(step, 1) if antialias else 1
         x = interpolate(x, axis, centres, cubic=cubic, stretch=stretch, exclude_outside=antialias)
-    return (
-        x if x.dtype == out.dtype or is_float(out.dtype) else twct.elementwise("saturate", x, dtype=out.dtype)
-    )
+        x = x if is_float(out.dtype) else twct.elementwise("saturate", x, dtype=out.dtype)
+    return x
 
 
 def _ranks(
