@@ -39,7 +39,7 @@ class Cut(NamedTuple):
         return tuple(map(ceil_divide, self.sizes, self.part))
 
     @property
-    def count(self) -> int:
+    def parts(self) -> int:
         return math.prod(self.counts)
 
 
@@ -123,10 +123,10 @@ def _cut_products(plan: Plan, wanted: int) -> tuple[dict[int, Cut], int]:
     steps, cuts, slices = plan.grid.steps_per_tile, dict[int, Cut](), 1
     for task in plan.tasks:
         if task.product and plan.target.matrix:
-            cut = cuts[task.index] = _matrix_cut(
+            cut = cuts[task.number] = _matrix_cut(
                 task.product, plan.target.matrix, ceil_divide(wanted, task.steps)
             )
-            slices = max(slices, ceil_divide(cut.count * task.steps, steps))
+            slices = max(slices, ceil_divide(cut.parts * task.steps, steps))
     return cuts, slices
 
 
@@ -145,7 +145,7 @@ def schedule_of(plan: Plan) -> Schedule:
     products = [_matrix_time(task, target) for task in tasks if task.product]
     matrix, queued = sum(time for time, _ in products), min((queued for _, queued in products), default=0)
     times = {
-        task.index: task.steps * (vector_cycles(task.stage, task.stage.extents, target) + _PART_CYCLES)
+        task.number: task.steps * (vector_cycles(task.stage, task.stage.extents, target) + _PART_CYCLES)
         for task in tasks
         if not task.product
     }
@@ -157,7 +157,7 @@ def schedule_of(plan: Plan) -> Schedule:
         cuts, vector, cover = cuts | computations, 0.0, min(queued, matrix / (slices * steps))
         for index, cut in computations.items():
             part = vector_cycles(tasks[index].stage, cut.part, target) + _PART_CYCLES + len(tasks)
-            vector, hidden = vector + cut.count * part, hidden + cut.count * min(part, cover)
+            vector, hidden = vector + cut.parts * part, hidden + cut.parts * min(part, cover)
         hidden = min(hidden, matrix)
         vector += _PART_CYCLES / 2 * len(products) * slices * steps
     else:
@@ -171,5 +171,5 @@ def schedule_of(plan: Plan) -> Schedule:
     # The pipeline's first and last tiles have nothing to overlap with.
     ramps = min(plan.lag, plan.grid.tiles) * hidden + plan.lag * steps * (_STEP_CYCLES + slices * len(tasks))
     return Schedule(
-        plan, tuple(cuts[task.index] for task in tasks), slices, _with_transfers(plan, step) + ramps
+        plan, tuple(cuts[task.number] for task in tasks), slices, _with_transfers(plan, step) + ramps
     )

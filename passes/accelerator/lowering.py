@@ -47,11 +47,22 @@ def lower_dma_copy(memory: sl.Memory, destination: Descriptor, source: Descripto
     run, counts, rest = _transfer_shape(destination, source)
     sizes = [count.size for count in counts]
     dst_strides, src_strides = ([count.strides[side] for count in counts] for side in (0, 1))
-    spaces = {"dst_space": destination.space, "src_space": source.space}
 
     def transfer(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
         dst, src = addresses
-        return (sl.Dma(memory, dst, src, run, sizes, dst_strides, src_strides, **spaces),)
+        return (
+            sl.Dma(
+                memory,
+                dst,
+                src,
+                run,
+                sizes,
+                dst_strides,
+                src_strides,
+                dst_space=destination.space,
+                src_space=source.space,
+            ),
+        )
 
     return walk(rest, (destination.address, source.address), (memory,), transfer)[0]
 

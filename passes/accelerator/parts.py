@@ -34,7 +34,7 @@ class Parts:
     ) -> None:
         self.task, self.cut, self.position, self.location = task, cut, position, location
         self.grid, workload = transfers.grid, transfers.plan.workload
-        self.roles, self.places = workload.roles[task.index], workload.places[task.index]
+        self.roles, self.places = workload.roles[task.number], workload.places[task.number]
         self.steps_done = settled(position.step_in_tile) if task.steps > 1 else 0
         self.corners = [
             None if ref.buffer is None else self._corner(ref, transfers) for ref in task.stage.refs

@@ -65,7 +65,7 @@ class _Pipeline:
 
     def _parts(self, task: Task, position: Position) -> Parts:
         return Parts(
-            task, self.schedule.cuts[task.index], position, self.transfers, self.locations[task.index]
+            task, self.schedule.cuts[task.number], position, self.transfers, self.locations[task.number]
         )
 
     def _run_in_turn(self, position: Position) -> None:
@@ -75,7 +75,7 @@ class _Pipeline:
             for is_split, tasks in itertools.groupby(self.plan.tasks, lambda task: task.steps > 1):
                 with tile.when(is_split or is_due):
                     for parts in (self._parts(task, position) for task in tasks):
-                        for number in tile.loop(0, parts.cut.count):
+                        for number in tile.loop(0, parts.cut.parts):
                             parts.run(number)
                 is_due = self._ends_tile(position)
 
@@ -86,7 +86,7 @@ class _Pipeline:
             position = positions[task.lag]
             parts = self._parts(task, position)
             start = parts.cut.first - (0 if task.steps > 1 else settled(position.step_in_tile * slices))
-            work.append((parts, start, zero_unless(position.exists(), start + parts.cut.count)))
+            work.append((parts, start, zero_unless(position.exists(), start + parts.cut.parts)))
         for turn in tile.loop(0, slices):
             for parts, start, stop in work:
                 for _ in guarded(turn < stop, not parts.cut.first or turn >= start):

@@ -40,7 +40,8 @@ class Choice(NamedTuple):
 
 
 class Task(NamedTuple):
-    index: int
+    number: int
+    """Its stage's place in the nest."""
     stage: Stage
     """One tile of it, whose buffers are Streams; None for an input that nothing reads."""
     lag: int

@@ -22,8 +22,10 @@ _RUNG_RATIO = 1.35
 _TRADES = ((1, -1), (1, -2), (2, -2))
 """The rungs by which one ladder goes up and another down."""
 _GOOD_ENOUGH = 1.015
-_POOR = 1.25
+_POOR = 1.15
 """These two are relative to a workload's fewest cycles."""
+_NEGLIGIBLE = 5000
+"""Cycles that are not worth a second search."""
 _LEAST_GAIN = 0.998
 """A neighbour must be faster by this factor, which ends the search early on a plateau."""
 
@@ -132,6 +134,8 @@ class _Search:
         yield point._replace(order=(point.order + 1) % len(self.orders))
         for steps, ladder in itertools.product((1, -1, 2, -2), ladders):
             yield self.moved(point, (ladder, steps))
+        for ladder in ladders:  # a whole dimension has no ragged tile, and a whole sum takes one step
+            yield self.moved(point, (ladder, len(self.ladders[ladder].rungs)))
         for (up, down), (grown, shrunk) in itertools.product(_TRADES, itertools.permutations(ladders, 2)):
             if point.rungs[grown] < len(self.ladders[grown].rungs) - 1 and point.rungs[shrunk]:
                 yield self.moved(point, (grown, up), (shrunk, down))
@@ -146,22 +150,35 @@ class _Search:
             point = self.moved(point, *((ladder, -1) for ladder in range(len(self.ladders))))
         return point
 
+    def grown(self, point: _Point, ladders: Sequence[int], *, only_if_faster: bool) -> _Point:
+        growing = list(ladders) if self.cycles(point) < math.inf else []
+        while growing:
+            for ladder in list(growing):
+                larger = self.moved(point, (ladder, 2))
+                if larger != point and self.cycles(larger) < (
+                    self.cycles(point) if only_if_faster else math.inf
+                ):
+                    point = larger
+                else:
+                    growing.remove(ladder)
+        return point
+
     def climb(self, point: _Point) -> _Point:
         if self.cycles(point) == math.inf:
             return point
-        growing = list(range(len(self.ladders)))
-        while growing:
-            for ladder in list(growing):
-                if self.cycles(grown := self.moved(point, (ladder, 2))) < self.cycles(point):
-                    point = grown
-                else:
-                    growing.remove(ladder)
+        point = self.grown(point, range(len(self.ladders)), only_if_faster=True)
         while not self.is_within(point, _GOOD_ENOUGH):
             limit = self.cycles(point) * _LEAST_GAIN
             if (better := next((x for x in self.neighbours(point) if self.cycles(x) < limit), None)) is None:
                 break
             point = better
         return point
+
+    def widest(self, unfolded: bool, overlapped: bool) -> _Point:
+        """As many results as fit beside a short stretch of the sum: the other way to save traffic."""
+        loops = len(self.workload.nest.loops)
+        kept = [i for i, ladder in enumerate(self.ladders) if ladder.dimensions[0] < loops]
+        return self.grown(self.start(unfolded, overlapped), kept, only_if_faster=False)
 
     def best(self) -> Schedule | None:
         has_matrix = any(self.workload.roles)
@@ -170,11 +187,11 @@ class _Search:
             if not any(self.is_within(point, _GOOD_ENOUGH) for point in found):
                 found.append(self.climb(self.start(unfolded, has_matrix)))
         point = min(found, key=self.cycles)
-        # Without overlap, a tile can have all the accumulators.
         if has_matrix and self.cycles(point) == math.inf:
             found += [self.climb(self.start(unfolded, overlapped=False)) for unfolded in self.sources]
-        elif has_matrix and not self.is_within(point, _POOR):
-            found.append(self.climb(point._replace(overlapped=False)))
+        elif has_matrix and self.cycles(point) > _POOR * self.workload.fewest_cycles + _NEGLIGIBLE:
+            # Without overlap, a tile can have all the accumulators.
+            found += [self.climb(self.widest(point.unfolded, overlapped)) for overlapped in (True, False)]
         return self.tried[min(found, key=self.cycles)]
 
 

@@ -65,9 +65,9 @@ def box_transfer(box: Box, ref: Ref, target: Target) -> Transfer:
     return transfer_of([axis[:2] for axis in box.axes], ref.dtype.itemsize, target)
 
 
-def _output_order(stage: Stage, dimensions: Sequence[int]) -> tuple[int, ...]:
-    """Innermost first as the output lies; the reduced ones come last."""
-    return tuple(sorted(dimensions, key=lambda d: (abs(stage.output.strides[d]) or math.inf, -d)))
+def _order_like(model: Ref, dimensions: Sequence[int]) -> tuple[int, ...]:
+    """Innermost first as `model` lies; those along which it stays come last."""
+    return tuple(sorted(dimensions, key=lambda d: (abs(model.strides[d]) or math.inf, -d)))
 
 
 def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, ...]:
@@ -75,8 +75,10 @@ def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, 
     strides = stage.inputs[position].strides
     if roles is None:
         moving = [d for d, stride in enumerate(strides) if stride]
-        follows_output = any(stage.output.strides[d] == 1 for d in moving)
-        return _output_order(stage, moving) if follows_output else tuple(reversed(moving))
+        if stage.contraction and any(stage.output.strides[d] == 1 for d in moving):
+            return _order_like(stage.output, moving)
+        others = (stage.output, *stage.inputs[:position], *stage.inputs[position + 1 :])
+        return _order_like(max(others, key=lambda ref: ref.footprint(stage.extents)), moving)
     inner = (*roles.sums, *roles.rows) if position == roles.streamed else (*roles.column, *roles.sums)
     return tuple(d for d in (*inner, *roles.batch) if strides[d])
 
@@ -102,7 +104,7 @@ class Input:
         if self.may_pack or (unfolded and self.stage.contraction and not roles):
             self.inner = _best_order(self.stage, roles, position)
         elif self.indices:
-            self.inner = _output_order(self.stage, self.moving)
+            self.inner = _order_like(self.stage.output, self.moving)
         elif roles and position == roles.streamed:
             self.inner = tuple(d for d in roles.sums[: None if unfolded else 1] if ref.strides[d])
         self.key = (ref, self.inner, self.moves, self.stage.extents)

@@ -133,7 +133,7 @@ def _lane_counts(size: int, per_register: int) -> set[int]:
 
 
 def _blockings(
-    loops: tuple[Loop, ...], body: Body, unit: VectorUnit, vector: int, row: int | None
+    loops: tuple[Loop, ...], body: Body, combines: bool, unit: VectorUnit, vector: int, row: int | None
 ) -> Iterator[Blocking]:
     size, (out_stride, *strides) = loops[vector]
     summed = math.prod(loop.size for d, loop in enumerate(loops) if not loop.strides[0] and d != vector)
@@ -156,7 +156,7 @@ def _blockings(
         block_cycles = sum(registers(s) * n for s, n in work.per_block.items())
         room = unit.registers // group - work.shared
         is_product = reduces and work.shared and not work.per_row
-        most = min(room - 1 if is_product else room // (work.alive + reduces), _MOST_ROWS)
+        most = min(room - 1 if is_product else room // (work.alive + combines), _MOST_ROWS)
         if most < 1 and group > 1:
             continue
         vectors = size / lanes if size % lanes == 0 else size // lanes + max(0.5, size % lanes / lanes)
@@ -182,8 +182,8 @@ def _blockings(
 
 
 @lru_cache(maxsize=1 << 14)
-def best_blocking(loops: tuple[Loop, ...], body: Body, unit: VectorUnit) -> Blocking:
-    """For at least one loop."""
+def best_blocking(loops: tuple[Loop, ...], body: Body, combines: bool, unit: VectorUnit) -> Blocking:
+    """For at least one loop. If it `combines`, each row also holds a running total."""
     contiguous = [d for d, loop in enumerate(loops) if 1 in loop.strides]
     longest = max(range(len(loops)), key=lambda d: loops[d].size)
     if all(loops[d].size < unit.lanes for d in contiguous):
@@ -193,7 +193,7 @@ def best_blocking(loops: tuple[Loop, ...], body: Body, unit: VectorUnit) -> Bloc
         blocking
         for vector in dict.fromkeys(contiguous)
         for row in kept[-3:] or [None]
-        for blocking in _blockings(loops, body, unit, vector, row)
+        for blocking in _blockings(loops, body, combines, unit, vector, row)
     )
     return min(options, key=lambda blocking: blocking.score)
 
@@ -205,7 +205,7 @@ def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
         steps = (_EXPANDED.get(step.operation, bool(step.operands)) for step in stage.body.steps)
         return points * (sum(steps) + len(stage.refs) + _LOOP_CYCLES)
     gathers = sum(bool(ref.lookups) for ref in stage.inputs)
-    return best_blocking(loops, stage.body, target.vector).cycles + 2 * gathers * points
+    return best_blocking(loops, stage.body, bool(stage.combiner), target.vector).cycles + 2 * gathers * points
 
 
 def fewest_vector_cycles(stage: Stage, target: Target) -> float:

@@ -199,7 +199,7 @@ def lower_in_blocks(memory: sl.Memory, computation: Computation, target: Target)
 
     sizes = [*(shape[d] for d in unknown), *(loop.size for loop in loops)]
     loops = (*(Loop(_TYPICAL_SIZE, tuple(own[d] for own in strides)) for d in unknown), *loops)
-    blocking = best_blocking(loops, computation.body, target.vector)
+    blocking = best_blocking(loops, computation.body, bool(computation.combiner), target.vector)
     if blocking.vector < len(unknown):
         return None
     dimensions = [

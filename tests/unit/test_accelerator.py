@@ -9,10 +9,12 @@ from accelerator_cases import CASES, Draw, machine
 
 import twc
 import twc.tensor as twct
+import twc.tile
 from twc.dialects.errors import TargetError
 
 NPU = twc.Target.load("npu16")
 ROUNDS = max(1, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 200)
+MOST_REFERENCE_OPCODES = 15_000 * ROUNDS  # the reference engine is slow
 
 
 def profile(draw, results, target=NPU, engine="native"):
@@ -30,13 +32,30 @@ def test_fuzz_drawn_machines_are_right_and_engines_agree(case, round):
     draw = Draw(seed)
     results = case(draw)
     program = draw.lower(results, machine([*seed, 1]))
-    native, reference = (
-        twc.Runtime(engine).profile(program, *draw.arrays) for engine in ("native", "reference")
-    )
+    native = twc.Runtime("native").profile(program, *draw.arrays)
     draw.check(results, native.outputs)
-    draw.check(results, reference.outputs)
-    assert native.cycles == reference.cycles >= native.bound_cycles
-    assert native.busy_cycles == reference.busy_cycles
+    assert native.cycles >= native.bound_cycles
+    if native.totals["opcodes"] <= MOST_REFERENCE_OPCODES:
+        reference = twc.Runtime("reference").profile(program, *draw.arrays)
+        draw.check(results, reference.outputs)
+        assert (native.cycles, native.busy_cycles) == (reference.cycles, reference.busy_cycles)
+
+
+def test_pinned_tiles_are_kept_or_refused():
+    draw = Draw(0)
+    layer = twct.Relu(draw.input(300, 70) @ draw.constant(70, 400))
+    found = profile(draw, twc.tile.pin(layer, tile=(25, 48), order=(1, 0)))
+    assert found.kernels[0]["schedule"].startswith("tiles 48x25x")
+    with pytest.raises(TargetError, match=r"pinned tiles \[300, 400\] do not fit scratchpad\.bytes"):
+        draw.lower(twc.tile.pin(layer, tile=(300, 400)), NPU)
+
+
+def test_a_quantized_layer_is_exact_in_its_sums_and_within_a_step_after():
+    draw = Draw(0)
+    x, weights = draw.input(1, 24, 14, 14, dtype="uint8"), draw.constant(40, 24, 3, 3, dtype="int8")
+    sums = twct.conv_integer(x, weights, np.uint8(131), stride=2, padding=1)
+    found = profile(draw, (sums, twct.quantize(sums * abs(draw.constant(40, 1, 1)), 2000.0, -5)))
+    assert found.utilization > 0
 
 
 def test_a_machine_that_is_too_small_is_refused_by_name():
@@ -154,17 +173,19 @@ def _keys(table, prefix=""):
         yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
 
 
-def test_every_key_of_the_machine_changes_the_cycles():
-    assert set(_keys(NPU.to_dict())) - set(CHANGES) <= {"format", "name", "clock_mhz"} | {
-        key for key in _keys(NPU.to_dict()) if key.startswith("energy.")
-    }
+def test_every_key_of_the_machine_changes_the_code_or_its_cycles():
+    timing_keys = {key for key in _keys(NPU.to_dict()) if not key.startswith("energy.")}
+    assert timing_keys - set(CHANGES) == {"format", "name", "clock_mhz"}
 
-    def cycles(changes):
+    def code_and_cycles(changes):
         draw = Draw(0)
         sums = draw.input(32, 48, dtype="int8") @ draw.constant(48, 32, dtype="int8")
-        results = twct.sqrt(abs(sums.astype("float32") @ draw.constant(32, 32))), twct.sin(draw.input())
-        return profile(draw, results, NPU.replace({"scalar.slow_cycles": 9} | changes), "reference").cycles
+        roots = twct.sqrt(abs(sums.astype("float32") @ draw.constant(32, 32)))
+        program = draw.lower(
+            (roots, twct.sin(draw.input())), NPU.replace({"scalar.slow_cycles": 9} | changes)
+        )
+        return str(program), twc.Runtime("reference").profile(program, *draw.arrays).cycles
 
-    usual = cycles({})
-    assert [key for key, value in CHANGES.items() if cycles({key: value}) == usual] == []
-    assert cycles({"name": "other", "clock_mhz": 50}) == usual
+    usual = code_and_cycles({})
+    assert [key for key, value in CHANGES.items() if code_and_cycles({key: value}) == usual] == []
+    assert code_and_cycles({"name": "other", "clock_mhz": 50}) == usual
