@@ -11,10 +11,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.limits import MAX_OPS, MAX_TENSOR_NESTING
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at
-from twc.dialects.tensor.builder.emission import MAX_NESTING
-from twc.dialects.tensor.builder.graph import MAX_NODES
 from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
 from twc.onnx.registry import CONVERTERS, Converter, find_converter
 from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
@@ -77,13 +76,13 @@ class Scope:
         return inner._run(graph.node, [value.name for value in graph.output])
 
     def _run(self, nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
-        if self.depth > MAX_NESTING:
-            raise Error(f"functions and subgraphs nest at most {MAX_NESTING} deep")
+        if self.depth > MAX_TENSOR_NESTING:
+            raise Error(f"functions and subgraphs nest at most {MAX_TENSOR_NESTING} deep")
         walk = self.walk
         for index, node in enumerate(nodes):
             walk.node_count += 1
-            if walk.node_count > MAX_NODES:
-                raise Error(f"a model has at most {MAX_NODES:,} nodes once its functions are expanded")
+            if walk.node_count > MAX_OPS:
+                raise Error(f"a model has at most {MAX_OPS:,} nodes once its functions are expanded")
             walk.place = place = self._place_of(node, index)
             with at(node_location(place.name)):
                 self._run_node(node)
