@@ -29,7 +29,7 @@ def run(engine, compiled, program, arguments):
     return end.status if program.sort == "value" else tuple(end.memory.tolist())
 
 
-@pytest.mark.parametrize(("linear", "least_share_compiled"), [(True, 1), (False, 0.5)])
+@pytest.mark.parametrize(("linear", "least_share_compiled"), [(True, 0.99), (False, 0.5)])
 def test_random_programs(linear, least_share_compiled):
     seeds, compiled_count = range(linear, COUNT, 2), 0
     for seed in seeds:

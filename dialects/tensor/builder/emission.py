@@ -24,8 +24,6 @@ from twc.dialects.tensor.ops import ConstantOp, NamedOp
 from twc.dialects.tensor.structured import YieldOp
 from twc.dialects.values import MOST_WRITTEN_OUT, Values
 
-MAX_NESTING = MAX_TENSOR_NESTING
-
 
 @dataclass(eq=False)
 class _Scope:

@@ -23,8 +23,6 @@ from twc.dialects.tensor.ops import Form
 if TYPE_CHECKING:
     from twc.dialects.tensor.builder.tensor import Tensor
 
-MAX_NODES = MAX_OPS
-
 RUN_TIME = -1
 """The `first_variable` of whatever depends on a placeholder."""
 
