@@ -46,7 +46,10 @@ def possible_roles(stage: Stage, constants: Collection[object]) -> Iterator[Role
         moving = (d for d in dimensions if stage.extents[d] > 1)
         return tuple(sorted(moving, key=lambda d: abs(stage.output.strides[d])))
 
-    sides = inner_first(first), inner_first(second)
+    # Weights that are one value repeated move along no dimension, yet still make a matrix.
+    still = tuple(d for d in batch if not stage.inputs[0].strides[d])
+    batch = tuple(d for d in batch if d not in still)
+    sides = tuple(map(inner_first, ((*first, *still), second) if second else (first, still)))
     distances = [abs(stage.output.strides[side[0]]) if side else math.inf for side in sides]
     for streamed in (1, 0) if distances[0] < distances[1] else (0, 1):
         ref, across = stage.inputs[streamed], sides[1 - streamed]

@@ -103,7 +103,7 @@ def deep_product(d):
 def vector_product(d):
     m, k = d.size(100), d.size(100)
     matrix = d.operand(m, k)
-    return matrix @ d.input(k), d.input(m) @ matrix
+    return matrix @ d.input(k), d.input(m) @ matrix, twct.full((d.size(20), m), 2.0) @ matrix
 
 
 def perceptron(d):

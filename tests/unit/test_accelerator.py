@@ -99,6 +99,11 @@ def test_operands_that_fit_on_chip_are_loaded_once():
     assert found.dram_traffic_bytes == 1024 * 256 + 256 * 256 + 4 * 1024 * 256
 
 
+def test_weights_that_are_one_value_still_use_the_matrix_unit():
+    draw = Draw(0)
+    assert profile(draw, draw.input(128, 128) @ twct.full((128, 128), 0.5)).utilization > 0.8
+
+
 def test_cores_share_the_work():
     cycles = []
     for cores in (1, 4):
