@@ -17,6 +17,7 @@ _TYPICAL_SIZE = 64
 """Stands in for a size that is known only at run time."""
 _UNROLLED_OPCODES = 48
 """A reduction's loop is unrolled while its body stays within about this many."""
+_MOST_UNROLLED = 9
 
 _Addresses: TypeAlias = Sequence[sl.Value]
 """The destination's, then each input's."""
@@ -147,7 +148,13 @@ class _Blocks:
         count = len(rows(addresses))
         start = _widened(sl.Constant(identity(combiner, self.dtype), self.dtype), lanes)
         unroll = _UNROLLED_OPCODES // (count * (len(body.steps) + len(body.inputs) + 1))
-        return walk(over, addresses, (start,) * count, take_in, min(unroll, 9))
+        # Where neighbouring rows read overlapping windows, unrolling the taps shares their loads.
+        slides = any(
+            tap and tap == step for tap, step in zip(over[-1].strides, self.row.strides, strict=True)
+        )
+        if slides and isinstance(taps := over[-1].size, int) and taps <= _MOST_UNROLLED:
+            unroll = max(unroll, taps)
+        return walk(over, addresses, (start,) * count, take_in, min(unroll, _MOST_UNROLLED))
 
     def _block(
         self, memory: sl.Memory, addresses: _Addresses, row: Dimension, known: _Known, lanes: int
