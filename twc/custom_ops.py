@@ -123,6 +123,8 @@ def kernel_for(
     def register(function: _Function) -> _Function:
         if not (hasattr(function, "__qualname__") and (when is None or callable(when))):
             raise refusal(f"a kernel and its `when` are functions, unlike {function!r} or {when!r}")
+        if not callable(function):
+            raise refusal(f"a kernel is a function, not {function!r}")
         kernels, key = (
             KERNELS.setdefault(name, {}),
             (function.__qualname__, None if callable(target) else target),

@@ -185,7 +185,7 @@ def branch(condition: Condition, then: Callable[[], object], otherwise: Callable
         (then if condition else otherwise)()
         return
     blocks = Block(), Block()
-    emit(ops.IfOp, [condition], blocks=blocks)
+    emit(ops.IfOp, [condition_value(condition)], blocks=blocks)
     for block, build in zip(blocks, (then, otherwise), strict=True):
         with nested(block):
             build()
@@ -196,7 +196,7 @@ def when(condition: Condition) -> Generator[None]:
     """The ops built inside run only if the condition holds."""
     block = Block()
     if condition is not True and condition is not False:
-        emit(ops.IfOp, [condition], blocks=[block, Block()])
+        emit(ops.IfOp, [condition_value(condition)], blocks=[block, Block()])
     if condition is True:
         yield
         return

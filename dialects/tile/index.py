@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
 from twc.dialects.elements import BOOL, INT64, DType, Number
 from twc.dialects.errors import Error
+from twc.dialects.locations import located, user_location
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
 from twc.dialects.tile.emitter import emit_pure
 from twc.dialects.types import INDEX, value_type
+
+
+class Comparison:
+    """A truth value of the running program, which Python's `if` must not take for true."""
+
+    def __init__(self, value: SSAValue) -> None:
+        self.value = value
+
+    def __bool__(self) -> bool:
+        raise _not_known_yet()
+
+
+def _not_known_yet() -> Error:
+    return Error(
+        located(user_location(), "a loop's index is known only at run time; branch with `with when(...)`")
+    )
 
 
 class Index:
@@ -68,6 +85,14 @@ class Index:
             return _apply("and", self, divisor - 1)
         return self - self // divisor * divisor
 
+    def __eq__(self, other: object) -> Any:
+        return equal(self, other) if isinstance(other, int | Index) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _compare("not_equal", self, other) if isinstance(other, int | Index) else NotImplemented
+
+    __hash__ = object.__hash__
+
     def __lt__(self, other: Int) -> Condition:
         return _compare("less", self, other)
 
@@ -81,11 +106,11 @@ class Index:
         return _compare("less_equal", other, self)
 
     def __bool__(self) -> bool:
-        raise Error("an index is known only at run time; branch on it with `when`")
+        raise _not_known_yet()
 
 
 Int: TypeAlias = int | Index
-Condition: TypeAlias = bool | SSAValue
+Condition: TypeAlias = bool | Comparison
 
 
 def scalar_constant(value: Number, dtype: DType) -> SSAValue:
@@ -107,15 +132,19 @@ def index_value(index: Int) -> SSAValue:
 
 
 def condition_value(condition: Condition) -> SSAValue:
-    return scalar_constant(condition, BOOL) if isinstance(condition, bool) else condition
+    if not isinstance(condition, bool | Comparison):
+        raise Error(located(user_location(), "a condition is True, False or a comparison of indices"))
+    return scalar_constant(condition, BOOL) if isinstance(condition, bool) else condition.value
 
 
 def _apply(operation: str, lhs: Int, rhs: Int) -> Index:
     return Index.of(emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), INDEX))
 
 
-def _compare(operation: str, lhs: Int, rhs: Int) -> SSAValue:
-    return emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), value_type(BOOL))
+def _compare(operation: str, lhs: Int, rhs: Int) -> Comparison:
+    return Comparison(
+        emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), value_type(BOOL))
+    )
 
 
 def equal(lhs: Int, rhs: Int) -> Condition:

@@ -56,7 +56,7 @@ def zero_unless(conditions: Sequence[Condition], number: Int) -> Int:
         if isinstance(condition, bool):
             number *= condition
         else:
-            operands = (condition, index_value(number), index_value(0))
+            operands = (condition.value, index_value(number), index_value(0))
             number = Index.of(emit_pure(ELEMENTWISE["select"], operands, INDEX))
     return number
 

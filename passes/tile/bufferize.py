@@ -26,7 +26,7 @@ from twc.dialects.tile import builder as tile
 from twc.dialects.tile import ops as tile_ops
 from twc.dialects.tile.buffer_type import BufferType, buffer_type, layout_of
 from twc.dialects.tile.emitter import append, emit
-from twc.dialects.tile.index import index_value
+from twc.dialects.tile.index import Comparison, index_value
 from twc.dialects.types import dtype_of, shape_of
 from twc.passes.tile.digits import relocate
 from twc.passes.tile.generics import stage_of, unshaped, users
@@ -161,7 +161,7 @@ class _Bufferizer:
     def _lower_if(self, op: tensor.IfOp) -> None:
         results = [self.buffer(result) for result in op.results]
         then, otherwise = (region.block for region in op.regions)
-        condition = tile.load(tile.Buffer.of(self.buffer(op.condition)))
+        condition = Comparison(tile.load(tile.Buffer.of(self.buffer(op.condition))))
         tile.branch(
             condition, lambda: self.lower_block(then, results), lambda: self.lower_block(otherwise, results)
         )

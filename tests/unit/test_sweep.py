@@ -51,7 +51,7 @@ def test_an_impossible_machine_is_a_row_and_a_wrong_key_an_error():
     assert all("scratchpad.bytes" in row["error"] and row["cycles"] is None for row in (small, invalid))
     assert fine["error"] is None
     assert small.keys() == fine.keys()
-    with pytest.raises(twc.Error, match="unknown key matrix.row:"):
+    with pytest.raises(twc.Error, match=r"unknown key matrix\.row:"):
         twc.sweep(x @ x, {"matrix.row": [8]})
 
 

@@ -81,7 +81,8 @@ TILE_RULES = [
 
 
 def generic(extents="[4]", read="Access([1])", write="Access([1])", rest=SAME, operands="%a", result="4xf32"):
-    return f"tensor.generic({operands}, extents = {extents}, reads = [{read}], write = {write}, {rest}) : tensor<{result}>"
+    maps = f"extents = {extents}, reads = [{read}], write = {write}"
+    return f"tensor.generic({operands}, {maps}, {rest}) : tensor<{result}>"
 
 
 def fused(loops, inner, results="%1", types="tensor<4xf32>"):

@@ -6,7 +6,8 @@ from typing import Any, get_args
 import numpy as np
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import Number, as_dtype, is_integer
+from twc.dialects.callbacks import call_back
+from twc.dialects.elements import Array, DType, Number, as_dtype, is_integer
 from twc.dialects.interface import Space
 from twc.dialects.operations import Combiner
 from twc.dialects.scalar.ops import ELEMENTWISE
@@ -28,7 +29,8 @@ def alloc(shape: Sequence[int | Span], dtype: Any, space: Space | None = None) -
     space = space or ("scratchpad" if target().timed else "main")
     if space not in get_args(Space):
         raise refusal(f"there is no memory {space!r}; use one of {', '.join(get_args(Space))}")
-    sizes = [size if isinstance(size, Span) else as_int(size) for size in shape]
+    listed = shape if isinstance(shape, Sequence) else [shape]
+    sizes = [size if isinstance(size, Span) else as_int(size) for size in listed]
     if not all(isinstance(size, Span) or (isinstance(size, int) and size >= 0) for size in sizes):
         raise refusal("a buffer's sizes are spans, or numbers that are known when compiling and not negative")
     spans = [size if isinstance(size, Span) else whole(size) for size in sizes if not isinstance(size, Index)]
@@ -44,7 +46,7 @@ def accumulator(shape: Sequence[int | Span], dtype: Any) -> View:
 
 def constant(values: Any, dtype: Any = None) -> View:
     """A read-only table in main memory."""
-    array = np.array(values, None if dtype is None else as_dtype(dtype))
+    array = _array(values, None if dtype is None else as_dtype(dtype))
     result_type = buffer_type(array.shape, as_dtype(array.dtype))
     return View.of(Buffer.of(emit(ops.ConstantOp, (), [result_type], values=Values(array)).result))
 
@@ -58,12 +60,19 @@ def stage(source: View, padding: Number = 0) -> View:
     return local
 
 
-def fill(destination: View, value: Number) -> None:
+def _array(values: Any, dtype: DType | None) -> Array:
     try:
-        element = np.array(value, as_view(destination).dtype).item()
-    except (OverflowError, TypeError, ValueError):
-        raise refusal(f"{value!r} is not a value of type {destination.dtype}") from None
-    builder.fill(destination.buffer, element)
+        if np.asarray(values).dtype.kind not in "OSU":
+            return np.array(values, dtype)
+    except (OverflowError, ValueError):
+        pass
+    raise refusal(f"{values!r} is not a value of type {dtype or 'number'}")
+
+
+def fill(destination: View, value: Number) -> None:
+    if (element := _array(value, as_view(destination).dtype)).ndim:
+        raise refusal("fill takes one number; copy from a constant for more")
+    builder.fill(destination.buffer, element.item())
 
 
 def copy(destination: View, source: View) -> None:
@@ -87,7 +96,7 @@ def _compute(
     **options: Any,
 ) -> None:
     def converted(*elements: sl.Value) -> sl.Value:
-        return sl.as_value(function(*elements)).astype(destination.dtype)
+        return sl.as_value(call_back("what is mapped", function, *elements)).astype(destination.dtype)
 
     body = sl.trace(converted, [as_view(view).dtype for view in inputs])
     builder.compute(destination, [view.broadcast(axes) for view in inputs], body, **options)

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +12,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block
 
 from twc.dialects.base import verify
+from twc.dialects.callbacks import call_back
 from twc.dialects.elements import DType
 from twc.dialects.errors import Error
 from twc.dialects.module import make_function
@@ -42,7 +44,10 @@ def find_kernel(
     name: str, inputs: Sequence[Any], options: Mapping[str, Any], target: Target
 ) -> UserKernel | None:
     kernels = reversed(KERNELS.get(name, {}).values())
-    return next((k for k in kernels if k.suits_target(target) and k.suits_op(*inputs, **options)), None)
+    return next(
+        (k for k in kernels if k.suits_target(target) and call_back("when=", k.suits_op, *inputs, **options)),
+        None,
+    )
 
 
 class BuiltKernel(NamedTuple):
@@ -65,8 +70,8 @@ def build_kernel(
     state = Kernel(target, lambda: f"{symbol}_scalar{next(numbers)}")
     with entered(state), building(block):
         if kernel.language == "scalar":
-            scalar(lambda *xs: kernel.function(*xs, **options), views[: len(outputs)], *views[len(outputs) :])
-        elif kernel.function(*views, **options) is not None:
+            scalar(partial(kernel.function, **options), views[: len(outputs)], *views[len(outputs) :])
+        elif call_back("a kernel", kernel.function, *views, **options) is not None:
             raise Error("a Tile Lang kernel writes its outputs and returns nothing")
     block.add_op(ReturnOp())
     module = ModuleOp([*state.scalar_functions, make_function(symbol, block, private=True)])

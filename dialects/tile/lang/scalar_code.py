@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import twc.dialects.scalar.builder as sl
+from twc.dialects.callbacks import call_back
 from twc.dialects.elements import INT64
 from twc.dialects.interface import Space
 from twc.dialects.tile import ops
@@ -69,7 +70,7 @@ def scalar(function: Callable[..., sl.Memory], outputs: View | Sequence[View], *
             Elements(x, parameters, writable=i < len(written)) if isinstance(x, View) else next(parameters)
             for i, x in enumerate(arguments)
         ]
-        return function(memory, *handed)
+        return call_back("a Scalar Lang kernel", function, memory, *handed)
 
     name = kernel.new_name()
     kernel.scalar_functions.append(sl.build_function(name, len(arguments) + sizes, body, private=True))

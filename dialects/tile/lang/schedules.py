@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from xdsl.ir import Operation
 
+from twc.dialects.callbacks import call_back
 from twc.dialects.tile import builder
 from twc.dialects.tile.builder import Int
 from twc.dialects.tile.emitter import current_block
@@ -108,7 +110,7 @@ class Schedule:
             for position, body in enumerate(self.bodies):
                 block = current_block()
                 before = block.last_op
-                body(*spans)
+                call_back("a schedule's body", body, *spans)
                 op = before.next_op if before else block.first_op
                 while op is not None:
                     parts.append((position, op))
@@ -137,6 +139,15 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
     return sum(x * y for x, y in zip(a, b, strict=True))
 
 
+def _integers(name: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise refusal(
+            f"{name}= takes a list of integers that are known when compiling, not {values!r}"
+        ) from None
+
+
 def schedule(
     shape: Sequence[int],
     tile: Sequence[int],
@@ -153,22 +164,22 @@ def schedule(
     edges: a ragged tile gets code of its own ("peel"), a run-time size ("mask"), or is staged whole ("pad").
     after: offsets, in tiles, of the tiles that must run before each one. They then run in waves.
     """
+    shape, tile = _integers("shape", shape), _integers("tile", tile)
     axes = tuple(range(len(shape)))
-    if (
-        len(tile) != len(shape)
-        or not all(isinstance(n, int) for n in (*shape, *tile))
-        or min(tile, default=1) < 1
-    ):
+    if len(tile) != len(shape) or min(tile, default=1) < 1:
         raise refusal(f"tile={tile} must give a positive size for each axis of {shape}")
-    order = axes if order is None else tuple(order)
+    order = axes if order is None else _integers("order", order)
     if tuple(sorted(order)) != axes:
         raise refusal(f"order={order} must name each of the {len(axes)} axes once")
-    shared = axes * parallel if isinstance(parallel, bool) else tuple(sorted(parallel))
+    shared = axes * parallel if isinstance(parallel, bool) else tuple(sorted(_integers("parallel", parallel)))
     places = sorted(order.index(axis) for axis in set(shared) if axis in axes)
     if len(places) != len(shared) or (places and places[-1] - places[0] >= len(places)):
         raise refusal(f"parallel={parallel} must name axes that are neighbours in the order {order}")
     if edges not in get_args(Edges):
         raise refusal(f"edges is one of {', '.join(get_args(Edges))}, not {edges!r}")
-    if any(len(offset) != len(shape) for offset in after):
+    offsets = tuple(
+        _integers("after", offset) for offset in (after if isinstance(after, Sequence) else [after])
+    )
+    if any(len(offset) != len(shape) for offset in offsets):
         raise refusal(f"each offset in after= needs {len(shape)} numbers")
-    return Schedule(tuple(shape), tuple(tile), order, shared, edges, tuple(map(tuple, after)))
+    return Schedule(shape, tile, order, shared, edges, offsets)

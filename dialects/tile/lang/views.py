@@ -139,6 +139,9 @@ class View:
         buffer = self.buffer.view([span.size for span, _ in kept], [stride for _, stride in kept], offset)
         return View(buffer, tuple(span for span, _ in kept))
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise refusal("a buffer is written by copy, fill, map, reduce or matmul")
+
     def broadcast(self, axes: Sequence[Span]) -> Buffer:
         """Stretched by NumPy's rules to `axes`. Of a padded tile, only what `axes` has inside is taken."""
         missing = len(axes) - len(self.axes)
