@@ -102,7 +102,10 @@ class _Model:
                     if is_panelled and ref.buffer in nest.constants:
                         cycles *= _PREFETCHED_SHARE
                     else:
-                        cycles += size / ref.dtype.itemsize / _run_length(ref, extents) * _RUN_CYCLES
+                        run = min(_run_length(ref, extents), plan.panel if plan and is_panelled else size)
+                        cycles += size / ref.dtype.itemsize / run * _RUN_CYCLES
+                    if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
+                        cycles *= 1 / share
                     outside.setdefault(ref.buffer, (size, cycles, ref, len(outside)))
                 if ref.buffer in nest.temporaries:
                     passing += size
@@ -110,7 +113,7 @@ class _Model:
                     kept += min(size, self.l2_room / 4)
                 elif plan and position:
                     kept += size * share
-                elif ref.buffer in nest.temporaries or share < 1:  # each block of the sum revisits it
+                elif ref.buffer in nest.temporaries:
                     kept += size / (1 if plan else 2)
             held = max(held, kept)
 

@@ -1,5 +1,7 @@
 """A seeded slice of the random tensor programs, and proof that it catches bugs. `make fuzz` runs many more."""
 
+import faulthandler
+import multiprocessing
 import os
 
 import pytest
@@ -43,9 +45,22 @@ def spill_to_one_slot(monkeypatch):
 
 
 @pytest.mark.parametrize("plant", [skip_the_ragged_tile, overwrite_what_is_still_needed, spill_to_one_slot])
-def test_the_slice_catches_a_planted_bug(plant, monkeypatch):
-    plant(monkeypatch)
-    caught = next((seed for seed in range(SLICE) if failure(*draw(seed))), None)
-    monkeypatch.undo()
-    assert caught is not None
-    assert failure(*draw(caught)) is None
+def test_the_slice_catches_a_planted_bug(plant):
+    """In a process of its own, because wrong code may well crash."""
+    processes = multiprocessing.get_context("fork")
+    reached = processes.Value("i", -1, lock=False)
+
+    def search():
+        faulthandler.disable()
+        plant(pytest.MonkeyPatch())
+        for seed in range(SLICE):
+            reached.value = seed
+            if failure(*draw(seed)):
+                os._exit(1)
+
+    child = processes.Process(target=search, daemon=True)
+    child.start()
+    child.join()
+    assert child.exitcode != 0
+    assert reached.value >= 0
+    assert failure(*draw(reached.value)) is None, "it fails without the bug too"

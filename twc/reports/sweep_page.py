@@ -11,7 +11,7 @@ from twc.profile import Record
 from twc.reports.page import UNIT_COLOURS, Markup, chart, label, table, tag, write_page
 
 _COSTS = {"multipliers": "multipliers", "on_chip_bytes": "on-chip bytes", "energy_pj": "energy in pJ"}
-_SHOWN = ("cycles", "utilization", "limiting_unit", *_COSTS, "slowest_kernel", "error")
+_SHOWN = ("cycles", "utilization", "limiting_unit", *_COSTS, "error", "slowest_kernel")
 
 
 def pareto_front(rows: Sequence[Record], cost: str) -> list[Record]:
