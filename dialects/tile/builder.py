@@ -56,7 +56,6 @@ __all__ = [
     "minimum",
     "pack",
     "points",
-    "prefetch",
     "tiles",
     "when",
 ]
@@ -208,10 +207,6 @@ def when(condition: Condition) -> Generator[None]:
 
 def load(buffer: Buffer) -> SSAValue:
     return emit(ops.LoadOp, [buffer.pick(()).value], [value_type(buffer.dtype)]).result
-
-
-def prefetch(buffer: Buffer) -> None:
-    emit(ops.PrefetchOp, [buffer.value])
 
 
 def fill(destination: Buffer, value: Number | SSAValue) -> None:

@@ -100,10 +100,6 @@ class TileFunctions(_IndexFunctions):
     def run_load(self, interpreter: Interpreter, op: ops.LoadOp, args: PythonValues) -> PythonValues:
         return (np.array(Window.of(args[0])._replace(shape=(), strides=()).array),)
 
-    @impl(ops.PrefetchOp)
-    def run_prefetch(self, interpreter: Interpreter, op: ops.PrefetchOp, args: PythonValues) -> PythonValues:
-        return ()
-
     @impl(ops.FillOp)
     def run_fill(self, interpreter: Interpreter, op: ops.FillOp, args: PythonValues) -> PythonValues:
         _array(args[0])[...] = args[1]

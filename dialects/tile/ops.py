@@ -208,18 +208,6 @@ class LoadOp(Op):
         )
 
 
-class PrefetchOp(Op):
-    """A hint that a buffer will be read soon. It may lie partly or wholly outside its memory."""
-
-    name = "tile.prefetch"
-    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
-    result_count = 0
-    buffer = Operand(0)
-
-    def check(self) -> None:
-        require(layout_of(self.buffer).space == "main", "its buffer must be in main memory")
-
-
 class WritingOp(Op):
     """An op whose only effect is to write its first operand."""
 
@@ -441,7 +429,6 @@ TILE_OPS = (
     IfOp,
     NestOp,
     LoadOp,
-    PrefetchOp,
     FillOp,
     CopyOp,
     ComputeOp,

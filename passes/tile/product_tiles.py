@@ -148,30 +148,7 @@ class ProductTiles:
                 )
                 key = (*outer, slice(row, row + size))
                 ahead = self._next_panel(panel, number, math.prod(counts)) if self.rhs_is_constant else []
-                if staged is not panel and not self.rhs_is_constant:
-                    self._prefetch_source(panel, number, math.prod(counts))
                 tile.matmul(output[key], lhs[key], staged, is_later, ahead)
-
-    def _prefetch_source(self, panel: tile.Buffer, number: tile.Int, count: int) -> None:
-        """Each register block fetches some rows of the panel that is staged next, which lie too far apart for
-        the hardware to guess."""
-        depth, *inner, width = _static(panel)
-        size = layout_of(panel.root).nbytes
-        if (
-            inner
-            or panel.strides[-1] != 1
-            or width != self.plan.panel
-            or size < self.target.cache.l2_bytes // 2
-        ):
-            return
-        rows, line = math.ceil(depth / count), self.target.cache.line_bytes // panel.dtype.itemsize
-        ahead = panel.view(
-            [rows, math.ceil(width / line) + 1],
-            [panel.strides[0], line],
-            width + number * rows * panel.strides[0],
-        )
-        if isinstance(ahead.offset, tile.Index):
-            tile.prefetch(ahead)
 
     def _next_panel(self, panel: tile.Buffer, number: tile.Int, count: int) -> list[tile.Buffer]:
         """The share of the following packed panel that register block `number` of `count` prefetches."""

@@ -31,7 +31,7 @@ from twc.dialects.tile.buffer_value import BufferValue
 from twc.dialects.types import INDEX, dtype_of
 from twc.passes.accelerator.lowering import lower_dma_copy, lower_dma_fill, lower_matrix_product
 from twc.passes.accelerator.vector_lowering import lower_in_blocks
-from twc.passes.tile.descriptor import Descriptor, dimensions, walk
+from twc.passes.tile.descriptor import Descriptor
 from twc.passes.tile.register_product import lower_register_product
 from twc.passes.tile.vector_loops import lower_computation
 from twc.passes.tile.vector_plan import Computation
@@ -125,12 +125,6 @@ class _Lowering:
 
     def _effect(self, op: Operation, operands: list[Any], memory: sl.Memory, is_forked: bool) -> sl.Memory:
         match op:
-            case ops.PrefetchOp():
-                buffer = Descriptor.of(operands[0])
-                over = dimensions(buffer.shape, buffer.byte_strides)
-                return walk(
-                    over, [buffer.address], (memory,), lambda at, m: (sl.Prefetch(m, at[0]),), unroll=4
-                )[0]
             case ops.CallScalarOp():
                 return sl.Call(op.callee, memory, _parameters(operands))
             case ops.WritingOp():

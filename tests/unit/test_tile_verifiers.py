@@ -37,7 +37,6 @@ TILE_RULES = [
     ("tile.if(%i) {} {}", "its condition must be i1"),
     ("tile.if(%yes) (%j: i64) {} {}", "its blocks take no arguments"),
     ("%0 = tile.load(%a) : i32", "must give the buffer's element type"),
-    ("%0 = tile.alloc() : !tile.buffer<4xf32, scratchpad> tile.prefetch(%0)", "must be in main memory"),
     ("tile.fill(%a, %i)", "its value must have the buffer's element type"),
     ("tile.copy(%a, %b)", "its buffers must have one shape"),
     ("tile.copy(%a, %k)", "cannot change the element type"),
