@@ -5,9 +5,6 @@ from functools import partial
 
 import llvmlite.binding as llvm
 
-import twc
-from benchmarks.measuring import interleaved
-
 _CHAINS = 12
 _TRIPS = 2_000_000
 
@@ -40,8 +37,3 @@ def peak_loop(lanes: int) -> tuple[partial[object], int]:
     return partial(
         lambda _engine, zeros: function(zeros), engine, (ctypes.c_float * lanes)()
     ), _TRIPS * _CHAINS * lanes
-
-
-def fma_peak() -> float:
-    run, macs = peak_loop(twc.Target.load("host").lanes)
-    return macs / interleaved([run], rounds=3)[0]

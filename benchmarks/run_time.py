@@ -9,7 +9,7 @@ import numpy as np
 
 import twc
 from benchmarks.cases import CASES, Case
-from benchmarks.fma_peak import fma_peak
+from benchmarks.fma_peak import peak_loop
 from benchmarks.measuring import check_close, interleaved, show, verdict
 
 HEADLINE = ("minilm", "product-512", "resnet50", "distilgpt2", "vit")
@@ -36,7 +36,7 @@ def _check(name: str, case: Case, ours: np.ndarray) -> None:
 def main(only: Collection[str]) -> None:
     rows: list[list[str]] = []
     ratios: dict[int, list[float]] = {threads: [] for threads in THREADS}
-    peak = fma_peak()
+    peak_run, peak_macs = peak_loop(twc.Target.load("host").lanes)
     for name in (name for name in CASES if not only or name in only):
         case = CASES[name]()
         start = time.perf_counter()
@@ -47,11 +47,22 @@ def main(only: Collection[str]) -> None:
         macs = twc.Runtime().profile(program, case.inputs).macs
         for threads in THREADS:
             run = partial(twc.Runtime(threads=threads).execute, program, *case.inputs.values())
-            own, peer = interleaved([run, partial(case.session(threads).run, None, case.inputs)])
+            theirs = partial(case.session(threads).run, None, case.inputs)
+            # The peak takes its turns too, since a shared or throttled CPU changes speed.
+            own, peer, peak_seconds = interleaved([run, theirs, peak_run])
+            peak = peak_macs / peak_seconds
             if name in HEADLINE:
                 ratios[threads].append(own / peer)
             times = f"{own * 1e3:.4g}", f"{peer * 1e3:.4g}", verdict(own / peer, LIMITS[name])
-            rows.append([name, str(threads), *times, f"{macs / own / threads / peak:.0%}", f"{cold:.1f}"])
+            rows.append(
+                [
+                    name,
+                    str(threads),
+                    *times,
+                    f"{macs / own / threads / peak:.0%} of {2e-9 * peak * threads:.0f}",
+                    f"{cold:.1f}",
+                ]
+            )
     for threads, own in ratios.items():
         if len(own) == len(HEADLINE):
             rows.append(
@@ -63,5 +74,13 @@ def main(only: Collection[str]) -> None:
                     verdict(statistics.geometric_mean(own), 0.9),
                 ]
             )
-    header = ["Model", "Threads", "twc ms", "ONNX Runtime ms", "Ratio", "Share of FMA peak", "Cold compile s"]
-    show(f"Run time (one core's FMA peak: {2 * peak / 1e9:.0f} GFLOP/s)", header, rows)
+    header = [
+        "Model",
+        "Threads",
+        "twc ms",
+        "ONNX Runtime ms",
+        "Ratio",
+        "Share of FMA peak, GFLOP/s",
+        "Cold compile s",
+    ]
+    show("Run time", header, rows)
