@@ -1,10 +1,11 @@
 import argparse
 
-from benchmarks import avx2, run_time, scaling, simulation, start_up
+from benchmarks import avx2, run_time, scaling, simulation, start_up, threads
 from benchmarks.cases import CASES
 
 SECTIONS = {
     "run-time": run_time,
+    "threads": threads,
     "avx2": avx2,
     "start-up": start_up,
     "scaling": scaling,

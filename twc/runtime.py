@@ -96,7 +96,7 @@ def _new_output(shape: tuple[int, ...], dtype: DType) -> Array:
 class Runtime:
     """Executes programs. It may be used from several threads at once.
 
-    `threads` is how many host threads run a program, by default one for each available CPU. `max_steps`
+    `threads` is how many host threads may run a program, by default one for each available CPU. `max_steps`
     stops a program of which one core runs more opcodes than that.
     """
 

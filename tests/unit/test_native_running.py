@@ -15,6 +15,7 @@ import pytest
 from native_programs import AVX2, AVX512, NEON, WIDE, byte_signature, cpu_named, program_of, r, v
 
 import twc
+import twc.tensor as twct
 from twc.dialects.elements import BOOL, FLOAT32, INT8, INT32, UINT8, UINT64
 from twc.dialects.errors import ExecutionError, UnsupportedError
 from twc.dialects.interface import KernelInfo
@@ -126,6 +127,29 @@ def relay(runtime, program, number):
 def test_cores_meet_at_barriers(threads):
     runtime, program = Runtime(threads=threads), relay_program()
     assert [relay(runtime, program, number) for number in range(5)] == [0, 20, 40, 60, 80]
+
+
+def test_threads_beyond_the_cpus_are_left_out_where_the_code_can_do_without(monkeypatch):
+    def cores_that_ran(runtime, *first, target=WIDE):
+        code = [*first, isa.CoreId(r[0]), Multiply(r[0], r[0], 8), isa.Store(r[0], 1), isa.Halt()]
+        ended = runtime(program_of(code, target))
+        return getattr(ended, "outputs", ended).memory.sum()
+
+    monkeypatch.setattr(native, "available_cores", lambda: 2)
+    eight, count = Runtime(threads=8), isa.CoreCount(r[1])
+    assert cores_that_ran(eight.execute, count) == 2
+    assert cores_that_ran(eight.execute) == cores_that_ran(eight.profile, count) == 8
+    assert cores_that_ran(eight.execute, count, target=twc.Target.load("npu16").replace({"cores": 3})) == 3
+
+
+def test_results_have_the_same_bits_on_any_number_of_threads():
+    a, b = twct.Placeholder(197, 300), twct.Placeholder(300, 211)
+    program = twc.lower(
+        (twct.Softmax(a @ b), (a @ b).sum(), a.sum(0)), twc.Target.load("host").replace({"cores": 4})
+    )
+    inputs = [twct.random(*spec.shape, dtype="float32", seed=0) for spec in program.inputs]
+    results = [Runtime(threads=threads).execute(program, *inputs) for threads in (1, 2, 3, 8)]
+    assert program.parallel and len({b"".join(x.tobytes() for x in result) for result in results}) == 1
 
 
 def test_overlapping_calls_do_not_share_a_workspace():

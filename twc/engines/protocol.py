@@ -2,7 +2,8 @@
 
 An engine is a module with `load(program, threads, max_steps) -> Executable`. `max_steps`, unless None, is how
 many opcodes one core may run; an engine may notice a little late. Timed targets have `target.cores` cores
-and the others `threads`, but a program that is not `parallel` always has one.
+and the others `threads`, but a program that is not `parallel` always has one. An untimed program that shares
+out its work by CoreCount may `run` on fewer.
 """
 
 from collections.abc import Sequence

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from twc.dialects.elements import INT64, Array, Number
+from twc.dialects.opcode.instruction_set import CoreCount
+from twc.dialects.target_host import available_cores
 from twc.engines.native.code import MachineCode, compile_translation, store_support, stored_objects
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.faults import error_of
@@ -117,7 +119,8 @@ class NativeExecutable:
         memory: Array | None = None,
     ) -> Number:
         variant = Variant(limits_steps=self._max_steps is not None)
-        runner = self._runner(stored_objects(self._program, self._cpu, variant), variant)
+        objects = stored_objects(self._program, self._cpu, variant)
+        runner = self._runner(objects, variant, self._useful_cores())
         self.run = runner.run  # later calls go straight there
         return runner.run(inputs, outputs, arguments, memory)
 
@@ -133,11 +136,18 @@ class NativeExecutable:
         if self._measuring is None:
             variant = Variant(limits_steps=self._max_steps is not None, measures=True)
             translation = Translation(self._program, self._cpu, variant)
-            self._measuring = self._runner(compile_translation(translation), variant), Tables(translation)
+            runner = self._runner(compile_translation(translation), variant, self.cores)
+            self._measuring = runner, Tables(translation)
         runner, tables = self._measuring
         measurement = Measurement(self._program.target, tables, counters, timeline)
         return runner.run(inputs, outputs, arguments, memory, measurement.addresses)
 
-    def _runner(self, objects: Sequence[bytes], variant: Variant) -> _Runner:
+    def _useful_cores(self) -> int:
+        """Threads beyond the CPUs only take turns at each barrier, so code that can do without them does."""
+        if self.cores == 1 or self._program.target.timed or self.cores <= (cpus := available_cores()):
+            return self.cores
+        return cpus if any(each.opcode is CoreCount for each in self._program.instructions) else self.cores
+
+    def _runner(self, objects: Sequence[bytes], variant: Variant, cores: int) -> _Runner:
         code = MachineCode(self._program, self._cpu, objects, variant)
-        return _Runner(self._program, self.cores, self._max_steps, code)
+        return _Runner(self._program, cores, self._max_steps, code)
