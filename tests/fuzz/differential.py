@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from cases import widened
+from drawing import LARGE
 from programs import random_case
 
 import twc
@@ -19,7 +21,6 @@ from twc.dialects.values import Values
 from twc.dialects.verifier import verify_module
 from twc.passes.sim.run import run
 
-TOLERANCE = 2e-5
 SMALL = 400
 """The interpreters and the reference engine are slow, so they get programs of up to about this many elements."""
 
@@ -43,19 +44,19 @@ def random_machine(rng):
 def compare(where, case, outputs):
     for number, (expected, actual) in enumerate(zip(case.outputs, outputs, strict=True)):
         message = f"output {number} {where}"
+        assert actual.dtype == expected.dtype, f"{message} is {actual.dtype}, not {expected.dtype}"
+        arrays = widened(actual), widened(expected.array)
         if expected.exact:
-            np.testing.assert_array_equal(actual, expected.array, message, strict=True)
+            np.testing.assert_array_equal(*arrays, message, strict=True)
         else:
-            scale = np.abs(expected.array[np.isfinite(expected.array)]).max(initial=1)
-            np.testing.assert_allclose(
-                actual, expected.array, 0, TOLERANCE * scale, err_msg=message, strict=True
-            )
+            allowed = expected.tolerance * abs(expected.finite).max(initial=1)
+            np.testing.assert_allclose(*arrays, 0, allowed, err_msg=message, strict=True)
 
 
 def check(case, target):
     results, placeholders, arrays = case.build()
     kept = [array.copy() for array in arrays]
-    is_small = all(value.array.size <= SMALL for value in case.reachable())
+    is_small = all(value.size <= SMALL for value in case.reachable())
     ir = twc.ir(results, target, inputs=placeholders)
     for level in ("tensor", "tile", "scalar"):
         ir = twc.ir(ir, level=level)
@@ -77,7 +78,7 @@ def check(case, target):
             cycles.add(profile.cycles)
     assert len(cycles) < 2, f"the engines count {cycles} cycles"
     for array, before in zip(arrays, kept, strict=True):
-        np.testing.assert_array_equal(array, before, "an input was modified")
+        assert array.tobytes() == before.tobytes(), "an input was modified"
 
 
 def failure(case, target):
@@ -110,9 +111,7 @@ def write_test(case, target, path):
     inputs = [sim.InputOp.build((), [tensor_type(x.shape, x.dtype)], values=Values(x)) for x in arrays]
     ran = sim.RunOp.build([machine.result, *(op.result for op in inputs)], [sim.RunType()])
     expected = [
-        sim.ExpectOutputOp.build(
-            [ran.result], values=Values(x.array), index=i, tolerance=TOLERANCE * (not x.exact)
-        )
+        sim.ExpectOutputOp.build([ran.result], values=Values(x.array), index=i, tolerance=x.tolerance)
         for i, x in enumerate(case.outputs)
     ]
     ir.module.body.block.add_ops([machine, *inputs, ran, *expected])
@@ -122,7 +121,9 @@ def write_test(case, target, path):
 
 def draw(seed):
     rng = np.random.default_rng([seed, 1])
-    return random_case(seed, int(rng.choice([100, 100, 3000, 3000, 40000]))), random_machine(rng)
+    most_elements = int(rng.choice([100, 3000, 40000, LARGE], p=[0.35, 0.37, 0.2, 0.08]))
+    target = twc.Target.load("host") if most_elements == LARGE and rng.random() < 0.6 else random_machine(rng)
+    return random_case(seed, most_elements), target
 
 
 def check_seed(seed, folder):

@@ -1,12 +1,16 @@
 """A seeded slice of the random tensor programs, and proof that it catches bugs. `make fuzz` runs many more."""
 
 import faulthandler
+import inspect
 import multiprocessing
 import os
+import re
 
 import pytest
 from differential import check_seed, draw, failure
+from programs import RULE_FILES
 
+from twc.dialects.tensor import builder as tensor_lang
 from twc.dialects.tile import builder
 from twc.passes.opcode.frames import SpillArea
 from twc.passes.tile import tile_loops
@@ -18,6 +22,11 @@ COUNT = int(os.environ.get("TWC_FUZZ_COUNT", SLICE))
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_random_program(seed, tmp_path):
     check_seed(seed, tmp_path)
+
+
+def test_every_function_has_a_rule():
+    mentioned = set(re.findall(r'[."](\w+)', "".join(map(inspect.getsource, RULE_FILES))))
+    assert set(tensor_lang.__all__) - mentioned == {"Placeholder", "Tensor", "constant", "random"}
 
 
 def skip_the_ragged_tile(monkeypatch):
