@@ -1,9 +1,10 @@
-"""Turns what a user passes to a program into what an engine takes, or says why it cannot."""
+"""Turns what a user passes into what twc and its engines take, or says why it cannot."""
 
 import operator
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,17 @@ import numpy as np
 from twc.dialects.elements import BFLOAT16, FLOAT32, Array, DType, is_float
 from twc.dialects.errors import Error
 from twc.dialects.interface import TensorSpec
+
+
+def check_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise Error(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise Error(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return int(value)
 
 
 def in_order(specs: Sequence[TensorSpec], values: Sequence[Any]) -> Sequence[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from twc.arguments import check_type
 from twc.dialects.errors import Error
 from twc.dialects.verifier import verify_module
 from twc.ir_module import IR
@@ -24,6 +25,8 @@ def build_module(model: Any, inputs: Sequence[Any] | None, shapes: Mapping[str, 
     kind = kind_of(model)
     if inputs is not None and kind not in ("tensor", "scalar"):
         raise Error("inputs= orders the placeholders of a Tensor Lang program, which this is not")
+    if shapes is not None:
+        check_type("shapes", shapes, Mapping)
     if shapes and kind not in ("onnx", "torch"):
         raise Error("shapes apply to ONNX and PyTorch models; this program's shapes are fixed already")
     match kind:

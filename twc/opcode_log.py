@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import INT64, SHORT_NAMES
+from twc.dialects.elements import SHORT_NAMES
 from twc.dialects.opcode.listing import format_instruction
 from twc.engines.protocol import CounterLayout
-from twc.engines.reference.engine import load
+from twc.engines.reference.engine import ReferenceExecutable
 from twc.engines.reference.meter import Executed
 from twc.engines.reference.timing import Access
 from twc.files import write_atomically
 from twc.program import Program
-from twc.runtime import Call
+from twc.runtime import Call, Runtime
 
 __all__ = ["log_opcodes"]
 
@@ -29,8 +29,9 @@ def log_opcodes(
     """Run as `Runtime.execute` does, and log every opcode, or only those of the calls that `kernel` names."""
     call = Call.prepare(program, inputs)
     wanted = None if kernel is None else program.calls_named(kernel)
-    executable = load(program, 1, max_steps)
-    counters = np.zeros((executable.cores, *CounterLayout.of(program.assembly).shape), INT64)
+    executable = Runtime("reference", 1, max_steps).executable(program)
+    assert isinstance(executable, ReferenceExecutable)
+    counters = CounterLayout.of(program.assembly).zeros(executable.cores)
     with write_atomically(path) as file:
 
         def log(executed: Executed) -> None:

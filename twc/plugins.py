@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twc.dialects.errors import Error
+from twc.files import check_path
 
 __all__ = ["load_plugin"]
 
@@ -22,6 +23,7 @@ _has_unseen_source = False
 def load_plugin(path: str | os.PathLike[str]) -> None:
     """Run a Python file, not as `__main__`. Loading it again replaces what it defined."""
     global _loading
+    check_path(path)
     if not os.path.isfile(path):
         raise Error(f"cannot load {os.fspath(path)}: there is no such file")
     file, imported = Path(path).resolve(), set(sys.modules)

@@ -5,18 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from twc.arguments import as_array, as_words, checked_out, conform, in_order
+from twc.arguments import as_array, as_words, checked_out, conform, in_order, whole_number
 from twc.dialects.elements import INT64, Array, DType, Number
 from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.interface import align
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.target_host import available_cores
-from twc.engines.protocol import CYCLES, KERNEL_TRACK, CounterLayout, Executable, Timeline
+from twc.engines.protocol import KERNEL_TRACK, CounterLayout, Executable, Timeline, total_cycles
 from twc.program import Program
 
 if TYPE_CHECKING:
@@ -103,8 +102,8 @@ class Runtime:
     def __init__(self, engine: str = "native", threads: int | None = None, max_steps: int | None = None):
         if not isinstance(engine, str) or engine not in ENGINES:
             raise Error(f"engine must be 'native' or 'reference', not {engine!r}")
-        threads = available_cores() if threads is None else _count("threads", threads, 1, MOST_THREADS)
-        max_steps = None if max_steps is None else _count("max_steps", max_steps, 1, (1 << 62))
+        threads = available_cores() if threads is None else whole_number("threads", threads, 1, MOST_THREADS)
+        max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1, 1 << 62)
         self._settings = engine, threads, max_steps
 
     @property
@@ -155,18 +154,18 @@ class Runtime:
         """
         from twc.profile import summarize  # running a program does not need it
 
-        timeline = _count("timeline", timeline, 0, 1 << 30)
+        timeline = whole_number("timeline", timeline, 0, 1 << 30)
         executable = self.executable(program)
-        shape = (executable.cores, *CounterLayout.of(program.assembly).shape)
+        layout = CounterLayout.of(program.assembly)
 
         def measure(events: Timeline | None) -> tuple[Any, Array]:
-            call, counters = Call.prepare(program, inputs), np.zeros(shape, INT64)
+            call, counters = Call.prepare(program, inputs), layout.zeros(executable.cores)
             return call.result(executable.measure(*call, counters, events)), counters
 
         outputs, counters = measure(None)
         events = None
         if timeline and program.target.timed:  # its resolution depends on the cycles, hence a second run
-            cycles = int(counters[:, :, CYCLES].sum(axis=1).max())
+            cycles = total_cycles(counters)
             resolution = -(-cycles // timeline)
             capacity = cycles // resolution + 1
             events = Timeline(resolution, np.zeros((executable.cores, KERNEL_TRACK + 1, capacity, 4), INT64))
@@ -210,9 +209,3 @@ def _are_ready(arrays: Sequence[Any], expected: list[_ShapeAndType]) -> bool:
         if array.shape != shape or not array.flags.c_contiguous:
             return False
     return True
-
-
-def _count(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise Error(f"{name} must be a whole number from {least} to {most}, not {value!r}")
-    return int(value)

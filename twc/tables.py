@@ -62,7 +62,7 @@ def format_profile(profile: Profile, top: int | None = None) -> str:
     columns = _TIMED if profile.target.timed else _UNTIMED
     kernels: Sequence[Mapping[str, Any]] = profile.kernels
     if top is not None:
-        kernels = sorted(kernels, key=lambda kernel: -kernel["seconds"])[: max(top, 0)]
+        kernels = sorted(kernels, key=lambda kernel: -kernel["seconds"])[:top]
     records = [*kernels, {**profile.totals, "name": "total"}]
     rows = [[show(record[field]) for _, field, show in columns] for record in records]
     table = format_table([[heading for heading, _, _ in columns], *rows])

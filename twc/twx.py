@@ -29,6 +29,9 @@ VERSION = 1
 # Magic, version, CRC-32 of all that follows the preamble, size of the header, size of the file.
 _PREAMBLE = struct.Struct("<8sIIQQ")
 
+# Mapped constants are never copied, and processes share them, but each map keeps a file descriptor open.
+_MAPPED_FROM_BYTES = 1 << 20
+
 
 def save(program: Program, path: str | os.PathLike[str], native: bool) -> None:
     with write_atomically(path) as file:
@@ -48,10 +51,9 @@ def load(path: str | os.PathLike[str]) -> Program:
     check_path(path)
     try:
         with open(path, "rb") as file:
-            # Mapped, so that the constants are never copied and processes share them.
-            mappable = os.fstat(file.fileno()).st_size > 0
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else None
-            return from_bytes(file.read()) if data is None else _read(np.frombuffer(data, UINT8))
+            if os.fstat(file.fileno()).st_size < _MAPPED_FROM_BYTES:
+                return from_bytes(file.read())
+            return _read(np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), UINT8))
     except (OSError, ValueError) as error:
         raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
     except Error as error:

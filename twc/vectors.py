@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import INT64, SHORT_NAMES, UINT8, Array
+from twc.dialects.elements import SHORT_NAMES, UINT8, Array
 from twc.dialects.errors import Error
 from twc.dialects.interface import ALIGNMENT, align
 from twc.dialects.opcode import instruction_set as isa
@@ -17,9 +17,9 @@ from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.opcode.encoding import WORD_BYTES
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.manual import encoding_table
-from twc.engines.protocol import CYCLES, CounterLayout
+from twc.engines.protocol import CounterLayout, total_cycles
 from twc.engines.reference.memory import SegmentKey
-from twc.files import check_path, write_atomically
+from twc.files import check_path, together, write_atomically, write_text
 from twc.program import Program
 from twc.runtime import Call, Runtime
 
@@ -36,10 +36,11 @@ def write_vectors(
     *inputs: Any,
     kernel: str | None = None,
     engine: str = "native",
+    max_steps: int | None = None,
 ) -> dict[str, Any]:
     """Write the vectors of a run on `inputs`, or of one kernel call in it. Returns what map.json holds."""
     check_path(folder)
-    runtime = Runtime(engine, threads=1)
+    runtime = Runtime(engine, threads=1, max_steps=max_steps)
     call = Call.prepare(program, inputs)
     memory = aligned_bytes(program.assembly.memory.shared) if call.memory is None else call.memory
     call = call._replace(memory=memory, outputs=[np.zeros_like(output) for output in call.outputs])
@@ -52,7 +53,7 @@ def write_vectors(
     segments = _segments(program, call, memory, executable.cores)
     bases, size = _lay_out(segments)
     initial = _image(segments, bases, size)
-    counters = np.zeros((executable.cores, *CounterLayout.of(program.assembly).shape), INT64)
+    counters = CounterLayout.of(program.assembly).zeros(executable.cores)
     status = executable.measure(*call, counters, None)
 
     description = {
@@ -64,11 +65,12 @@ def write_vectors(
         "memory_words": size // WORD_BYTES,
         "arguments": list(call.arguments),
         "status": status,
-        "cycles": int(counters[:, :, CYCLES].sum(axis=1).max()) if program.target.timed else None,
+        "cycles": total_cycles(counters) if program.target.timed else None,
         **_map(program, segments, bases),
     }
     images = {"opcodes": np.frombuffer(program.code, UINT8), "initial": initial}
-    _write_files(Path(folder), program, description, images | {"expected": _image(segments, bases, size)})
+    with together():
+        _write_files(Path(folder), program, description, images | {"expected": _image(segments, bases, size)})
     return description
 
 
@@ -168,5 +170,4 @@ def _write_files(
         "map.json": json.dumps(description, indent=2),
     }
     for name, text in texts.items():
-        with write_atomically(folder / name) as file:
-            file.write(f"{text}\n".encode())
+        write_text(folder / name, f"{text}\n")

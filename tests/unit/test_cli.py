@@ -2,9 +2,11 @@ import io
 import json
 import os
 import pty
+import signal
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import command_line
 import numpy as np
@@ -13,7 +15,7 @@ from command_line import expected, save_model
 
 import twc
 import twc.scalar as sl
-from twc import progress
+from twc import driver, files, progress
 from twc.cli.main import main
 from twc.cli.options import parse_shape
 
@@ -159,6 +161,10 @@ MODEL = ["my modèl.onnx", "--shape", "batch=3"]
         (["compile", *MODEL, "-o", "no/where.twx"], "its folder does not exist"),
         (["compile", *MODEL, "-o", "my modèl.onnx"], "it is the model"),
         (["compile", *MODEL], "name a file with -o"),
+        (["profile", "good.twx", "--top", "-1"], "--top cannot be negative"),
+        (["profile", "good.twx", "--csv", "-"], "only --json and --emit write to -"),
+        (["profile", "good.twx", "--csv", "p", "--json", "./p"], "named for two outputs"),
+        (["vectors", "good.twx", "-o", "bench", "--max-steps", "3"], "max_steps = 3"),
         (["opt", "absent.mlir"], "cannot read absent.mlir"),
         (["opt", "-p", "set-target{target=a/b.toml}"], "a path needs quotes"),
         (["opt", "-p", "set-target{machine=npu16}"], "wrong options in the pipeline"),
@@ -185,6 +191,64 @@ def test_a_command_that_stops_half_way_leaves_the_old_output(run, tmp_path, monk
     monkeypatch.setattr(np, "save", write_a_little)
     assert run("run", *MODEL, "--output", "out.npz").status == status
     assert (tmp_path / "out.npz").read_text() == "old" and sorted(os.listdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "last"),
+    [
+        (["compile", *MODEL, "-o", "a"], "a"),
+        (["compile", *MODEL, "--emit=asm", "-o", "a"], "a"),
+        (["compile", *MODEL, "--emit=tensor", "-o", "a"], "a"),
+        (["opt", "empty.mlir", "-o", "a"], "a"),
+        (["run", *MODEL, "--log-opcodes=a", "-o", "b"], "b"),
+        (["profile", *MODEL, "--csv=a", "--trace=b", "--html=c", "--json=d"], "d"),
+        (["sweep", *MODEL, "--vary=cores=1", "--csv=a", "--html=b"], "b"),
+        (["vectors", *MODEL, "-o", "."], "map.json"),
+    ],
+    ids=lambda value: value[0],
+)
+def test_no_output_is_replaced_until_all_are_written(run, monkeypatch, arguments, last):
+    class FullDisk(io.FileIO):
+        def close(self):
+            is_last = not self.closed and self.name == temporaries.get(last)
+            super().close()
+            if is_last:
+                raise OSError("disk full")
+
+    def opened(path, mode):
+        temporaries[os.path.basename(finals[-1])] = path
+        return FullDisk(path, mode)
+
+    def contents():
+        return {path: path.read_bytes() for path in Path().iterdir()}
+
+    for name in ("a", "a.safetensors", "b", "c", "d", "opcodes.hex", "map.json"):
+        Path(name).write_text("old")
+    Path("empty.mlir").write_text("builtin.module {}")
+    before, temporaries, finals = contents(), {}, []
+    monkeypatch.setattr(files, "check_path", finals.append)
+    monkeypatch.setattr(files, "open", opened, raising=False)
+    ended = run(*arguments)
+    assert ended.status == 1 and f"{last}: disk full" in ended.err
+    assert contents() == before
+
+
+def test_a_command_that_is_killed_leaves_no_temporary_file(run, monkeypatch):
+    before = sorted(os.listdir())
+    monkeypatch.setattr(np, "save", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        run("run", *MODEL, "--output", "out.npz")
+    assert sorted(os.listdir()) == before
+
+
+def test_a_page_takes_one_import_and_changes_no_figure(run, monkeypatch):
+    flags, built, build = [*MODEL, "--target=npu16", "--no-cache", "--json=-"], [], driver.build_module
+    plain = run("profile", *flags)
+    monkeypatch.setattr(
+        driver, "build_module", lambda model, *rest: built.append(model) or build(model, *rest)
+    )
+    assert run("profile", *flags, "--html=p.html") == plain
+    assert built.count(MODEL[0]) == 1
 
 
 def test_the_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):

@@ -194,6 +194,23 @@ def test_wrong_settings(settings):
         twc.Runtime(**settings)
 
 
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: twc.load_plugin(3), "named by a path"),
+        (lambda: twc.lower((), shapes=[3]), "shapes must be of type Mapping, not list"),
+        (lambda: twc.write_trace("t.json", PAIR), "profile must be of type Profile"),
+        (lambda: twc.write_report("p.html", None, None), "program must be of type Program"),
+        (lambda: twc.log_opcodes(PAIR, "log", A, B, max_steps="9"), "max_steps must be"),
+        (lambda: twc.sweep([], ["cores"]), "vary must be of type Mapping"),
+        (lambda: twc.sweep([], {}, workers="2"), "workers must be"),
+    ],
+)
+def test_a_wrong_type_is_a_twc_error(mistake, message):
+    with pytest.raises(twc.Error, match=message):
+        mistake()
+
+
 def test_only_programs_run():
     with pytest.raises(twc.Error, match=r"runs a Program, from twc\.lower or twc\.load, not a str"):
         twc.Runtime().execute("model.onnx")

@@ -147,3 +147,13 @@ def test_writing_through_a_link_keeps_the_link_and_the_permissions(path):
     with write_atomically(link) as file:
         file.write(b"new")
     assert (link.is_symlink(), path.read_bytes(), path.stat().st_mode & 0o777) == (True, b"new", 0o600)
+
+
+def test_small_files_are_not_kept_open_and_mapped_ones_may_be_replaced(path, monkeypatch):
+    before = len(os.listdir("/dev/fd"))
+    programs = [twc.load(path) for _ in range(5)]
+    assert len(os.listdir("/dev/fd")) <= before
+    monkeypatch.setattr(twc.twx, "_MAPPED_FROM_BYTES", 1)
+    programs.append(mapped := twc.load(path))
+    mapped.save(path)
+    assert twc.Runtime().execute(mapped) == 42

@@ -3,8 +3,11 @@
 import argparse
 import io
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from twc.dialects.errors import Error
@@ -18,11 +21,25 @@ class ArgumentParser(argparse.ArgumentParser):
         raise Error(f"{message} (see {self.prog} --help)")
 
 
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """So that `kill` and `timeout` leave no temporary files behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def exit_status(name: str, command: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # what is printed may become a file that twc reads
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        command()
+        with _unwinding_on_sigterm():
+            command()
         sys.stdout.flush()
     except Error as error:
         print(f"{name}: {error}", file=sys.stderr)

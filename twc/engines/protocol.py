@@ -9,7 +9,9 @@ out its work by CoreCount may `run` on fewer.
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, get_args
 
-from twc.dialects.elements import Array, DType, Number
+import numpy as np
+
+from twc.dialects.elements import INT64, Array, DType, Number
 from twc.dialects.interface import Space
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import UNITS, Opcode
@@ -60,6 +62,15 @@ class CounterLayout(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows) + 1, EXECUTED + len(self.columns)
+
+    def zeros(self, cores: int) -> Array:
+        """The counters that `Executable.measure` fills."""
+        return np.zeros((cores, *self.shape), INT64)
+
+
+def total_cycles(counters: Array) -> int:
+    """Those of the core that ended last."""
+    return int(counters[:, :, CYCLES].sum(axis=1).max())
 
 
 class Timeline(NamedTuple):

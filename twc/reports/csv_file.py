@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from twc.files import write_atomically
+from twc.files import write_text
 
 
 def _cell(value: Any) -> Any:
@@ -22,5 +22,4 @@ def write_csv(path: str | os.PathLike[str], records: Sequence[Mapping[str, Any]]
     fields = list(dict.fromkeys(field for record in records for field in record))
     rows = [fields, *([record.get(field) for field in fields] for record in records)]
     csv.writer(text).writerows(map(_cell, row) for row in rows)
-    with write_atomically(path) as file:
-        file.write(text.getvalue().encode("utf-8", "backslashreplace"))
+    write_text(path, text.getvalue())

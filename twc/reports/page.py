@@ -9,7 +9,7 @@ from typing import Any
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
-from twc.files import write_atomically
+from twc.files import write_text
 
 UNIT_COLOURS = {
     "matrix": "#0072b2",
@@ -70,5 +70,4 @@ def write_page(path: str | os.PathLike[str], title: str, parts: Iterable[Markup]
     )
     head = tag("head", meta, tag("title", title), tag("style", style), tag("script", Markup(get_plotlyjs())))
     page = tag("html", head, tag("body", tag("h1", title), *parts), lang="en")
-    with write_atomically(path) as file:
-        file.write(f"<!DOCTYPE html>\n{page}".encode("utf-8", "backslashreplace"))
+    write_text(path, f"<!DOCTYPE html>\n{page}")

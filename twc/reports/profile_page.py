@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from twc.arguments import check_type
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.listing import listing
 from twc.profile import Profile
@@ -91,13 +92,16 @@ def _kernels(profile: Profile) -> Markup:
 
 
 def _tile_texts(ir: "IR") -> dict[str, str]:
-    from twc.dialects.module import functions  # loads xDSL, which a page for a .twx does not need
+    # These load xDSL, which a page for a .twx does not need.
+    from twc.dialects.module import functions
+    from twc.ir_module import IR
 
+    check_type("ir", ir, IR)
     return {function.sym_name.data: str(function) for function in functions(ir.module)}
 
 
 def _code(program: Program, profile: Profile, ir: "IR | None") -> Iterator[Markup]:
-    texts = _tile_texts(ir) if ir else {}
+    texts = _tile_texts(ir) if ir is not None else {}
     entries = {name: entry for entry, name in program.assembly.functions.items()}
     for name in dict.fromkeys(kernel["function"] for kernel in profile.kernels):
         opcodes = listing(program.assembly, program.function_at(entries.get(name, 0)))
@@ -126,6 +130,8 @@ def write_report(
     title: str = "Profile",
 ) -> None:
     """`ir` is the program's tile IR. The timeline is shown if the profile has one."""
+    check_type("program", program, Program)
+    check_type("profile", profile, Profile)
     parts = [
         tag("p", summary(profile)),
         *_charts(program, profile),

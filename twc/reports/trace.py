@@ -4,9 +4,10 @@ import json
 import os
 from typing import Any
 
+from twc.arguments import check_type
 from twc.dialects.errors import Error
 from twc.dialects.opcode.instruction import UNITS
-from twc.files import write_atomically
+from twc.files import write_text
 from twc.profile import Profile
 
 __all__ = ["write_trace"]
@@ -45,6 +46,7 @@ def _slices(profile: Profile) -> list[dict[str, Any]]:
 
 
 def write_trace(path: str | os.PathLike[str], profile: Profile) -> None:
+    check_type("profile", profile, Profile)
     slices = _slices(profile)
     names = [
         {"name": kind, "ph": "M", "pid": core, "tid": thread, "args": {"name": name}}
@@ -52,7 +54,4 @@ def write_trace(path: str | os.PathLike[str], profile: Profile) -> None:
         for kind, name in (("process_name", f"core {core}"), ("thread_name", _TRACKS[thread]))
     ]
     facts = {"target": profile.target.name, "clock_mhz": profile.target.clock_mhz}
-    with write_atomically(path) as file:
-        file.write(
-            json.dumps({"traceEvents": names + slices, "displayTimeUnit": "ns", "otherData": facts}).encode()
-        )
+    write_text(path, json.dumps({"traceEvents": names + slices, "displayTimeUnit": "ns", "otherData": facts}))

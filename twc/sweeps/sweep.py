@@ -5,16 +5,19 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from twc import cache as code_cache
+from twc.arguments import check_type, whole_number
 from twc.dialects.errors import Error, TargetError
 from twc.dialects.target import Target, TargetLike
 from twc.dialects.target_host import available_cores
 from twc.dialects.target_keys import UnknownKeyError
+from twc.files import check_path, together
 from twc.model_kinds import is_path, kind_of
 from twc.profile import Record
 from twc.progress import progress_bar
@@ -24,6 +27,7 @@ from twc.sweeps.workers import on_dask, on_processes
 
 __all__ = ["sweep"]
 
+_MOST_WORKERS = 1 << 16
 _FIRST_FIELDS = (
     "cycles",
     "utilization",
@@ -47,6 +51,8 @@ def varied_keys(vary: Iterable[str]) -> list[str]:
 
 
 def _grid(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    for tied in vary:
+        check_type("a key of vary", tied, str)
     keys = varied_keys(vary)
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise Error(f"{repeated[0]} is varied twice")
@@ -122,10 +128,16 @@ def sweep(
     workers, scheduler: how many local processes run it, or else the address of a Dask scheduler.
     cache: whether rows are kept as they finish, so that a sweep of files resumes.
     """
-    if (workers is not None and workers < 1) or seed < 0:
-        raise Error("a sweep needs at least one worker, and a seed that is not negative")
+    workers = available_cores() if workers is None else whole_number("workers", workers, 1, _MOST_WORKERS)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise Error(f"seed must be a whole number that is not negative, not {seed!r}")
+    shapes, inputs = ({} if given is None else given for given in (shapes, inputs))
+    for name, value in (("vary", vary), ("shapes", shapes), ("inputs", inputs)):
+        check_type(name, value, Mapping)
+    for path in (path for path in (csv, html) if path is not None):
+        check_path(path)
     base, grid, named = Target.load(target), _grid(vary), _named(models)
-    arrays = {name: np.asarray(array) for name, array in (inputs or {}).items()}
+    arrays = {name: np.asarray(array) for name, array in inputs.items()}
     digests = {
         name: (str(x.dtype), x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for name, x in arrays.items()
     }
@@ -137,7 +149,7 @@ def sweep(
             raise Error(
                 f"{name} is compiled already: a sweep compiles afresh for each machine, so give it the model"
             )
-        own_shapes, waiting = _own_shapes(model, shapes or {}, arrays, len(named) == 1), len(points)
+        own_shapes, waiting = _own_shapes(model, shapes, arrays, len(named) == 1), len(points)
         for changes in grid:
             rows.append(row := {"model": name, **changes, **dict.fromkeys(_FIRST_FIELDS), "error": None})
             try:
@@ -161,7 +173,7 @@ def sweep(
     if len(jobs) == len(rows) and (unknown := arrays.keys() - used):
         raise Error(f"no model has an input '{unknown.pop()}'")
     if jobs:
-        results = on_dask(jobs, scheduler) if scheduler else on_processes(jobs, workers or available_cores())
+        results = on_dask(jobs, scheduler) if scheduler else on_processes(jobs, workers)
         with progress_bar() as progress, closing(results):
             progress.update("sweeping", len(rows) - len(jobs), len(rows))
             for done, (position, result) in enumerate(results, len(rows) - len(jobs) + 1):
@@ -172,10 +184,11 @@ def sweep(
 
     fields = dict.fromkeys(field for row in rows for field in row)
     rows = [fields | row for row in rows]
-    if csv is not None:
-        write_csv(csv, rows)
-    if html is not None:
-        from twc.reports.sweep_page import write_sweep_page  # Plotly is slow to load
+    with together():
+        if csv is not None:
+            write_csv(csv, rows)
+        if html is not None:
+            from twc.reports.sweep_page import write_sweep_page  # Plotly is slow to load
 
-        write_sweep_page(html, rows, varied_keys(vary))
+            write_sweep_page(html, rows, varied_keys(vary))
     return rows
