@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -29,10 +28,16 @@ class EncodedInstructions(Sequence[Instruction]):
 
     def __init__(self, code: bytes, own_opcodes: Sequence[CustomOpcode] = ()) -> None:
         self.code, self.own_opcodes = code, tuple(own_opcodes)
+        self._list: list[Instruction] | None = None
 
-    @cached_property
+    @property
     def _decoded(self) -> list[Instruction]:
-        return decode(self.code, {**BY_CODE, **{opcode.code: opcode for opcode in self.own_opcodes}})
+        # Python 3.11's cached_property holds a lock, which a child that is forked meanwhile never gets.
+        if self._list is None:
+            self._list = decode(
+                self.code, {**BY_CODE, **{opcode.code: opcode for opcode in self.own_opcodes}}
+            )
+        return self._list
 
     @overload
     def __getitem__(self, index: int) -> Instruction: ...
@@ -91,7 +96,7 @@ class Program:
     def constants(self) -> Array:
         return self.assembly.constants
 
-    @cached_property
+    @property
     def parallel(self) -> bool:
         """Whether it is meant for more than one core."""
         return any(each.opcode in (isa.CoreId, isa.Barrier) for each in self.instructions)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -22,7 +23,7 @@ from twc.dialects.interface import KernelInfo
 from twc.dialects.opcode import instruction_set as isa
 from twc.engines.native import code as native_code
 from twc.engines.native import engine as native
-from twc.engines.native import jit
+from twc.engines.native import flow, jit
 from twc.runtime import Runtime
 
 Add, Divide, Fma, Maximum, Multiply = map(isa.OPCODES.get, ("Add", "Divide", "Fma", "Maximum", "Multiply"))
@@ -123,6 +124,17 @@ def relay(runtime, program, number):
     return runtime.execute(program, np.array([number]).view(UINT8)).view(np.int64).item()
 
 
+def status_of_child(work):
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        try:
+            os._exit(work())
+        finally:
+            os._exit(1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 @pytest.mark.parametrize("threads", [1, 2, 3, 8])
 def test_cores_meet_at_barriers(threads):
     runtime, program = Runtime(threads=threads), relay_program()
@@ -163,14 +175,27 @@ def test_overlapping_calls_do_not_share_a_workspace():
 def test_a_forked_child_runs_old_and_new_programs():
     runtime, program = Runtime(threads=2), relay_program()
     assert relay(runtime, program, 1) == 20
-    if (child := os.fork()) == 0:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(60)
-        try:
-            os._exit(relay(runtime, program, 2) + relay(runtime, relay_program(rounds=3), 1))
-        finally:
-            os._exit(1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 43
+    assert status_of_child(lambda: relay(runtime, program, 2) + relay(runtime, relay_program(3), 1)) == 43
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_is_forked_while_a_thread_loads_the_program_runs_it(monkeypatch):
+    program, decode = pickle.loads(pickle.dumps(relay_program())), twc.program.decode
+    decoding, forked = threading.Event(), threading.Event()
+
+    def decode_slowly(*arguments):
+        monkeypatch.setattr(twc.program, "decode", decode)
+        decoding.set()
+        forked.wait()
+        return decode(*arguments)
+
+    monkeypatch.setattr(twc.program, "decode", decode_slowly)
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(relay, Runtime(threads=2), program, 1)
+        decoding.wait()
+        status = status_of_child(lambda: relay(Runtime(threads=2), program, 2))
+        forked.set()
+    assert (status, result.result()) == (40, 20)
 
 
 @pytest.mark.parametrize("others", [isa.Barrier(), isa.Jump(3)], ids=["waiting", "looping"])
@@ -221,6 +246,18 @@ def test_ctrl_c_stops_a_run(code):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert relay(runtime, relay_program(), 1) == 20
+
+
+@pytest.mark.parametrize("target", ["scalar", "simd8"])
+@pytest.mark.parametrize("size", [100, 200_000])
+def test_only_a_long_kernel_looks_up_after_each_row(target, size):
+    x = twct.Placeholder(size)
+    code = twc.lower(twct.exp(x[:, None] * x).max(1), target).instructions
+    rows = [n for n, each in enumerate(code) if each.opcode is isa.JumpCompare and flow.target_of(each) <= n][
+        1
+    ]
+    polls = flow.polling_jumps(code, flow.blocks_of(code, flow.target_of(code[rows])))
+    assert (rows in polls) == (size > 100)
 
 
 def test_dropping_a_program_unloads_its_code_at_once(monkeypatch):

@@ -6,10 +6,28 @@ from typing import NamedTuple
 
 from twc.dialects.errors import UnsupportedError
 from twc.dialects.opcode.instruction import Instruction, Register
-from twc.dialects.opcode.instruction_set import Barrier, Call, Halt, Jump, JumpCompare, JumpIf, Return
+from twc.dialects.opcode.instruction_set import (
+    OPCODES,
+    Barrier,
+    Call,
+    Halt,
+    Jump,
+    JumpCompare,
+    JumpIf,
+    LoadImmediate,
+    Return,
+)
+from twc.engines.native.state import POLL_FUEL
 
 _JUMPS = (Jump, JumpIf, JumpCompare)
 _DEAD_ENDS = (Jump, Return, Halt)
+_ADD = OPCODES["Add"]
+
+OUTER_LOOP_FUEL = POLL_FUEL // 16
+_OPCODES_PER_FUEL = 256
+_OPCODES_OF_LONG_LOOP = 1 << 26
+_TRIPS_IF_UNKNOWN = 64
+_SET_UP_OPCODES = 64
 
 
 def target_of(instruction: Instruction) -> int:
@@ -74,21 +92,24 @@ def routines_of(code: Sequence[Instruction]) -> dict[Routine, list[range]]:
     return found
 
 
-def polling_jumps(code: Sequence[Instruction], blocks: Sequence[range]) -> dict[int, bool]:
-    """The backward jumps that look for Ctrl-C and other cores' errors, and whether each has loops inside.
+def polling_jumps(code: Sequence[Instruction], blocks: Sequence[range]) -> dict[int, int]:
+    """The backward jumps that look for Ctrl-C and other cores' errors, and the fuel that a trip of each uses.
 
-    A loop of unchecked accesses came from static shapes, so it ends. It polls only if it is far enough out
-    that polling costs nothing, and never where the call would push running sums out of their registers.
+    A loop of unchecked accesses came from static shapes, so it ends. Unless it is very long, it polls only if
+    it is far enough out that polling costs nothing, and the call would push no running sums out of registers.
     """
     ends = (block[-1] for block in blocks if code[block[-1]].opcode in _JUMPS)
     loops = [range(target_of(code[end]), end + 1) for end in ends if target_of(code[end]) <= end]
-    polling: dict[int, bool] = {}
-    outermost: list[tuple[range, int]] = []
+    polling: dict[int, int] = {}
+    outermost: list[tuple[range, int, int]] = []
     for loop in loops:
-        height = 0
+        height, trip_opcodes = 0, len(loop)
         while outermost and outermost[-1][0].start >= loop.start:
-            height = max(height, outermost.pop()[1] + 1)
-        outermost.append((loop, height))
+            _, inner_height, inner_opcodes = outermost.pop()
+            height, trip_opcodes = max(height, inner_height + 1), trip_opcodes + inner_opcodes
+        opcodes = trip_opcodes * _likely_trips(code, loop)
+        outermost.append((loop, height, opcodes))
+        fuel = min(trip_opcodes // _OPCODES_PER_FUEL, POLL_FUEL) + 1
         body = code[loop.start : loop.stop]
         is_trusted = {each.checked for each in body if each.opcode.accesses_memory} == {False}
         if (
@@ -96,8 +117,30 @@ def polling_jumps(code: Sequence[Instruction], blocks: Sequence[range]) -> dict[
             or any(each.opcode is Call for each in body)
             or (height > 1 and not _carries_vectors(body))
         ):
-            polling[loop[-1]] = height > 0
+            polling[loop[-1]] = max(fuel, OUTER_LOOP_FUEL) if height else 1
+        elif height and opcodes >= _OPCODES_OF_LONG_LOOP:
+            polling[loop[-1]] = fuel
     return polling
+
+
+def _likely_trips(code: Sequence[Instruction], loop: range) -> int:
+    """Of a loop that steps a counter from 0 to a constant, or an address over a constant distance."""
+
+    def last_constant(register: object) -> object:
+        for position in range(loop[-1], max(loop.start - _SET_UP_OPCODES, -1), -1):
+            opcode, operands = code[position].opcode, code[position].operands
+            if opcode.has_destination and operands[0] == register:
+                return operands[-1] if opcode in (_ADD, LoadImmediate) else None
+        return None
+
+    jump = code[loop[-1]]
+    if jump.opcode is not JumpCompare:
+        return _TRIPS_IF_UNKNOWN
+    step, stop = last_constant(jump.get("lhs")), jump.get("rhs")
+    distance = last_constant(stop) if type(stop) is Register else stop
+    if isinstance(step, int) and isinstance(distance, int) and 0 < step <= distance:
+        return distance // step
+    return _TRIPS_IF_UNKNOWN
 
 
 def _carries_vectors(body: Sequence[Instruction]) -> bool:

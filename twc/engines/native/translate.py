@@ -12,12 +12,12 @@ from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import convert, to_stored
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.custom import custom
-from twc.engines.native.flow import MAIN, Routine, polling_jumps, routines_of, target_of
+from twc.engines.native.flow import MAIN, OUTER_LOOP_FUEL, Routine, polling_jumps, routines_of, target_of
 from twc.engines.native.ir import I1, I64, PTR, VOID, Module, Value
 from twc.engines.native.layout import Layout
 from twc.engines.native.meter import CHARGE, ENTER, Meter, Words
 from twc.engines.native.site import Site
-from twc.engines.native.state import POLL_FUEL, STATUS_TYPES, Fault, Record
+from twc.engines.native.state import STATUS_TYPES, Fault, Record
 from twc.engines.native.tape import Tape
 from twc.engines.native.threads import BARRIER, POLL
 from twc.engines.native.timing import END_KERNEL, TIME_STEPS, TIMED_BARRIER
@@ -52,7 +52,6 @@ RULES: dict[Opcode, Callable[[Site], None]] = {
 _LONG_BLOCK, _PART_OF_LONG_BLOCK = 256, 48
 
 _OPCODES_WORTH_A_THREAD = 300
-_OUTER_LOOP_FUEL = POLL_FUEL // 16
 _STATUS_TYPE_OF_KIND = {"i": INT64, "u": UINT64, "f": FLOAT64, "b": BOOL}
 
 
@@ -87,7 +86,7 @@ class _RoutineWriter:
         self.translation, self.routine, self.code = translation, routine, translation.code
         self.f = module.define(routine.symbol, I1, [PTR, PTR, *[I64] * routine.arguments], public=True)
         self.site = Site(self.f, translation.layout, translation.tape)
-        self.polls: dict[int, bool] = {}
+        self.polls: dict[int, int] = {}
 
     def write(self, blocks: list[range]) -> None:
         self.polls = polling_jumps(self.code, blocks)
@@ -147,7 +146,7 @@ class _RoutineWriter:
         site = self.site
         site.save_registers()
         if site.position in self.polls:
-            self._poll(_OUTER_LOOP_FUEL if self.polls[site.position] else 1)
+            self._poll(self.polls[site.position])
         target = f"at{target_of(site.instruction)}"
         if site.instruction.opcode is isa.Jump:
             self.f.jump(target)
@@ -181,7 +180,7 @@ class _RoutineWriter:
         site.save_registers()
         if self.routine == MAIN:
             site.fail_if(self.f.constant(I1, True), Fault.RETURN)
-        self._poll(_OUTER_LOOP_FUEL)
+        self._poll(OUTER_LOOP_FUEL)
         self.f.leave(self.f.constant(I1, False))
 
     def barrier(self) -> None:
