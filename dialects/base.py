@@ -17,11 +17,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
-from xdsl.utils.hints import isa
 
-from twc.dialects.errors import Error, VerificationError
-from twc.dialects.literals import LiteralAttr, parse_literal, print_literal
-from twc.dialects.locations import line_location, located
+from twc.dialects.errors import Error
+from twc.dialects.literals import LiteralAttr, fits, parse_literal, print_literal
+from twc.dialects.locations import broken_rule
 
 _T = TypeVar("_T")
 _REQUIRED: Any = object()
@@ -164,7 +163,7 @@ class Op(Operation):
             if name not in self.declared_settings:
                 raise Error(f"has no setting '{name}'")
             if not (
-                isinstance(attribute, LiteralAttr) and isa(attribute.data, self.declared_settings[name].hint)
+                isinstance(attribute, LiteralAttr) and fits(attribute.data, self.declared_settings[name].hint)
             ):
                 raise Error(f"cannot take this value for '{name}'")
         for name, setting in self.declared_settings.items():
@@ -194,7 +193,6 @@ class Op(Operation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        location = _current_location(parser)
         operands: list[SSAValue] = []
         properties: dict[str, Attribute] = {}
 
@@ -227,17 +225,7 @@ class Op(Operation):
             properties=properties,
             attributes=attributes.data if attributes else {},
             regions=[parse_region() for _ in range(cls.region_count)],
-            location=location,
         )
-
-
-def _current_location(parser: Parser) -> LocationAttr:
-    source = parser.lexer.input
-    # Counting on from the last op keeps parsing linear in the length of the text.
-    position, line = getattr(parser, "twc_last_place", (0, 1))
-    line += source.content.count("\n", position, parser.pos)
-    vars(parser)["twc_last_place"] = (parser.pos, line)
-    return line_location(source.name, line)
 
 
 def verify(root: Operation) -> None:
@@ -247,7 +235,7 @@ def verify(root: Operation) -> None:
             _check_terminators(op)
             op.verify_()
         except (DiagnosticException, Error) as error:
-            raise VerificationError(located(op.location, f"{op.name}: {error}")) from None
+            raise broken_rule(op, error) from None
 
 
 def _check_terminators(op: Operation) -> None:

@@ -4,9 +4,8 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
-from twc.dialects.errors import VerificationError
 from twc.dialects.interface import Signature, TensorSpec
-from twc.dialects.locations import located
+from twc.dialects.locations import broken_rule
 from twc.dialects.module import SIGNATURE
 from twc.dialects.tile.buffer_type import BufferType
 from twc.dialects.types import dtype_of, shape_of
@@ -54,4 +53,4 @@ def check_signature(function: FuncOp) -> None:
         ):
             problem = f"does not match its type, {function.function_type}"
     if problem:
-        raise VerificationError(located(function.location, f"func.func: {SIGNATURE.name} {problem}"))
+        raise broken_rule(function, f"{SIGNATURE.name} {problem}")

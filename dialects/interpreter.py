@@ -72,11 +72,14 @@ class Interpreter(xdsl.Interpreter):
     def get_op_for_symbol(self, symbol: str | SymbolRefAttr) -> Operation:
         return self._functions[symbol if isinstance(symbol, str) else symbol.string_value()]
 
-    def _run_op(self, op: Operation, inputs: xdsl.PythonValues) -> xdsl.OpImplResult:
+    def count_step(self) -> None:
         self.steps += 1
+        if self.max_steps is not None and self.steps > self.max_steps:
+            raise Error(f"stopped after {self.max_steps} steps")
+
+    def _run_op(self, op: Operation, inputs: xdsl.PythonValues) -> xdsl.OpImplResult:
         try:
-            if self.max_steps is not None and self.steps > self.max_steps:
-                raise Error(f"stopped after {self.max_steps} steps")
+            self.count_step()
             if (entry := self._impls._impl_dict.get(type(op))) is None:
                 raise Error("cannot be run at this level")
             implementations, run = entry

@@ -6,8 +6,9 @@ are spares passes the cost of building and unwrapping one attribute per number.
 """
 
 import math
+import sys
 from functools import cache
-from typing import Any, Protocol, Self, TypeVar, get_type_hints, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, get_args, get_type_hints, runtime_checkable
 
 import numpy as np
 from xdsl.ir import Data
@@ -45,6 +46,19 @@ def record(cls: _Class) -> _Class:
     """Let instances of a NamedTuple or a `HasSyntax` class stand in IR, under the class's name."""
     _RECORDS[cls.__name__] = cls
     return cls
+
+
+def fits(value: Any, hint: Any) -> bool:
+    """Whether a literal has the type. Unlike in Python, true and false are no integers."""
+    return isa(value, hint) and (_admits_bool(hint) or not _holds_bool(value))
+
+
+def _admits_bool(hint: Any) -> bool:
+    return hint in (bool, object, Any) or any(map(_admits_bool, get_args(hint)))
+
+
+def _holds_bool(value: Any) -> bool:
+    return any(map(_holds_bool, value)) if type(value) is tuple else type(value) is bool
 
 
 def format_number(value: bool | int | float) -> str:
@@ -98,6 +112,8 @@ def parse_literal(parser: AttrParser) -> Any:
             parser.raise_error("expected a number after '-'")
         return -magnitude
     if (number := parser.parse_optional_number()) is not None:
+        if isinstance(number, int) and number > sys.float_info.max:
+            parser.raise_error("no type holds so large a number")
         return number
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
@@ -129,7 +145,7 @@ def _parse_fields(parser: AttrParser, cls: Any) -> Any:
         elif not (name := next(required, None)):
             parser.raise_error(f"{cls.__name__} has no such field")
         value = parse_literal(parser)
-        if not isa(value, _field_types(cls)[name]):
+        if not fits(value, _field_types(cls)[name]):
             parser.raise_error(f"'{name}' of {cls.__name__} has the wrong type", start, parser.pos)
         return name, value
 

@@ -16,6 +16,9 @@ from xdsl.dialects.builtin import (
     NoneAttr,
     StringAttr,
 )
+from xdsl.ir import Operation
+
+from twc.dialects.errors import VerificationError
 
 
 @lru_cache(maxsize=4096)
@@ -63,3 +66,7 @@ def located(location: LocationAttr, message: str) -> str:
     """The message, led by the place if one is known."""
     places = sources(location)
     return f"{places[0]}: {message}" if places else message
+
+
+def broken_rule(op: Operation, message: object) -> VerificationError:
+    return VerificationError(located(op.location, f"{op.name}: {message}"))

@@ -1,5 +1,6 @@
 """The frame that every level shares: a module with a target, one entry function and its private kernels."""
 
+import graphlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +12,7 @@ from xdsl.utils.hints import isa
 from twc.dialects.errors import Error
 from twc.dialects.interface import KernelInfo, MemoryPlan, Signature, TensorSpec
 from twc.dialects.literals import LiteralAttr, record
-from twc.dialects.locations import located
+from twc.dialects.locations import broken_rule, located
 
 _T = TypeVar("_T")
 
@@ -70,6 +71,31 @@ def entry_function(module: ModuleOp) -> FuncOp:
 
 def calls(root: Operation) -> Iterator[CallOp]:
     return (op for op in root.walk() if isinstance(op, CallOp))
+
+
+def callee_of(op: Operation) -> str | None:
+    """The name of the function that an op of any level calls, if it is a call."""
+    return op.callee.string_value() if isinstance(op, CallOp) else getattr(op, "callee", None)
+
+
+def callees_first(module: ModuleOp) -> list[FuncOp]:
+    """The functions, each after all that it calls."""
+    by_name = {function.sym_name.data: function for function in functions(module)}
+    graph = {
+        name: {
+            callee: op
+            for op in function.walk()
+            if (callee := callee_of(op)) is not None and callee in by_name
+        }
+        for name, function in by_name.items()
+    }
+    try:
+        return [by_name[name] for name in graphlib.TopologicalSorter(graph).static_order()]
+    except graphlib.CycleError as error:
+        callee, caller = error.args[1][:2]
+        raise broken_rule(
+            graph[caller][callee], f"@{callee} calls itself, and twc has no recursion"
+        ) from None
 
 
 def make_function(

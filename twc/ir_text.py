@@ -97,7 +97,9 @@ def parse_module(
         parser = _Parser(context, text, name)
         module = parser.parse_module(implicit_module)
     except ParseError as error:
-        raise _syntax_error(text, name, error.span.start, error.msg) from None
+        # xDSL leaves a placeholder in this message.
+        message = error.msg.replace("suffix identifier after {first_char}", "a name in ASCII")
+        raise _syntax_error(text, name, error.span.start, message) from None
     except RecursionError:
         raise _syntax_error(text, name, parser.pos if parser else 0, "nested too deeply") from None
     except (ImportError, MemoryError):

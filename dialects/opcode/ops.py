@@ -4,7 +4,6 @@ Its ops have no SSA operands or results. They name registers, or temporaries unt
 A function takes nothing and ends in `func.return`, which in the entry function halts with status 0.
 """
 
-import graphlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Self
@@ -15,12 +14,12 @@ from xdsl.ir import Block, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from twc.dialects.base import Op, Setting, _current_location, require
+from twc.dialects.base import Op, Setting, require
 from twc.dialects.elements import SHORT_NAMES, DType
-from twc.dialects.errors import Error, VerificationError
+from twc.dialects.errors import Error
 from twc.dialects.interface import ALIGNMENT
 from twc.dialects.literals import record
-from twc.dialects.locations import located
+from twc.dialects.locations import broken_rule
 from twc.dialects.module import KERNEL_INFO, functions
 from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction, Opcode, Register
@@ -75,6 +74,10 @@ class InstructionOp(Op):
     def instruction(self) -> Instruction:
         return self.properties["instruction"].data  # pyright: ignore[reportAttributeAccessIssue]
 
+    @property
+    def callee(self) -> str | None:
+        return self.instruction.operands[0] if self.opcode in (Call, Invoke) else None
+
     @classmethod
     def from_line(cls, line: Line) -> Self:
         instruction = line.instruction
@@ -104,9 +107,8 @@ class InstructionOp(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        location = _current_location(parser)
         instruction = parse_instruction(parser, cls.opcode)
-        op = cls.from_line(Line(instruction, location, parser.parse_optional_keyword("spill") is not None))
+        op = cls.from_line(Line(instruction, spill=parser.parse_optional_keyword("spill") is not None))
         if attributes := parser.parse_optional_attr_dict_with_keyword():
             op.attributes.update(attributes.data)
         return op
@@ -153,7 +155,7 @@ def _resolved(op: InstructionOp, declared: Mapping[tuple[str, DType], Definition
         problem = f"@{name} takes a destination and {len(definition.inputs)} sources"
     else:
         return instruction._replace(opcode=opcode_of(definition), operands=tuple(operands))
-    raise VerificationError(located(op.location, f"{op.name}: {problem}"))
+    raise broken_rule(op, problem)
 
 
 def read_lines(function: FuncOp) -> list[Line]:
@@ -214,17 +216,3 @@ def unallocated_functions(module: ModuleOp) -> Iterator[tuple[FuncOp, list[Line]
 def is_allocated(module: ModuleOp) -> bool:
     """Whether the module is ready to be assembled."""
     return all(is_flat(function) and not _is_unallocated(function) for function in functions(module))
-
-
-def callees_first(code: Mapping[str, Sequence[Line]]) -> list[str]:
-    """The names of the functions, each after all that it calls."""
-    calls = {
-        name: {line[0].operands[0]: line for line in lines if line[0].opcode in (Call, Invoke)}
-        for name, lines in code.items()
-    }
-    try:
-        return [name for name in graphlib.TopologicalSorter(calls).static_order() if name in code]
-    except graphlib.CycleError as error:
-        callee, caller = error.args[1][:2]
-        message = f"@{callee} calls itself, and twc has no recursion"
-        raise VerificationError(located(calls[caller][callee].location, message)) from None

@@ -11,12 +11,11 @@ from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 
 from twc.dialects.base import require
 from twc.dialects.elements import INT64, SHORT_NAMES, DType, is_float, value_range
-from twc.dialects.errors import Error, VerificationError
-from twc.dialects.locations import located
+from twc.dialects.errors import Error
+from twc.dialects.locations import broken_rule
 from twc.dialects.module import functions, is_private
 from twc.dialects.opcode.instruction import Instruction, Operand, Register
 from twc.dialects.opcode.instruction_set import Call, Return
@@ -25,7 +24,6 @@ from twc.dialects.opcode.lines import JUMPS, Invoke, Label, Line, Parameter, Tem
 from twc.dialects.opcode.ops import (
     DataOp,
     InstructionOp,
-    callees_first,
     has_registers,
     needs_registers,
     read_lines,
@@ -37,16 +35,12 @@ from twc.dialects.target_attribute import get_target
 _ARGUMENT = Operand("an argument", "source")
 
 
-def _failure(op: Operation, message: object) -> VerificationError:
-    return VerificationError(located(op.location, f"{op.name}: {message}"))
-
-
 def check_flat_code(module: ModuleOp) -> None:
     """Check what a module has of the opcode dialect. Each op's own rules hold already."""
     data = sorted((op for op in module.ops if isinstance(op, DataOp)), key=lambda op: (op.offset, op.end))
     for before, op in pairwise(data):
         if op.offset < before.end:
-            raise _failure(op, f"overlaps the data at offset {before.offset}")
+            raise broken_rule(op, f"overlaps the data at offset {before.offset}")
     code = {function.sym_name.data: read_lines(function) for function in functions(module)}
     if not any(code.values()):
         return
@@ -58,7 +52,6 @@ def check_flat_code(module: ModuleOp) -> None:
     for function in functions(module):
         if lines := code[function.sym_name.data]:
             _FunctionRules(function, lines, callees, target).check()
-    callees_first(code)
 
 
 class _FunctionRules:
@@ -77,7 +70,7 @@ class _FunctionRules:
     def check(self) -> None:
         block, type = self.function.body.block, self.function.function_type
         if type.inputs.data or type.outputs.data:
-            raise _failure(self.function, "a function of opcodes has no arguments or results")
+            raise broken_rule(self.function, "a function of opcodes has no arguments or results")
         lines = iter(self.lines)
         for op in block.ops:
             try:
@@ -86,7 +79,7 @@ class _FunctionRules:
                 else:
                     require(op is block.last_op, "cannot stand among opcodes")
             except Error as error:
-                raise _failure(op, error) from None
+                raise broken_rule(op, error) from None
 
     def _check_op(self, op: InstructionOp, instruction: Instruction) -> None:
         opcode, operands = instruction[:2]

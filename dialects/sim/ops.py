@@ -102,7 +102,8 @@ class InputOp(DataOp):
 
     def check(self) -> None:
         super().check()
-        to_array(self.values, *self.form)
+        shape, dtype = self.form
+        to_array(self.values, () if isinstance(self.values, int | float) else shape, dtype)
 
 
 class RandomOp(DataOp):
@@ -158,7 +159,7 @@ class ExpectStatusOp(ReportOp):
     """Checks the status that a Scalar Lang program halts with."""
 
     name = "sim.expect_status"
-    status = Setting[int | float](int | float)
+    status = Setting[int | float](bool | int | float)
 
 
 class ExpectMemoryOp(ReportOp):

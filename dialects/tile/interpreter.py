@@ -1,7 +1,7 @@
 """What the tile ops mean. Index arithmetic is the scalar dialect's."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
@@ -83,6 +83,7 @@ class TileFunctions(_IndexFunctions):
     @impl(ops.ForOp)
     def run_for(self, interpreter: Interpreter, op: ops.ForOp, args: PythonValues) -> PythonValues:
         for index in range(int(args[0]), int(args[1]), op.step):
+            cast(Runner, interpreter).count_step()  # the block may be empty
             _run_block(interpreter, op.block, np.asarray(index, np.int64))
         return ()
 
@@ -171,7 +172,8 @@ class TileFunctions(_IndexFunctions):
                 parameters.append(given)
         for own, lent in on_chip:
             lent[...] = own
-        scalars = Runner(interpreter.module, ScalarFunctions(memory), VecFunctions(memory))
+        caller = cast(Runner, interpreter)
+        scalars = Runner(caller.module, ScalarFunctions(memory), VecFunctions(), max_steps=caller.max_steps)
         scalars.call(op.function, [memory, *(np.asarray(x, np.int64) for x in parameters)])
         for own, lent in on_chip:
             own[...] = lent

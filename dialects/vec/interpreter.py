@@ -4,15 +4,11 @@ import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 
 from twc.dialects.scalar.interpreter import check_index
-from twc.dialects.sim.memory import Memory
 from twc.dialects.vec import ops
 
 
 @register_impls
 class VecFunctions(InterpreterFunctions):
-    def __init__(self, memory: Memory) -> None:
-        """Vectors take none of the memory until they are lowered."""
-
     @impl(ops.AllocateOp)
     def allocate(self, _: Interpreter, op: ops.AllocateOp, args: PythonValues) -> PythonValues:
         length, dtype = ops.form_of(op.result)

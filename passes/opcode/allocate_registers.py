@@ -13,11 +13,11 @@ from xdsl.passes import ModulePass
 
 from twc.dialects.errors import TargetError, VerificationError
 from twc.dialects.locations import located
-from twc.dialects.module import MEMORY_PLAN, SIGNATURE, entry_function
+from twc.dialects.module import MEMORY_PLAN, SIGNATURE, callee_of, callees_first, entry_function
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.lines import JUMPS, Invoke, Line, Parameter
-from twc.dialects.opcode.ops import callees_first, unallocated_functions, write_lines
+from twc.dialects.opcode.ops import unallocated_functions, write_lines
 from twc.dialects.opcode.syntax import format_type
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
@@ -51,14 +51,13 @@ def _require_groups(demand: Demand, target: Target) -> None:
 
 
 def _allocate(
-    lines: Sequence[Line], area: SpillArea, frames: Mapping[str, Frame]
+    lines: Sequence[Line], area: SpillArea, frames: Mapping[str, Frame], start: int
 ) -> tuple[list[Line], Frame]:
     target, flow = area.target, Flow(tidy_jumps(lines))
     _require_written_first(flow)
     demand = Demand(flow, target)
     _require_groups(demand, target)
     calls = [line[0].operands for line in flow.lines if line[0].opcode is Invoke]
-    start = max((frames[callee].end for callee, *_ in calls if callee in frames), default=0)
     parameters = sum(line[0].opcode is Parameter for line in lines)
 
     def attempt(scalar_registers: int) -> tuple[list[Line], Frame]:
@@ -105,10 +104,13 @@ class AllocateRegisters(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = entry_function(op)
         area = SpillArea(get_target(op), MEMORY_PLAN.get(main), is_planned=SIGNATURE.get(main) is not None)
-        pending = {function.sym_name.data: (function, lines) for function, lines in unallocated_functions(op)}
+        pending = dict(unallocated_functions(op))
         frames: dict[str, Frame] = {}
-        for name in callees_first({name: lines for name, (_, lines) in pending.items()}):
-            function, lines = pending[name]
-            code, frames[name] = _allocate(lines, area, frames)
-            write_lines(function, code)
+        for function in callees_first(op):
+            callees = (frames[name] for name in map(callee_of, function.body.ops) if name in frames)
+            frame = Frame(max((each.end for each in callees), default=0), 0)
+            if function in pending:
+                code, frame = _allocate(pending[function], area, frames, frame.start)
+                write_lines(function, code)
+            frames[function.sym_name.data] = frame
         MEMORY_PLAN.set(main, area.grown_plan(max((frame.end for frame in frames.values()), default=0)))

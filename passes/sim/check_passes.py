@@ -1,5 +1,6 @@
 """Runs a program after each pass, to name the first pass that changes its result."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.scalar.ops import ArgumentOp
 from twc.dialects.sim.data import difference, random_array
 from twc.dialects.sim.interpreter import expects_error
-from twc.dialects.sim.ops import ReportOp, RunOp, SimOp
+from twc.dialects.sim.ops import MOST_ELEMENTS, ReportOp, RunOp, SimOp
 from twc.passes.sim.run import run
 from twc.passes.sim.simulate import interpret
 
@@ -61,6 +62,8 @@ def _stated_trials(module: ModuleOp) -> list[Trial]:
 def _random_trial(module: ModuleOp) -> Trial:
     main = entry_function(module)
     if signature := signature_of(main):
+        if any(math.prod(spec.shape) > MOST_ELEMENTS for spec in signature.inputs):
+            raise Error(f"passes are checked on inputs of at most {MOST_ELEMENTS:,} elements")
         inputs = [random_array(spec.shape, spec.dtype, seed) for seed, spec in enumerate(signature.inputs)]
     else:
         used = (op.index + 1 for op in module.walk() if isinstance(op, ArgumentOp))

@@ -24,6 +24,15 @@ from twc.passes.pipeline import level_of
 
 
 def run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
+    try:
+        return _run(context, module, machine, inputs)
+    except MemoryError:
+        raise Error("there is not enough memory to run the program at this level") from None
+    except RecursionError:
+        raise Error("its calls nest too deeply to run at this level: lower it to opcodes first") from None
+
+
+def _run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
     function, level = entry_function(module), level_of(module)
     signature = signature_of(function)
     _check_inputs(signature, inputs)
@@ -80,9 +89,7 @@ def _run_scalars(
         if signature
         else Memory(target, plan, arguments=arguments_of(inputs))
     )
-    interpreter = Interpreter(
-        module, ScalarFunctions(memory), VecFunctions(memory), max_steps=machine.max_steps
-    )
+    interpreter = Interpreter(module, ScalarFunctions(memory), VecFunctions(), max_steps=machine.max_steps)
     status = 0
     try:
         interpreter.call(function, [memory])

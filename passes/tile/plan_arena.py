@@ -7,7 +7,6 @@ those of the functions that it calls.
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +17,7 @@ from xdsl.passes import ModulePass
 from twc.dialects.errors import TargetError
 from twc.dialects.interface import MemoryPlan, align
 from twc.dialects.locations import located
-from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, calls, entry_function, functions
+from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, callees_first, calls, entry_function
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tile.buffer_type import layout_of
@@ -109,10 +108,8 @@ class PlanArena(ModulePass):
     name = "plan-arena"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        by_name = {function.sym_name.data: function for function in functions(op)}
-        callees = {name: {call.callee.string_value() for call in calls(f)} for name, f in by_name.items()}
         ends: _Ends = {}
-        for name in TopologicalSorter(callees).static_order():
-            ends[name] = _plan(by_name[name], ends, get_target(op))
+        for function in callees_first(op):
+            ends[function.sym_name.data] = _plan(function, ends, get_target(op))
         main = entry_function(op)
         MEMORY_PLAN.set(main, MemoryPlan(*(ends[main.sym_name.data][area] for area in MemoryPlan._fields)))

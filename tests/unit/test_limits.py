@@ -14,6 +14,7 @@ import twc.tensor as twct
 from twc.dialects.limits import MAX_OPS
 
 X = twct.Placeholder(4)
+MAIN = "func.func @main() attributes {twc.signature = #twc.literal<Signature()>} {"
 PREAMBLE = struct.Struct("<8sIIQQ")
 
 
@@ -36,6 +37,12 @@ def scalar_branches(depth):
     return (
         f"func.func @main(%m: !scalar.memory) -> !scalar.memory {{ {body} func.return %m : !scalar.memory }}"
     )
+
+
+def call_chain(depth):
+    calls = [f"func.call @f{number}() : () -> () func.return }}" for number in range(depth)]
+    others = (f"func.func private @f{i}() {{ {body}" for i, body in enumerate([*calls[1:], "func.return }"]))
+    return f"{MAIN} {calls[0]} {' '.join(others)}"
 
 
 def refusal_of(attempt):
@@ -80,6 +87,10 @@ def compiler_is_imported():
             lambda: twc.parse(identity("x".join("1" * 17))),
             "<text>:1: func.func: a tensor has at most 16 axes",
         ),
+        (lambda: twc.parse(f"%x = sim.input(values = {10**400}) : tensor<f64>"), "so large a number"),
+        (lambda: twc.parse(f"%x = sim.input(values = 1) : tensor<{2**28}xf64> sim.print(%x)"), "a !sim.run"),
+        (lambda: twc.parse(identity(2**28 + 1)).apply("cse", check=True), "at most 268,435,456 elements"),
+        (lambda: twc.parse(call_chain(400)).apply("cse", check=True), "its calls nest too deeply"),
         (lambda: twc.parse(identity(2**40 + 1)), "limit of 2**40 elements"),
         (lambda: twc.lower(twc.parse(identity(2**36 + 1))), "the limit is 256 GiB"),
         (
@@ -99,6 +110,28 @@ def test_at_a_limit():
     assert runtime.execute(twc.lower(X.reshape(4, *[1] * 15) + 1), [1, 2, 3, 4]).sum() == 14
     assert runtime.execute(twc.lower(twc.parse(tensor_branches(32))), True)
     assert runtime.execute(twc.lower(twc.parse(scalar_branches(80)))).status == 0
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        "%n = scalar.constant(value = 4000000000000) : i64 tile.for(%zero, %n) (%i: i64) {}",
+        '%b = tile.alloc() : !tile.buffer<1xf32> tile.call_scalar(%b, callee = "spin")',
+    ],
+)
+def test_max_steps_stops_tile_ir(endless):
+    ir = twc.parse(f"""
+        func.func private @spin(%m: !scalar.memory, %address: i64) -> !scalar.memory {{
+          %yes = scalar.constant(value = true) : i1
+          scalar.while() {{ scalar.yield(%yes) }} {{ scalar.yield() }}
+          func.return %m : !scalar.memory
+        }}
+        {MAIN} %zero = scalar.constant(value = 0) : i64 {endless} func.return }}
+        %machine = sim.machine(max_steps = 100) : !sim.machine
+        %run = sim.run(%machine) : !sim.run
+    """)
+    with pytest.raises(twc.ExecutionError, match="stopped after 100 steps"):
+        ir.apply("simulate")
 
 
 def test_too_many_ops_of_ir_are_refused_without_parsing_them():

@@ -113,7 +113,7 @@ def interpret(ir, *arguments):
     main = entry_function(ir.module)
     memory = Memory(get_target(ir.module), MEMORY_PLAN.get(main), arguments=arguments)
     try:
-        Interpreter(ir.module, ScalarFunctions(memory), VecFunctions(memory)).call(main, [memory])
+        Interpreter(ir.module, ScalarFunctions(memory), VecFunctions()).call(main, [memory])
     except Halted as halted:
         return halted.status, memory.shared.tobytes()
     except twc.ExecutionError:

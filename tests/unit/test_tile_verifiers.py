@@ -17,6 +17,11 @@ TILE_RULES = [
     ("%0 = tile.alloc() : !tile.buffer<?xf32>", "a buffer with a '?' size needs strides"),
     ("%0 = tile.alloc() : !tile.buffer<4xf32, [1, 1]>", "a buffer needs one stride per size"),
     ("%0 = tile.alloc(address = -1) : !tile.buffer<4xf32>", "its address cannot be negative"),
+    (
+        "%0 = tile.alloc() : !tile.buffer<4xf32> %1 = tile.view(%0) : !tile.buffer<4xf32> "
+        "tile.dealloc(%0) tile.if(%yes) { tile.copy(%a, %1) } {}",
+        "tile.copy: uses a buffer after its tile.dealloc",
+    ),
     ("tile.dealloc(%a)", "needs an allocation of its own block"),
     (
         "%0 = tile.constant(values = Values(f32, [1], [1.0])) : !tile.buffer<4xf32>",

@@ -32,7 +32,7 @@ func.func @main() {
   func.return
 }
 // -----
-// CHECK: func.func: @main calls itself, and twc has no recursion
+// CHECK: func.call: @main calls itself, and twc has no recursion
 func.func @main() {
   func.call @main() : () -> ()
   func.return
@@ -77,3 +77,31 @@ builtin.module attributes {twc.target = #twc.target<"mine.toml">} {}
 // -----
 // CHECK: twc.target must be a target such as #twc.target<"npu16">
 builtin.module attributes {twc.target = "npu16"} {}
+// -----
+func.func private @inner(%i: i64) {
+  tile.for(%i, %i, parallel = true) (%j: i64) {}
+  func.return
+}
+func.func private @between(%i: i64) {
+  func.call @inner(%i) : (i64) -> ()
+  func.return
+}
+func.func @main(%i: i64) {
+  tile.for(%i, %i, parallel = true) (%j: i64) {
+    // CHECK: func.call: @between runs a parallel loop, and those cannot nest
+    func.call @between(%j) : (i64) -> ()
+  }
+  func.return
+}
+// -----
+// CHECK: func.func: twc.memory has a negative size
+func.func @main() attributes {twc.memory = #twc.literal<MemoryPlan(private = -1)>} { func.return }
+// -----
+func.func @main(%x: tensor<2xf32>) {
+  // CHECK: tensor.softmax: cannot take this value for 'axes'
+  %y = tensor.softmax(%x, axes = [false]) : tensor<2xf32>
+  func.return
+}
+// -----
+// CHECK: Expected a name in ASCII
+func.func @main(%é: i64) { func.return }

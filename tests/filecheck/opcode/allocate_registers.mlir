@@ -145,3 +145,32 @@ func.func @main() {
   opcode.halt(t1)
   func.return
 }
+
+// -----
+
+// A frame lies beyond those of all that it calls, even through a function that is on registers already.
+// CHECK-LABEL: @outer
+// CHECK:         opcode.store(dst_address = r{{[0-9]+}}, src = r0, offset = 8) spill
+// CHECK-LABEL: private @inner
+// CHECK:         opcode.store(dst_address = r{{[0-9]+}}, src = r0) spill
+builtin.module attributes {twc.target = #twc.target<"simd8">} {
+  func.func @outer() {
+    opcode.load(t0, 0)
+    opcode.invoke(@between)
+    opcode.halt(t0)
+    func.return
+  }
+  func.func private @between() {
+    opcode.call(@inner)
+    func.return
+  }
+  func.func private @inner() {
+    opcode.load(t0, 8)
+    opcode.invoke(@leaf)
+    opcode.store(16, t0)
+    func.return
+  }
+  func.func private @leaf() {
+    func.return
+  }
+}
