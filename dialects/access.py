@@ -75,13 +75,17 @@ def strided(flat: Array, extents: Sequence[int], strides: Sequence[int], offset:
     return np.lib.stride_tricks.as_strided(flat[offset:], extents, [s * flat.itemsize for s in strides])
 
 
+def check_indices(indices: Array, size: int) -> None:
+    if (outside := (indices < -size) | (indices >= size)).any():
+        raise ExecutionError(f"index {indices[outside][0]} is outside an axis of size {size}")
+
+
 def looked_up(lookups: Sequence[Lookup], elements: Sequence[Array]) -> Array:
     """What the lookups add to each position, given each input's elements over the iteration space."""
     total = np.zeros((), INT64)
     for lookup in lookups:
         indices = elements[lookup.operand]
-        if (outside := (indices < -lookup.size) | (indices >= lookup.size)).any():
-            raise ExecutionError(f"index {indices[outside][0]} is outside an axis of size {lookup.size}")
+        check_indices(indices, lookup.size)
         total = total + indices.astype(INT64) % lookup.size * lookup.stride
     return total
 

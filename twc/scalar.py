@@ -43,7 +43,7 @@ from twc.dialects.scalar.builder import (
     apply,
     build_module,
 )
-from twc.dialects.scalar.lang.emission import DEFAULT_WORDS
+from twc.dialects.scalar.lang.programs import DEFAULT_WORDS
 from twc.dialects.scalar.lang.values import promoting
 from twc.dialects.target import TargetLike
 from twc.program import Program

@@ -13,6 +13,7 @@ from twc.dialects.elements import (
     SHORT_NAMES,
     Array,
     DType,
+    Number,
     is_float,
     is_integer,
     value_range,
@@ -43,6 +44,15 @@ class Step(NamedTuple):
     def array(self) -> Array:
         with np.errstate(over="ignore"):
             return np.array(self.values, self.dtype)
+
+    def runs(self, index_type: DType) -> list[tuple[int, Number]]:
+        """Where each run of equal entries of a lookup starts, and its entry, as far as an index can reach."""
+        entries = self.array[: int(value_range(index_type)[1]) + 1]
+        return [
+            (start, entry.item())
+            for start, entry in enumerate(entries)
+            if not start or entry.tobytes() != entries[start - 1].tobytes()
+        ]
 
     def evaluate(self, operands: Sequence[Array]) -> Array:
         if self.operation == "constant":

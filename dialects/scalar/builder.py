@@ -19,9 +19,9 @@ from twc.dialects.scalar.lang.accesses import (
     Write,
 )
 from twc.dialects.scalar.lang.control import For, If, LoopVariables, ParallelRange, Range, While
-from twc.dialects.scalar.lang.emission import build_function, build_module
 from twc.dialects.scalar.lang.graph import Node, at
 from twc.dialects.scalar.lang.instructions import Lookup
+from twc.dialects.scalar.lang.programs import build_function, build_module
 from twc.dialects.scalar.lang.tracing import trace
 from twc.dialects.scalar.lang.values import (
     Argument,

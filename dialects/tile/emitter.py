@@ -55,6 +55,10 @@ def at(location: LocationAttr):
     return _entered(_scope()._replace(location=location))
 
 
+def is_user_code() -> bool:
+    return _scope().location is None
+
+
 def current_block() -> Block:
     return _scope().block
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from numbers import Real
 from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
@@ -9,11 +11,13 @@ from xdsl.ir import SSAValue
 from twc.dialects.elements import BOOL, INT64, DType, Number
 from twc.dialects.errors import Error
 from twc.dialects.locations import located, user_location
+from twc.dialects.misuse import refuses_other_operators
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
-from twc.dialects.tile.emitter import emit_pure
+from twc.dialects.tile.emitter import emit_pure, is_user_code
 from twc.dialects.types import INDEX, value_type
 
 
+@refuses_other_operators("comparisons of indices do not combine; nest `with when(...)` to require several")
 class Comparison:
     """A truth value of the running program, which Python's `if` must not take for true."""
 
@@ -30,6 +34,7 @@ def _not_known_yet() -> Error:
     )
 
 
+@refuses_other_operators("an index has only +, -, *, //, % and comparisons")
 class Index:
     """`constant + sum(factor * value)`. Arithmetic gives a plain int wherever the result is known."""
 
@@ -42,7 +47,7 @@ class Index:
         return Index({value: 1})
 
     def __add__(self, other: Int) -> Int:
-        if not isinstance(other, Index):
+        if not isinstance(other := as_int(other), Index):
             return Index(self.terms, self.constant + other)
         sums = {
             value: self.terms.get(value, 0) + other.terms.get(value, 0) for value in self.terms | other.terms
@@ -52,7 +57,7 @@ class Index:
         return Index(terms, constant) if terms else constant
 
     def __mul__(self, other: Int) -> Int:
-        if isinstance(other, Index):
+        if isinstance(other := as_int(other), Index):
             return _apply("multiply", self, other)
         return (
             Index({value: f * other for value, f in self.terms.items()}, self.constant * other)
@@ -67,29 +72,33 @@ class Index:
         return self * -1
 
     def __sub__(self, other: Int) -> Int:
-        return self + -other
+        return self + -as_int(other)
 
     def __rsub__(self, other: Int) -> Int:
         return -self + other
 
-    def __floordiv__(self, divisor: int) -> Int:
-        """For an index that is not negative, as is `%`."""
+    def __floordiv__(self, divisor: Int) -> Int:
+        if isinstance(divisor := as_int(divisor), Index) or divisor <= 0:
+            return _apply("floor_divide", self, divisor)
         if self.constant % divisor == 0 and all(factor % divisor == 0 for factor in self.terms.values()):
             return Index({value: f // divisor for value, f in self.terms.items()}, self.constant // divisor)
         if divisor & (divisor - 1) == 0:
             return _apply("shift_right", self, divisor.bit_length() - 1)
-        return _apply("divide", self, divisor)
+        # The compiler divides no negative index, so its own quotients need no correction.
+        return _apply("floor_divide" if is_user_code() else "divide", self, divisor)
 
-    def __mod__(self, divisor: int) -> Int:
-        if divisor > 1 and divisor & (divisor - 1) == 0:
+    def __mod__(self, divisor: Int) -> Int:
+        if isinstance(divisor := as_int(divisor), int) and divisor > 1 and divisor & (divisor - 1) == 0:
             return _apply("and", self, divisor - 1)
         return self - self // divisor * divisor
 
     def __eq__(self, other: object) -> Any:
-        return equal(self, other) if isinstance(other, int | Index) else NotImplemented
+        return equal(self, as_int(other)) if isinstance(other, Real | Index) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return _compare("not_equal", self, other) if isinstance(other, int | Index) else NotImplemented
+        return (
+            _compare("not_equal", self, as_int(other)) if isinstance(other, Real | Index) else NotImplemented
+        )
 
     __hash__ = object.__hash__
 
@@ -113,14 +122,22 @@ Int: TypeAlias = int | Index
 Condition: TypeAlias = bool | Comparison
 
 
+def as_int(value: Any) -> Int:
+    try:
+        return value if isinstance(value, Index) else operator.index(value)
+    except TypeError:
+        message = f"expected an integer or a loop's index, not {type(value).__name__}"
+        raise Error(located(user_location(), message)) from None
+
+
 def scalar_constant(value: Number, dtype: DType) -> SSAValue:
     return emit_pure(ConstantOp, (), value_type(dtype), value=value)
 
 
 def index_value(index: Int) -> SSAValue:
     """An i64 value that holds the index."""
-    if not isinstance(index, Index):
-        return scalar_constant(int(index), INT64)
+    if not isinstance(index := as_int(index), Index):
+        return scalar_constant(index, INT64)
 
     def combine(operation: str, lhs: SSAValue, rhs: SSAValue) -> SSAValue:
         return emit_pure(ELEMENTWISE[operation], (lhs, rhs), INDEX)

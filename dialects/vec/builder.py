@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from twc.dialects.elements import INT64, SHORT_NAMES, DType, as_dtype
+from twc.dialects.misuse import refuses_other_operators
 from twc.dialects.scalar.lang.graph import Node, refuse
 from twc.dialects.scalar.lang.values import (
     Constant,
@@ -21,6 +22,7 @@ _LONGEST_REBUILT = 64
 """Modifying a known element of a vector up to this long makes a new list of elements."""
 
 
+@refuses_other_operators("a vector has no operators; compute with its elements")
 class Vector(Node):
     """A vector of a fixed length and type. It never changes: `Modify` gives another."""
 
@@ -90,6 +92,8 @@ def FromValues(values: Iterable[ValueLike], dtype: Any = None) -> Vector:
     """A vector of these numbers and scalars, in the type that they share unless one is given."""
     if not isinstance(values, Iterable):
         refuse(f"a vector is made from a sequence of values, not from {values!r}")
+    if isinstance(values, range) and values[ops.LONGEST :]:
+        refuse(f"a vector has at most {ops.LONGEST} elements")
     items = list(values)
     dtype = as_dtype(dtype) if dtype is not None else common_type(items) if items else INT64
     return Vector.make(

@@ -53,12 +53,8 @@ def _read_table(selector: Selector, step: Step, index: Source, dtype: DType, lan
 
 def _select_from_table(selector: Selector, step: Step, index: Source, dtype: DType, lanes: int) -> Source:
     """For a vector unit that cannot reach the table: a test and a Select wherever the entries change."""
-    entries = step.array[: int(value_range(dtype)[1]) + 1]
-    result: Source = entries[0].item()
-    for position in range(1, len(entries)):
-        if entries[position].tobytes() != entries[position - 1].tobytes():
-            is_before = selector.apply("less", [index, position], dtype, lanes)
-            result = selector.apply(
-                "select", [is_before, result, entries[position].item()], step.dtype, lanes
-            )
+    (_, result), *later = step.runs(dtype)
+    for start, entry in later:
+        is_before = selector.apply("less", [index, start], dtype, lanes)
+        result = selector.apply("select", [is_before, result, entry], step.dtype, lanes)
     return result

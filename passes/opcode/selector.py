@@ -17,15 +17,12 @@ from twc.dialects.opcode.lines import Invoke, Line, Source, Temporary, result_ty
 from twc.dialects.opcode.ops import DataOp
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.lang.bounds import wrap
 from twc.dialects.target import Target
 from twc.dialects.types import dtype_of, lanes_of
 from twc.dialects.values import Values
 
 _Add = isa.OPCODES["Add"]
-
-
-def wrap(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
 
 
 def type_of(value: SSAValue) -> dict[str, Any]:

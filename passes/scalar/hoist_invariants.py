@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from twc.dialects.elements import is_integer
+from twc.dialects.opcode.instruction import group_size
 from twc.dialects.scalar import ops
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
@@ -34,7 +35,7 @@ def _vector_registers(value: SSAValue, target: Target) -> int:
     lanes = lanes_of(value.type)
     if lanes == 1 or target.vector is None or isinstance(value.owner, ops.BroadcastOp):
         return 0  # opcodes take a broadcast scalar as it is
-    return -(-lanes * dtype_of(value.type).itemsize // target.vector.register_bytes)
+    return group_size(dtype_of(value.type), lanes, target.lanes)
 
 
 def _hoist_from(loop: Operation, budget: int, target: Target) -> None:

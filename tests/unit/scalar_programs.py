@@ -23,7 +23,10 @@ class Term:
 
 
 class Generator:
-    """A `linear` program uses only its newest memory and ends with that one, so it is seldom refused."""
+    """A `linear` program uses only its newest memory and ends with that one, so it is seldom refused.
+
+    It is where a branch drops a loop's memory but not its values, since the loop's stores then run anyway.
+    """
 
     def __init__(self, seed, linear):
         self.random, self.linear = random.Random(seed), linear

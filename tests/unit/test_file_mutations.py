@@ -16,7 +16,8 @@ COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 400))
 LEVELS = ["tensor", "tile", "scalar", "opcode"]
 
 TOKEN = re.compile(r'"[^"\n]*"|[%@^#!]?[A-Za-z_][\w.]*|%\d+|-?\d+|\s+|.', re.DOTALL)
-NUMBERS = ["0", "1", "2", "-1", "3", "17", "65536", "4294967296", "9" * 30, "0.5"]
+NUMBERS = ["0", "1", "2", "-1", "3", "17", "65536", "4294967296", "9" * 30, "0.5", "true"]
+NUMBERS += [str(number) for number in (2**31 - 1, 2**62, 2**63 - 1, -(2**63), 2**63)]
 WORDS = ["none", "true", "false", "nan", "[]", "{}", '""', "i1", "f16", "i64", "\0", "é", "(", "}"]
 
 
@@ -50,10 +51,10 @@ def network():
     return twct.Relu(scores).sum(1), twct.take(scores.T, ids, 0)
 
 
-def run(program):
+def run(program, engine):
     if sum(spec.nbytes for spec in (*program.inputs, *program.outputs)) + program.workspace_bytes < 1 << 24:
         inputs = [random_array(spec.shape, spec.dtype, 0) for spec in program.inputs]
-        return twc.Runtime("reference", threads=2, max_steps=5000).execute(program, *inputs)
+        return twc.Runtime(engine, threads=2, max_steps=5000).execute(program, *inputs)
 
 
 @contextlib.contextmanager
@@ -76,7 +77,7 @@ def test_mutated_ir(level, target):
     for seed in range(COUNT // 8):
         text = mutate(original, random.Random(seed))
         with only_twc_errors(text, outcomes):
-            run(twc.lower(twc.parse(text)))
+            run(twc.lower(twc.parse(text)), "reference" if seed % 8 else "native")
     assert outcomes == {"worked", "refused"}
 
 

@@ -81,6 +81,7 @@ def compiler_is_imported():
         ),
         (lambda: twct.constant(np.broadcast_to(1.0, (2**18, 2**18))), "at most 256 GiB"),
         (lambda: twct.constant(range(2**40)), "the limit is 134,217,728"),
+        (lambda: twc.vector.FromValues(range(2**40)), "at most 16777216 elements"),
         (lambda: twct.random(2**31 + 1), "the limit is 2,147,483,648"),
         (lambda: sl.lower(sl.Halt(), words=2**35 + 1), "up to 34,359,738,368"),
         (

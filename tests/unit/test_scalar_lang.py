@@ -142,6 +142,18 @@ def test_two_branches_on_one_condition_share_a_store(run):
     assert [run(result, taken).memory[:2].tolist() for taken in (1, 0)] == [[2, 2], [1, 9]]
 
 
+def test_a_loop_loads_the_version_between_two_branches_on_one_condition(run):
+    condition, old = sl.Argument(), filled(1)
+    between = sl.If(condition, old, sl.Store(old, 0, 2))
+    last = sl.If(condition, between, sl.Store(between, 1, old[0] + 4))
+    (result,) = sl.Range(2, 4, 1, (last,), lambda i, memory: sl.Store(memory, i, between[0] + between[1]))
+    assert [run(result, taken).memory[:4].tolist() for taken in (1, 0)] == [[1, 0, 1, 1], [2, 5, 2, 2]]
+
+
+def test_a_bfloat16_converts_to_an_integer(run):
+    assert run(sl.Argument(dtype="bfloat16").astype("int64"), 257).status == 256
+
+
 def test_only_the_branch_taken_can_trap(run):
     a, b = sl.Argument(), sl.Argument()
     assert run(sl.If(b != 0, a // b, -1), 7, 0).status == -1
@@ -324,6 +336,8 @@ def nested(depth):
         (lambda: sl.LoadImmediate("1"), "expected a number"),
         (lambda: sl.Argument(dtype=np.int8) + 300, "is not a value of type int8"),
         (lambda: sl.Load(0xA0, sl.InitialMemory()), "expected a number"),
+        (lambda: sl.InitialMemory() + 1, "a memory is not a number"),
+        (lambda: sl.Address("input", [0]), "an int from 0 on"),
         (lambda: sl.Store(3, 0, 1), "expected a memory"),
         (lambda: sl.Load(sl.InitialMemory(), 1.5), "must be an integer scalar"),
         (lambda: sl.If(sl.Argument(), sl.InitialMemory(), 1), "of one kind"),

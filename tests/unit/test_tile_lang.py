@@ -102,6 +102,33 @@ def test_indices_from_data_and_tables(target):
     np.testing.assert_array_equal(run(kernel, X, order, target=target), X[::-1] * ([[1], [-1]] * 7)[:13])
 
 
+@on_each_machine
+@pytest.mark.parametrize(
+    "pick", [lambda i: (i - 7) // 3 + 3 + (i - 7) % 3, lambda i: i // -3 + 4 + 3 * i % (i + 1) // 2]
+)
+def test_indices_divide_as_in_python(target, pick):
+    def kernel(out, x):
+        for row in tl.loop(x.shape[0]):
+            tl.copy(out[row], x[pick(row)])
+
+    np.testing.assert_array_equal(run(kernel, X, target=target), X[pick(np.arange(13))])
+
+
+@on_each_machine
+@pytest.mark.parametrize("size", [5, 200])
+def test_a_lookup_is_mapped(target, size):
+    table, indices = np.arange(size, dtype=np.float32) // 40 + (np.arange(size) == 3), X.astype(np.int8)
+    expected = table[indices.astype(int).clip(0, size - 1)] + 1
+
+    def entry(index):
+        return sl.Lookup(table, index) + 1
+
+    mapped = twc.lower(twct.map(entry, twct.Placeholder(*X.shape, dtype="int8")), target)
+    np.testing.assert_array_equal(twc.Runtime().execute(mapped, indices), expected)
+    found = run(lambda out, x: tl.map(entry, out, x), indices, target=target, shape=(X.shape, table.dtype))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_shape_and_strides_are_vectors():
     def describe(memory, out, x):
         def store(axis, memory):
@@ -167,6 +194,12 @@ REFUSALS = [
     (lambda out, x: [bool(i) for i in tl.loop(3)], "known only at run time"),
     (lambda out, x: [0 for i in tl.loop(3) if i < 2], "known only at run time"),
     (lambda out, x: [0 for i in tl.loop(3) if i == 2], "known only at run time"),
+    (lambda out, x: x + 1, "a buffer has no operators"),
+    (rows_of(lambda out, x, rows: x[2 * rows]), "a span can only be moved"),
+    (lambda out, x: [i / 2 for i in tl.loop(3)], "an index has only"),
+    (lambda out, x: [i < 1.5 for i in tl.loop(3)], "expected an integer or a loop's index, not float"),
+    (lambda out, x: [i * 0.5 for i in tl.loop(3)], "expected an integer or a loop's index, not float"),
+    (lambda out, x: [(i < 2) & (i > 0) for i in tl.loop(3)], "do not combine"),
     (lambda out, x: tl.fill(out, None), "None is not a value of type float32"),
     (lambda out, x: tl.map(lambda p, q: p, out, x), "must be a function of 1 argument"),
     (lambda out, x: tl.schedule(x.shape, 4), "tile= takes a list of integers"),

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 
 from twc.dialects.elements import BOOL, FLOAT64, INT32, INT64, UINT64, DType, as_dtype, is_float, is_integer
 from twc.dialects.interface import Segment, Space
+from twc.dialects.misuse import refuses_other_operators
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.access_ops import MATRIX_TYPES
 from twc.dialects.scalar.lang.folding import split_constant
@@ -31,6 +32,7 @@ _FARTHEST_WORD = 2**59
 LARGEST_OFFSET = 2**31 - 1
 
 
+@refuses_other_operators("a memory is not a number; load one with memory[address]")
 class Memory(Node):
     """One version of the machine's memories. `memory[address]` loads a word."""
 
@@ -302,6 +304,8 @@ def Address(segment: Segment, index: int = 0) -> Value:
     """Where a segment of main memory starts; `index` is the number of an input or output."""
     if not isinstance(segment, str) or segment not in get_args(Segment):
         refuse(f"the segments are {', '.join(get_args(Segment))}, not {segment!r}")
+    if type(index) is not int or index < 0:
+        refuse(f"the index of an input or output must be an int from 0 on, not {index!r}")
     if segment == "shared":
         return Constant(0)
     return Value.make(ops.AddressOp, INDEX, (), (("segment", segment), ("index", index)))

@@ -8,6 +8,10 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 UNBOUNDED: Bounds = (LOWEST, HIGHEST)
 
 
+def wrap(number: int) -> int:
+    return (number - LOWEST) % 2**64 + LOWEST
+
+
 def _multiply(a: Bounds, b: Bounds) -> Bounds:
     corners = (a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1])
     return min(corners), max(corners)

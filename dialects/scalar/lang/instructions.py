@@ -46,6 +46,11 @@ def Lookup(table: Any, index: ValueLike) -> Value:
     return _look_up(Step("lookup", (), array.dtype, tuple(array.tolist())), value)
 
 
+def lookup_of(value: Value) -> Step:
+    """The step behind a value that `Lookup` gave."""
+    return value.setting("definition").steps[0]
+
+
 def _meaning_of(definition: Definition, operands: Sequence[Value]) -> Value:
     def run_step(step: Step, values: list[Value]) -> Value:
         if step.operation == "constant":

@@ -5,7 +5,8 @@ once, moves ahead of its branch or loop, guarded by as much of the way to it as 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from twc.dialects.errors import Error
@@ -23,6 +24,17 @@ Replacements = dict[Node, Node]
 
 def schedule(roots: Sequence[Node]) -> Scope:
     """Place and order the nodes that the roots need, or refuse."""
+    try:
+        return _repaired(roots, (_merge_branches, _hoist_stores, _hoist_loads))
+    except Conflict as conflict:
+        # Merging is cheapest, but leaves no place for a later load of the version between the two branches.
+        with suppress(Conflict):
+            return _repaired(roots, (_hoist_loads, _merge_branches, _hoist_stores))
+        raise _refusal(conflict) from None
+
+
+def _repaired(roots: Sequence[Node], repairs: Sequence[Callable[[Conflict], Replacements]]) -> Scope:
+    """Answer each conflict with the first repair that applies. Raises the conflict to refuse with."""
     first: Conflict | None = None
     rounds_left = 0
     while True:
@@ -34,9 +46,11 @@ def schedule(roots: Sequence[Node]) -> Scope:
                 first, rounds_left = conflict, 16 + 2 * sum(isinstance(x, Control) for x in reachable(roots))
             rounds_left -= 1
             with at(conflict.culprits[0].node.location):
-                replacements = _merge_branches(conflict) or _hoist_stores(conflict) or _hoist_loads(conflict)
-            if not replacements or rounds_left < 0:
-                raise _refusal(first if replacements else conflict) from None
+                replacements = next((found for repair in repairs if (found := repair(conflict))), None)
+            if not replacements:
+                raise
+            if rounds_left < 0:
+                raise first from None
             roots = substitute(roots, replacements)
         else:
             return top

@@ -1,7 +1,7 @@
 """A Python function on Scalar Lang values as the body of a structured op, so that it maps over tensors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from twc.dialects.body import Body, BodyBuilder
 from twc.dialects.callbacks import call_back
@@ -11,33 +11,53 @@ from twc.dialects.locations import located
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, reachable, separate_graph
-from twc.dialects.scalar.lang.instructions import spell_out_calls
+from twc.dialects.scalar.lang.instructions import lookup_of, spell_out_calls
 from twc.dialects.scalar.lang.values import Constant, Value, apply, as_value
 from twc.dialects.types import value_type
 
+_T = TypeVar("_T")
 
-def trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> Body:
-    """The body that computes `function` of one scalar of each type.
 
-    A body has no branches, so an If computes both sides and selects. An integer division gets the divisor 1
+def replay(
+    function: Callable[..., Any],
+    dtypes: Sequence[DType],
+    inputs: Sequence[_T],
+    run: Callable[[Value, list[_T]], _T],
+) -> _T:
+    """`function` of one scalar of each type, on inputs of any kind. `run` does a constant, operation or lookup.
+
+    There are no branches, so an If computes both sides and selects. An integer division gets the divisor 1
     wherever the lazy program would not have run it.
     """
     with separate_graph():
-        inputs = [Value(Leaf.EXISTING, value_type(dtype)) for dtype in dtypes]
-        result = as_value(call_back("what is mapped over tensors", function, *inputs))
-        flat = flatten(result, inputs)
-    builder = BodyBuilder(dtypes)
-    positions: dict[Node, int] = {value: position for position, value in enumerate(inputs)}
-    for node in reachable([flat], lambda node: node not in positions):
+        scalars = [Value(Leaf.EXISTING, value_type(dtype)) for dtype in dtypes]
+        result = as_value(call_back("what is mapped over tensors", function, *scalars))
+        flat = flatten(result, scalars)
+    values: dict[Node, _T] = dict(zip(scalars, inputs, strict=True))
+    for node in reachable([flat], lambda node: node not in values):
         assert isinstance(node, Value)
+        values[node] = run(node, [values[operand] for operand in node.operands])
+    return values[flat]
+
+
+def trace(function: Callable[..., Any], dtypes: Sequence[DType]) -> Body:
+    """The body that computes `function`. It reads no memory, so a lookup selects among the table's entries."""
+    builder = BodyBuilder(dtypes)
+
+    def run(node: Value, operands: list[int]) -> int:
         if node.operation is not None:
-            operands = [positions[operand] for operand in node.operands]
-            positions[node] = builder.apply(node.operation, *operands, dtype=node.dtype)
-        elif node.constant is not None:
-            positions[node] = builder.constant(node.constant, node.dtype)
-        else:
-            raise Error(located(node.location, "sl.Lookup cannot be mapped over tensors: use twct.take"))
-    return builder.finish(positions[flat])
+            return builder.apply(node.operation, *operands, dtype=node.dtype)
+        if node.constant is not None:
+            return builder.constant(node.constant, node.dtype)
+        index_type = node.operands[0].dtype
+        (_, first), *later = lookup_of(node).runs(index_type)
+        result = builder.constant(first, node.dtype)
+        for start, entry in later:
+            is_before = builder.apply("less", *operands, builder.constant(start, index_type))
+            result = builder.apply("select", is_before, result, builder.constant(entry, node.dtype))
+        return result
+
+    return builder.finish(replay(function, dtypes, range(len(dtypes)), run))
 
 
 def _outcomes(node: Node) -> tuple[Value, Value, Value]:

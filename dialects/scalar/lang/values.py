@@ -26,7 +26,7 @@ from twc.dialects.elements import (
 from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.operations import OPERATIONS, Combiner, Operation
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.lang.bounds import LOWEST, UNBOUNDED, Bounds, bounds_of
+from twc.dialects.scalar.lang.bounds import LOWEST, UNBOUNDED, Bounds, bounds_of, wrap
 from twc.dialects.scalar.lang.folding import RULES
 from twc.dialects.scalar.lang.graph import Kind, Node, Settings, interned, refuse
 from twc.dialects.types import dtype_of, value_type
@@ -130,10 +130,6 @@ class Value(Node):
 
 def _lanes(type: Any) -> int:
     return type.shape.data[0].data if hasattr(type, "shape") else 1
-
-
-def _wrap(number: int) -> int:
-    return (number - LOWEST) % 2**64 + LOWEST
 
 
 def _default_type(number: Any) -> DType:
@@ -256,7 +252,7 @@ _INTEGER_ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply"
 
 def _evaluate(operation: Operation, operands: list[Value], dtype: DType) -> Value | None:
     if dtype == INT64 and (arithmetic := _INTEGER_ARITHMETIC.get(operation.name)):
-        return Constant(_wrap(arithmetic(operands[0].constant, operands[1].constant)))
+        return Constant(wrap(arithmetic(operands[0].constant, operands[1].constant)))
     try:
         result = operation.evaluate([np.asarray(x.constant, x.dtype) for x in operands], dtype)
     except ExecutionError:
@@ -283,7 +279,7 @@ def _apply(operation: Operation, operands: list[Value], dtype: DType) -> Value:
     type = value_type(dtype, max([x.lanes for x in operands]))
     node = Value.make(ops.ELEMENTWISE[name], type, operands, (), not traps)
     if dtype == INT64:
-        is_widened = name == "convert" and operands[0].dtype.kind != "f" and operands[0].dtype.itemsize < 8
+        is_widened = name == "convert" and not is_float(operands[0].dtype) and operands[0].dtype.itemsize < 8
         low, high = _range(operands[0].dtype) if is_widened else bounds_of(name, [x.bounds for x in operands])
         node.bounds = int(low), int(high)
     return node

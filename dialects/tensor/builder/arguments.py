@@ -36,7 +36,10 @@ def as_int(value: Any) -> int:
 def as_float(value: Any) -> float:
     if not isinstance(value, int | float | np.integer | np.floating):
         raise refusal(f"expected a number, not {value!r}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise refusal("no type holds so large a number") from None
 
 
 def as_flag(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Branches and loops on run-time values, and Python functions of single elements."""
+"""Branches and loops on run-time values."""
 
 import math
 from collections.abc import Callable, Sequence

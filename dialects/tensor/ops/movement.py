@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from twc.dialects import operations
-from twc.dialects.access import positions, row_major
+from twc.dialects.access import check_indices, positions, row_major
 from twc.dialects.base import Operand, Operands, Setting, require
 from twc.dialects.elements import Array, is_integer
-from twc.dialects.errors import Error, ExecutionError
+from twc.dialects.errors import Error
 from twc.dialects.operations import OPERATIONS, Combiner
 from twc.dialects.tensor.ops.named import (
     Form,
@@ -156,12 +156,6 @@ def indexed_shape(shape: Shape, indices: Sequence[Form], axis: int) -> Shape:
     return (*shape[:axis], *picked, *shape[end:])
 
 
-def _check_indices(indices: Sequence[Array], sizes: Shape) -> None:
-    for index, size in zip(indices, sizes, strict=False):
-        if (outside := (index < -size) | (index >= size)).any():
-            raise ExecutionError(f"index {index[outside][0]} is outside an axis of size {size}")
-
-
 class GatherOp(NamedOp):
     """source[:, ..., i, j, ...] with the indices from `axis` on. Negative ones count from the end."""
 
@@ -176,7 +170,8 @@ class GatherOp(NamedOp):
 
     @staticmethod
     def meaning(result: Form, source: Array, *indices: Array, axis: int) -> Array:
-        _check_indices(indices, source.shape[axis:])
+        for index, size in zip(indices, source.shape[axis:], strict=False):
+            check_indices(index, size)
         return source[(*[slice(None)] * axis, *indices)]
 
 

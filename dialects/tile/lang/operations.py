@@ -15,8 +15,9 @@ from twc.dialects.tile import builder, ops
 from twc.dialects.tile.buffer_type import buffer_type
 from twc.dialects.tile.builder import Buffer, Condition, Index, Int
 from twc.dialects.tile.emitter import emit, emit_pure
+from twc.dialects.tile.index import as_int
 from twc.dialects.tile.lang.kernel import refusal, target
-from twc.dialects.tile.lang.views import Span, View, as_int, as_view, whole
+from twc.dialects.tile.lang.views import Span, View, as_view, whole
 from twc.dialects.types import INDEX
 from twc.dialects.values import Values
 

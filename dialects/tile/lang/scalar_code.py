@@ -12,9 +12,9 @@ from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.buffer_value import BufferValue
 from twc.dialects.tile.builder import Index, Int
 from twc.dialects.tile.emitter import emit
-from twc.dialects.tile.index import index_value
+from twc.dialects.tile.index import as_int, index_value
 from twc.dialects.tile.lang.kernel import current_kernel, refusal
-from twc.dialects.tile.lang.views import View, as_int, as_view
+from twc.dialects.tile.lang.views import View, as_view
 
 
 class Elements:

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 from twc.dialects.elements import DType
 from twc.dialects.interface import Space
+from twc.dialects.misuse import refuses_other_operators
 from twc.dialects.tile.builder import Buffer, Index, Int
+from twc.dialects.tile.index import as_int
 from twc.dialects.tile.lang.kernel import refusal
 
 
-def as_int(value: Any) -> Int:
-    try:
-        return value if isinstance(value, Index) else operator.index(value)
-    except TypeError:
-        raise refusal(f"expected an integer or a loop's index, not {type(value).__name__}") from None
-
-
+@refuses_other_operators("a span can only be moved, by + and -; compute with its start or its size")
 @dataclass(frozen=True, eq=False)
 class Span:
     """One tile's stretch of an axis. Adding a number moves it."""
@@ -37,11 +33,15 @@ class Span:
     def __add__(self, distance: Int) -> Span:
         return replace(self, start=self.start + as_int(distance))
 
+    __radd__ = __add__
+
     def __sub__(self, distance: Int) -> Span:
         return self + -as_int(distance)
 
     def widened(self, extra: int) -> Span:
         """With `extra` more elements at its end, as a window's halo needs."""
+        if isinstance(as_int(extra), Index):
+            raise refusal("a span is widened by a number that is known when compiling")
         return replace(self, size=self.size + extra, bound=self.bound + extra)
 
     @property
@@ -70,6 +70,7 @@ def _cut(axis: Span, key: Span | slice) -> Span:
     return Span(start, size, size if isinstance(size, int) else axis.bound)
 
 
+@refuses_other_operators("a buffer has no operators; compute on it with map, reduce or matmul")
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
     """A buffer or a part of one. Index it with integers, loop indices, slices and spans; nothing is copied."""
@@ -103,7 +104,9 @@ class View:
         return self.transpose(*reversed(range(len(self.axes))))
 
     def transpose(self, *order: int) -> View:
-        if sorted(order) != list(range(len(self.axes))):
+        if not all(isinstance(axis, Integral) for axis in order) or sorted(order) != list(
+            range(len(self.axes))
+        ):
             raise refusal(f"{order} is not an order of the axes of {self}")
         return View(self.buffer.pick(order), tuple(self.axes[d] for d in order))
 
