@@ -113,8 +113,8 @@ class Flow:
 
     @cached_property
     def loop_at(self) -> list[Loop | None]:
-        """The innermost loop around each position."""
-        around: list[Loop | None] = [None] * len(self.lines)
+        """The innermost loop around each position, and None for the one after the last line."""
+        around: list[Loop | None] = [None] * (len(self.lines) + 1)
         for loop in self.loops:
             around[loop.start : loop.end + 1] = [loop] * (loop.end + 1 - loop.start)
         return around

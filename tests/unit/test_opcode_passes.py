@@ -71,6 +71,18 @@ def tangled_code(seed):
             generator.choice((f"jump({target})", *[f"jump_compare(less, t{block + 1}, t19, {target})"] * 3))
         )
     lines += ["label(^b12)", *(f"store({8 * i}, t{i})" for i in generator.sample(range(20), 12))]
+    return module_of(lines)
+
+
+def code_that_ends_in_a_branch():
+    """The branch's operands have been pushed out of their registers."""
+    lines = [*(f"load(t{i}, {8 * i})" for i in range(20)), "add(t1, t1, 3)", "label(^top)", "add(t0, t0, 1)"]
+    for i in [*range(2, 20)] * 2:
+        lines += [f"add(t{i}, t{i}, {i})", f"store({8 * i}, t{i})"]
+    return module_of([*lines, "jump_compare(less, t0, t1, ^top)"])
+
+
+def module_of(lines):
     body = "".join(f"opcode.{line}\n" for line in lines)
     main = "func.func @main() attributes {twc.memory = #twc.literal<MemoryPlan(shared = 160)>}"
     return (
@@ -78,9 +90,9 @@ def tangled_code(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", [None, *range(COUNT)])
 def test_any_flow_of_control_can_be_allocated(seed):
-    code = tangled_code(seed)
+    code = code_that_ends_in_a_branch() if seed is None else tangled_code(seed)
     by_hand = twc.lower(twc.parse(re.sub(r"\bt(\d+)", r"r\1", code)), target="scalar")
     allocated = twc.lower(twc.parse(code), target=twc.Target.load("scalar").replace({"scalar.registers": 8}))
     runtime = twc.Runtime("reference")
