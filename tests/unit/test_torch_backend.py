@@ -56,7 +56,8 @@ def test_changed_weights_are_compiled_again(programs):
     changes = [
         lambda: None,
         lambda: model[0].weight[7, 1].add_(1),
-        lambda: model[0].weight.data.mul_(2),
+        lambda: model[0].weight.data[7, 2].add_(1),
+        lambda: model[0].weight.detach().numpy()[9].sort(),
         lambda: model[0].bias.data[5].fill_(3),
         lambda: model[1].running_mean.add_(1),
         lambda: setattr(model[0], "bias", nn.Parameter(torch.ones(300))),
@@ -66,6 +67,16 @@ def test_changed_weights_are_compiled_again(programs):
             change()
             assert_close([compiled(x), compiled(x)], [model(x)] * 2)
         assert len(programs) == count and len(programs[-1].inputs) == 1
+
+
+def test_without_checksums_only_counted_writes_are_looked_for(programs):
+    model = nn.Linear(4, 2)
+    compiled = on_twc(model, checksums=False)
+    for written, count in (model.bias, 1), (model.bias.data, 1), (model.bias, 2):
+        with torch.no_grad():
+            written.add_(1)
+            compiled(randn(4))
+        assert len(programs) == count
 
 
 def test_instances_of_one_class_keep_their_own_programs(programs):

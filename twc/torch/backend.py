@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,7 +19,7 @@ from twc.torch.weights import Watch
 
 __all__ = ["compile_graph"]
 
-OPTIONS = ("target", "engine", "threads")
+OPTIONS = ("target", "engine", "threads", "checksums")
 MOST_KEPT = 128
 """Programs for one graph. Beyond that, the oldest goes."""
 MOST_CHANGES = 2
@@ -138,8 +139,9 @@ class _CompiledGraph:
     def _forget_old_entries(self, arguments: Sequence[Any]) -> None:
         kept: list[tuple[tuple[Any, ...], _Entry]] = []
         buffers: set[int] = set()
+        is_current = cache(Watch.is_current)  # entries share their watches
         for key, entry in self.entries.items():
-            changed = [i for i, watch in entry.watches.items() if not watch.is_current()]
+            changed = [i for i, watch in entry.watches.items() if not is_current(watch)]
             if not changed:
                 kept.append((key, entry))
             elif not any(isinstance(arguments[i], torch.nn.Parameter) for i in changed):
@@ -158,7 +160,13 @@ class _CompiledGraph:
         if weights != self.weights:  # what the model writes is state, not a constant
             specialization = Specialization(self.module, arguments, {*weights, *self.numbers})
         specialization.compile(self.options.get("target", "host"))
-        return _Entry(specialization, {i: Watch(arguments[i]) for i in weights})
+        return _Entry(specialization, {i: self._watch(i, arguments[i]) for i in weights})
+
+    def _watch(self, position: int, x: torch.Tensor) -> Watch:
+        for entry in self.entries.values():
+            if (watch := entry.watches.get(position)) and watch.tensor() is x:
+                return watch
+        return Watch(x, by_checksum=self.options.get("checksums", True))
 
 
 def _check_overlap(specialization: Specialization, arguments: Sequence[Any]) -> None:

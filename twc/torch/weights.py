@@ -1,34 +1,28 @@
 """Notices when a tensor that was compiled in as a constant has changed."""
 
 import weakref
+import zlib
 
+import numpy as np
 import torch
 
-from twc.torch.arrays import as_array, memory_order
-
-WHOLLY_COMPARED_BYTES = 1 << 18
-SAMPLES = 61
-
-
-def _stamp(x: torch.Tensor) -> tuple[int, int]:
-    return x.data_ptr(), 0 if x.is_inference() else x._version
+from twc.torch.arrays import as_array
 
 
 class Watch:
-    """PyTorch counts writes, but not those through `.data` or NumPy, so some elements are compared too."""
+    """PyTorch counts writes, but not those through `.data` or NumPy. Only a checksum finds these."""
 
-    def __init__(self, x: torch.Tensor) -> None:
-        self.tensor, self._stamp = weakref.ref(x), _stamp(x)
-        self._sample = as_array(x)
-        if self._sample.nbytes > WHOLLY_COMPARED_BYTES:
-            ordered = self._sample.transpose(memory_order(self._sample.strides))
-            while not ordered.flags.c_contiguous:
-                ordered = ordered[0, ...]
-            self._sample = ordered.reshape(-1)[:: ordered.size // SAMPLES | 1]
-        self._bytes = self._sample.tobytes()
+    def __init__(self, x: torch.Tensor, by_checksum: bool) -> None:
+        self.tensor = weakref.ref(x)
+        self._array = as_array(x) if by_checksum else None
+        self._stamp = self._stamp_of(x)
+
+    def _stamp_of(self, x: torch.Tensor) -> tuple[int, int, int]:
+        checksum = 0 if self._array is None else zlib.crc32(self._array.ravel("K").view(np.uint8).data)
+        return x.data_ptr(), 0 if x.is_inference() else x._version, checksum
 
     def is_unchanged(self, x: torch.Tensor) -> bool:
-        return self.tensor() is x and self._stamp == _stamp(x) and self._bytes == self._sample.tobytes()
+        return self.tensor() is x and self._stamp == self._stamp_of(x)
 
     def is_current(self) -> bool:
         """Whether the tensor still exists, unchanged."""
