@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from twc.dialects.body import Body
-from twc.dialects.elements import FLOAT32
+from twc.dialects.elements import FLOAT32, is_float
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.target import Target, VectorUnit
 from twc.passes.tile.stages import Stage
@@ -105,7 +105,7 @@ def _work(
     for at, step in enumerate(body.steps, count):
         is_simd.append(any(is_simd[i] for i in step.operands))
         changes.append(any(changes[i] for i in step.operands))
-        expands = step.operation in _EXPANDED and (step.dtype == FLOAT32 or step.dtype.kind != "f")
+        expands = step.operation in _EXPANDED and (step.dtype == FLOAT32 or not is_float(step.dtype))
         length = _EXPANDED[step.operation] if expands else int(bool(step.operands))
         length -= _is_fused(body, at) and (reduces or at in last_use)
         depths.append(length + max((depths[i] for i in step.operands if is_simd[i]), default=0))

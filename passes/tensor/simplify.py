@@ -19,6 +19,7 @@ from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops import ElementwiseOp, constant_of, form_of
+from twc.dialects.tensor.ops.named import with_rank
 from twc.passes.tensor.rewriting import (
     Rules,
     is_operation,
@@ -158,6 +159,19 @@ def _reduction(value: SSAValue, combiner: str) -> ops.ReduceOp | None:
     return op if isinstance(op, ops.ReduceOp) and op.combiner == combiner else None
 
 
+def _peaks_at_zero(value: SSAValue, total: ops.ReduceOp) -> bool:
+    """Whether the value is x - max(x), with a maximum of its own for each of the sums."""
+    if not is_operation(value, "subtract"):
+        return False
+    x, peaks = producer_operands(value)
+    peak, shape = _reduction(peaks, "maximum"), form_of(total.source).shape
+    if not peak or peak.axes != total.axes or _under_views(peak.source) is not _under_views(x):
+        return False
+    kept = tuple(1 if axis in peak.axes else size for axis, size in enumerate(shape))
+    is_aligned = with_rank(form_of(peaks).shape, len(shape)) == kept
+    return is_aligned and form_of(peak.source).shape == form_of(x).shape == shape
+
+
 @rules.on("log")
 def keep_small_log_probabilities(op: ElementwiseOp) -> Tensor | None:
     """In log(sum(exp(x - max(x)))) the term that is 1 would swallow small ones, so it goes into a log1p."""
@@ -165,8 +179,7 @@ def keep_small_log_probabilities(op: ElementwiseOp) -> Tensor | None:
         powers := _under_views(total.source), "exp"
     ):
         return None
-    shifted = _under_views(producer_operands(powers)[0])
-    if not is_operation(shifted, "subtract") or not _reduction(producer_operands(shifted)[1], "maximum"):
+    if not _peaks_at_zero(shifted := _under_views(producer_operands(powers)[0]), total):
         return None
     x, (shape, dtype) = widened(tl.lift(shifted)).reshape(form_of(total.source).shape), form_of(op.result)
     others = tl.where(x == 0, 0, tl.exp(x)).sum(total.axes)

@@ -79,6 +79,11 @@ HARD = {
         np.full((3, 3), 7, "float32"),
     ),
     "in-place": (lambda x: (t := x + 1) + t.T, [_SQUARE], (_SQUARE + 1) + (_SQUARE + 1).T),
+    "bfloat16-to-int64": (
+        lambda x: x.astype("int64"),
+        [np.array([-2.5, INF, NAN], twct.bfloat16)],
+        integers(-2, 2**63 - 1, 0, dtype="int64"),
+    ),
     "partial-window": (
         lambda x: twct.avg_pool(x, 2, ceil_mode=True),
         [floats([[1, 2, 3, 4, 5]])],
@@ -132,6 +137,15 @@ def test_results_alias_nothing(target):
 def test_a_small_log_probability_keeps_its_digits(target):
     (result,) = COMPILED[target](twct.log_softmax, [floats([0, -18, -18], [-18, 0, 0])])
     np.testing.assert_allclose(result[:, 0], [-3.045996e-8, -18.693147], rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_log_of_sums_that_hold_no_maximum(axis):
+    def shifted_logsumexp(x):
+        return twct.log(twct.exp(x - x.max(axis, keepdims=True)).sum(1))
+
+    (result,) = COMPILED["host"](shifted_logsumexp, [floats([0, 0], [-30, -30])])
+    assert_same(result, floats(0, -30) + np.log(np.float32(2)))
 
 
 def test_similar_names_survive_printing():
