@@ -22,6 +22,10 @@ _PREFETCHED_SHARE = 0.4
 _L2_SHARE = 0.6
 _DEEPEST_BYTES = 2560
 """Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
+_GROUP_COLUMNS = 128
+"""A block of the sum is shallow enough for a group of panels to be this wide."""
+_STREAMS = 8
+"""How many rows of a matrix the hardware's prefetcher follows at once."""
 _FORK_CYCLES = 6000
 _KERNEL_CYCLES = 600
 _RAGGED_PENALTY = 1.02
@@ -48,6 +52,9 @@ class _Model:
         nest = replace(nest, stages=tuple(map(paired, nest.stages)))
         self.nest, self.target = nest, target
         self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
+        self.blockings = [
+            plan and blocking(s, plan, target) for s, plan in zip(nest.stages, self.plans, strict=True)
+        ]
         self.l2_room = target.cache.l2_bytes * _L2_SHARE
 
     def candidates(self, loop: int) -> list[int]:
@@ -90,10 +97,11 @@ class _Model:
         turns = math.ceil(tiles / self.target.cores)
         arithmetic, passing, held = 0.0, 0.0, 0.0
         outside: dict[object, tuple[float, float, Ref, int]] = {}
-        for stage, plan in zip(nest.stages, self.plans, strict=True):
+        for stage, plan, block in zip(nest.stages, self.plans, self.blockings, strict=True):
             extents = sizes + stage.extents[len(sizes) :]
             arithmetic += self._arithmetic(stage, plan, extents)
-            kept, share = 0.0, depth_block(stage, plan, self.target)[2] if plan else 1.0
+            kept = 0.0
+            share, width = (block.share, block.columns) if block else (1.0, math.inf)
             for position, ref in enumerate(stage.refs):
                 size = ref.footprint(extents) * ref.dtype.itemsize
                 is_panelled = plan is not None and position == plan.rhs + 1
@@ -102,7 +110,7 @@ class _Model:
                     if is_panelled and ref.buffer in nest.constants:
                         cycles *= _PREFETCHED_SHARE
                     else:
-                        run = min(_run_length(ref, extents), plan.panel if plan and is_panelled else size)
+                        run = min(_run_length(ref, extents), width if is_panelled else size)
                         cycles += size / ref.dtype.itemsize / run * _RUN_CYCLES
                     if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
                         cycles *= 1 / share
@@ -112,7 +120,7 @@ class _Model:
                 if plan and is_panelled:
                     kept += min(size, self.l2_room / 4)
                 elif plan and position:
-                    kept += size * share
+                    kept += 0 if plan.in_groups and ref.buffer not in nest.temporaries else size * share
                 elif ref.buffer in nest.temporaries:
                     kept += size / (1 if plan else 2)
             held = max(held, kept)
@@ -171,21 +179,39 @@ class _Model:
         return min(tried.values(), key=lambda option: option.cycles)
 
 
-def depth_block(stage: Stage, plan: ProductPlan, target: Target) -> tuple[int, int, float]:
-    """Cuts the sum so that a panel takes a small part of L2.
+class Blocking(NamedTuple):
+    """The part of a product's rhs that is held in L2 at a time."""
 
-    Returns which of the summed dimensions is cut, its block size, and the share of the sum in one block.
-    The dimensions before it go one step at a time.
-    """
+    cut: int
+    """Which of the summed dimensions goes in blocks. Those before it go one step at a time."""
+    size: int
+    share: float
+    """Of the whole sum, in one block."""
+    columns: int
+    """Of a group of whole panels."""
+
+
+def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
+    """An rhs that is read in place goes a few rows at a time, so that it is read along them."""
     extents = [stage.extents[d] for d in plan.summed]
     itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
-    most = max(min(target.cache.l2_bytes // 6 // plan.panel, _DEEPEST_BYTES) // itemsize, 64)
+    room = target.cache.l2_bytes // (3 if plan.in_groups else 6)
+    most = max(
+        min(room // (_GROUP_COLUMNS if plan.in_groups else plan.panel), _DEEPEST_BYTES) // itemsize, 64
+    )
+    rows = math.prod(stage.extents[d] for d in plan.rows)
+    is_wide = (
+        stage.extents[plan.columns] > 4 * plan.panel and stage.inputs[plan.rhs].strides[plan.columns] == 1
+    )
+    if plan.in_groups and is_wide and not plan.is_worth_packing(rows):
+        most = max(_STREAMS, 2 * rows)
     cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
     inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
     fewest = math.ceil(extent / (most // inner))
     blocks = next((count for count in range(fewest, 2 * fewest) if extent % count == 0), fewest)
     size = math.ceil(extent / blocks)
-    return cut, size, size * inner / math.prod(extents)
+    panels = room // (size * inner * plan.panel * itemsize) if plan.in_groups else 1
+    return Blocking(cut, size, size * inner / math.prod(extents), max(panels, 1) * plan.panel)
 
 
 @lru_cache(maxsize=1024)

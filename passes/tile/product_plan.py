@@ -8,7 +8,8 @@ from twc.dialects.target import Target
 from twc.passes.tile.stages import Ref, Stage
 
 _MOST_ROWS = 14
-_L1_WAYS = 8
+_L1_WAY_BYTES = 4096
+"""A page: first-level caches grow by ways, not by sets."""
 _PIPES = 2
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 22
@@ -31,6 +32,12 @@ class ProductPlan(NamedTuple):
     register_bytes: int
     in_pairs: bool
     """Both operands are widened to 16 bits, and a 32-bit lane takes two steps of the sum at once."""
+    in_groups: bool
+    """The rhs is packed at run time, several panels at once."""
+
+    def is_worth_packing(self, rows: int) -> bool:
+        """Whether enough register blocks read a panel to pay for a copy at run time."""
+        return rows > 2 * self.most_rows
 
     def block_rows(self, rows: int) -> int:
         """The height of register blocks that cut `rows` most evenly."""
@@ -71,9 +78,9 @@ def paired(stage: Stage) -> Stage:
 
 def _rows_that_stay_cached(lhs: Ref, row: int, target: Target) -> int:
     """Rows that lie a large power of two apart compete for one set of L1, in which the rhs needs a way too."""
-    way = max(target.cache.l1_bytes // _L1_WAYS, 1)
-    sets = way // math.gcd(lhs.strides[row] * lhs.dtype.itemsize, way)
-    return min(sets * (_L1_WAYS - 1), _MOST_ROWS)
+    sets = _L1_WAY_BYTES // math.gcd(lhs.strides[row] * lhs.dtype.itemsize, _L1_WAY_BYTES)
+    ways = max(target.cache.l1_bytes // _L1_WAY_BYTES, 8)
+    return min(sets * (ways - 1), _MOST_ROWS)
 
 
 def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
@@ -87,8 +94,8 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     rhs = int(columns in roles.second)
     rows, others = (roles.first, roles.second) if rhs else (roles.second, roles.first)
     row_count = math.prod(stage.extents[d] for d in rows)
-    needs_transposing = stage.inputs[rhs].strides[columns] != 1 and stage.inputs[rhs].buffer not in constants
-    if needs_transposing and row_count < 4:
+    is_constant = stage.inputs[rhs].buffer in constants
+    if stage.inputs[rhs].strides[columns] != 1 and not is_constant and row_count < 4:
         return None
 
     outer = tuple(sorted(d for d in (*roles.batch, *others) if d != columns))
@@ -99,9 +106,10 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
         stage.inputs[0].dtype.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
     )
     apart = _rows_that_stay_cached(stage.inputs[1 - rhs], rows[-1], target) if rows else _MOST_ROWS
+    in_groups = not (is_constant or in_pairs)
     dimensions = rhs, outer, rows, columns, roles.summed
     plans = [
-        ProductPlan(*dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs)
+        ProductPlan(*dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs, in_groups)
         for vectors in (4, 3, 2, 1)
         # The sums share the registers with a row of the rhs, a broadcast of the lhs and a pair's product.
         if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, apart)) > 0

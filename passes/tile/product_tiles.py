@@ -1,4 +1,4 @@
-"""The loops of one tile of a contraction on a CPU: blocks of the sum, panels of the rhs, register blocks."""
+"""The loops of one tile of a contraction on a CPU: blocks of the sum, groups of panels, register blocks."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from twc.dialects.elements import INT16
 from twc.dialects.target import Target
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.buffer_type import layout_of
-from twc.passes.tile.cache_model import depth_block
+from twc.passes.tile.cache_model import blocking
 from twc.passes.tile.kernels import window
 from twc.passes.tile.product_plan import ProductPlan
 from twc.passes.tile.stages import Stage
@@ -58,7 +58,8 @@ class ProductTiles:
     target: Target
 
     def __post_init__(self) -> None:
-        self.cut, self.block, _ = depth_block(self.stage, self.plan, self.target)
+        self.blocking = blocking(self.stage, self.plan, self.target)
+        self.cut, self.block = self.blocking.cut, self.blocking.size
         self.depths = [self.stage.extents[d] for d in self.plan.summed]
 
     def build(self, starts: Sequence[tile.Int], output: tile.Buffer, inputs: Sequence[tile.Buffer]) -> None:
@@ -84,21 +85,29 @@ class ProductTiles:
         first_column: tile.Int,
     ) -> None:
         every_row = (slice(None),) * (len(output.shape) - 1)
+        inner = (slice(None),) * (len(self.depths) - self.cut - 1)
+        all_columns = _static(output)[-1]
         for steps in tile.points(self.depths[: self.cut]):
             for start, depth in tile.tiles(self.depths[self.cut], self.block):
                 block = (*steps, slice(start, start + depth))
                 is_later = sum(steps, start) > 0
-                for column, width in tile.tiles(_static(output)[-1], self.plan.panel):
+                for column, width in tile.tiles(all_columns, self._group_width(all_columns)):
                     columns = slice(column, column + width)
                     if self.rhs_is_constant:
-                        panel = self._packed(corner, (*steps, start // self.block), first_column + column)
-                        panel = panel.view((depth, *panel.shape[1:-1], width), panel.strides)
+                        group = self._packed(corner, (*steps, start // self.block), first_column + column)
+                        group = group.view((depth, *group.shape[1:-1], width), group.strides)
                     else:
-                        inner = (slice(None),) * (len(self.depths) - self.cut - 1)
-                        panel = rhs[(*block, *inner, columns)]
-                    self._build_panel(
-                        output[(*every_row, columns)], lhs[(*every_row, *block)], panel, is_later
+                        group = rhs[(*block, *inner, columns)]
+                    self._build_group(
+                        output[(*every_row, columns)], lhs[(*every_row, *block)], group, is_later
                     )
+
+    def _group_width(self, columns: int) -> int:
+        """Groups that divide the whole panels evenly spare a copy of the code for the last one."""
+        whole, most = columns // self.plan.panel, self.blocking.columns // self.plan.panel
+        if whole <= most:
+            return columns if most > 1 else self.plan.panel
+        return next((n for n in range(most, most // 2, -1) if whole % n == 0), most) * self.plan.panel
 
     def _packed(self, corner: list[tile.Int], block: Sequence[tile.Int], column: tile.Int) -> tile.Buffer:
         """A panel of the constant rhs, which is laid out in the order that the loops reach the panels."""
@@ -120,35 +129,48 @@ class ProductTiles:
         """Between [summed..., columns] and their order in memory, where a pair lies inside its column."""
         return [*range(rank - 2), rank - 1, rank - 2] if self.plan.in_pairs else list(range(rank))
 
-    def _staged(self, panel: tile.Buffer, output: tile.Buffer) -> tile.Buffer:
-        """A contiguous copy of a panel, unless it is contiguous already or too few rows would use the copy."""
-        shape, rows = _static(panel), math.prod(_static(output)[:-1])
+    def _panels(self, group: tile.Buffer, rows: int) -> tile.Buffer:
+        """As [panel, summed..., columns]: a contiguous copy, unless it is one or too few rows would use it."""
         if self.plan.in_pairs:
-            order = self._panel_order(len(shape))
-            return _widened(panel.pick(order)).pick(order)
-        if self.rhs_is_constant:
-            return panel
-        if panel.strides == row_major(shape) or (panel.strides[-1] == 1 and rows <= 2 * self.plan.most_rows):
-            return panel
-        staged = tile.alloc(shape, panel.dtype)
-        tile.copy(staged, panel)
+            order = self._panel_order(len(group.shape))
+            group = _widened(group.pick(order)).pick(order)
+        *depths, columns = _static(group)
+        width = min(columns, self.plan.panel)
+        shape = (math.ceil(columns / width), *depths, width)
+        is_dense = group.strides[-1] == 1
+        panels = group.view(shape, (width * group.strides[-1], *group.strides))
+        if self.plan.in_pairs or self.rhs_is_constant or group.strides == row_major(shape[1:]):
+            return panels
+        if is_dense and not self.plan.is_worth_packing(rows):
+            return panels
+        staged = tile.alloc(shape, group.dtype)
+        # Along the source's rows if it has them, which the hardware prefetches.
+        for step in tile.points(depths) if is_dense else [(slice(None),) * len(depths)]:
+            for column, size in tile.tiles(columns, width):
+                key = (column // width, *step, slice(0, size))
+                tile.copy(staged[key], panels[key])
         return staged
 
-    def _build_panel(
-        self, output: tile.Buffer, lhs: tile.Buffer, panel: tile.Buffer, is_later: tile.Condition
+    def _build_group(
+        self, output: tile.Buffer, lhs: tile.Buffer, group: tile.Buffer, is_later: tile.Condition
     ) -> None:
-        *row_loops, rows, _ = _static(output)
+        """A register block's rows of the lhs stay in L1 while the group's panels pass by from L2."""
+        *row_loops, rows, columns = _static(output)
         height = self.plan.block_rows(rows)
         counts = [*row_loops, math.ceil(rows / height)]
-        staged = self._staged(panel, output)
+        panels = self._panels(group, math.prod(row_loops) * rows)
+        every_step = (slice(None),) * (len(group.shape) - 1)
         for outer in tile.points(row_loops):
             for row, size in tile.tiles(rows, height):
                 number = sum(
                     i * step for i, step in zip((*outer, row // height), row_major(counts), strict=True)
                 )
                 key = (*outer, slice(row, row + size))
-                ahead = self._next_panel(panel, number, math.prod(counts)) if self.rhs_is_constant else []
-                tile.matmul(output[key], lhs[key], staged, is_later, ahead)
+                ahead = self._next_panel(group, number, math.prod(counts)) if self.rhs_is_constant else []
+                for column, width in tile.tiles(columns, self.plan.panel):
+                    panel = panels[(column // self.plan.panel, *every_step, slice(0, width))]
+                    sums = output[(*key, slice(column, column + width))]
+                    tile.matmul(sums, lhs[key], panel, is_later, ahead)
 
     def _next_panel(self, panel: tile.Buffer, number: tile.Int, count: int) -> list[tile.Buffer]:
         """The share of the following packed panel that register block `number` of `count` prefetches."""

@@ -10,9 +10,11 @@ func.func @main(%a: tensor<67x200xf32>, %b: tensor<200x35xf32>) -> tensor<67x35x
 // CHECK: func.func private @product0
 // CHECK: tile.for({{.*}}, parallel = true)
 // CHECK: tile.if
-// CHECK: [[PANEL:%.*]] = tile.alloc() : !tile.buffer<200x{{[0-9]+}}xf32>
-// CHECK: tile.copy([[PANEL]],
-// CHECK: tile.matmul({{%.*}}, {{%.*}}, [[PANEL]],
+// CHECK: [[PANEL:%.*]] = tile.alloc() : !tile.buffer<{{[0-9]+}}x200x{{[0-9]+}}xf32>
+// CHECK: tile.view([[PANEL]]
+// CHECK: tile.copy
+// CHECK: tile.view([[PANEL]]
+// CHECK: tile.matmul
 // CHECK: {t1 = negate(x0)}
 // CHECK: } {
 // CHECK: tile.matmul
