@@ -31,7 +31,7 @@ tokens = np.pad(prompt.input_ids.numpy(), ((0, 0), (0, LENGTH - given)))
 
 program = twc.lower(torch.export.export(NextToken(model), (torch.tensor(tokens), torch.tensor([0]))))
 runtime = twc.Runtime()
-runtime.executable(program)
+runtime.execute(program, tokens, [0])  # the first call translates the opcodes
 
 start = time.perf_counter()
 for position in range(given, LENGTH):
@@ -39,8 +39,6 @@ for position in range(given, LENGTH):
 seconds = time.perf_counter() - start
 print(tokenizer.decode(tokens[0]))
 
-expected = model.generate(**prompt, max_length=LENGTH, do_sample=False, pad_token_id=tokenizer.eos_token_id)[
-    0
-].tolist()
-assert tokens[0].tolist() == expected, "PyTorch chose other tokens"
+expected = model.generate(**prompt, max_length=LENGTH, do_sample=False, pad_token_id=tokenizer.eos_token_id)
+assert tokens.tolist() == expected.tolist(), "PyTorch chose other tokens"
 print(f"\n{LENGTH - given} tokens in {seconds:.2f} s, the same as PyTorch's")

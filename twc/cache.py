@@ -1,14 +1,8 @@
-"""The cache of compiled programs: a .twx file for each key, under TWC_CACHE_DIR.
-
-Files appear whole or not at all and are named after what they hold, so writers need no lock. The cache
-only saves time: where it cannot be read or written, the model is compiled.
-"""
+"""The cache of compiled programs: a .twx file for each key, and all that a key covers."""
 
 import hashlib
 import json
 import os
-import re
-import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -20,43 +14,24 @@ from typing import Any
 import numpy as np
 
 import twc
+from twc.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
 from twc.dialects.errors import Error
 from twc.dialects.target import Target
-from twc.files import write_atomically
 from twc.model_kinds import is_path, kind_of
 from twc.plugins import plugin_files
 from twc.program import Program
 from twc.twx import load
 
-DEFAULT_BYTES = 4 << 30
-
-_CACHE_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)|\.twc-[0-9a-f]+\.tmp")
-_BLOCK_BYTES = 4096
 _REMEMBERED_FROM_BYTES = 1 << 20
 # A file this fresh could change again within the resolution of its timestamps.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "torch")
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("TWC_CACHE_DIR"):
-        return Path(chosen)
-    if sys.platform == "darwin":
-        return Path(os.path.expanduser("~/Library/Caches/twc"))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "twc"
-
-
-def _limit() -> int:
-    text = os.environ.get("TWC_CACHE_BYTES") or str(DEFAULT_BYTES)
-    if not text.isdecimal():
-        raise Error(f"TWC_CACHE_BYTES must be a whole number of bytes, not '{text}'")
-    return int(text)
-
-
 def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
     """A digest of all that the compiled program depends on, or None if that cannot be known."""
     kind, plugins = kind_of(model), plugin_files()
-    if plugins is None or not _limit() or not (is_path(model) or kind == "onnx"):
+    if plugins is None or not size_limit() or not (is_path(model) or kind == "onnx"):
         return None
     try:
         sizes = {name: np.asarray(value).tolist() for name, value in dict(shapes or {}).items()}
@@ -68,7 +43,7 @@ def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) 
             [_file_digest(path) for path in plugins],
             _compiler_version(),
         ]
-        return _digest(json.dumps(facts, sort_keys=True).encode())
+        return digest_of(json.dumps(facts, sort_keys=True).encode())
     except (Error, OSError, TypeError, ValueError):
         return None  # compiling says what is wrong
 
@@ -83,12 +58,12 @@ def cached(
     path = cache_folder() / f"{key}.twx"
     with suppress(Error):
         program = load(path)
-        _touch(path)
+        touch(path)
         return program
     program = compile_model()
     # If the model or twc's source changed meanwhile, the key does not describe this program.
-    if _stamp(model) == stamp and _is_source_unchanged() and program.constants.nbytes < _limit():
-        _store(path, program.save)
+    if _stamp(model) == stamp and _is_source_unchanged() and program.constants.nbytes < size_limit():
+        store(path, program.save)
     return program
 
 
@@ -100,15 +75,11 @@ def _stamp(model: Any) -> tuple[int, ...] | None:
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
 def _model_digests(model: Any, kind: str) -> list[str]:
     if not is_path(model):
         if external_files(model):
             raise Error("a ModelProto's external data may be anywhere")
-        return [_digest(model.SerializeToString())]
+        return [digest_of(model.SerializeToString())]
     path = Path(model)
     if not path.is_file():
         raise Error("a pipe can be read only once")
@@ -151,30 +122,6 @@ def _file_digest(path: Path) -> str:
     return _remembered(f"digest of {path.resolve()} {_stamp(path)}", read)
 
 
-def _answer_path(question: str) -> Path:
-    return cache_folder() / f"{_digest(os.fsencode(question))}.json"
-
-
-def recall(question: str) -> Any:
-    """What `remember` kept, or None."""
-    path = _answer_path(question)
-    with suppress(OSError, ValueError, TypeError):
-        text, checksum = json.loads(path.read_bytes())
-        if checksum == _digest(os.fsencode(text)):
-            _touch(path)
-            return json.loads(text)
-    return None
-
-
-def remember(question: str, answer: Any) -> None:
-    def write(path: Path) -> None:
-        with write_atomically(path) as file:
-            file.write(json.dumps([text, _digest(text.encode())]).encode())
-
-    text = json.dumps(answer)
-    _store(_answer_path(question), write)
-
-
 def _remembered(question: str, find_out: Callable[[], Any]) -> Any:
     if (answer := recall(question)) is None:
         remember(question, answer := find_out())
@@ -205,29 +152,3 @@ def _compiler_version() -> str:
 
 def _is_source_unchanged() -> bool:
     return all(os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources())
-
-
-def _touch(path: Path) -> None:
-    with suppress(OSError):
-        os.utime(path)
-
-
-def _store(path: Path, write: Callable[[Path], None]) -> None:
-    with suppress(Error, OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write(path)
-        _evict(path.parent)
-
-
-def _evict(folder: Path) -> None:
-    """Delete the files that were used longest ago, until the rest fit. Others' files are left alone."""
-    files: list[tuple[int, int, str]] = []
-    for entry in os.scandir(folder):
-        if _CACHE_FILE.fullmatch(entry.name):
-            with suppress(FileNotFoundError):
-                files.append((entry.stat().st_mtime_ns, max(entry.stat().st_size, _BLOCK_BYTES), entry.path))
-    room = _limit()
-    for _, size, path in sorted(files, reverse=True):
-        room -= size
-        if room < 0:
-            Path(path).unlink(missing_ok=True)

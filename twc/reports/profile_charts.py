@@ -68,16 +68,9 @@ def roofline(profile: Profile) -> go.Figure:
 
 
 def time_per_kernel(profile: Profile) -> go.Figure:
-    figure, kernels = (
-        go.Figure(
-            layout={
-                "barmode": "stack",
-                "bargap": 0 if len(profile.kernels) > 60 else 0.2,
-                "legend_traceorder": "normal",
-            }
-        ),
-        profile.kernels,
-    )
+    kernels = profile.kernels
+    gap = 0 if len(kernels) > 60 else 0.2
+    figure = go.Figure(layout={"barmode": "stack", "bargap": gap, "legend_traceorder": "normal"})
     common = {"x": list(range(len(kernels))), "hovertext": _names(profile)}
     if not profile.target.timed:
         figure.add_bar(

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twc import cache as code_cache
 from twc.arguments import check_type, whole_number
+from twc.cache import key_of
+from twc.cache_folder import recall, remember
 from twc.dialects.errors import Error, TargetError
 from twc.dialects.target import Target, TargetLike
 from twc.dialects.target_host import available_cores
@@ -159,9 +160,9 @@ def sweep(
             except TargetError as error:
                 row["error"] = str(error)
                 continue
-            compiled = code_cache.key_of(model, machine, own_shapes) if cache and machine.timed else None
+            compiled = key_of(model, machine, own_shapes) if cache and machine.timed else None
             key = compiled and f"sweep row of {compiled} {passes} {seed} {digests}"
-            result = code_cache.recall(key) if key else None
+            result = recall(key) if key else None
             row.update(_costs(machine) | (result or {}))
             if result is None:
                 points.append(_Point(row, machine, key))
@@ -179,7 +180,7 @@ def sweep(
             for done, (position, result) in enumerate(results, len(rows) - len(jobs) + 1):
                 points[position].row.update(result)
                 if key := points[position].key:
-                    code_cache.remember(key, result)
+                    remember(key, result)
                 progress.update(f"{done} of {len(rows)} rows", done, len(rows))
 
     fields = dict.fromkeys(field for row in rows for field in row)

@@ -24,10 +24,8 @@ def error_of(program: Program, core: Core, max_steps: int | None) -> ExecutionEr
         case Fault.DIVISION:
             message = "integer division by zero"
         case Fault.STEPS:
-            position, message = (
-                position + first,
-                f"the program is still running after max_steps = {max_steps}",
-            )
+            position += first
+            message = f"the program is still running after max_steps = {max_steps}"
         case Fault.DESERTED:
             message = "a core waits for one that has halted"
         case Fault.RETURN:
@@ -49,13 +47,8 @@ def error_of(program: Program, core: Core, max_steps: int | None) -> ExecutionEr
 
 
 def _bad_access(program: Program, core: Core) -> str:
-    layout, address, size, is_write = (
-        Layout(program),
-        core.fault_first,
-        core.fault_second,
-        core.fault == Fault.WRITE,
-    )
-    verb, space = "write" if is_write else "read", SPACES[core.fault_space]
+    layout, address, size = Layout(program), core.fault_first, core.fault_second
+    verb, space = "write" if core.fault == Fault.WRITE else "read", SPACES[core.fault_space]
     if space != "main":
         length = layout.checked_sizes[space]
         name = _ON_CHIP[space] if length == layout.sizes[space] else BELOW_SPILLS

@@ -27,11 +27,8 @@ class Workspace:
         self.run = run = Run.from_buffer(self._pages, start)
         self.address = ctypes.addressof(run)
         run.shared, run.first_core = self.address + shared_start, self.address + cores_start
-        run.core_count, run.core_bytes, run.private_offset = (
-            cores,
-            layout.core_bytes,
-            layout.starts["private"],
-        )
+        run.core_count, run.core_bytes = cores, layout.core_bytes
+        run.private_offset = layout.starts["private"]
         run.spins, run.max_steps = _SPINS if cores <= available_cores() else 0, max_steps or 0
         self.cores = [
             Core.from_buffer(self._pages, start + cores_start + number * layout.core_bytes)

@@ -45,10 +45,8 @@ class ReferenceExecutable:
         timeline: Timeline | None,
         observer: Observer | None = None,
     ) -> Number:
-        cores, layout = (
-            self._start(inputs, outputs, arguments, memory),
-            CounterLayout.of(self.program.assembly),
-        )
+        cores = self._start(inputs, outputs, arguments, memory)
+        layout = CounterLayout.of(self.program.assembly)
         return self.run_cores(cores, [Meter(core, layout, counters, timeline, observer) for core in cores])
 
     def _start(
