@@ -17,7 +17,8 @@ def run(*command, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_committed_tree_installs_and_runs(source, tmp_path):
+def test_the_committed_tree_installs_and_runs(source, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # it could lead back to the checkout
     scripts, requirement = tmp_path / "venv/bin", f"git+{ROOT.as_uri()}"
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     if source == "wheel":
@@ -32,5 +33,8 @@ def test_the_committed_tree_installs_and_runs(source, tmp_path):
 
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert "modelled cycles" in run(scripts / "python", "-c", example, cwd=tmp_path)
+    _, version = run(scripts / "twc", "--version", cwd=tmp_path).split()
+    assert record.parent.name == f"twcompiler-{version}.dist-info"
+    run(scripts / "twc", "profile", ROOT / "tests/fixtures/0.1.0/tensor.mlir", "--html=p.html", cwd=tmp_path)
     assert "rows = 16" in run(scripts / "twc", "targets", "npu16", cwd=tmp_path)
     assert "lower-to-opcodes" in run(scripts / "twc-opt", "--list-passes", cwd=tmp_path)
