@@ -32,6 +32,8 @@ BUILT_IN = {
     "npu16": "the reference accelerator",
 }
 
+LARGEST_MATRIX_SIDE = 1024
+
 TargetLike: TypeAlias = "str | os.PathLike[str] | Target"
 
 _BUILT_IN_FILES = Path(__file__).parent / "targets"
@@ -67,8 +69,8 @@ class VectorUnit:
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixUnit:
-    rows: int = key(int, "rows of the block of weights: the depth of a product", 1, 1024)
-    columns: int = key(int, "columns of the block of weights: results per row", 1, 1024)
+    rows: int = key(int, "rows of the block of weights: the depth of a product", 1, LARGEST_MATRIX_SIDE)
+    columns: int = key(int, "columns of the block of weights: results per row", 1, LARGEST_MATRIX_SIDE)
     max_stream_rows: int = key(int, "most rows that one multiply streams", 1, 65536, default=256)
     accumulator_bytes: int = key(int, "memory for results, per core", 4, _MOST_BYTES)
     overlap: bool = key(bool, "whether the next weights load during a multiply", default=True)

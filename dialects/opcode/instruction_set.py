@@ -14,9 +14,11 @@ import numpy as np
 from twc.dialects.elements import FLOAT32, INT32, INT64, SHORT_NAMES, UINT8, Array, DType
 from twc.dialects.errors import ExecutionError
 from twc.dialects.interface import Segment, Space
+from twc.dialects.limits import MAX_MEMORY_BYTES
 from twc.dialects.opcode.core import Core
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Opcode, Operand, OperandType
 from twc.dialects.operations import FLOAT, INTEGER, NUMERIC, OPERATIONS, Combiner, Operation
+from twc.dialects.target import LARGEST_MATRIX_SIDE
 
 FIRST_CUSTOM_CODE = 0x8000
 """Codes from here on are for the opcodes that a program defines for itself."""
@@ -215,13 +217,17 @@ def Slice(core: Core, instruction: Instruction, src: Any, start: int, length: in
     return np.full(instruction.lanes, src)[start : start + length]
 
 
-@_opcode(0x26, _destination(), _source("index"), _index("size"), kinds=INTEGER, has_effects=True)
-def CheckIndex(core: Core, instruction: Instruction, index: Any, size: int) -> Array:
-    """The index, plus size if it is negative. One outside [-size, size) is an error."""
+def checked_index(index: Any, size: int) -> Array:
     outside = (index < -size) | (index >= size)
     if outside.any():
         raise ExecutionError(f"index {np.extract(outside, index)[0]} is out of range for a size of {size}")
-    return np.where(index < 0, index.astype(INT64) + size, index).astype(instruction.dtype)
+    return np.where(index < 0, index.astype(INT64) + size, index).astype(index.dtype)
+
+
+@_opcode(0x26, _destination(), _source("index"), _index("size"), kinds=INTEGER, has_effects=True)
+def CheckIndex(core: Core, _: Instruction, index: Any, size: int) -> Array:
+    """The index, plus size if it is negative. One outside [-size, size) is an error."""
+    return checked_index(index, size)
 
 
 # Memory
@@ -295,7 +301,15 @@ def Prefetch(core: Core, _: Instruction, address: int, offset: int) -> None:
 
 # Transfers
 
+_MOST_REWRITTEN_BYTES = 1 << 20
 _BLOCK = (_index("run"), _index("outer_count", 1), _index("inner_count", 1))
+
+
+def check_block(run: int, outer: int, inner: int, dst_outer_stride: int, dst_inner_stride: int) -> None:
+    """One opcode is one step, so the work that it does must be bounded by the memory that it writes."""
+    spanned = run + (outer - 1) * abs(dst_outer_stride) + (inner - 1) * abs(dst_inner_stride)
+    if min(run, outer, inner) > 0 and run * outer * inner > spanned + _MOST_REWRITTEN_BYTES:
+        raise ExecutionError(f"a transfer writes {run * outer * inner} bytes into a span of only {spanned}")
 
 
 def _side(name: str) -> tuple[Operand, ...]:
@@ -321,7 +335,10 @@ def Dma(
     """Copy outer_count x inner_count runs of `run` bytes, in that order, between main memory and the
     scratchpad or accumulators. A size of 0 or less does nothing."""
     (*dst_strides, dst_offset, dst_space), (*src_strides, src_offset, src_space) = sides[:4], sides[4:]
+    check_block(run, outer, inner, *dst_strides)
     if min(run, outer, inner) > 0:
+        if run * outer * inner > MAX_MEMORY_BYTES:
+            raise ExecutionError(f"a transfer of {run * outer * inner} bytes is outside every memory")
         block = core.read(src_space, src + src_offset, UINT8, (outer, inner, run), (*src_strides, 1))
         core.write(dst_space, dst + dst_offset, block, (*dst_strides, 1))
 
@@ -341,6 +358,7 @@ def DmaFill(
 ) -> None:
     """Fill runs, placed as for Dma, with as many whole copies of the value as fit in `run` bytes."""
     *strides, offset, space = side
+    check_block(run, outer, inner, *strides)
     shape = (outer, inner, run // value.itemsize)
     if min(shape) > 0:
         core.write(space, dst + offset, np.broadcast_to(value, shape), (*strides, value.itemsize))
@@ -365,6 +383,8 @@ def LoadWeights(
     smaller than the unit; a size below 0 counts as 0."""
     *strides, offset = strides_and_offset
     shape = (max(rows, 0), max(columns, 0))
+    if max(shape) > LARGEST_MATRIX_SIDE:
+        raise ExecutionError(f"{shape[0]} x {shape[1]} weights do not fit the matrix unit")
     core.load_weights(core.read("scratchpad", address + offset, instruction.dtype, shape, tuple(strides)))
 
 

@@ -33,6 +33,7 @@ from twc.dialects.target import Target
 MATRIX_TYPES = {INT8: "int8", UINT8: "int8", FLOAT32: "float32"}
 """The types that a matrix unit can take, as target files spell them."""
 
+_BLOCK_OPERANDS = ("run", "outer_count", "inner_count", "dst_outer_stride", "dst_inner_stride")
 _MOVING_OPERATIONS = ("select", "convert", "saturate", "bitcast")
 
 
@@ -72,6 +73,10 @@ def check_instruction(instruction: Instruction, target: Target) -> None:
             _check_register(instruction, operand, value, target)
         elif operand.role in ("destination", "source"):
             _check_immediate(instruction, operand, value)
+    if instruction.opcode in (isa.Dma, isa.DmaFill):
+        block = [instruction.get(name) for name in _BLOCK_OPERANDS]
+        if Register not in map(type, block):
+            isa.check_block(*block)
 
 
 def _check_unit(instruction: Instruction, target: Target) -> None:

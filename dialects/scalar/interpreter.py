@@ -28,13 +28,6 @@ from twc.dialects.target_attribute import get_target
 from twc.dialects.types import dtype_of, lanes_of
 
 
-def check_index(index: Array, size: int) -> Array:
-    outside = (index < -size) | (index >= size)
-    if outside.any():
-        raise ExecutionError(f"index {np.extract(outside, index)[0]} is out of range for a size of {size}")
-    return np.where(index < 0, index.astype(INT64) + size, index).astype(index.dtype)
-
-
 class _Core:
     """As much of a core as the meanings of the DMA and matrix opcodes need."""
 
@@ -127,7 +120,7 @@ class ScalarFunctions(_ElementwiseFunctions):
 
     @impl(ops.CheckIndexOp)
     def check_index(self, _: Interpreter, op: ops.CheckIndexOp, args: PythonValues) -> PythonValues:
-        return (check_index(args[0], int(args[1])),)
+        return (instruction_set.checked_index(args[0], int(args[1])),)
 
     @impl(ops.AddressOp)
     def address(self, _: Interpreter, op: ops.AddressOp, args: PythonValues) -> PythonValues:

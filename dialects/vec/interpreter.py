@@ -3,7 +3,7 @@
 import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 
-from twc.dialects.scalar.interpreter import check_index
+from twc.dialects.opcode.instruction_set import checked_index
 from twc.dialects.vec import ops
 
 
@@ -22,10 +22,10 @@ class VecFunctions(InterpreterFunctions):
     def modify(self, _: Interpreter, op: ops.ModifyOp, args: PythonValues) -> PythonValues:
         vector, index, element = args
         modified = vector.copy()
-        modified[check_index(index, len(vector))] = element
+        modified[checked_index(index, len(vector))] = element
         return (modified,)
 
     @impl(ops.ReadOp)
     def read(self, _: Interpreter, op: ops.ReadOp, args: PythonValues) -> PythonValues:
         vector, index = args
-        return (np.asarray(vector[check_index(index, len(vector))]),)
+        return (np.asarray(vector[checked_index(index, len(vector))]),)

@@ -393,3 +393,13 @@ func.func private @k(%a: i32, %b: i32) {
 
 // CHECK: opcode.define: it takes 0 steps, and an instruction takes from 1 to 256
 opcode.define(definition = Definition("empty", "vector", [i32], []))
+
+// -----
+
+// CHECK: opcode.dma: a transfer writes 8796093022208 bytes into a span of only 8
+builtin.module attributes {twc.target = #twc.target<"npu16">} {
+  func.func @main() {
+    opcode.dma(0, 0, run = 8, inner_count = 1099511627776, dst_space = scratchpad)
+    func.return
+  }
+}
