@@ -4,7 +4,7 @@ Ragged tiles at the edges are peeled, so every size in a tile is static.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from twc.dialects.access import row_major
 from twc.dialects.interface import KernelInfo
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
@@ -23,12 +24,33 @@ from twc.passes.tile.product_tiles import ProductTiles
 from twc.passes.tile.stages import Nest, Ref, Stage
 
 
+def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Stage:
+    """Lays out the constants that the stage would gather, as it would the filters of a depthwise convolution."""
+    moving = [ref for ref in stage.inputs if ref.buffer not in constants]
+    for lanes, extent in enumerate(stage.extents):
+        if extent > 1 and stage.output.strides[lanes] == 1 and all(x.strides[lanes] in (0, 1) for x in moving):
+            break
+    else:
+        return stage
+
+    def laid_out(ref: Ref) -> Ref:
+        order = [*(d for d, stride in enumerate(ref.strides) if stride and d != lanes), lanes]
+        shape = [stage.extents[d] for d in order]
+        would_grow = ref.footprint(stage.extents) < math.prod(shape)
+        if ref.buffer not in constants or ref.lookups or ref.strides[lanes] in (0, 1) or would_grow:
+            return ref
+        strides = dict(zip(order, row_major(shape), strict=True))
+        packed = tile.pack(window(ref, stage.extents).pick(order), shape)
+        return Ref(packed.root, ref.dtype, tuple(strides.get(d, 0) for d in range(len(ref.strides))))
+
+    return replace(stage, inputs=tuple(map(laid_out, stage.inputs)))
+
+
 class _TiledNest:
     def __init__(self, nest: Nest, target: Target) -> None:
         pinned = Tiling(nest.tiles, tuple(range(len(nest.loops))), 0)
         self.tiling = pinned if nest.tiles else best_tiling(nest.anonymous(), target)
         nest = replace(nest, stages=tuple(map(paired, nest.stages)))
-        self.nest, self.target = nest, target
         self.counts = [
             math.ceil(extent / size) for extent, size in zip(nest.loops, self.tiling.sizes, strict=True)
         ]
@@ -38,7 +60,12 @@ class _TiledNest:
             )
             for s in nest.stages
         ]
-        self.last_reader = {ref.buffer: stage for stage in nest.stages for ref in stage.inputs}
+        stages = tuple(
+            stage if plan else _with_constants_along_lanes(stage, nest.constants)
+            for stage, plan in zip(nest.stages, self.plans, strict=True)
+        )
+        self.nest, self.target = replace(nest, stages=stages), target
+        self.last_reader = {ref.buffer: stage for stage in stages for ref in stage.inputs}
 
     def build(self) -> None:
         order = self.tiling.order
