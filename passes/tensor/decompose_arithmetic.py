@@ -62,10 +62,16 @@ def dequantize(emit: Emitter, op: ops.DequantizeOp, source: View, scale: View, z
     return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
 
 
+def _widened(emit: Emitter, factor: View) -> View:
+    """Once for each element, rather than once for each product that it is in."""
+    return emit.convert(factor, working_type(factor.dtype))
+
+
 def matmul(emit: Emitter, op: ops.MatmulOp, lhs: View, rhs: View) -> View:
     shape, dtype = form_of(op.result)
     if not (depth := lhs.shape[-1]):
         return View.filled(0, shape, dtype)
+    lhs, rhs = _widened(emit, lhs), _widened(emit, rhs)
     space = (*shape, depth)
     *left_batch, row, left_depth = lhs.broadcast((*shape[:-1], depth)).strides
     *right_batch, right_depth, column = rhs.broadcast((*shape[:-2], depth, shape[-1])).strides
@@ -85,6 +91,7 @@ def conv(emit: Emitter, op: ops.ConvOp, source: View, weights: View, fill: View)
         return View.filled(0, shape, dtype)
     (batch, filters, *positions), (_, channels, *window) = shape, weights.shape
     rank, filters = len(window), filters // op.groups
+    source, weights, fill = (_widened(emit, view) for view in (source, weights, fill))
     channels_last = (0, *range(2, rank + 2), 1)
     if any(map(any, op.pads)):
         source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), channels_last)

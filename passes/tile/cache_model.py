@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.target import Target
-from twc.passes.tile.product_plan import ProductPlan, paired, plan_product
+from twc.passes.tile.product_plan import ProductPlan, blocking, paired, plan_product
 from twc.passes.tile.stages import Nest, Ref, Stage
 
 _FAR_BYTES_PER_CYCLE = 8
@@ -20,12 +20,6 @@ _RUN_CYCLES = 12
 _PREFETCHED_SHARE = 0.4
 """How much of the time to stream packed weights is not hidden behind arithmetic."""
 _L2_SHARE = 0.6
-_DEEPEST_BYTES = 2560
-"""Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
-_GROUP_COLUMNS = 128
-"""A block of the sum is shallow enough for a group of panels to be this wide."""
-_STREAMS = 8
-"""How many rows of a matrix the hardware's prefetcher follows at once."""
 _FORK_CYCLES = 6000
 _KERNEL_CYCLES = 600
 _RAGGED_PENALTY = 1.02
@@ -37,6 +31,8 @@ class Tiling(NamedTuple):
     order: tuple[int, ...]
     """The loops over tiles, outermost first."""
     cycles: float
+    shared: tuple[int, ...] = ()
+    """The stages whose rhs is packed once for all tiles."""
 
 
 def _run_length(ref: Ref, extents: tuple[int, ...]) -> int:
@@ -83,12 +79,28 @@ class _Model:
         *row_loops, rows = [1, *(extents[d] for d in plan.rows)]
         depth, columns = math.prod(extents[d] for d in plan.summed), extents[plan.columns]
         cycles = math.prod(row_loops) * plan.cycles(rows, columns, depth)
-        rhs = stage.inputs[plan.rhs]
         if plan.in_pairs:
             cycles += depth * (columns + math.prod(row_loops) * rows) / plan.lanes
-        if rhs.buffer not in self.nest.constants:
-            cycles += depth * columns * (3 / plan.lanes if rhs.strides[plan.columns] == 1 else 1.5)
         return cycles * math.prod(extents[d] for d in plan.outer)
+
+    def _packing(
+        self, stage: Stage, plan: ProductPlan, extents: tuple[int, ...], counts: list[int]
+    ) -> tuple[float, bool]:
+        """A tile's cycles to pack the rhs, and whether it is better packed once for all the tiles that read it."""
+        rhs = stage.inputs[plan.rhs]
+        if rhs.buffer in self.nest.constants:
+            return 0, False
+        size = math.prod(extents[d] for d in (*plan.outer, *plan.summed, plan.columns))
+        own = size * (3 / plan.lanes if rhs.strides[plan.columns] == 1 else 1.5)
+        spanned = math.prod(
+            extent for extent, stride in zip(stage.extents, rhs.strides, strict=True) if stride
+        )
+        if not plan.in_groups or rhs.buffer in self.nest.writers or rhs.footprint(stage.extents) < spanned:
+            return own, False
+        readers = math.prod(count for count, stride in zip(counts, rhs.strides, strict=False) if stride == 0)
+        shared = (own + 2 * size * rhs.dtype.itemsize / _FAR_BYTES_PER_CYCLE) / readers
+        shared += _FORK_CYCLES * self.target.cores / math.prod(counts)
+        return min(own, shared), shared < own
 
     def tiling(self, sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
         nest = self.nest
@@ -97,9 +109,14 @@ class _Model:
         turns = math.ceil(tiles / self.target.cores)
         arithmetic, passing, held = 0.0, 0.0, 0.0
         outside: dict[object, tuple[float, float, Ref, int]] = {}
-        for stage, plan, block in zip(nest.stages, self.plans, self.blockings, strict=True):
+        shared: list[int] = []
+        for number, (stage, plan, block) in enumerate(
+            zip(nest.stages, self.plans, self.blockings, strict=True)
+        ):
             extents = sizes + stage.extents[len(sizes) :]
-            arithmetic += self._arithmetic(stage, plan, extents)
+            packing, is_shared = self._packing(stage, plan, extents, counts) if plan else (0, False)
+            arithmetic += self._arithmetic(stage, plan, extents) + packing
+            shared += [number] * is_shared
             kept = 0.0
             share, width = (block.share, block.columns) if block else (1.0, math.inf)
             for position, ref in enumerate(stage.refs):
@@ -107,7 +124,7 @@ class _Model:
                 is_panelled = plan is not None and position == plan.rhs + 1
                 if ref.buffer not in nest.temporaries:
                     cycles = size / _FAR_BYTES_PER_CYCLE
-                    if is_panelled and ref.buffer in nest.constants:
+                    if is_panelled and (is_shared or ref.buffer in nest.constants):
                         cycles *= _PREFETCHED_SHARE
                     else:
                         run = min(_run_length(ref, extents), width if is_panelled else size)
@@ -137,7 +154,7 @@ class _Model:
             extent % size > 0 for extent, size in zip(nest.loops, sizes, strict=True)
         )
         forks = tiles > 1 and self.target.cores > 1
-        return Tiling(sizes, order, cycles + _KERNEL_CYCLES + _FORK_CYCLES * forks)
+        return Tiling(sizes, order, cycles + _KERNEL_CYCLES + _FORK_CYCLES * forks, tuple(shared))
 
     def _reuse(
         self,
@@ -179,41 +196,6 @@ class _Model:
         return min(tried.values(), key=lambda option: option.cycles)
 
 
-class Blocking(NamedTuple):
-    """The part of a product's rhs that is held in L2 at a time."""
-
-    cut: int
-    """Which of the summed dimensions goes in blocks. Those before it go one step at a time."""
-    size: int
-    share: float
-    """Of the whole sum, in one block."""
-    columns: int
-    """Of a group of whole panels."""
-
-
-def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
-    """An rhs that is read in place goes a few rows at a time, so that it is read along them."""
-    extents = [stage.extents[d] for d in plan.summed]
-    itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
-    room = target.cache.l2_bytes // (3 if plan.in_groups else 6)
-    most = max(
-        min(room // (_GROUP_COLUMNS if plan.in_groups else plan.panel), _DEEPEST_BYTES) // itemsize, 64
-    )
-    rows = math.prod(stage.extents[d] for d in plan.rows)
-    is_wide = (
-        stage.extents[plan.columns] > 4 * plan.panel and stage.inputs[plan.rhs].strides[plan.columns] == 1
-    )
-    if plan.in_groups and is_wide and not plan.is_worth_packing(rows):
-        most = max(_STREAMS, 2 * rows)
-    cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
-    inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
-    fewest = math.ceil(extent / (most // inner))
-    blocks = next((count for count in range(fewest, 2 * fewest) if extent % count == 0), fewest)
-    size = math.ceil(extent / blocks)
-    panels = room // (size * inner * plan.panel * itemsize) if plan.in_groups else 1
-    return Blocking(cut, size, size * inner / math.prod(extents), max(panels, 1) * plan.panel)
-
-
 @lru_cache(maxsize=1024)
 def best_tiling(nest: Nest, target: Target) -> Tiling:
     """For an anonymous nest."""
@@ -226,6 +208,8 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
         stage.loops
     ):
         return True
+    # The stages that follow a row reduction gain too, which this one step cannot see.
+    allowance = 1.15
     if newcomer.contraction is not None:
         passed = (ref for ref in newcomer.inputs if ref.buffer in fused.temporaries)
         size = sum(ref.footprint(newcomer.extents) * ref.dtype.itemsize for ref in passed)
@@ -234,6 +218,7 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
             or sum(member.contraction is not None for member in fused.stages) > 2
         ):
             return False
+        # Beyond the last cache, the memory that is saved counts too.
+        allowance = 1.05 if size > target.cache.l3_bytes else 0.95
     apart = best_tiling(group, target).cycles + best_tiling(stage, target).cycles
-    # The stages that follow a row reduction gain too, which this one step cannot see.
-    return best_tiling(fused, target).cycles < apart * (0.95 if newcomer.contraction else 1.15)
+    return best_tiling(fused, target).cycles < apart * allowance

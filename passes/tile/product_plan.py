@@ -1,18 +1,23 @@
-"""How a CPU runs a contraction: which operand is broadcast, which is packed, and the block held in registers."""
+"""How a CPU runs a contraction: which operand is broadcast, which is packed, and what stays in registers and L2."""
 
 import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from twc.dialects.target import Target
-from twc.passes.tile.stages import Ref, Stage
+from twc.passes.tile.stages import Stage
+from twc.passes.tile.transposes import lines_that_stay_cached
 
 _MOST_ROWS = 14
-_L1_WAY_BYTES = 4096
-"""A page: first-level caches grow by ways, not by sets."""
 _PIPES = 2
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 22
+_DEEPEST_BYTES = 2560
+"""Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
+_GROUP_COLUMNS = 128
+"""A block of the sum is shallow enough for a group of panels to be this wide."""
+_STREAMS = 8
+"""How many rows of a matrix the hardware's prefetcher follows at once."""
 
 
 class ProductPlan(NamedTuple):
@@ -76,13 +81,6 @@ def paired(stage: Stage) -> Stage:
     return stage
 
 
-def _rows_that_stay_cached(lhs: Ref, row: int, target: Target) -> int:
-    """Rows that lie a large power of two apart compete for one set of L1, in which the rhs needs a way too."""
-    sets = _L1_WAY_BYTES // math.gcd(lhs.strides[row] * lhs.dtype.itemsize, _L1_WAY_BYTES)
-    ways = max(target.cache.l1_bytes // _L1_WAY_BYTES, 8)
-    return min(sets * (ways - 1), _MOST_ROWS)
-
-
 def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
     """None if plain vector loops suit the stage better, as they do a dot product or a depthwise convolution."""
     if (roles := stage.contraction) is None or target.vector is None:
@@ -98,6 +96,15 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     if stage.inputs[rhs].strides[columns] != 1 and not is_constant and row_count < 4:
         return None
 
+    lhs = stage.inputs[1 - rhs]
+    lhs_run = max(stage.extents[d] * (lhs.strides[d] == 1) for d in roles.summed)
+    if (
+        is_constant
+        and stage.output.dtype.kind == "f"
+        and stage.extents[columns] * 4 < target.lanes <= lhs_run
+    ):
+        return None  # the lanes are better filled along the sum
+
     outer = tuple(sorted(d for d in (*roles.batch, *others) if d != columns))
     registers, register_bytes = target.vector.registers, target.vector.register_bytes
     lanes = max(register_bytes // stage.output.dtype.itemsize, 1)
@@ -105,7 +112,8 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     in_pairs = (
         stage.inputs[0].dtype.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
     )
-    apart = _rows_that_stay_cached(stage.inputs[1 - rhs], rows[-1], target) if rows else _MOST_ROWS
+    row_bytes = lhs.strides[rows[-1]] * lhs.dtype.itemsize if rows else 1
+    apart = min(lines_that_stay_cached(row_bytes, target), _MOST_ROWS)
     in_groups = not (is_constant or in_pairs)
     dimensions = rhs, outer, rows, columns, roles.summed
     plans = [
@@ -116,3 +124,38 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     ]
     height = stage.extents[rows[-1]] if rows else 1
     return min(plans, key=lambda plan: plan.cycles(height, stage.extents[columns], depth))
+
+
+class Blocking(NamedTuple):
+    """The part of a product's rhs that is held in L2 at a time."""
+
+    cut: int
+    """Which of the summed dimensions goes in blocks. Those before it go one step at a time."""
+    size: int
+    share: float
+    """Of the whole sum, in one block."""
+    columns: int
+    """Of a group of whole panels."""
+
+
+def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
+    """An rhs that is read in place goes a few rows at a time, so that it is read along them."""
+    extents = [stage.extents[d] for d in plan.summed]
+    itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
+    room = target.cache.l2_bytes // (4 if plan.in_groups else 6)
+    most = max(
+        min(room // (_GROUP_COLUMNS if plan.in_groups else plan.panel), _DEEPEST_BYTES) // itemsize, 64
+    )
+    rows = math.prod(stage.extents[d] for d in plan.rows)
+    is_wide = (
+        stage.extents[plan.columns] > 4 * plan.panel and stage.inputs[plan.rhs].strides[plan.columns] == 1
+    )
+    if plan.in_groups and is_wide and not plan.is_worth_packing(rows):
+        most = max(_STREAMS, 2 * rows)
+    cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
+    inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
+    fewest = math.ceil(extent / (most // inner))
+    blocks = next((count for count in range(fewest, 2 * fewest) if extent % count == 0), fewest)
+    size = math.ceil(extent / blocks)
+    panels = room // (size * inner * plan.panel * itemsize) if plan.in_groups else 1
+    return Blocking(cut, size, size * inner / math.prod(extents), max(panels, 1) * plan.panel)

@@ -19,22 +19,28 @@ from twc.dialects.target_attribute import get_target
 from twc.dialects.tile import builder as tile
 from twc.passes.tile.cache_model import Tiling, best_tiling
 from twc.passes.tile.kernels import emit_stage, schedule_nests, window
+from twc.passes.tile.panels import shared_panels
 from twc.passes.tile.product_plan import ProductPlan, paired, plan_product
 from twc.passes.tile.product_tiles import ProductTiles
 from twc.passes.tile.stages import Nest, Ref, Stage
+from twc.passes.tile.transposes import in_blocks
 
 
 def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Stage:
     """Lays out the constants that the stage would gather, as it would the filters of a depthwise convolution."""
-    moving = [ref for ref in stage.inputs if ref.buffer not in constants]
-    for lanes, extent in enumerate(stage.extents):
-        if extent > 1 and stage.output.strides[lanes] == 1 and all(x.strides[lanes] in (0, 1) for x in moving):
-            break
-    else:
+    moving = [ref for ref in stage.refs if ref.buffer not in constants]
+    dense = [
+        d
+        for d, extent in enumerate(stage.extents)
+        if extent > 1 and {x.strides[d] for x in moving} - {0} == {1}
+    ]
+    if not dense:
         return stage
+    lanes = max(dense, key=lambda d: stage.extents[d])
 
     def laid_out(ref: Ref) -> Ref:
-        order = [*(d for d, stride in enumerate(ref.strides) if stride and d != lanes), lanes]
+        order = [d for d, stride in enumerate(ref.strides) if stride]
+        order.sort(key=lambda d: (d == lanes, [-abs(x.strides[d]) for x in moving]))
         shape = [stage.extents[d] for d in order]
         would_grow = ref.footprint(stage.extents) < math.prod(shape)
         if ref.buffer not in constants or ref.lookups or ref.strides[lanes] in (0, 1) or would_grow:
@@ -65,9 +71,14 @@ class _TiledNest:
             for stage, plan in zip(nest.stages, self.plans, strict=True)
         )
         self.nest, self.target = replace(nest, stages=stages), target
+        self.shared: dict[Stage, tile.Buffer] = {}
         self.last_reader = {ref.buffer: stage for stage in stages for ref in stage.inputs}
 
     def build(self) -> None:
+        for number, (stage, plan) in enumerate(zip(self.nest.stages, self.plans, strict=True)):
+            if plan and number in self.tiling.shared:
+                with tile.at(stage.location):
+                    self.shared[stage] = shared_panels(stage, plan, self.target)
         order = self.tiling.order
         for numbers in tile.points([self.counts[loop] for loop in order], parallel=True):
             self._peel([numbers[order.index(loop)] for loop in range(len(order))], (), ())
@@ -103,13 +114,16 @@ class _TiledNest:
                 output, *inputs = (tile_of(ref, stage.extents) for ref in stage.refs)
                 if plan is None:
                     shrunk = stage.with_refs(lambda r: nest.within_tile(r, sizes) if r.buffer in local else r)
-                    emit_stage(shrunk, output, inputs)
+                    is_map = not (stage.combiner or stage.ordered or any(ref.lookups for ref in stage.refs))
+                    for block in in_blocks(output, inputs, self.target) if is_map else [(output, inputs)]:
+                        emit_stage(shrunk, *block)
                 else:
                     is_constant = stage.inputs[plan.rhs].buffer in nest.constants and self._starts_at_panel(
                         plan
                     )
                     corner = starts + (0,) * (len(stage.extents) - len(starts))
-                    ProductTiles(stage, plan, is_constant, self.target).build(corner, output, inputs)
+                    tiles = ProductTiles(stage, plan, self.target, is_constant, self.shared.get(stage))
+                    tiles.build(corner, output, inputs)
 
     def _starts_at_panel(self, plan: ProductPlan) -> bool:
         """Whether every tile does, as packing at compile time needs. Only a pinned size may not."""

@@ -119,7 +119,8 @@ def access_program(dtype, checked, seed=0):
         return instructions.extend([isa.Store(0, number), isa.Load(register, 0)]) or register
 
     def lanes_in_memory(lanes):
-        stride = [None, None, None, dtype.itemsize, 0, 1, -24, 17][rng.integers(8)]
+        close = dtype.itemsize * int(rng.choice([-4, -1, 2, 3, 4]))
+        stride = [None, None, None, dtype.itemsize, 0, 1, -24, 17, close, close][rng.integers(10)]
         count = [None, None, int(rng.integers(-1, lanes + 2))][rng.integers(3)]
         return {"stride": maybe_register(r[2], stride), "count": maybe_register(r[3], count)}
 

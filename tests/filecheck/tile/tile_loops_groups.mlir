@@ -7,11 +7,13 @@ func.func @main(%a: tensor<256x512xf32>, %v: tensor<1x512xf32>, %b: tensor<512x2
   %one = tensor.matmul(%v, %b) : tensor<1x250xf32>
   func.return %many, %one : tensor<256x250xf32>, tensor<1x250xf32>
 }
-// Many rows share a copy of several panels, which is made row by row.
+// Many rows: the cores first pack all the panels together.
 // CHECK: func.func private @product0
-// CHECK: tile.alloc() : !tile.buffer<5x256x24xf32>
-// CHECK: tile.view({{.*}}) : !tile.buffer<24xf32>
+// CHECK: tile.alloc() : !tile.buffer<11x512x24xf32>
+// CHECK: parallel = true
 // CHECK: tile.copy
+// CHECK: parallel = true
+// CHECK-NOT: tile.copy
 // CHECK: tile.matmul
 
 // One row reads the matrix in place, eight rows at a time.

@@ -10,6 +10,8 @@ from twc.engines.native.state import Fault
 
 # Up to this many lanes that the CPU cannot move together are moved one by one, and more in a loop.
 _UNROLLED_LANES = 8
+# Lanes up to this many elements apart are moved as whole vectors and shuffled, which beats a gather.
+_SHUFFLED_STEP = 4
 
 
 class _Access:
@@ -55,6 +57,30 @@ class _Access:
             return self.f.offset(self.pointer, self.stride * lane)
         return self.f.offset(self.pointer, self.stride.number * lane)
 
+    def runs(self, span: Span) -> list[tuple[Value, list[int | None]]]:
+        """Whole vectors from a piece's lowest lane to its highest, and which lane lies at each of their places.
+
+        There are none unless the lanes lie close together.
+        """
+        step, rest = divmod(int(self.stride.number or 0), self.size)
+        width = span.width
+        if (
+            rest
+            or self.is_contiguous
+            or not 0 < abs(step) <= _SHUFFLED_STEP
+            or not self.active(span) == width > 2
+        ):
+            return []
+        lanes = {(span.start + lane) * step: lane for lane in range(width)}
+        last = max(lanes) + 1 - width
+        return [
+            (
+                self.f.offset(self.pointer, start * self.size),
+                [lanes.pop(start + i, None) for i in range(width)],
+            )
+            for start in (*range(min(lanes), last, width), last)
+        ]
+
     def is_direct(self, span: Span, *, scatters: bool) -> bool:
         """Whether a few instructions move this piece."""
         cpu, bits, is_static = self.f.cpu, self.element.bits, self.count.number is not None
@@ -62,7 +88,7 @@ class _Access:
             return True
         if self.is_contiguous:
             return is_static or cpu.masks(bits)
-        return cpu.scatters(bits) if scatters else cpu.gathers(bits)
+        return cpu.scatters(bits) if scatters else cpu.gathers(bits) or bool(self.runs(span))
 
     def read(self, span: Span) -> Value:
         f, type, active = self.f, self.element.with_lanes(span.width), self.active(span)
@@ -75,6 +101,12 @@ class _Access:
             with f.when(self.mask(span)):
                 lane.set(f.load(type, self.lane(span.start)))
             return lane.get()
+        if runs := self.runs(span):
+            piece = f.constant(type, 0)
+            for place, lanes in runs:
+                chosen = [span.width + lanes.index(i) if i in lanes else i for i in range(span.width)]
+                piece = f.shuffle(piece, chosen, f.load(type, place))
+            return piece
         if not self.is_contiguous:
             return masked_read(f, "gather", type, self.pointers(span), self.mask(span))
         if active is None or f.cpu.masks(type.bits):
@@ -93,6 +125,10 @@ class _Access:
         elif span.width == 1:
             with f.when(self.mask(span)):
                 f.store(piece, self.lane(span.start))
+        elif f.cpu.has("avx512bw") and (runs := self.runs(span)):  # elsewhere masked stores are slow
+            for place, lanes in runs:
+                mask = f.constants("i1", [lane is not None for lane in lanes])
+                masked_write(f, "store", f.shuffle(piece, [lane or 0 for lane in lanes]), place, mask)
         elif not self.is_contiguous:
             masked_write(f, "scatter", piece, self.pointers(span), self.mask(span))
         elif active is None or f.cpu.masks(piece.type.bits):

@@ -1,0 +1,86 @@
+"""Each way that a CPU blocks, packs and transposes, at sizes that divide by nothing."""
+
+import numpy as np
+import pytest
+from tensor_checks import trace
+
+import twc
+import twc.tensor as twct
+
+SMALL_CACHES = twc.Target.load("simd8").replace({"cores": 3, "cache.l1_bytes": 4096, "cache.l2_bytes": 65536})
+TARGETS = pytest.mark.parametrize("target", ["host", SMALL_CACHES], ids=["host", "small caches"])
+
+
+def whole_numbers(*shape, dtype=np.float32):
+    """Their sums are exact in any order."""
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+def run(function, arrays, target):
+    (result,), inputs = trace(function, arrays)
+    return twc.Runtime().execute(twc.lower(result, target, inputs=inputs), *arrays)
+
+
+def tile_ir(function, arrays, target="simd8"):
+    (result,), inputs = trace(function, arrays)
+    return str(twc.ir(result, target, inputs=inputs, level="tile"))
+
+
+@TARGETS
+@pytest.mark.parametrize("rows", [1, 5, 301])
+@pytest.mark.parametrize("columns", [37, 531])
+def test_products_of_run_time_operands(target, rows, columns):
+    a, b = whole_numbers(2, rows, 701), whole_numbers(2, 701, columns)
+    np.testing.assert_array_equal(run(lambda a, b: a @ b, [a, b], target), a @ b)
+
+
+@TARGETS
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_transposed_operand_that_many_tiles_read(target, batch):
+    def peaks(a, b):
+        return twct.max(a @ twct.swapaxes(b, -1, -2), axis=-1)
+
+    a, b = whole_numbers(2, 1031, 64), whole_numbers(*batch, 1009, 64)
+    assert tile_ir(peaks, [a, b]).count("parallel = true") == 2
+    np.testing.assert_array_equal(run(peaks, [a, b], target), (a @ b.swapaxes(-1, -2)).max(-1))
+
+
+@pytest.mark.parametrize(("tokens", "size"), [(1500, 64), (2048, 128)])
+def test_long_attention_never_holds_all_its_scores(tokens, size):
+    q, k, v = (twct.Placeholder(8, tokens, size) for _ in range(3))
+    program = twc.lower(twct.Softmax(q @ k.transpose(0, 2, 1)) @ v, "simd8")
+    assert program.workspace_bytes < 8 * tokens * tokens * 4 / 6
+
+
+@TARGETS
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_transposes_of_rows_a_power_of_two_apart(target, dtype):
+    def mixed(x, y):
+        return x[:, :, :203].transpose(0, 2, 1) + y
+
+    x, y = whole_numbers(2, 131, 4096, dtype=dtype), whole_numbers(203, 131, dtype=dtype)
+    assert "tile.copy" in tile_ir(mixed, [x, y])
+    np.testing.assert_array_equal(run(mixed, [x, y], target), mixed(x, y))
+
+
+@TARGETS
+@pytest.mark.parametrize(("filters", "groups"), [(37, 37), (1, 1), (3, 1)])
+def test_constant_filters_that_fill_no_panel(target, filters, groups):
+    x, weights = whole_numbers(1, 37, 9, 8), whole_numbers(filters, 37 // groups, 3, 2)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 2), (2, 3))
+    expected = (
+        np.einsum("nchwij,cij->nchw", windows, weights[:, 0])
+        if groups > 1
+        else np.einsum("nchwij,fcij->nfhw", windows, weights)
+    )
+    np.testing.assert_array_equal(run(lambda x: twct.conv(x, weights, groups=groups), [x], target), expected)
+
+
+def test_16_bit_products_are_register_blocked():
+    assert "tile.matmul" in tile_ir(lambda a, b: a @ b, [whole_numbers(40, 40, dtype=np.float16)] * 2)
+
+
+def test_depthwise_filters_are_stored_channels_last():
+    weights = whole_numbers(32, 1, 3, 3)
+    text = tile_ir(lambda x: twct.conv(x, weights, groups=32), [whole_numbers(1, 32, 9, 9)])
+    assert "!tile.buffer<1x1x1x3x3x32xf32>" in text
