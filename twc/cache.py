@@ -18,6 +18,7 @@ from twc.cache_folder import cache_folder, digest_of, recall, remember, size_lim
 from twc.dialects.errors import Error
 from twc.dialects.target import Target
 from twc.model_kinds import is_path, kind_of
+from twc.onnx.external import external_file
 from twc.plugins import plugin_files
 from twc.program import Program
 from twc.twx import load
@@ -87,26 +88,15 @@ def _model_digests(model: Any, kind: str) -> list[str]:
     if kind == "ir":  # its path ends up in the program's locations
         constants = Path(f"{path}.safetensors")
         return [kind, digest, os.fspath(model), _file_digest(constants) if constants.is_file() else ""]
-    names = _remembered(f"external data of {digest}", lambda: external_files(path)) if kind == "onnx" else []
-    return [kind, digest, *(_file_digest(_inside(path.parent, name)) for name in names)]
-
-
-def _inside(folder: Path, name: str) -> Path:
-    if os.path.isabs(name) or ".." in Path(name).parts or not (folder / name).is_file():
-        raise Error("not a file in the model's folder")
-    return folder / name
+    names = _remembered(f"data files of {digest}", lambda: external_files(path)) if kind == "onnx" else []
+    return [kind, digest, *(_file_digest(external_file(name, path)) for name in names)]
 
 
 def external_files(model: Any) -> list[str]:
     """The names of the files that hold an ONNX model's external data."""
-    from onnx.external_data_helper import _get_all_tensors
+    from twc.onnx.loading import external_locations, load_model
 
-    from twc.onnx.loading import load_model
-    from twc.onnx.wire import OWN_FILE
-
-    tensors = _get_all_tensors(load_model(model) if isinstance(model, Path) else model)
-    entries = (entry for tensor in tensors for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"} - {OWN_FILE})
+    return external_locations(load_model(model) if isinstance(model, Path) else model)
 
 
 def _file_digest(path: Path) -> str:

@@ -2,15 +2,17 @@
 
 import math
 import mmap
-import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from twc.dialects.elements import BOOL, INT8, SHORT_NAMES, UINT8, Array, DType
 from twc.dialects.errors import Error, UnsupportedError
+from twc.onnx.external import external_file
 from twc.onnx.wire import OWN_FILE, parse_without_weights
 
 ELEMENT_TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SHORT_NAMES}
@@ -73,18 +75,29 @@ def read_narrow_integers(tensor: TensorProto, model_path: Path | None) -> Array:
     return (at_top.view(dtype) >> 8 - bits).reshape(-1)[:count].reshape(tensor.dims)
 
 
-def external_file(location: str, model_path: Path | None) -> Path:
-    """The file that external data names, which must lie in the model's folder."""
-    if model_path is None:
-        raise Error(f"its data is in the file {location!r}; pass the model's path, so that it can be found")
-    if isinstance(location, str) and "\0" not in location:  # protobuf gives bytes for what is not UTF-8
-        relative = Path(os.path.normpath(location))
-        file = Path(os.path.realpath(model_path.parent / relative))
-        # A hub's cache links a model and its data to files that lie together elsewhere.
-        folders = (model_path.parent.resolve(), model_path.resolve().parent)
-        if not relative.anchor and ".." not in relative.parts and any(map(file.is_relative_to, folders)):
-            return file
-    raise Error(f"its data file {location!r} is outside the model's folder")
+def _tensors_in(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        if attribute.HasField("g"):
+            yield from _tensors_of(attribute.g)
+
+
+def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    yield from _tensors_in(attribute for node in graph.node for attribute in node.attribute)
+
+
+def external_locations(model: ModelProto) -> list[str]:
+    """Of every tensor that the importer could read. onnx's own walk leaves some out."""
+    attributes = [
+        x for f in model.functions for x in chain(f.attribute_proto, *(n.attribute for n in f.node))
+    ]
+    entries = (x for t in chain(_tensors_of(model.graph), _tensors_in(attributes)) for x in t.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"} - {OWN_FILE})
 
 
 def _read_external(tensor: TensorProto, model_path: Path | None, size: int) -> Array:
@@ -93,8 +106,6 @@ def _read_external(tensor: TensorProto, model_path: Path | None, size: int) -> A
     file = model_path if model_path and location == OWN_FILE else external_file(location, model_path)
     offset = int(fields.get("offset", 0))
     try:
-        if not file.is_file():
-            raise Error(f"its data file {location!r} is missing")
         if int(fields.get("length", size)) != size or not 0 <= offset <= file.stat().st_size - size:
             raise Error(f"its data file {location!r} does not hold {size} bytes for it at offset {offset}")
         return np.fromfile(file, UINT8, size, offset=offset)

@@ -15,6 +15,7 @@ from twc.dialects.module import entry_function
 from twc.dialects.sim.data import random_array
 from twc.dialects.target import Target
 from twc.model_kinds import is_path, kind_of
+from twc.onnx.external import external_file
 from twc.plugins import loaded_plugins
 from twc.profile import Record
 
@@ -43,11 +44,12 @@ def pack(
     with tempfile.TemporaryDirectory() as folder:
         if is_path(model) and kind_of(model) != "ir":
             path = Path(model)
-            names = [path.name, *(external_files(path) if kind_of(path) == "onnx" else ())]
+            names = external_files(path) if kind_of(path) == "onnx" else ()
+            paths = {path.name: path} | {os.path.normpath(name): external_file(name, path) for name in names}
         else:
             ir.save(path := Path(folder, "model.mlir"))
-            names, shapes = os.listdir(folder), None
-        files = {f"model/{name}": (path.parent / name).read_bytes() for name in names}
+            paths, shapes = {file.name: file for file in Path(folder).iterdir()}, None
+        files = {f"model/{name}": file.read_bytes() for name, file in paths.items()}
     plugins, sources = loaded_plugins()
     root = Path(os.path.commonpath([source.parent for source in sources])) if sources else Path()
     files |= {f"plugins/{source.relative_to(root)}": source.read_bytes() for source in sources}
