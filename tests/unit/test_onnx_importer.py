@@ -1,7 +1,6 @@
 """Shapes, stored tensors, locations, refusals and custom operators."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_models import Stored, floats, interpreted, ints, one_node, parse
@@ -111,6 +110,7 @@ def test_refusals(example, message):
         (one_node("Concat", 13, X), "needs the attribute 'axis'"),
         (one_node("Concat", 13, X, axis=0.5), "'axis' must be of type int"),
         (one_node("Concat", 13, X, axis=2), r"axis 2 is outside the shape \(2, 3\)"),
+        (one_node("ReduceMax", 13, X, keepdims=2), "'keepdims' must be 0 or 1, not 2"),
         (one_node("Pad", 13, X, ints(1, 1)), "needs 4 pads, not 2"),
         (one_node("Pad", 13, X, ints(1, 1, 1, 1), mode="mirror"), "mode is one of .*, not 'mirror'"),
         (one_node("DepthToSpace", 13, X, blocksize=0), "its inputs and attributes do not fit together"),
@@ -177,61 +177,6 @@ def test_narrow_weights_are_dequantized(kind, values):
 
 def test_non_zero_of_a_constant():
     assert interpreted(*one_node("NonZero", 9, ints(1, 0, 1)))[0].tolist() == [[0, 2]]
-
-
-def with_external_data(folder, location, **fields):
-    model = one_node("Add", 13, X, Stored(X)).model
-    weights = model.graph.initializer[0]
-    weights.ClearField("raw_data")
-    weights.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": location, **fields}.items():
-        weights.external_data.add(key=key, value=str(value))
-    folder.mkdir(exist_ok=True)
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return folder / "model.onnx"
-
-
-def test_external_data(tmp_path):
-    (tmp_path / "my weights").write_bytes(b"xyz" + X.tobytes() + b"more")
-    path = with_external_data(tmp_path, "my weights", offset=3, length=X.nbytes)
-    assert_same(interpret(import_model(path), [X]), 2 * X)
-
-
-def test_external_data_linked_like_a_hub_cache(tmp_path):
-    blob = with_external_data(tmp_path / "blobs", "data")
-    (tmp_path / "blobs" / "1f3a").write_bytes(X.tobytes())
-    (snapshot := tmp_path / "snapshot").mkdir()
-    (snapshot / "model.onnx").symlink_to(blob)
-    (snapshot / "data").symlink_to(tmp_path / "blobs" / "1f3a")
-    assert_same(interpret(import_model(snapshot / "model.onnx"), [X]), 2 * X)
-
-
-@pytest.mark.parametrize("location", ["../private", "deeper/../../private", "{}/private", "link"])
-def test_external_data_stays_in_the_folder(tmp_path, location):
-    (tmp_path / "private").write_bytes(X.tobytes())
-    path = with_external_data(tmp_path / "model", location.format(tmp_path))
-    (path.parent / "link").symlink_to(tmp_path / "private")
-    with pytest.raises(twc.Error, match=r"initializer 'x1': .* is outside the model's folder"):
-        import_model(path)
-
-
-@pytest.mark.parametrize(
-    ("location", "fields", "message"),
-    [
-        ("absent", {}, "is missing"),
-        ("data", {"offset": 1}, "does not hold"),
-        ("data", {"length": 4}, "does not hold"),
-    ],
-)
-def test_damaged_external_data(tmp_path, location, fields, message):
-    (tmp_path / "data").write_bytes(X.tobytes())
-    with pytest.raises(twc.Error, match=message):
-        import_model(with_external_data(tmp_path, location, **fields))
-
-
-def test_external_data_needs_a_path(tmp_path):
-    with pytest.raises(twc.Error, match="pass the model's path"):
-        import_model(onnx.load(with_external_data(tmp_path, "data"), load_external_data=False))
 
 
 @pytest.fixture

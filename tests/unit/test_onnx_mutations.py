@@ -1,4 +1,4 @@
-"""Damaged ONNX models import or raise twc.Error, and nothing else. TWC_FUZZ_COUNT sets how many are tried."""
+"""Damaged ONNX models run or raise twc.Error, and nothing else. TWC_FUZZ_COUNT sets how many are tried."""
 
 import math
 import os
@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx_models import parse
 from onnx_nodes import KINDS, Draw
-from tensor_checks import interpret, run_passes
+from tensor_checks import assert_same, interpret, ops_of, run_passes
 from test_onnx_control import MODELS
 
 import twc
@@ -19,6 +19,7 @@ from twc.onnx.importer import import_model
 from twc.onnx.registry import CONVERTERS
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 500))
+TARGETS = ["host", "npu16", *[None] * (0 if "TWC_FUZZ_COUNT" in os.environ else 11)]
 MOST_RUN = 100_000
 """Models with larger tensors are only imported."""
 
@@ -80,25 +81,31 @@ def mutant(seed):
     return bytes(data[: d.pick(None, None, d.int(0, len(data)))])
 
 
-def import_and_run(path):
+def import_and_run(path, target):
+    """With a target, the compiled model must give what the imported one means."""
     module = import_model(path)
     function = entry_function(module)
     values = [*function.args, *(result for op in module.walk() for result in op.results)]
-    if max(math.prod(size or 1 for size in form_of(value).shape) for value in values) <= MOST_RUN:
-        signature = SIGNATURE.get(function)
-        run_passes(module)
-        if not any(op.name == "tensor.for" for op in module.walk()):  # its count may have become huge
-            results = interpret(module, [np.ones(shape, dtype) for _, shape, dtype in signature.inputs])
-            assert [np.shape(result) for result in results] == [spec.shape for spec in signature.outputs]
+    if max(math.prod(size or 1 for size in form_of(value).shape) for value in values) > MOST_RUN:
+        return
+    signature = SIGNATURE.get(function)
+    inputs = [np.ones(shape, dtype) for _, shape, dtype in signature.inputs]
+    run_passes(module)
+    if target:
+        # A loop's count may have become huge. This stops it before the interpreter gets to it.
+        results = twc.Runtime(max_steps=10**6).execute(twc.lower(path, target, cache=False), *inputs)
+        assert_same(results, interpret(module, inputs))
+    elif not ops_of(module, "for"):
+        assert [np.shape(x) for x in interpret(module, inputs)] == [spec.shape for spec in signature.outputs]
 
 
 @pytest.mark.filterwarnings("error")
-def test_mutants_import_or_are_refused(tmp_path):
+def test_mutants_run_or_are_refused(tmp_path):
     path, refused = tmp_path / "mutant.onnx", 0
     for seed in range(COUNT):
         path.write_bytes(mutant(seed))
         try:
-            import_and_run(path)
+            import_and_run(path, TARGETS[seed % len(TARGETS)])
         except twc.VerificationError as error:
             pytest.fail(f"seed {seed} gave wrong IR: {error}")
         except twc.Error as error:

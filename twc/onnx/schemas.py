@@ -13,6 +13,9 @@ from twc.tensor import Tensor
 
 _BY_SCHEMA_NAME = {f"tensor({TensorProto.DataType.Name(c).lower()})": t for c, t in ELEMENT_TYPES.items()}
 
+# Runtimes disagree on whether any other number sets these.
+_FLAGS = frozenset({"allowzero", "ceil_mode", "keepdims", "largest", "noop_with_empty_axes"})
+
 
 def plain_value(attribute: AttributeProto) -> Any:
     """An attribute as Python numbers and strings; tensors and graphs stay protos."""
@@ -54,6 +57,9 @@ class Schema:
                 raise Error(f"has no attribute {name!r} in opset {self.opset}")
             if kind != (expected := self.attribute_types[name]):
                 raise Error(f"{name!r} must be of type {AttributeProto.AttributeType.Name(expected).lower()}")
+        for attribute in node.attribute:
+            if attribute.name in _FLAGS and attribute.i not in (0, 1):
+                raise Error(f"{attribute.name!r} must be 0 or 1, not {attribute.i}")
         for name in self.required:
             if name not in given:
                 raise Error(f"needs the attribute {name!r}")
