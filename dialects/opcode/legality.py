@@ -58,14 +58,20 @@ def check_assembly(assembly: Assembly, target: Target) -> None:
         legal.add(instruction)
 
 
+def check_fixed(operand: Operand, value: OperandValue) -> None:
+    """A setting, or a label's position."""
+    if operand.choices:
+        if value is None or value not in operand.choices:
+            raise Error(f"{operand.name} cannot be {value}")
+    elif not isinstance(value, Integral):
+        raise Error(f"{operand.name} must be a whole number, not {value}")
+
+
 def check_instruction(instruction: Instruction, target: Target) -> None:
     _check_unit(instruction, target)
     for operand, value in zip(instruction.opcode.operands, instruction.operands, strict=True):
-        if operand.choices:
-            if value is None or value not in operand.choices:
-                raise Error(f"{operand.name} cannot be {value}")
-        elif operand.role in ("setting", "label") and not isinstance(value, Integral):
-            raise Error(f"{operand.name} must be a whole number, not {value}")
+        if operand.role in ("setting", "label"):
+            check_fixed(operand, value)
     _check_element_type(instruction)
     _check_settings(instruction, target)
     for operand, value in zip(instruction.opcode.operands, instruction.operands, strict=True):

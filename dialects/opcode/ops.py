@@ -24,6 +24,7 @@ from twc.dialects.module import KERNEL_INFO, functions
 from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction, Opcode, Register
 from twc.dialects.opcode.instruction_set import Call
+from twc.dialects.opcode.legality import check_fixed
 from twc.dialects.opcode.lines import Custom, Invoke, Line, Temporary
 from twc.dialects.opcode.syntax import ALL_OPCODES, InstructionAttr, parse_instruction, print_instruction
 from twc.dialects.values import Values
@@ -99,6 +100,12 @@ class InstructionOp(Op):
             holds_own and not (self.operands or self.results or self.regions), "holds only its instruction"
         )
         require(isinstance(self.parent_op(), FuncOp), "belongs directly in a function")
+
+    def check(self) -> None:
+        # Settings decide the types of temporaries, so they are checked ahead of the function's rules.
+        for operand, value in zip(self.opcode.operands, self.instruction.operands, strict=False):
+            if operand.role == "setting":
+                check_fixed(operand, value)
 
     def print(self, printer: Printer) -> None:
         print_instruction(printer, self.instruction)

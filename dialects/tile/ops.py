@@ -281,6 +281,11 @@ class ComputeOp(WritingOp):
         require(
             not (self.ordered and self.combiner) or self.accumulate, "an ordered combiner must accumulate"
         )
+        if not (self.combiner or self.ordered or None in layout.shape):
+            low, high = Access(layout.strides).span(layout.static_shape)
+            require(
+                not layout.size or layout.size <= high - low + 1, "must be ordered to write one place twice"
+            )
         lookups = self.operand_lookups
         require(len(lookups) == len(self.operands), "needs one list of lookups per operand")
         require(self.ordered or not lookups[0], "must be ordered to look up its destination")

@@ -43,6 +43,10 @@ TILE_RULES = [
     ("tile.if(%yes) (%j: i64) {} {}", "its blocks take no arguments"),
     ("%0 = tile.load(%a) : i32", "must give the buffer's element type"),
     ("tile.fill(%a, %i)", "its value must have the buffer's element type"),
+    (
+        f"%0 = tile.view(%m) : !tile.buffer<4x4xf32, [1, 1]> tile.compute(%0, %m, {SAME})",
+        "must be ordered to write one place twice",
+    ),
     ("tile.copy(%a, %b)", "its buffers must have one shape"),
     ("tile.copy(%a, %k)", "cannot change the element type"),
     (f"tile.compute(%a, %v, {SAME})", "takes no vectors"),

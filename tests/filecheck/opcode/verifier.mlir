@@ -403,3 +403,12 @@ builtin.module attributes {twc.target = #twc.target<"npu16">} {
     func.return
   }
 }
+
+// -----
+
+// CHECK: opcode.convert: to cannot be t9
+func.func @main() {
+  opcode.halt(t0)
+  opcode.convert(t0, 1, t9)
+  func.return
+}
