@@ -202,11 +202,29 @@ def best_tiling(nest: Nest, target: Target) -> Tiling:
     return _Model(nest, target).best()
 
 
+def _narrows_a_product(group: Nest, fused: Nest, target: Target) -> bool:
+    """Whether the newcomer's layout cuts a product's columns into runs that leave lanes empty."""
+
+    def columns(stage: Stage) -> int:
+        return max(
+            (
+                extent
+                for extent, stride in zip(stage.extents, stage.output.strides, strict=True)
+                if stride == 1
+            ),
+            default=1,
+        )
+
+    return any(
+        before.contraction and columns(after) < min(columns(before), 2 * target.lanes)
+        for before, after in zip(group.stages, fused.stages, strict=False)
+    )
+
+
 def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
     newcomer = fused.stages[-1]
-    if newcomer.contraction is None and math.prod(fused.loops) == math.prod(group.loops) >= math.prod(
-        stage.loops
-    ):
+    keeps_loops = math.prod(fused.loops) == math.prod(group.loops) >= math.prod(stage.loops)
+    if newcomer.contraction is None and keeps_loops and not _narrows_a_product(group, fused, target):
         return True
     # The stages that follow a row reduction gain too, which this one step cannot see.
     allowance = 1.15

@@ -84,3 +84,11 @@ def test_depthwise_filters_are_stored_channels_last():
     weights = whole_numbers(32, 1, 3, 3)
     text = tile_ir(lambda x: twct.conv(x, weights, groups=32), [whole_numbers(1, 32, 9, 9)])
     assert "!tile.buffer<1x1x1x3x3x32xf32>" in text
+
+
+def test_a_reader_does_not_cut_a_products_columns_short():
+    def shuffled(a, b):
+        return (a @ b).reshape(64, 8, 3).transpose(1, 0, 2) + 1
+
+    text = tile_ir(shuffled, [whole_numbers(64, 256), whole_numbers(256, 24)])
+    assert "!tile.buffer<256x24xf32>" in text and "256x3xf32" not in text
