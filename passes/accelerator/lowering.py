@@ -11,17 +11,11 @@ from twc.dialects.target import Target
 from twc.passes.accelerator.boxes import DMA_DIMENSIONS
 from twc.passes.accelerator.grid import ceil_divide
 from twc.passes.accelerator.products import matrix_type
-from twc.passes.tile.descriptor import Descriptor, Dimension, Size, dimensions, walk
+from twc.passes.tile.descriptor import Descriptor, Dimension, Size, sorted_dimensions, walk
 
 _UNROLLED_CYCLES = 144
 """Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""
 _MOST_UNROLLED = 9
-
-
-def _merged(shape: Sequence[Size], *strides: Sequence[int]) -> list[Dimension]:
-    """As few dimensions as reach the same places, outermost first by the first buffer's strides."""
-    order = sorted(range(len(shape)), key=lambda d: -abs(strides[0][d]))
-    return dimensions([shape[d] for d in order], *([own[d] for d in order] for own in strides))
 
 
 def _take(loops: list[Dimension], wanted: Callable[[Dimension], bool], *strides: int) -> Dimension:
@@ -36,7 +30,7 @@ def _take(loops: list[Dimension], wanted: Callable[[Dimension], bool], *strides:
 def _transfer_shape(*buffers: Descriptor) -> tuple[Size, list[Dimension], list[Dimension]]:
     """The bytes of a run, the dimensions that one opcode covers, and those that are left for loops."""
     itemsize = buffers[0].dtype.itemsize
-    rest = _merged(buffers[0].shape, *(buffer.byte_strides for buffer in buffers))
+    rest = sorted_dimensions(buffers[0].shape, *(buffer.byte_strides for buffer in buffers))
     run = _take(rest, lambda dimension: set(dimension.strides) == {itemsize})
     counts = [_take(rest, lambda _: True) for _ in range(min(len(rest), DMA_DIMENSIONS))]
     counts.sort(key=lambda dimension: -abs(dimension.strides[0]))
@@ -122,9 +116,9 @@ def lower_matrix_product(
     *weight_rows, weight_column = rhs.byte_strides
     rank, itemsize, zero = len(out_rows), lhs.dtype.itemsize, sl.Constant(0)
 
-    rows = _merged(destination.shape[:rank], out_rows, lhs.byte_strides[:rank])
+    rows = sorted_dimensions(destination.shape[:rank], out_rows, lhs.byte_strides[:rank])
     stream_size, (out_stride, stride) = _take(rows, lambda _: True, 0, 0)
-    sums = _merged(rhs.shape[:-1], lhs.byte_strides[rank:], weight_rows)
+    sums = sorted_dimensions(rhs.shape[:-1], lhs.byte_strides[rank:], weight_rows)
     depth_size, (_, weight_row) = _take(sums, lambda loop: loop.strides[0] == itemsize, itemsize, 0)
     stream, depth = _Blocks(stream_size, unit.max_stream_rows), _Blocks(depth_size, unit.rows)
     columns = _Blocks(destination.shape[-1], unit.columns if out_column == destination.dtype.itemsize else 1)

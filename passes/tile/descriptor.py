@@ -55,6 +55,12 @@ def dimensions(shape: Sequence[Size], *strides: Sequence[int]) -> list[Dimension
     return merged
 
 
+def sorted_dimensions(shape: Sequence[Size], *strides: Sequence[int]) -> list[Dimension]:
+    """The same after sorting them, outermost first by each buffer's strides in turn, so that more merge."""
+    order = sorted(range(len(shape)), key=lambda d: [-abs(own[d]) for own in strides])
+    return dimensions([shape[d] for d in order], *([own[d] for d in order] for own in strides))
+
+
 def walk(
     over: Sequence[Dimension],
     addresses: Sequence[sl.Value],
