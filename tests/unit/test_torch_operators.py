@@ -112,6 +112,7 @@ def test_indexing(target):
                 x.index_add(1, i[0], y[:, :3], alpha=2),
             ),
             (x.masked_scatter(x > 0, y), F.one_hot(i, 5), torch.bucketize(x, torch.tensor([-1.0, 0, 1]))),
+            torch.searchsorted(x.double().sort()[0][0].clamp(min=0.1), 0.1),
             (x[torch.tensor([True, False, True])], F.embedding_bag(i, x.T, mode="max")),
         )
 

@@ -6,6 +6,7 @@ from twc.dialects.errors import Error
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.builder.arguments import along, as_axes, as_axis
 from twc.dialects.tensor.builder.reductions import widened
+from twc.layers.indexing import counting, element_coordinates
 from twc.onnx.operators.attributes import choose, one_of
 from twc.onnx.registry import Int, operator
 from twc.tensor import Tensor
@@ -20,16 +21,11 @@ REDUCTIONS: dict[str, Combiner | None] = {
 }
 
 
-def _counting(shape: tuple[int, ...], axis: int) -> Tensor:
-    """0, 1, 2, ... along one axis of a shape."""
-    return twct.arange(shape[axis]).reshape(along(axis, len(shape), shape[axis]))
-
-
-def _element_coordinates(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+def _checked_coordinates(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
     axis = as_axis(x, axis)
     if indices.ndim != x.ndim or any(indices.shape[i] > x.shape[i] for i in range(x.ndim) if i != axis):
         raise Error(f"indices of shape {indices.shape} do not suit the shape {x.shape}")
-    return [indices if i == axis else _counting(indices.shape, i) for i in range(x.ndim)]
+    return element_coordinates(indices, axis)
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
@@ -52,21 +48,21 @@ def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 @operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    return twct.gather(x, _element_coordinates(x, indices, axis))
+    return twct.gather(x, _checked_coordinates(x, indices, axis))
 
 
 @operator("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     if not 0 <= batch_dims < indices.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise Error(f"shapes {x.shape} and {indices.shape} do not share {batch_dims} batch axes")
-    return twct.gather(x, [_counting(indices.shape[:-1], i) for i in range(batch_dims)] + _columns(indices))
+    return twct.gather(x, [counting(indices.shape[:-1], i) for i in range(batch_dims)] + _columns(indices))
 
 
 @operator("Scatter", "ScatterElements")
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
-    return _scatter(x, _element_coordinates(x, indices, axis), updates, reduction)
+    return _scatter(x, _checked_coordinates(x, indices, axis), updates, reduction)
 
 
 @operator("ScatterND")
@@ -81,7 +77,7 @@ def tensor_scatter(
     cache: Tensor, update: Tensor, starts: Tensor | None = None, *, mode: str, axis: int
 ) -> Tensor:
     axis = as_axis(cache, axis)
-    places = [_counting(update.shape[: axis + 1], i) for i in range(axis + 1)]
+    places = [counting(update.shape[: axis + 1], i) for i in range(axis + 1)]
     if starts is not None:
         places[axis] += starts.reshape(along(0, axis + 1, len(cache)))
     if one_of("mode", mode, "linear", "circular") == "circular":
@@ -106,7 +102,7 @@ def one_hot(indices: Tensor, depth: Int, values: Tensor, *, axis: int) -> Tensor
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
     batch_axis, time_axis = as_axes(x, [batch_axis, time_axis])
     times, lengths = (
-        _counting(x.shape, time_axis),
+        counting(x.shape, time_axis),
         lengths.reshape(along(batch_axis, x.ndim, x.shape[batch_axis])),
     )
     return twct.take_along_axis(x, twct.where(times < lengths, lengths - 1 - times, times), time_axis)

@@ -6,7 +6,8 @@ from typing import Any
 import twc.tensor as twct
 from twc.dialects.elements import INT32, is_float
 from twc.dialects.operations import Combiner, identity
-from twc.dialects.tensor.builder.arguments import along
+from twc.dialects.tensor.builder import as_tensor, promote
+from twc.layers.indexing import element_coordinates
 from twc.tensor import Tensor
 from twc.torch.operators.elementwise import cast, scaled
 from twc.torch.registry import operator, operators
@@ -22,15 +23,6 @@ _COMBINERS: dict[str | None, Combiner | None] = {
 
 def _subscript(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
     return tuple(slice(None) if index is None else index for index in indices)
-
-
-def _coordinates(index: Tensor, axis: int) -> list[Tensor]:
-    """Along the other axes the index may be shorter than the tensor, and does not broadcast."""
-    rank = index.ndim
-    return [
-        index if i == axis % rank else twct.arange(n).reshape(along(i, rank, n))
-        for i, n in enumerate(index.shape)
-    ]
 
 
 def _without_leading_ones(values: Tensor, rank: int) -> Tensor:
@@ -67,7 +59,7 @@ def scatter(
         return x
     if isinstance(values, Tensor):
         values = values[tuple(map(slice, index.shape))]
-    return _combine(x, _coordinates(index, axis), 0, values, how, include_self)
+    return _combine(x, element_coordinates(index, axis), 0, values, how, include_self)
 
 
 @operator("index_reduce", "index_copy", "index_fill")
@@ -85,7 +77,9 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor, *, out: Any) -> Tens
 
 
 def _search(boundaries: Tensor, values: Any, right: bool) -> Tensor:
-    values = values if isinstance(values, Tensor) else twct.constant(values)
+    boundaries, values = (
+        promote(boundaries, values) if isinstance(values, float) else (boundaries, as_tensor(values))
+    )
     boundaries, values = boundaries[..., None, :] if boundaries.ndim > 1 else boundaries, values[..., None]
     return twct.sum(~(boundaries > values if right else boundaries >= values), -1)
 
@@ -105,7 +99,7 @@ def embedding_bag(
 
 PICKING = {
     "embedding": lambda weight, indices, *_: twct.take(weight, indices, 0),
-    "gather": lambda x, axis, index, _: twct.gather(x, _coordinates(index, axis)),
+    "gather": lambda x, axis, index, _: twct.gather(x, element_coordinates(index, axis)),
     "index.Tensor _unsafe_index": lambda x, indices: x[_subscript(indices)],
     "index_select": lambda x, axis, index: twct.take(x, index, axis),
     "take": twct.take,
