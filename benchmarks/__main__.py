@@ -3,22 +3,23 @@ import argparse
 from benchmarks import avx2, run_time, scaling, simulation, start_up, threads
 from benchmarks.cases import CASES
 
-SECTIONS = {
-    "run-time": run_time,
-    "threads": threads,
-    "avx2": avx2,
-    "start-up": start_up,
-    "scaling": scaling,
-    "simulation": simulation,
-}
+BY_MODEL = {"run-time": run_time, "threads": threads, "start-up": start_up}
+SECTIONS = BY_MODEL | {"avx2": avx2, "scaling": scaling, "simulation": simulation}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time twc beside its peers.")
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default all")
 parser.add_argument(
-    "--only", nargs="+", default=(), choices=CASES, metavar="NAME", help=f"of {', '.join(CASES)}"
+    "--only",
+    nargs="+",
+    default=(),
+    choices=CASES,
+    metavar="NAME",
+    help=f"of {', '.join(CASES)}; for {', '.join(BY_MODEL)}",
 )
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"there is no section {unknown.pop()}")
-for section in arguments.sections or SECTIONS:
-    SECTIONS[section].main(arguments.only)
+if arguments.only and (fixed := set(arguments.sections) - set(BY_MODEL)):
+    parser.error(f"the section {fixed.pop()} has no models to choose with --only")
+for section in arguments.sections or (BY_MODEL if arguments.only else SECTIONS):
+    SECTIONS[section].main(*[arguments.only] * (section in BY_MODEL))

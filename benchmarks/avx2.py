@@ -1,6 +1,5 @@
 """How near code for AVX2 alone comes to this CPU's AVX2 peak, on a 1024-cubed product."""
 
-from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ from twc.engines.native.engine import load
 _SIZE = 1024
 
 
-def main(only: Collection[str]) -> None:
+def main() -> None:
     if not Cpu.host().has("avx2"):
         print("This CPU has no AVX2.")
         return

@@ -1,7 +1,6 @@
 """Whether compile time grows in step with the model."""
 
 import time
-from collections.abc import Collection
 from itertools import pairwise
 
 import numpy as np
@@ -32,7 +31,7 @@ def _compile_seconds(layers: int) -> float:
     return seconds
 
 
-def main(only: Collection[str]) -> None:
+def main() -> None:
     _compile_seconds(2)  # loads the compiler
     short, long = _compile_seconds(100), _compile_seconds(1000)
     row = [f"{short:.1f}", f"{long:.1f}", verdict(long / short, 12)]

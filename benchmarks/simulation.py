@@ -1,6 +1,5 @@
 """Simulating ResNet-50 on npu16, values and cycles, beside ONNX Runtime's float32 run on one thread."""
 
-from collections.abc import Collection
 from functools import partial
 
 import twc
@@ -11,7 +10,7 @@ from benchmarks.measuring import check_close, interleaved, show, verdict
 _TOLERANCES = {"resnet50": 1e-4, "resnet50-qdq": 0.1}
 
 
-def main(only: Collection[str]) -> None:
+def main() -> None:
     exact = from_zoo("resnet50")
     peer = partial(exact.session(1).run, None, exact.inputs)
     rows: list[list[str]] = []
