@@ -301,14 +301,14 @@ def Prefetch(core: Core, _: Instruction, address: int, offset: int) -> None:
 
 # Transfers
 
-_MOST_REWRITTEN_BYTES = 1 << 20
+MOST_REWRITTEN_BYTES = 1 << 20
 _BLOCK = (_index("run"), _index("outer_count", 1), _index("inner_count", 1))
 
 
 def check_block(run: int, outer: int, inner: int, dst_outer_stride: int, dst_inner_stride: int) -> None:
     """One opcode is one step, so the work that it does must be bounded by the memory that it writes."""
     spanned = run + (outer - 1) * abs(dst_outer_stride) + (inner - 1) * abs(dst_inner_stride)
-    if min(run, outer, inner) > 0 and run * outer * inner > spanned + _MOST_REWRITTEN_BYTES:
+    if min(run, outer, inner) > 0 and run * outer * inner > spanned + MOST_REWRITTEN_BYTES:
         raise ExecutionError(f"a transfer writes {run * outer * inner} bytes into a span of only {spanned}")
 
 

@@ -140,12 +140,13 @@ def test_max_steps_stops_tile_ir(endless):
     [
         (lambda m, n: sl.DmaFill(m, 0, 0, 8, [n], [0], space="scratchpad"), "into a span of only 8"),
         (lambda m, n: sl.Dma(m, 0, 0, 8, [n], [8], [0], dst_space="scratchpad", src_space="main"), "outside"),
-        (lambda m, n: sl.LoadWeights(m, 0, "int8", n, n, 0, 0), "do not fit the matrix unit"),
+        (lambda m, n: sl.LoadWeights(m, 0, "int8", n, n, 0, 0), "weights do not fit the"),
     ],
 )
-def test_a_stride_of_zero_does_not_make_one_opcode_endless(access, message):
+@pytest.mark.parametrize("engine", ["reference", "native"])
+def test_a_stride_of_zero_does_not_make_one_opcode_endless(access, message, engine):
     program = sl.lower(access(sl.InitialMemory(), sl.Argument()), "npu16")
-    assert message in refusal_of(lambda: twc.Runtime("reference").execute(program, 2**61))
+    assert message in refusal_of(lambda: twc.Runtime(engine).execute(program, 2**61))
 
 
 def test_too_many_ops_of_ir_are_refused_without_parsing_them():

@@ -43,6 +43,8 @@ def error_of(program: Program, core: Core, max_steps: int | None) -> ExecutionEr
             message = f"{first} rows are more than the {matrix.max_stream_rows} that one multiply streams"
         case Fault.ROWS_OVERLAP:
             message = f"result rows of {first} bytes overlap at a stride of {second}"
+        case Fault.REWRITES:
+            message = f"a transfer writes {first} bytes into a span of only {second}"
     return program.failure(position, message)
 
 

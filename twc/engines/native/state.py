@@ -29,6 +29,7 @@ class Fault(IntEnum):
     WEIGHTS_TYPE = auto()
     STREAM_LENGTH = auto()
     ROWS_OVERLAP = auto()
+    REWRITES = auto()
 
 
 def fields(*, pointers: str = "", numbers: str = "") -> list[tuple[str, Any]]:

@@ -1,9 +1,10 @@
 """The DMA and matrix opcodes: their checks, and a call to the support code in accelerator.py."""
 
+from twc.dialects.opcode.instruction_set import MOST_REWRITTEN_BYTES
 from twc.engines.native.accelerator import COPY, FILL, LOAD_WEIGHTS, MULTIPLY
 from twc.engines.native.bounds import reach
 from twc.engines.native.conversions import to_stored
-from twc.engines.native.ir import I64, VOID, Value
+from twc.engines.native.ir import I32, I64, VOID, Value
 from twc.engines.native.site import Site
 from twc.engines.native.state import Fault
 
@@ -16,10 +17,23 @@ def _side(site: Site, name: str, fault: Fault, run: Value) -> tuple[Value, list[
     return reach(site, fault, *place, run, *zip(counts, strides, strict=True)), strides
 
 
+def _limit_rewrites(site: Site, run: Value, outer: Value, inner: Value, strides: list[Value]) -> None:
+    """The instruction set's `check_block`, for a destination that is known to be in bounds."""
+    if site.instruction.checked:
+        f, written, spanned = site.f, site.f.max(run, 0), run
+        for count, stride in zip((outer, inner), strides, strict=True):
+            written = f.call("llvm.smul.fix.sat.i64", I64, written, f.max(count, 0), f.constant(I32, 0))
+            spanned += (count - 1) * f.max(stride, stride * -1)
+        site.fail_if(
+            (written > 0) & (written > spanned + MOST_REWRITTEN_BYTES), Fault.REWRITES, written, spanned
+        )
+
+
 def dma(site: Site) -> None:
     run, outer, inner = map(site.scalar, ("run", "outer_count", "inner_count"))
     src, src_strides = _side(site, "src", Fault.READ, run)
     dst, dst_strides = _side(site, "dst", Fault.WRITE, run)
+    _limit_rewrites(site, run, outer, inner, dst_strides)
     site.f.call(COPY, VOID, dst, src, run, outer, inner, *dst_strides, *src_strides)
 
 
@@ -27,6 +41,7 @@ def dma_fill(site: Site) -> None:
     f, size = site.f, site.instruction.dtype.itemsize
     run, outer, inner = site.scalar("run") & -size, site.scalar("outer_count"), site.scalar("inner_count")
     dst, strides = _side(site, "dst", Fault.WRITE, run)
+    _limit_rewrites(site, run, outer, inner, strides)
     pattern = f.reinterpret(f.splat(to_stored(f, site.scalar("value")), 8 // size), I64)
     f.call(FILL, VOID, dst, pattern, run, outer, inner, *strides)
 
