@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from functools import cached_property
 from typing import Protocol, Self, runtime_checkable
 from weakref import WeakValueDictionary
 
@@ -13,6 +12,7 @@ from xdsl.utils.hints import isa
 
 from twc.dialects.elements import BOOL, FLOAT64, SHORT_NAMES, Array, DType, is_float
 from twc.dialects.literals import format_number, parse_literal, print_literal, record
+from twc.dialects.memo import cached_property
 
 MOST_WRITTEN_OUT = 64
 

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from twc.dialects.elements import BFLOAT16, UINT8, UINT16, Array
 from twc.dialects.errors import Error
 from twc.dialects.literals import LiteralAttr
+from twc.dialects.memo import cached_property
 from twc.dialects.values import Values
 from twc.files import write_atomically
 

@@ -20,6 +20,7 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 from twc.context import CompilerContext
 from twc.dialects.entry import signature_of
 from twc.dialects.errors import Error, VerificationError
+from twc.dialects.memo import compilation
 from twc.dialects.module import SIGNATURE, TRUSTED, entry_function, functions
 from twc.dialects.verifier import verify_module
 from twc.passes.pipeline import ALL_PASSES, passes_to
@@ -141,7 +142,7 @@ def apply_passes(
         from twc.passes.sim.check_passes import PassChecker  # loads every level's interpreter
 
         checker = PassChecker(context, module)
-    with progress_bar() as progress:
+    with progress_bar() as progress, compilation():
         for step in _expand(passes, module, progress):
             start = time.perf_counter()
             _apply_pass(step, context, module)

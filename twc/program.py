@@ -11,6 +11,7 @@ from twc.dialects.elements import SHORT_NAMES, Array
 from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.interface import KernelInfo, TensorSpec
 from twc.dialects.limits import check_memory, check_shape
+from twc.dialects.memo import cached_property
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in
@@ -28,16 +29,10 @@ class EncodedInstructions(Sequence[Instruction]):
 
     def __init__(self, code: bytes, own_opcodes: Sequence[CustomOpcode] = ()) -> None:
         self.code, self.own_opcodes = code, tuple(own_opcodes)
-        self._list: list[Instruction] | None = None
 
-    @property
+    @cached_property
     def _decoded(self) -> list[Instruction]:
-        # Python 3.11's cached_property holds a lock, which a child that is forked meanwhile never gets.
-        if self._list is None:
-            self._list = decode(
-                self.code, {**BY_CODE, **{opcode.code: opcode for opcode in self.own_opcodes}}
-            )
-        return self._list
+        return decode(self.code, {**BY_CODE, **{opcode.code: opcode for opcode in self.own_opcodes}})
 
     @overload
     def __getitem__(self, index: int) -> Instruction: ...

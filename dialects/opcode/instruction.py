@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from twc.dialects.elements import BOOL, INT64, SHORT_NAMES, DType, Number
 from twc.dialects.errors import VerificationError
+from twc.dialects.memo import cached_property
 from twc.dialects.operations import Operation
 
 MOST_REGISTERS_IN_GROUP = 8

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from twc.dialects.access import Access
+from twc.dialects.memo import per_compilation
 from twc.dialects.target import Target
 
 DMA_DIMENSIONS = 2
@@ -36,7 +36,7 @@ class Box(NamedTuple):
     size: int
 
 
-@lru_cache(maxsize=1 << 14)
+@per_compilation
 def box_of(
     strides: tuple[int, ...], extents: tuple[int, ...], inner: tuple[int, ...] = (), gap: int | None = None
 ) -> Box:
@@ -90,7 +90,7 @@ def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, target: Target) 
     )
 
 
-@lru_cache(maxsize=1 << 12)
+@per_compilation
 def read_on_chip(
     read: Access,
     extents: tuple[int, ...],

@@ -1,15 +1,16 @@
 """The tiles of a kernel: how cores share them, and the order in which one core walks its own."""
 
 import math
-from functools import cache
 from typing import NamedTuple
+
+from twc.dialects.memo import per_compilation
 
 
 def ceil_divide(number: int, divisor: int) -> int:
     return -(-number // divisor)
 
 
-@cache
+@per_compilation
 def _prime_factors(number: int) -> tuple[int, ...]:
     """Largest first."""
     factor = next((f for f in range(2, number + 1) if number % f == 0), None)

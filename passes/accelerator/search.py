@@ -7,9 +7,9 @@ from the smallest tile, and then trades one against another until no neighbour i
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
 from typing import NamedTuple
 
+from twc.dialects.memo import per_compilation
 from twc.dialects.target import Target
 from twc.passes.accelerator.cost_model import Schedule, schedule_of
 from twc.passes.accelerator.grid import ceil_divide
@@ -30,7 +30,7 @@ _LEAST_GAIN = 0.998
 """A neighbour must be faster by this factor, which ends the search early on a plateau."""
 
 
-@cache
+@per_compilation
 def _sizes(extent: int, granule: int) -> tuple[int, ...]:
     """Tile sizes in whole granules that waste little in the last tile, after a few below one granule."""
     units = ceil_divide(extent, granule)
@@ -208,12 +208,12 @@ def _can_unfold(workload: Workload) -> bool:
     return False
 
 
-@lru_cache(maxsize=1024)
+@per_compilation
 def _best_of(workload: Workload) -> Schedule | None:
     return _Search(workload).best()
 
 
-@lru_cache(maxsize=1024)
+@per_compilation
 def promising_workloads(nest: Nest, target: Target) -> list[Workload]:
     """The most promising first."""
     return sorted(workloads(nest, target), key=lambda workload: workload.fewest_cycles)

@@ -8,11 +8,11 @@ the loads of the inputs that do not change from row to row, which makes a produc
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from twc.dialects.body import Body
 from twc.dialects.elements import FLOAT32, is_float
+from twc.dialects.memo import per_compilation
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.target import Target, VectorUnit
 from twc.passes.tile.stages import Stage
@@ -86,7 +86,7 @@ def _is_fused(body: Body, position: int) -> bool:
     return step.operation == "multiply" and [user.operation for user in users] in ([], ["add"])
 
 
-@lru_cache(maxsize=4096)
+@per_compilation
 def _work(
     body: Body, reduces: bool, along: tuple[int, ...], by_row: tuple[bool, ...], slow_cycles: int
 ) -> _Work:
@@ -181,7 +181,7 @@ def _blockings(
             yield Blocking(cycles * (1 + penalty), cycles, vector, lanes, row, rows)
 
 
-@lru_cache(maxsize=1 << 14)
+@per_compilation
 def best_blocking(loops: tuple[Loop, ...], body: Body, combines: bool, unit: VectorUnit) -> Blocking:
     """For at least one loop. If it `combines`, each row also holds a running total."""
     contiguous = [d for d, loop in enumerate(loops) if 1 in loop.strides]

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from twc.dialects.memo import cached_property
 from twc.dialects.target import Target
 from twc.passes.accelerator.depthwise import with_diagonal_weights
 from twc.passes.accelerator.products import Roles, fewest_matrix_cycles, possible_roles, runs_on_matrix_unit

@@ -5,9 +5,9 @@ Costs are rough cycles on the busiest core: arithmetic, plus the bytes that cros
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
+from twc.dialects.memo import per_compilation
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.target import Target
 from twc.passes.tile.product_plan import ProductPlan, blocking, paired, plan_product
@@ -196,7 +196,7 @@ class _Model:
         return min(tried.values(), key=lambda option: option.cycles)
 
 
-@lru_cache(maxsize=1024)
+@per_compilation
 def best_tiling(nest: Nest, target: Target) -> Tiling:
     """For an anonymous nest."""
     return _Model(nest, target).best()

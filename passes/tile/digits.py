@@ -8,7 +8,7 @@ from typing import Any
 
 from twc.dialects.access import Access, row_major
 from twc.dialects.tensor.structured import Place
-from twc.passes.tile.stages import Stage
+from twc.passes.tile.stages import Nest, Stage
 
 
 def compose(
@@ -77,3 +77,14 @@ def refine(stage: Stage, buffer: Any, boundaries: Sequence[int]) -> Stage:
             else:
                 d += 1
     return stage
+
+
+def refine_loops(nest: Nest, tensor: Any, boundaries: Sequence[int]) -> Nest:
+    """The same for a nest's loops, and its write of `tensor`."""
+    d = 0
+    while d < len(nest.loops):
+        if inner := split_point(nest.writers[tensor].output.strides[d], nest.loops[d], boundaries):
+            nest = nest.split(d, inner)
+        else:
+            d += 1
+    return nest

@@ -6,7 +6,6 @@ which the newcomer reads only what was written at the same point, and the target
 
 import math
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from twc.dialects.locations import fuse_locations
+from twc.dialects.memo import per_compilation
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tensor.custom import PinOp
@@ -21,7 +21,7 @@ from twc.dialects.tensor.ops import ConstantOp, ReshapeOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp, YieldOp, size_of
 from twc.passes.accelerator import fusion as accelerator
 from twc.passes.tile import cache_model
-from twc.passes.tile.digits import refine, split_point
+from twc.passes.tile.digits import refine, refine_loops
 from twc.passes.tile.generics import (
     erase_unused_reshapes,
     generic_of,
@@ -45,12 +45,7 @@ def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
             for stride, extent in zip(ref.strides, stage.extents, strict=True)
             for cut in (stride, stride * extent)
         ]
-        d = 0
-        while d < len(nest.loops):
-            if inner := split_point(nest.writers[tensor].output.strides[d], nest.loops[d], cuts):
-                nest = nest.split(d, inner)
-            else:
-                d += 1
+        nest = refine_loops(nest, tensor, cuts)
         written = zip(nest.writers[tensor].output.strides, nest.loops, strict=False)
         stage = refine(
             stage, tensor, [cut for stride, extent in written for cut in (stride, stride * extent)]
@@ -75,7 +70,7 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
     return Nest(kept.loops, (*kept.stages, stage.led_by(list(shared.values()))))
 
 
-@lru_cache(maxsize=1024)
+@per_compilation
 def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
     return (accelerator if target.timed else cache_model).worth_fusing(group, stage, fused, target)
 

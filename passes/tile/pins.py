@@ -12,7 +12,7 @@ from twc.dialects.locations import located
 from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp
 from twc.dialects.types import shape_of
-from twc.passes.tile.digits import split_point
+from twc.passes.tile.digits import refine_loops
 from twc.passes.tile.generics import unshaped
 from twc.passes.tile.stages import Nest
 
@@ -42,12 +42,8 @@ def take_pins(root: Operation) -> dict[SSAValue, Pin]:
 
 def pinned(nest: Nest, tensor: SSAValue, pin: Pin) -> Nest:
     """The nest with a loop for each axis of `tensor` that the pin cuts, in its order."""
-    strides, d = row_major(pin.shape), 0
-    while d < len(nest.loops):
-        if inner := split_point(nest.writers[tensor].output.strides[d], nest.loops[d], strides):
-            nest = nest.split(d, inner)
-        else:
-            d += 1
+    strides = row_major(pin.shape)
+    nest = refine_loops(nest, tensor, strides)
     loops = list(zip(nest.writers[tensor].output.strides, nest.loops, strict=False))
     sizes: dict[int, int] = {}
     for axis in pin.order:

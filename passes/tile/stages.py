@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
@@ -13,6 +12,7 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from twc.dialects.access import Access, Lookup
 from twc.dialects.body import Body
 from twc.dialects.elements import DType
+from twc.dialects.memo import cached_property
 from twc.dialects.operations import Combiner
 from twc.dialects.tile.ops import product_type
 

@@ -3,8 +3,9 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
+
+from twc.dialects.memo import cached_property
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -1,9 +1,11 @@
 """The CPU that machine code is made for."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import llvmlite.binding as llvm
+
+from twc.dialects.memo import cached_property
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""Results that are worth keeping, without letting a long-lived or forked process suffer for it."""
+
+import functools
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar, cast
+
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_clears: list[Callable[[], None]] = []
+
+
+class cached_property(functools.cached_property[Result]):
+    """Without the lock of Python 3.11's, which a fork could copy while another thread holds it."""
+
+    def __init__(self, function: Callable[[Any], Result]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
+
+
+def per_compilation(function: Function) -> Function:
+    """Remembers what a function of a program's shapes gave, until a `compilation` ends."""
+    cached = functools.lru_cache(maxsize=1 << 14)(function)
+    _clears.append(cached.cache_clear)
+    return cast(Function, cached)
+
+
+@contextmanager
+def compilation() -> Generator[None]:
+    try:
+        yield
+    finally:
+        for clear in _clears:
+            clear()
