@@ -1,10 +1,10 @@
 """Notices when a tensor that was compiled in as a constant has changed."""
 
 import weakref
-import zlib
 
 import numpy as np
 import torch
+from xxhash import xxh3_64_intdigest
 
 from twc.torch.arrays import as_array
 
@@ -18,7 +18,7 @@ class Watch:
         self._stamp = self._stamp_of(x)
 
     def _stamp_of(self, x: torch.Tensor) -> tuple[int, int, int]:
-        checksum = 0 if self._array is None else zlib.crc32(self._array.ravel("K").view(np.uint8).data)
+        checksum = 0 if self._array is None else xxh3_64_intdigest(self._array.ravel("K").view(np.uint8).data)
         return x.data_ptr(), 0 if x.is_inference() else x._version, checksum
 
     def is_unchanged(self, x: torch.Tensor) -> bool:
