@@ -8,13 +8,14 @@ the loads of the inputs that do not change from row to row, which makes a produc
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from twc.dialects.body import Body
 from twc.dialects.elements import FLOAT32, is_float
 from twc.dialects.memo import per_compilation
 from twc.dialects.operations import OPERATIONS
 from twc.dialects.target import Target, VectorUnit
+from twc.passes.tile.descriptor import sorted_dimensions
 from twc.passes.tile.stages import Stage
 
 _LARGEST_GROUP = 8
@@ -54,13 +55,7 @@ class Blocking(NamedTuple):
 
 def loops_of(sizes: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Loop, ...]:
     """As few loops as possible: the kept ones outermost first, then the reduced."""
-    loops = [Loop(size, own) for size, own in zip(sizes, zip(*strides, strict=True), strict=True) if size > 1]
-    merged: list[Loop] = []
-    for size, own in sorted(loops, key=lambda loop: [-abs(stride) for stride in loop.strides]):
-        if merged and merged[-1].strides == tuple(stride * size for stride in own):
-            size *= merged.pop().size
-        merged.append(Loop(size, own))
-    return tuple(merged)
+    return tuple(Loop(cast(int, size), own) for size, own in sorted_dimensions(sizes, *strides))
 
 
 class _Work(NamedTuple):

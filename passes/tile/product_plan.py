@@ -98,12 +98,9 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
 
     lhs = stage.inputs[1 - rhs]
     lhs_run = max(stage.extents[d] * (lhs.strides[d] == 1) for d in roles.summed)
-    if (
-        is_constant
-        and stage.output.dtype.kind == "f"
-        and stage.extents[columns] * 4 < target.lanes <= lhs_run
-    ):
-        return None  # the lanes are better filled along the sum
+    sum_fills_more_lanes = stage.extents[columns] * 4 < target.lanes <= lhs_run
+    if sum_fills_more_lanes and is_constant and stage.output.dtype.kind == "f":
+        return None
 
     outer = tuple(sorted(d for d in (*roles.batch, *others) if d != columns))
     registers, register_bytes = target.vector.registers, target.vector.register_bytes
@@ -143,13 +140,10 @@ def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
     extents = [stage.extents[d] for d in plan.summed]
     itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
     room = target.cache.l2_bytes // (4 if plan.in_groups else 6)
-    most = max(
-        min(room // (_GROUP_COLUMNS if plan.in_groups else plan.panel), _DEEPEST_BYTES) // itemsize, 64
-    )
-    rows = math.prod(stage.extents[d] for d in plan.rows)
-    is_wide = (
-        stage.extents[plan.columns] > 4 * plan.panel and stage.inputs[plan.rhs].strides[plan.columns] == 1
-    )
+    width = _GROUP_COLUMNS if plan.in_groups else plan.panel
+    most = max(min(room // width, _DEEPEST_BYTES) // itemsize, 64)
+    rows, columns = math.prod(stage.extents[d] for d in plan.rows), stage.extents[plan.columns]
+    is_wide = columns > 4 * plan.panel and stage.inputs[plan.rhs].strides[plan.columns] == 1
     if plan.in_groups and is_wide and not plan.is_worth_packing(rows):
         most = max(_STREAMS, 2 * rows)
     cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)

@@ -1,4 +1,4 @@
-"""Needs kernels that are nests. Leaves each as one parallel loop over tiles, on a target with caches.
+"""Needs kernels that are nests. Leaves each as a parallel loop over tiles, on a target with caches.
 
 Ragged tiles at the edges are peeled, so every size in a tile is static.
 """
@@ -118,9 +118,8 @@ class _TiledNest:
                     for block in in_blocks(output, inputs, self.target) if is_map else [(output, inputs)]:
                         emit_stage(shrunk, *block)
                 else:
-                    is_constant = stage.inputs[plan.rhs].buffer in nest.constants and self._starts_at_panel(
-                        plan
-                    )
+                    rhs = stage.inputs[plan.rhs].buffer
+                    is_constant = rhs in nest.constants and self._starts_at_panel(plan)
                     corner = starts + (0,) * (len(stage.extents) - len(starts))
                     tiles = ProductTiles(stage, plan, self.target, is_constant, self.shared.get(stage))
                     tiles.build(corner, output, inputs)

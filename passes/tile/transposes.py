@@ -32,7 +32,7 @@ def in_blocks(
 
     def is_crossed(buffer: tile.Buffer, along: int) -> bool:
         stride = abs(buffer.strides[along]) * buffer.dtype.itemsize
-        is_apart = stride >= target.cache.line_bytes and dense(buffer) is not None
+        is_apart = stride >= target.cache.line_bytes and dense(buffer) not in (None, along)
         return is_apart and shape[along] > lines_that_stay_cached(stride, target)
 
     along = dense(output)

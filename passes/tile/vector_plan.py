@@ -9,7 +9,7 @@ from twc.dialects.access import Lookup
 from twc.dialects.body import Body
 from twc.dialects.operations import OPERATIONS, Combiner
 from twc.dialects.target import Target
-from twc.passes.tile.descriptor import Descriptor, Dimension, dimensions
+from twc.passes.tile.descriptor import Descriptor, Dimension, dimensions, sorted_dimensions
 
 _TYPICAL_SIZE = 64
 """Stands in for a size that is known only at run time."""
@@ -111,10 +111,7 @@ def _ordered_dimensions(computation: Computation) -> list[Dimension]:
         operand.byte_strides if isinstance(operand, Descriptor) else (0,) * len(shape)
         for operand in computation.operands
     ]
-    order = list(range(len(shape)))
-    if not computation.ordered:
-        order.sort(key=lambda d: [-abs(own[d]) for own in strides])
-    return dimensions([shape[d] for d in order], *([own[d] for d in order] for own in strides))
+    return (dimensions if computation.ordered else sorted_dimensions)(shape, *strides)
 
 
 def plan_vectors(computation: Computation, target: Target) -> VectorPlan:

@@ -92,3 +92,9 @@ def test_a_reader_does_not_cut_a_products_columns_short():
 
     text = tile_ir(shuffled, [whole_numbers(64, 256), whole_numbers(256, 24)])
     assert "!tile.buffer<256x24xf32>" in text and "256x3xf32" not in text
+
+
+def test_a_cache_line_of_one_element_makes_no_transpose():
+    x, target = whole_numbers(90001), SMALL_CACHES.replace({"cache.line_bytes": 4})
+    np.testing.assert_array_equal(run(lambda x: x + 1, [x], target), x + 1)
+    assert "tile.copy" not in tile_ir(lambda x: x + 1, [x], target)
