@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -64,13 +65,16 @@ def remember(question: str, answer: Any) -> None:
 
 def touch(path: Path) -> None:
     with suppress(OSError):
-        os.utime(path)
+        os.utime(
+            path, ns=(time.time_ns(),) * 2
+        )  # the file system's own clock moves only every few milliseconds
 
 
 def store(path: Path, write: Callable[[Path], None]) -> None:
     with suppress(Error, OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write(path)
+        touch(path)
         _evict(path.parent)
 
 

@@ -21,6 +21,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TWC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(twc, "_imported_at", time.time_ns() * 2)
     monkeypatch.setattr(plugins, "_sources", {})
+    monkeypatch.setattr(plugins, "_namespaces", {})
     monkeypatch.setattr(plugins, "_has_unseen_source", False)
     return tmp_path / "cache"
 
