@@ -95,7 +95,11 @@ class _Model:
         spanned = math.prod(
             extent for extent, stride in zip(stage.extents, rhs.strides, strict=True) if stride
         )
-        if not plan.in_groups or rhs.buffer in self.nest.writers or rhs.footprint(stage.extents) < spanned:
+        # The copy must cost less memory than the intermediate that fusion saves.
+        is_small = (
+            spanned == rhs.footprint(stage.extents) < max(x.footprint(stage.extents) for x in stage.refs)
+        )
+        if not plan.in_groups or rhs.buffer in self.nest.writers or not is_small:
             return own, False
         readers = math.prod(count for count, stride in zip(counts, rhs.strides, strict=False) if stride == 0)
         shared = (own + 2 * size * rhs.dtype.itemsize / _FAR_BYTES_PER_CYCLE) / readers

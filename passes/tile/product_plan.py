@@ -16,6 +16,8 @@ _DEEPEST_BYTES = 2560
 """Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
 _GROUP_COLUMNS = 128
 """A block of the sum is shallow enough for a group of panels to be this wide."""
+_LARGEST_GROUP_BYTES = 256 << 10
+"""More only takes workspace."""
 _STREAMS = 8
 """How many rows of a matrix the hardware's prefetcher follows at once."""
 
@@ -139,7 +141,8 @@ def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
     """An rhs that is read in place goes a few rows at a time, so that it is read along them."""
     extents = [stage.extents[d] for d in plan.summed]
     itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
-    room = target.cache.l2_bytes // (4 if plan.in_groups else 6)
+    l2_bytes = target.cache.l2_bytes
+    room = min(l2_bytes // 4, _LARGEST_GROUP_BYTES) if plan.in_groups else l2_bytes // 6
     width = _GROUP_COLUMNS if plan.in_groups else plan.panel
     most = max(min(room // width, _DEEPEST_BYTES) // itemsize, 64)
     rows, columns = math.prod(stage.extents[d] for d in plan.rows), stage.extents[plan.columns]
