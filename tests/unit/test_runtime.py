@@ -10,6 +10,7 @@ import pytest
 from hand_written import ENGINES, build, copying, op, r0, spec
 
 import twc
+from twc.engines.native import engine
 
 PAIR = copying(spec("a:0", (2, 3), "float32"), spec("b", (2,), "int8"))
 A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.int8([1, -2])
@@ -221,6 +222,15 @@ def test_threads_may_share_a_program_and_a_runtime(runtime):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda i: runtime.execute(program, np.full(50, i, np.int32)), range(16))
     assert [set(result.tolist()) for result in results] == [{i} for i in range(16)]
+
+
+def test_machine_code_is_linked_once(monkeypatch):
+    linked, link = [], engine.MachineCode
+    monkeypatch.setattr(engine, "MachineCode", lambda *arguments: linked.append(1) or link(*arguments))
+    run = engine.load(build(op.Halt()), 1, None).run
+    run([], [])
+    run([], [])
+    assert len(linked) == 1
 
 
 def test_a_runtime_does_not_keep_a_program_alive(runtime):

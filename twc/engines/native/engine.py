@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twc.dialects.elements import INT64, Array, Number
+from twc.dialects.memo import cached_property
 from twc.dialects.opcode.instruction_set import CoreCount
 from twc.dialects.target_host import available_cores
 from twc.engines.native.code import MachineCode, compile_translation, store_support, stored_objects
@@ -118,11 +119,12 @@ class NativeExecutable:
         arguments: Sequence[int] = (),
         memory: Array | None = None,
     ) -> Number:
+        return self._running.run(inputs, outputs, arguments, memory)
+
+    @cached_property
+    def _running(self) -> _Runner:
         variant = Variant(limits_steps=self._max_steps is not None)
-        objects = stored_objects(self._program, self._cpu, variant)
-        runner = self._runner(objects, variant, self._useful_cores())
-        self.run = runner.run  # later calls go straight there
-        return runner.run(inputs, outputs, arguments, memory)
+        return self._runner(stored_objects(self._program, self._cpu, variant), variant, self._useful_cores())
 
     def measure(
         self,
