@@ -92,7 +92,8 @@ class _Product:
 
             return (memory, *map(added, range(height)))
 
-        count = height * math.ceil(width / self.lanes)
+        # LLVM regroups the integer sums of unrolled steps, and then spills them.
+        count = height * math.ceil(width / self.lanes) * (1 if dtype.kind == "f" else 2)
         unroll = 1 if count >= _SUMS_PER_TRIP else _UNROLL
         memory, *sums = walk(self.summed, addresses, (memory, *starts), step, unroll)
         for place, total in zip(places, sums, strict=True):
