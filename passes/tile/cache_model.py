@@ -22,6 +22,8 @@ _PREFETCHED_SHARE = 0.4
 _L2_SHARE = 0.6
 _FORK_CYCLES = 6000
 _KERNEL_CYCLES = 600
+_PRODUCT_TILE_CYCLES = 600
+"""Each tile starts its streams of panels anew, even from L2."""
 _RAGGED_PENALTY = 1.02
 """A ragged loop doubles the kernel's code."""
 
@@ -111,7 +113,7 @@ class _Model:
         counts = [math.ceil(extent / size) for extent, size in zip(nest.loops, sizes, strict=True)]
         tiles = math.prod(counts)
         turns = math.ceil(tiles / self.target.cores)
-        arithmetic, passing, held = 0.0, 0.0, 0.0
+        arithmetic, passing, held = _PRODUCT_TILE_CYCLES * any(self.plans), 0.0, 0.0
         outside: dict[object, tuple[float, float, Ref, int]] = {}
         shared: list[int] = []
         for number, (stage, plan, block) in enumerate(

@@ -127,7 +127,9 @@ def tile_panels(group: tile.Buffer, plan: ProductPlan, target: Target, rows: int
         or (is_dense and not plan.is_worth_packing(rows))
     ):
         return panels
-    staged = tile.alloc(shape, group.dtype)
+    # A line between panels keeps the rows that are written together out of one set of L1.
+    apart = math.prod(shape[1:]) + (shape[0] > 1) * target.cache.line_bytes // group.dtype.itemsize
+    staged = tile.alloc([shape[0] * apart], group.dtype).view(shape, (apart, *row_major(shape[1:])))
     # Along the source's rows if it has them, which the hardware prefetches.
     for step in tile.points(depths) if is_dense else [(slice(None),) * len(depths)]:
         for column, size in tile.tiles(columns, width):

@@ -12,7 +12,7 @@ _MOST_ROWS = 14
 _PIPES = 2
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 22
-_DEEPEST_BYTES = 2560
+_DEEPEST_BYTES = 3072
 """Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
 _GROUP_COLUMNS = 128
 """A block of the sum is shallow enough for a group of panels to be this wide."""
@@ -46,11 +46,13 @@ class ProductPlan(NamedTuple):
         """Whether enough register blocks read a panel to pay for a copy at run time."""
         return rows > 2 * self.most_rows
 
-    def block_rows(self, rows: int) -> int:
-        """The height of register blocks that cut `rows` most evenly."""
+    def row_blocks(self, rows: int) -> list[tuple[int, int]]:
+        """How many register blocks of which height: all alike if they can be, else differing by one row."""
         nearly_full = range(self.most_rows, self.most_rows * 3 // 4, -1)
-        even = math.ceil(rows / math.ceil(rows / self.most_rows))
-        return next((height for height in nearly_full if rows % height == 0), even)
+        fewest = math.ceil(rows / self.most_rows)
+        count = next((rows // height for height in nearly_full if rows % height == 0), fewest)
+        height, taller = divmod(rows, count)
+        return [(taller, height + 1)] * bool(taller) + [(count - taller, height)]
 
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         """The modelled time of one rows x depth by depth x columns product."""
@@ -67,11 +69,8 @@ class ProductPlan(NamedTuple):
             )
             return step * depth + sums + 15
 
-        def pieces(extent: int, size: int) -> list[tuple[int, int]]:
-            return [(extent // size, size), (extent % size > 0, extent % size)]
-
-        heights, widths = pieces(rows, self.block_rows(rows)), pieces(columns, self.panel)
-        return sum(m * n * block(height, width) for m, height in heights for n, width in widths)
+        widths = (columns // self.panel, self.panel), (columns % self.panel > 0, columns % self.panel)
+        return sum(m * n * block(height, width) for m, height in self.row_blocks(rows) for n, width in widths)
 
 
 def paired(stage: Stage) -> Stage:
@@ -142,7 +141,7 @@ def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
     extents = [stage.extents[d] for d in plan.summed]
     itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
     l2_bytes = target.cache.l2_bytes
-    room = min(l2_bytes // 4, _LARGEST_GROUP_BYTES) if plan.in_groups else l2_bytes // 6
+    room = min(l2_bytes // 2, _LARGEST_GROUP_BYTES) if plan.in_groups else l2_bytes // 6
     width = _GROUP_COLUMNS if plan.in_groups else plan.panel
     most = max(min(room // width, _DEEPEST_BYTES) // itemsize, 64)
     rows, columns = math.prod(stage.extents[d] for d in plan.rows), stage.extents[plan.columns]

@@ -1,7 +1,7 @@
 """The loops of one tile of a contraction on a CPU: blocks of the sum, groups of panels, register blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from twc.dialects.access import row_major
@@ -27,6 +27,16 @@ def _merged_rows(output: tile.Buffer, lhs: tile.Buffer) -> tuple[tile.Buffer, ti
                 for x in (output, lhs)
             )
     return output, lhs
+
+
+def _each_block(blocks: Sequence[tuple[int, int]]) -> Iterator[tuple[tile.Int, slice]]:
+    """A loop for each (count, height), which gives each block's number and its rows."""
+    first_block = first_row = 0
+    for count, height in blocks:
+        for (block,) in tile.points([count]):
+            row = first_row + block * height
+            yield first_block + block, slice(row, row + height)
+        first_block, first_row = first_block + count, first_row + count * height
 
 
 @dataclass
@@ -104,16 +114,14 @@ class ProductTiles:
     ) -> None:
         """A register block's rows of the lhs stay in L1 while the group's panels pass by from L2."""
         plan, (*row_loops, rows, columns) = self.plan, static_shape(output)
-        height = plan.block_rows(rows)
-        counts = [*row_loops, math.ceil(rows / height)]
+        blocks = plan.row_blocks(rows)
+        counts = [*row_loops, sum(count for count, _ in blocks)]
         every_step = (slice(None),) * (len(panels.shape) - 2)
         for outer in tile.points(row_loops):
-            for row, size in tile.tiles(rows, height):
-                key, ahead = (*outer, slice(row, row + size)), []
+            for block, own_rows in _each_block(blocks):
+                key, ahead = (*outer, own_rows), []
                 if constant:
-                    number = sum(
-                        i * n for i, n in zip((*outer, row // height), row_major(counts), strict=True)
-                    )
+                    number = sum(i * n for i, n in zip((*outer, block), row_major(counts), strict=True))
                     per_line = self.target.cache.line_bytes // constant.dtype.itemsize // (1 + plan.in_pairs)
                     ahead = next_panel(
                         constant, self.blocking.size, max(per_line, 1), number, math.prod(counts)

@@ -10,7 +10,8 @@ func.func @main(%a: tensor<67x200xf32>, %b: tensor<200x35xf32>) -> tensor<67x35x
 // CHECK: func.func private @product0
 // CHECK: tile.for({{.*}}, parallel = true)
 // CHECK: tile.if
-// CHECK: [[PANEL:%.*]] = tile.alloc() : !tile.buffer<{{[0-9]+}}x200x{{[0-9]+}}xf32>
+// A panel of 200 x 24.
+// CHECK: [[PANEL:%.*]] = tile.alloc() : !tile.buffer<4800xf32>
 // CHECK: tile.view([[PANEL]]
 // CHECK: tile.copy
 // CHECK: tile.view([[PANEL]]
