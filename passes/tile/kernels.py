@@ -1,6 +1,7 @@
 """Between `tile.nest` ops and the Nest values that schedulers work on."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
@@ -9,10 +10,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.access import Lookup
 from twc.dialects.interface import KernelInfo
-from twc.dialects.module import KERNEL_INFO, calls, functions
+from twc.dialects.module import KERNEL_INFO, calls, entry_function, functions
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.buffer_type import layout_of
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, AllocOp, ComputeOp, NestOp, ViewOp
+from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, AllocOp, ComputeOp, NestOp, ViewOp, root_buffer
 from twc.passes.tile.stages import Nest, Ref, Stage
 
 
@@ -64,17 +65,31 @@ Scheduler = Callable[[Nest], Callable[[KernelInfo], KernelInfo]]
 """Builds a nest's loops with the tile builder, and returns what that adds to the kernel's description."""
 
 
+def _unaliased(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> frozenset[SSAValue]:
+    """The arguments for which every call passes memory that it passes for no other."""
+    arguments = set(kernel.args if callers else ())
+    for call in callers:
+        roots = [root_buffer(operand) for operand in call.operands]
+        for argument, root in zip(kernel.args, roots, strict=True):
+            is_known = isinstance(root.owner, AllocOp) or root.owner is entry.body.block
+            if roots.count(root) > 1 or not is_known:
+                arguments.discard(argument)
+    return frozenset(arguments)
+
+
 def schedule_nests(module: ModuleOp, schedule: Scheduler) -> None:
     """Replace each `tile.nest` by what `schedule` builds."""
-    callers = calls_by_callee(module)
+    callers, entry = calls_by_callee(module), entry_function(module)
     for kernel in functions(module):
+        own_callers = callers.get(kernel.sym_name.data, ())
         for op in [op for op in kernel.walk() if isinstance(op, NestOp)]:
             block = Block()
+            nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, own_callers, entry))
             with tile.building(block, op.location):
-                describe = schedule(read_nest(op, kernel))
+                describe = schedule(nest)
             Rewriter.inline_block(block, InsertPoint.before(op))
             Rewriter.erase_op(op)
-            for call in callers.get(kernel.sym_name.data, ()):
+            for call in own_callers:
                 KERNEL_INFO.set(call, describe(KERNEL_INFO.get(call) or KernelInfo()))
 
 

@@ -175,6 +175,8 @@ class Nest:
     """The buffers that `tile.pack` may lay out anew."""
     tiles: tuple[int, ...] = ()
     """A size for each loop, if the user pinned them and the loops' order."""
+    unaliased: frozenset[Any] = frozenset()
+    """The buffers, other than temporaries, that are known to overlap no other."""
 
     @property
     def buffers(self) -> list[Any]:

@@ -18,6 +18,7 @@ from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tile import builder as tile
 from twc.passes.tile.cache_model import Tiling, best_tiling
+from twc.passes.tile.donors import donor, with_products_in_results
 from twc.passes.tile.kernels import emit_stage, schedule_nests, window
 from twc.passes.tile.panels import shared_panels
 from twc.passes.tile.product_plan import ProductPlan, paired, plan_product
@@ -70,9 +71,8 @@ class _TiledNest:
             stage if plan else _with_constants_along_lanes(stage, nest.constants)
             for stage, plan in zip(nest.stages, self.plans, strict=True)
         )
-        self.nest, self.target = replace(nest, stages=stages), target
+        self.nest, self.target = with_products_in_results(replace(nest, stages=stages)), target
         self.shared: dict[Stage, tile.Buffer] = {}
-        self.last_reader = {ref.buffer: stage for stage in stages for ref in stage.inputs}
 
     def build(self) -> None:
         for number, (stage, plan) in enumerate(zip(self.nest.stages, self.plans, strict=True)):
@@ -105,12 +105,11 @@ class _TiledNest:
             inside = nest.within_tile(ref, sizes)
             return local[ref.buffer].view(sizes + extents[len(sizes) :], inside.strides, inside.offset)
 
-        for stage, plan in zip(nest.stages, self.plans, strict=True):
+        for position, (stage, plan) in enumerate(zip(nest.stages, self.plans, strict=True)):
             with tile.at(stage.location):
                 if (result := stage.output.buffer) in nest.temporaries:
-                    donor = self._donor(stage)
-                    size = nest.tile_size(result, sizes)
-                    local[result] = tile.alloc([size], stage.output.dtype) if donor is None else local[donor]
+                    dying, size = donor(nest, position), nest.tile_size(result, sizes)
+                    local[result] = tile.alloc([size], stage.output.dtype) if dying is None else local[dying]
                 output, *inputs = (tile_of(ref, stage.extents) for ref in stage.refs)
                 if plan is None:
                     shrunk = stage.with_refs(lambda r: nest.within_tile(r, sizes) if r.buffer in local else r)
@@ -128,15 +127,6 @@ class _TiledNest:
         """Whether every tile does, as packing at compile time needs. Only a pinned size may not."""
         loop = plan.columns
         return loop >= len(self.counts) or self.counts[loop] == 1 or self.tiling.sizes[loop] % plan.panel == 0
-
-    def _donor(self, stage: Stage) -> Any:
-        """A temporary that dies in this stage and that the stage's result can overwrite element by element."""
-        for ref in stage.inputs:
-            dies = ref.buffer in self.nest.temporaries and self.last_reader[ref.buffer] is stage
-            reads = {other for other in stage.inputs if other.buffer is ref.buffer}
-            if dies and not stage.reduced and reads == {stage.output._replace(buffer=ref.buffer)}:
-                return ref.buffer
-        return None
 
     def describe(self, info: KernelInfo) -> KernelInfo:
         def spelled(sizes: tuple[int, ...]) -> str:

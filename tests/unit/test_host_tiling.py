@@ -98,3 +98,23 @@ def test_a_cache_line_of_one_element_makes_no_transpose():
     x, target = whole_numbers(90001), SMALL_CACHES.replace({"cache.line_bytes": 4})
     np.testing.assert_array_equal(run(lambda x: x + 1, [x], target), x + 1)
     assert "tile.copy" not in tile_ir(lambda x: x + 1, [x], target)
+
+
+@TARGETS
+def test_sums_go_straight_to_the_result_of_their_epilogue(target):
+    def centred(a, b):
+        product = a @ b + 1
+        return product - twct.max(product, axis=-1, keepdims=True)
+
+    a, b = whole_numbers(131, 3001), whole_numbers(3001, 53)
+    expected = a @ b - (a @ b).max(-1, keepdims=True)
+    np.testing.assert_array_equal(run(centred, [a, b], target), expected)
+
+
+@TARGETS
+def test_sums_spare_an_input_whose_buffer_the_result_takes_over(target):
+    def residual(x, first, second):
+        return (x @ first + x @ second) @ first
+
+    x, first, second = whole_numbers(131, 53), whole_numbers(53, 53), whole_numbers(53, 53)[::-1].copy()
+    np.testing.assert_array_equal(run(residual, [x, first, second], target), residual(x, first, second))
