@@ -64,10 +64,9 @@ def remember(question: str, answer: Any) -> None:
 
 
 def touch(path: Path) -> None:
+    now = time.time_ns()  # the file system's own clock moves only every few milliseconds
     with suppress(OSError):
-        os.utime(
-            path, ns=(time.time_ns(),) * 2
-        )  # the file system's own clock moves only every few milliseconds
+        os.utime(path, ns=(now, now))
 
 
 def store(path: Path, write: Callable[[Path], None]) -> None:
