@@ -37,15 +37,16 @@ def skip_the_ragged_tile(monkeypatch):
 
 
 def overwrite_what_is_still_needed(monkeypatch):
-    def any_temporary(self, stage):
+    def any_temporary(nest, position):
+        stage = nest.stages[position]
         alike = (
             ref for ref in stage.inputs if ref._replace(buffer=None) == stage.output._replace(buffer=None)
         )
         return next(
-            (ref.buffer for ref in alike if ref.buffer in self.nest.temporaries and not stage.reduced), None
+            (ref.buffer for ref in alike if ref.buffer in nest.temporaries and not stage.reduced), None
         )
 
-    monkeypatch.setattr(tile_loops._TiledNest, "_donor", any_temporary)
+    monkeypatch.setattr(tile_loops, "donor", any_temporary)
 
 
 def spill_to_one_slot(monkeypatch):
