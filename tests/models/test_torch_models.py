@@ -23,8 +23,8 @@ def test_exported_network_matches_pytorch(name):
 
 def test_generated_text_is_pytorchs():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/generate_text.py"))
-    assert len(example["expected"]) == example["LENGTH"]
-    assert example["tokens"][0].tolist() == example["expected"]
+    assert example["expected"].shape == (1, example["LENGTH"])
+    assert example["tokens"].tolist() == example["expected"].tolist()
 
 
 def test_the_back_end_is_found_with_no_import(tmp_path):
