@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from xdsl import interpreter as xdsl
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.interpreters.func import FuncFunctions
 from xdsl.ir import Operation
 
 from twc.dialects.elements import Array
@@ -66,6 +65,10 @@ class Interpreter(xdsl.Interpreter):
         self.max_steps = max_steps
         self.steps = 0
         self._functions = {function.sym_name.data: function for function in functions(module)}
+        from xdsl.interpreters.func import (
+            FuncFunctions,
+        )  # its package loads many dialects that twc never uses
+
         for implementations in (FuncFunctions(), *dialects):
             self.register_implementations(implementations)
 

@@ -74,3 +74,8 @@ def test_running_a_twx_loads_no_compiler(tmp_path):
 def test_every_public_name_exists():
     assert all(getattr(twc, name) is not None for name in twc.__all__)
     assert twc.tensor is twct and not hasattr(twc, "missing")
+
+
+def test_compiling_loads_none_of_xdsls_interpreters():
+    code = "import sys, twc, twc.tensor as t; twc.lower(t.Placeholder(2) + 1); print(*sys.modules)"
+    assert "xdsl.interpreters" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
