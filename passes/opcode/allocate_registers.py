@@ -5,6 +5,7 @@ frame.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -24,7 +25,7 @@ from twc.dialects.target_attribute import get_target
 from twc.passes.opcode.allocator import Allocator
 from twc.passes.opcode.demand import Demand, File
 from twc.passes.opcode.flow import Flow
-from twc.passes.opcode.frames import Frame, SpillArea
+from twc.passes.opcode.frames import Frame, NeedsFrame, NoFrame, SpillArea
 from twc.passes.opcode.jumps import tidy_jumps
 
 
@@ -60,20 +61,22 @@ def _allocate(
     calls = [line[0].operands for line in flow.lines if line[0].opcode is Invoke]
     parameters = sum(line[0].opcode is Parameter for line in lines)
 
-    def attempt(scalar_registers: int) -> tuple[list[Line], Frame]:
-        frame = Frame(start, max(0, parameters - area.argument_registers))
+    def attempt(scalar_registers: int, frame: Frame) -> tuple[list[Line], Frame]:
         counts: dict[File, int] = {
             "r": scalar_registers,
             "v": target.vector.registers if target.vector else 0,
         }
         return tidy_jumps(Allocator(demand, area, frame, frames, counts).run()), frame
 
-    code, frame = attempt(target.scalar.registers)
+    frame = Frame(start, max(0, parameters - area.argument_registers))
+    if area.base is None:
+        return attempt(target.scalar.registers, frame)
     fills_other_frames = any(len(arguments) > area.argument_registers for _, *arguments in calls)
-    if area.base is None or not (frame.end > start or fills_other_frames):
-        return code, frame
-    # It turns out to need the address of the spill area, so one register is set aside for that.
-    code, frame = attempt(area.base.number)
+    if frame.end == start and not fills_other_frames:
+        with suppress(NeedsFrame):
+            return attempt(target.scalar.registers, NoFrame(start, 0))
+    # It needs the address of the spill area, so one register is set aside for that.
+    code, frame = attempt(area.base.number, frame)
     based = [Line(area.load_base())]
     for line in code:
         based += [line, Line(area.load_base(), line.location)] if line[0].opcode is Call else [line]

@@ -93,3 +93,14 @@ class Frame:
             self.end = offset + size
         heapq.heappush(slots, (last, offset))
         return offset
+
+
+class NeedsFrame(Exception):
+    pass
+
+
+class NoFrame(Frame):
+    """Ends an attempt to do without a frame at the first spill."""
+
+    def new_slot(self, size: int, first: int, last: int) -> int:
+        raise NeedsFrame
