@@ -78,7 +78,7 @@ class TileFunctions(_IndexFunctions):
 
     @impl(ops.PackOp)
     def run_pack(self, interpreter: Interpreter, op: ops.PackOp, args: PythonValues) -> PythonValues:
-        return (packed(_array(args[0]), op.tiles),)
+        return (np.array(packed(_array(args[0]), op.tiles), order="C"),)
 
     @impl(ops.ForOp)
     def run_for(self, interpreter: Interpreter, op: ops.ForOp, args: PythonValues) -> PythonValues:

@@ -36,11 +36,11 @@ class Window(NamedTuple):
 
 
 def packed(array: Array, tiles: Sequence[int]) -> Array:
-    """The meaning of `tile.pack`."""
+    """The meaning of `tile.pack`, as a view where no padding is needed."""
     padding = [(0, -size % tile) for size, tile in zip(array.shape, tiles, strict=True)]
     if any(after for _, after in padding):
         array = np.pad(array, padding)
     cut = array.reshape(
         [part for size, tile in zip(array.shape, tiles, strict=True) for part in (size // tile, tile)]
     )
-    return np.array(cut.transpose([*range(0, cut.ndim, 2), *range(1, cut.ndim, 2)]), order="C")
+    return cut.transpose([*range(0, cut.ndim, 2), *range(1, cut.ndim, 2)])
