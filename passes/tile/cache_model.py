@@ -37,9 +37,10 @@ class Tiling(NamedTuple):
     """The stages whose rhs is packed once for all tiles."""
 
 
-def _run_length(ref: Ref, extents: tuple[int, ...]) -> int:
+@per_compilation
+def _run_length(strides: tuple[int, ...], extents: tuple[int, ...]) -> int:
     length = 1
-    for stride, extent in sorted(zip(map(abs, ref.strides), extents, strict=True)):
+    for stride, extent in sorted(zip(map(abs, strides), extents, strict=True)):
         if stride <= length:
             length += stride * (extent - 1)
     return length
@@ -74,7 +75,9 @@ class _Model:
     def _arithmetic(self, stage: Stage, plan: ProductPlan | None, extents: tuple[int, ...]) -> float:
         if plan is None:
             steps = sum(10 if OPERATIONS[s.operation].slow else 1 for s in stage.body.steps if s.operands)
-            run = max((_run_length(ref, extents) for ref in stage.refs if 0 not in ref.strides), default=1)
+            run = max(
+                (_run_length(ref.strides, extents) for ref in stage.refs if 0 not in ref.strides), default=1
+            )
             run = min(run, max(extents, default=1)) if stage.reduced else run
             vectors = math.ceil(run / self.target.lanes)
             return math.prod(extents) / run * (vectors * (steps + len(stage.refs)) / 2 + 3) + 10
@@ -133,7 +136,7 @@ class _Model:
                     if is_panelled and (is_shared or ref.buffer in nest.constants):
                         cycles *= _PREFETCHED_SHARE
                     else:
-                        run = min(_run_length(ref, extents), width if is_panelled else size)
+                        run = min(_run_length(ref.strides, extents), width if is_panelled else size)
                         cycles += size / ref.dtype.itemsize / run * _RUN_CYCLES
                     if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
                         cycles *= 1 / share

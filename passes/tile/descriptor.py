@@ -40,7 +40,8 @@ class Dimension(NamedTuple):
     """In bytes, for each buffer."""
 
     def moved(self, addresses: Sequence[sl.Value], index: Size) -> list[sl.Value]:
-        return [address + index * stride for address, stride in zip(addresses, self.strides, strict=True)]
+        pairs = zip(addresses, self.strides, strict=True)
+        return [address + index * stride if stride else address for address, stride in pairs]
 
 
 def dimensions(shape: Sequence[Size], *strides: Sequence[int]) -> list[Dimension]:

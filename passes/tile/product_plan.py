@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from twc.dialects.memo import per_compilation
 from twc.dialects.target import Target
 from twc.passes.tile.stages import Stage
 from twc.passes.tile.transposes import lines_that_stay_cached
@@ -18,6 +19,8 @@ _GROUP_COLUMNS = 128
 """A block of the sum is shallow enough for a group of panels to be this wide."""
 _LARGEST_GROUP_BYTES = 256 << 10
 """More only takes workspace."""
+_RAGGED_WEIGHTS = 1.03
+"""A narrower last panel doubles the code of the register blocks, which adds up over a model's layers."""
 _STREAMS = 8
 """How many rows of a matrix the hardware's prefetcher follows at once."""
 
@@ -54,6 +57,7 @@ class ProductPlan(NamedTuple):
         height, taller = divmod(rows, count)
         return [(taller, height + 1)] * bool(taller) + [(count - taller, height)]
 
+    @per_compilation
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         """The modelled time of one rows x depth by depth x columns product."""
 
@@ -120,8 +124,9 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
         # The sums share the registers with a row of the rhs, a broadcast of the lhs and a pair's product.
         if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, apart)) > 0
     ]
-    height = stage.extents[rows[-1]] if rows else 1
-    return min(plans, key=lambda plan: plan.cycles(height, stage.extents[columns], depth))
+    height, width = stage.extents[rows[-1]] if rows else 1, stage.extents[columns]
+    ragged = _RAGGED_WEIGHTS if is_constant else 1
+    return min(plans, key=lambda x: x.cycles(height, width, depth) * (ragged if width % x.panel else 1))
 
 
 class Blocking(NamedTuple):

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.body import BodyBuilder
 from twc.dialects.elements import INT16, INT32
 from twc.dialects.target import Target
-from twc.passes.tile.descriptor import Descriptor, Dimension, dimensions, walk
+from twc.passes.tile.descriptor import Descriptor, Dimension, Size, dimensions, walk
 from twc.passes.tile.vector_loops import lower_computation
 from twc.passes.tile.vector_plan import Computation
 
@@ -16,7 +17,16 @@ _WIDEST_BLOCK = 4
 """In registers."""
 _SUMS_PER_TRIP = 16
 """With fewer multiply-adds, the steps of the loop over the depth would weigh, so it is unrolled."""
-_UNROLL = 4
+_MOST_STEPS = 4
+
+
+def _steps_per_trip(depth: Size, sums: int, is_hot: bool) -> int:
+    """A divisor of the depth. Only hot code is worth the time to compile more steps than are just enough."""
+    if not isinstance(depth, int) or sums >= _SUMS_PER_TRIP:
+        return 1
+    options = [steps for steps in range(1, _MOST_STEPS + 1) if depth % steps == 0]
+    enough = [steps for steps in options if steps * sums >= _SUMS_PER_TRIP]
+    return options[-1] if is_hot or not enough else enough[0]
 
 
 def _as_pairs(buffers: Sequence[Descriptor]) -> list[Descriptor] | None:
@@ -42,11 +52,13 @@ def _as_pairs(buffers: Sequence[Descriptor]) -> list[Descriptor] | None:
 class _Product:
     """Addresses are lists: the destination, the lhs, the rhs, then the prefetched buffers."""
 
-    def __init__(self, buffers: Sequence[Descriptor], accumulate: sl.Value, lanes: int) -> None:
+    def __init__(
+        self, buffers: Sequence[Descriptor], accumulate: sl.Value, lanes: int, line_bytes: int, is_hot: bool
+    ) -> None:
         pairs = _as_pairs(buffers)
         self.operation = "dot_halves" if pairs else "fma"
         self.out, self.lhs, self.rhs, *self.prefetched = pairs or buffers
-        self.accumulate, self.lanes = accumulate, lanes
+        self.accumulate, self.lanes, self.line_bytes, self.is_hot = accumulate, lanes, line_bytes, is_hot
         rank = len(self.out.shape) - 1
         still, none = (0,) * rank, (0,) * len(self.prefetched)
         self.rows = dimensions(
@@ -71,31 +83,37 @@ class _Product:
         is_strided = width > 1 and buffer.strides[-1] != 1
         return {"space": buffer.space, "stride": buffer.byte_strides[-1] if is_strided else None}
 
+    def _added(self, memory: sl.Memory, right: sl.Value, address: sl.Value, total: sl.Value) -> sl.Value:
+        left = sl.Read(memory, address, self.lhs.dtype, space=self.lhs.space)
+        return sl.apply(self.operation, right, sl.apply("convert", left, dtype=self.out.dtype), total)
+
     def block(
         self, memory: sl.Memory, addresses: Sequence[sl.Value], row: Dimension, height: int, width: int
     ) -> sl.Memory:
-        dtype, on_out = self.out.dtype, self._options(self.out, width)
+        dtype, on_out, on_rhs = self.out.dtype, self._options(self.out, width), self._options(self.rhs, width)
         places = [addresses[0] + i * row.strides[0] for i in range(height)]
         zero = sl.Broadcast(sl.Constant(0, dtype), width) if width > 1 else sl.Constant(0, dtype)
         held = tuple(sl.Read(memory, place, dtype, width, **on_out) for place in places)
         starts = sl.If(self.accumulate, held, (zero,) * height)
 
-        def step(moved: Sequence[sl.Value], memory: sl.Memory, *sums: sl.Value) -> tuple[Any, ...]:
-            for address in moved[3:]:
-                memory = sl.Prefetch(memory, address)
-            right = sl.Read(memory, moved[2], self.rhs.dtype, width, **self._options(self.rhs, width))
-            right = sl.apply("convert", right, dtype=dtype)
-
-            def added(i: int) -> sl.Value:
-                left = sl.Read(memory, moved[1] + i * row.strides[1], self.lhs.dtype, space=self.lhs.space)
-                return sl.apply(self.operation, right, sl.apply("convert", left, dtype=dtype), sums[i])
-
-            return (memory, *map(added, range(height)))
-
         # LLVM regroups the integer sums of unrolled steps, and then spills them.
         count = height * math.ceil(width / self.lanes) * (1 if dtype.kind == "f" else 2)
-        unroll = 1 if count >= _SUMS_PER_TRIP else _UNROLL
-        memory, *sums = walk(self.summed, addresses, (memory, *starts), step, unroll)
+        *outer, (depth, strides) = self.summed or [Dimension(1, (0,) * len(addresses))]
+        steps = _steps_per_trip(depth, count, self.is_hot)
+
+        def trip(at: Sequence[sl.Value], memory: sl.Memory, *sums: sl.Value) -> tuple[Any, ...]:
+            for address, stride in zip(at[3:], strides[3:], strict=True):
+                for step in range(0, steps, max(self.line_bytes // (abs(stride) or 1), 1)):
+                    memory = sl.Prefetch(memory, address + step * stride)
+            for step in range(steps):
+                right = sl.Read(memory, at[2] + step * strides[2], self.rhs.dtype, width, **on_rhs)
+                right = sl.apply("convert", right, dtype=dtype)
+                lefts = (at[1] + (step * strides[1] + i * row.strides[1]) for i in range(height))
+                sums = tuple(map(partial(self._added, memory, right), lefts, sums))
+            return memory, *sums
+
+        trips = Dimension(depth // steps, tuple(stride * steps for stride in strides))
+        memory, *sums = walk([*outer, trips], addresses, (memory, *starts), trip)
         for place, total in zip(places, sums, strict=True):
             memory = sl.Write(memory, place, total, **on_out)
         return memory
@@ -153,7 +171,7 @@ def _as_computation(out: Descriptor, lhs: Descriptor, rhs: Descriptor) -> Comput
 
 
 def lower_register_product(
-    memory: sl.Memory, buffers: Sequence[Descriptor], accumulate: sl.Value, target: Target
+    memory: sl.Memory, buffers: Sequence[Descriptor], accumulate: sl.Value, target: Target, is_hot: bool
 ) -> sl.Memory:
     """`buffers` are the destination, the lhs, the rhs and those to prefetch."""
     out, lhs, rhs = buffers[:3]
@@ -161,7 +179,9 @@ def lower_register_product(
     if target.vector and isinstance(columns, int) and not (target.timed and "main" in (out.space, rhs.space)):
         lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
         return (
-            _Product(buffers, accumulate, lanes).build(memory, columns, target.vector.registers)
+            _Product(buffers, accumulate, lanes, target.cache.line_bytes, is_hot).build(
+                memory, columns, target.vector.registers
+            )
             if columns
             else memory
         )

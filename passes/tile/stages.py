@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from twc.dialects.access import Access, Lookup
 from twc.dialects.body import Body
 from twc.dialects.elements import DType
-from twc.dialects.memo import cached_property
+from twc.dialects.memo import cached_property, per_compilation
 from twc.dialects.operations import Combiner
 from twc.dialects.tile.ops import product_type
 
@@ -33,15 +33,20 @@ class Ref(NamedTuple):
 
     def footprint(self, extents: Sequence[int]) -> int:
         """How many different elements it reaches, or a little fewer where windows overlap irregularly."""
-        steps = [(abs(s), e) for s, e in zip(self.strides, extents, strict=True) if s and e > 1]
-        steps += [(abs(lookup.stride), lookup.size) for lookup in self.lookups]
-        count, unit, length = 1, 1, 1  # `count` separate runs of `length` elements that lie `unit` apart
-        for stride, extent in sorted(steps):
-            if stride % unit == 0 and stride // unit <= length:
-                length += stride // unit * (extent - 1)
-            elif stride >= unit * length:
-                count, unit, length = count * length, stride, extent
-        return min(count * length, math.prod(extents))
+        return _footprint(self.strides, self.lookups, tuple(extents))
+
+
+@per_compilation
+def _footprint(strides: tuple[int, ...], lookups: tuple[Lookup, ...], extents: tuple[int, ...]) -> int:
+    steps = [(abs(s), e) for s, e in zip(strides, extents, strict=True) if s and e > 1]
+    steps += [(abs(lookup.stride), lookup.size) for lookup in lookups]
+    count, unit, length = 1, 1, 1  # `count` separate runs of `length` elements that lie `unit` apart
+    for stride, extent in sorted(steps):
+        if stride % unit == 0 and stride // unit <= length:
+            length += stride // unit * (extent - 1)
+        elif stride >= unit * length:
+            count, unit, length = count * length, stride, extent
+    return min(count * length, math.prod(extents))
 
 
 class Contraction(NamedTuple):

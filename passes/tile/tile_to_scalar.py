@@ -21,7 +21,7 @@ from twc.dialects.body import Body
 from twc.dialects.elements import INT64
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import located
-from twc.dialects.module import SIGNATURE, functions, is_private
+from twc.dialects.module import KERNEL_INFO, SIGNATURE, functions, is_private
 from twc.dialects.scalar import ops as scalar
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
@@ -32,9 +32,13 @@ from twc.dialects.types import INDEX, dtype_of
 from twc.passes.accelerator.lowering import lower_dma_copy, lower_dma_fill, lower_matrix_product
 from twc.passes.accelerator.vector_lowering import lower_in_blocks
 from twc.passes.tile.descriptor import Descriptor
+from twc.passes.tile.kernels import calls_by_callee
 from twc.passes.tile.register_product import lower_register_product
 from twc.passes.tile.vector_loops import lower_computation
 from twc.passes.tile.vector_plan import Computation
+
+_HOT_MACS = 1 << 26
+"""For each `tile.matmul` of a kernel, over all its calls."""
 
 
 def _forks(op: Operation) -> bool:
@@ -54,8 +58,8 @@ def _parameters(operands: Iterable[BufferValue | sl.Value]) -> list[sl.Value]:
 
 
 class _Lowering:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, is_hot: bool) -> None:
+        self.target, self.is_hot = target, is_hot
         self.values: dict[SSAValue, Any] = {}
         """A BufferValue for each buffer, and a Scalar Lang value for each scalar."""
 
@@ -164,7 +168,7 @@ class _Lowering:
                 return lower_matrix_product(memory, destination, inputs[0], inputs[1], inputs[2], self.target)
             case ops.MatmulOp():
                 return lower_register_product(
-                    memory, [*operands[:3], *operands[4:]], operands[3], self.target
+                    memory, [*operands[:3], *operands[4:]], operands[3], self.target, self.is_hot
                 )
             case ops.CopyOp() if self.target.dma and (destination.space == "main") != (
                 inputs[0].space == "main"
@@ -206,11 +210,16 @@ def _entry_addresses(function: FuncOp) -> list[sl.Value]:
     return inputs + [sl.Address("output", i) for i in range(len(signature.outputs))]
 
 
-def _lower_function(function: FuncOp, target: Target) -> FuncOp:
+def _is_hot(function: FuncOp, callers: Iterable[CallOp]) -> bool:
+    macs = sum(info.macs for info in map(KERNEL_INFO.get, callers) if info)
+    return macs > 0 and macs >= _HOT_MACS * sum(isinstance(op, ops.MatmulOp) for op in function.walk())
+
+
+def _lower_function(function: FuncOp, target: Target, callers: Iterable[CallOp]) -> FuncOp:
     private = is_private(function)
 
     def body(memory: sl.Memory, *parameters: sl.Value) -> sl.Memory:
-        lowering = _Lowering(target)
+        lowering = _Lowering(target, target.timed or _is_hot(function, callers))
         for argument, value in zip(
             function.args, parameters if private else _entry_addresses(function), strict=True
         ):
@@ -235,6 +244,8 @@ class TileToScalar(ModulePass):
     name = "tile-to-scalar"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        callers = calls_by_callee(op)
         for function in functions(op):
             if not function.function_type.outputs:
-                Rewriter.replace_op(function, _lower_function(function, get_target(op)))
+                own_callers = callers.get(function.sym_name.data, ())
+                Rewriter.replace_op(function, _lower_function(function, get_target(op), own_callers))

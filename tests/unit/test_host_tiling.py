@@ -118,3 +118,9 @@ def test_sums_spare_an_input_whose_buffer_the_result_takes_over(target):
 
     x, first, second = whole_numbers(131, 53), whole_numbers(53, 53), whole_numbers(53, 53)[::-1].copy()
     np.testing.assert_array_equal(run(residual, [x, first, second], target), residual(x, first, second))
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(8, 2), (8192, 4)])
+def test_only_hot_products_are_unrolled_further(rows, steps):
+    program = twc.lower(twct.Placeholder(rows, 512) @ whole_numbers(512, 24), "simd8")
+    assert str(program).count("Fma.f32x24") == 4 * steps
