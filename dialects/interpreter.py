@@ -65,9 +65,8 @@ class Interpreter(xdsl.Interpreter):
         self.max_steps = max_steps
         self.steps = 0
         self._functions = {function.sym_name.data: function for function in functions(module)}
-        from xdsl.interpreters.func import (
-            FuncFunctions,
-        )  # its package loads many dialects that twc never uses
+        # Imported late, since its package loads many dialects that twc never uses.
+        from xdsl.interpreters.func import FuncFunctions
 
         for implementations in (FuncFunctions(), *dialects):
             self.register_implementations(implementations)

@@ -178,13 +178,10 @@ def lower_register_product(
     columns = out.shape[-1]
     if target.vector and isinstance(columns, int) and not (target.timed and "main" in (out.space, rhs.space)):
         lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
-        return (
-            _Product(buffers, accumulate, lanes, target.cache.line_bytes, is_hot).build(
-                memory, columns, target.vector.registers
-            )
-            if columns
-            else memory
-        )
+        if not columns:
+            return memory
+        product = _Product(buffers, accumulate, lanes, target.cache.line_bytes, is_hot)
+        return product.build(memory, columns, target.vector.registers)
     computation = _as_computation(out, lhs, rhs)
     added, replaced = (
         lower_computation(memory, computation._replace(accumulate=x), target) for x in (True, False)
