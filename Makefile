@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BUILD := build
 
-.PHONY: help demo test lint models conformance fuzz bench release-check docs clean
+.PHONY: help demo test lint models conformance opinfo fuzz bench release-check docs clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s %s\n", $$1, $$2 }'
@@ -25,6 +25,9 @@ models: $(BUILD)/venv-models/ready  ## Check whole models against ONNX Runtime a
 
 conformance: $(BUILD)/venv-test/ready  ## Run all of ONNX's operator tests, and rewrite the operator table
 	$(<D)/bin/python tests/conformance/run.py
+
+opinfo: $(BUILD)/venv-test/ready  ## Check PyTorch's samples of its operators against eager mode (ARGS=--help)
+	$(<D)/bin/python tests/opinfo/run.py $(ARGS)
 
 fuzz: export TWC_FUZZ_COUNT ?= 10000
 fuzz: $(BUILD)/venv-test/ready  ## Run the random and mutation tests at length (TWC_FUZZ_COUNT=10000)
