@@ -15,6 +15,7 @@ from twc.dialects.limits import MAX_OPS, MAX_TENSOR_NESTING
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
+from twc.onnx.ordering import node_name, running_order
 from twc.onnx.registry import CONVERTERS, Converter, find_converter
 from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
 from twc.onnx.static import known
@@ -75,11 +76,12 @@ class Scope:
         inner = replace(self, values=self.values.new_child({**stored, **inputs}))
         return inner._run(graph.node, [value.name for value in graph.output])
 
-    def _run(self, nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
+    def _run(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
         if self.depth > MAX_TENSOR_NESTING:
             raise Error(f"functions and subgraphs nest at most {MAX_TENSOR_NESTING} deep")
         walk = self.walk
-        for index, node in enumerate(nodes):
+        for index in running_order(nodes, self.values):
+            node = nodes[index]
             walk.node_count += 1
             if walk.node_count > MAX_OPS:
                 raise Error(f"a model has at most {MAX_OPS:,} nodes once its functions are expanded")
@@ -92,13 +94,13 @@ class Scope:
     def _place_of(self, node: NodeProto, index: int) -> Place:
         if self.caller and self.is_built_in:
             return self.caller
-        name = str(node.name or f"{node.op_type}_{index}")
+        name = node_name(node, index)
         return Place(f"{self.caller.name}/{name}" if self.caller else name, node.op_type)
 
     def _value(self, name: str, widen: bool = False) -> Tensor:
         owner = next((values for values in self.values.maps if name in values), None)
         if owner is None:
-            raise Error(f"{name!r} is not an input, an initializer or an earlier node's output")
+            raise Error(f"{name!r} is not an input, an initializer or a node's output")
         if isinstance(value := owner[name], Tensor):
             return value
         try:
@@ -163,7 +165,7 @@ class Scope:
         keywords = dict(schema.defaults) if schema else {}
         keywords |= {attribute.name: self._attribute(attribute) for attribute in node.attribute}
         if "output_count" in converter.signature.parameters:
-            keywords["output_count"] = len(node.output)
+            keywords["output_count"] = _output_count(node, schema)
         results = converter.function(*arguments, **keywords)
         return [results] if isinstance(results, Tensor) else list(results)
 
@@ -200,6 +202,13 @@ class Scope:
         used = [formal for formal, actual in zip(function.output, node.output, strict=False) if actual]
         results = dict(zip(used, body._run(function.node, used), strict=True))
         return [results.get(name) for name in function.output]
+
+
+def _output_count(node: NodeProto, schema: Schema | None) -> int:
+    """An empty name at the end leaves an optional output out, but still takes its share of a Split."""
+    if schema and schema.has_variadic_output:
+        return len(node.output)
+    return max((position + 1 for position, name in enumerate(node.output) if name), default=1)
 
 
 class Subgraph(NamedTuple):

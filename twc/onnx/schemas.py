@@ -13,6 +13,8 @@ from twc.tensor import Tensor
 
 _BY_SCHEMA_NAME = {f"tensor({TensorProto.DataType.Name(c).lower()})": t for c, t in ELEMENT_TYPES.items()}
 
+_Option = defs.OpSchema.FormalParameterOption
+
 # Runtimes disagree on whether any other number sets these.
 _FLAGS = frozenset({"allowzero", "ceil_mode", "keepdims", "largest", "noop_with_empty_axes"})
 
@@ -40,12 +42,13 @@ class Schema:
         self.inputs = [
             (
                 formal.name,
-                formal.option == defs.OpSchema.FormalParameterOption.Optional,
+                formal.option == _Option.Optional,
                 formal.type_str if formal.is_homogeneous else None,
                 {_BY_SCHEMA_NAME[name] for name in formal.types if name in _BY_SCHEMA_NAME},
             )
             for formal in schema.inputs
         ]
+        self.has_variadic_output = any(formal.option == _Option.Variadic for formal in schema.outputs)
         self.is_function = schema.has_function or schema.has_context_dependent_function
 
     def check(self, node: NodeProto, inputs: Sequence[Tensor | None]) -> None:
