@@ -160,10 +160,6 @@ def _saturate(x: Array, dtype: DType) -> Array:
     return np.clip(x, max(low, own_low), min(high, own_high)).astype(dtype)
 
 
-def _erf(x: Array) -> Array:
-    return np.vectorize(math.erf, otypes=[FLOAT64])(x)
-
-
 def _library(name: str, meaning: Callable[..., Any], summary: str, arity: int = 1) -> Operation:
     return Operation(name, arity, FLOAT, meaning, summary, slow=True, library=True)
 
@@ -245,12 +241,13 @@ _TABLE = (
     _library("exp", np.exp, "e to the power a."),
     _library("log", np.log, "The natural logarithm."),
     _library("tanh", np.tanh, "The hyperbolic tangent."),
-    _library("erf", _erf, "The error function."),
+    _library("erf", np.vectorize(math.erf, otypes=[FLOAT64]), "The error function."),
     Operation("floor_divide", 2, NUMERIC, _floor_divide, "a // b.", primitive=False, traps_on_integers=True),
     Operation("modulo", 2, NUMERIC, _modulo, "a % b, signed as b.", primitive=False, traps_on_integers=True),
     Operation(
         "dot_halves", 3, "i", _dot_halves, "c + the products of a's and b's signed low and high halves."
     ),
+    _library("erfc", np.vectorize(math.erfc, otypes=[FLOAT64]), "1 - erf(a), accurate where that is near 0."),
 )
 
 OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in _TABLE}

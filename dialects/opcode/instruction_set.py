@@ -130,6 +130,16 @@ def Barrier(core: Core, _: Instruction) -> None:
     core.wait_at_barrier()
 
 
+CHECK_FAILED = "a check failed"
+
+
+@_opcode(0x08, _source("condition", "scalar"), **_CONTROL)
+def Check(core: Core, _: Instruction, condition: Any) -> None:
+    """It is an error if the condition is zero."""
+    if not condition:
+        raise ExecutionError(CHECK_FAILED)
+
+
 # What the core knows
 
 

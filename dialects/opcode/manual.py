@@ -85,8 +85,8 @@ Every target has this instruction set, less the opcodes of the units that it lac
   `shared` starts at 0, and `Address` gives the others. On a target with a scratchpad, vector opcodes do not
   reach main memory.
 - **Faults.** An access outside its segment or space, a write to an input or a constant, an integer division
-  by zero or a failed `CheckIndex` stops every core. The native engine checks an access only if its checked
-  bit is set; the reference engine checks them all, and the types of registers too.
+  by zero or a failed `Check` or `CheckIndex` stops every core. The native engine checks an access only if its
+  checked bit is set; the reference engine checks them all, and the types of registers too.
 - **Results** are defined to the bit, except those of `Maths` and the sign and payload of a NaN that
   arithmetic produces. Floats follow IEEE 754, round to nearest even and keep subnormals.
 

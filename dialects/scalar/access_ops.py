@@ -1,4 +1,4 @@
-"""The ops that read or change memory: loads, stores, DMA, the matrix unit and halting."""
+"""The ops that read or change memory: loads, stores, DMA, the matrix unit, checks and halting."""
 
 from typing import ClassVar
 
@@ -207,6 +207,18 @@ class MatrixMultiplyOp(EffectOp):
         self.check_effect(*self.operands[1:6])
         require(self.accumulate.type == value_type(BOOL), "whether it accumulates must be an i1")
         require(self.dtype in MATRIX_TYPES, "the matrix unit takes i8, ui8 or f32")
+
+
+class CheckOp(EffectOp):
+    """Stop the run with `message` as its error unless the condition holds."""
+
+    name = "scalar.check"
+    condition = Operand(1)
+    message = Setting(str)
+
+    def check(self) -> None:
+        self.check_effect()
+        require(self.condition.type == value_type(BOOL), "its condition must be an i1")
 
 
 class HaltOp(EffectOp):

@@ -3,6 +3,7 @@
 from twc.dialects.scalar.lang.accesses import (
     Address,
     Call,
+    Check,
     ConstantAddress,
     Dma,
     DmaFill,
@@ -42,6 +43,7 @@ __all__ = [
     "Argument",
     "Broadcast",
     "Call",
+    "Check",
     "CheckIndex",
     "Constant",
     "ConstantAddress",

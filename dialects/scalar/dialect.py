@@ -25,6 +25,7 @@ Scalar = Dialect(
         ops.DmaFillOp,
         ops.LoadWeightsOp,
         ops.MatrixMultiplyOp,
+        ops.CheckOp,
         ops.HaltOp,
         ops.IfOp,
         ops.ForOp,

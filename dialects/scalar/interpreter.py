@@ -194,6 +194,12 @@ class ScalarFunctions(_ElementwiseFunctions):
         self._as_opcode(instruction_set.MatrixMultiply, op.dtype, *map(int, args[1:]), 0, 0)
         return args[:1]
 
+    @impl(ops.CheckOp)
+    def check(self, _: Interpreter, op: ops.CheckOp, args: PythonValues) -> PythonValues:
+        if not args[1]:
+            raise ExecutionError(op.message)
+        return args[:1]
+
     @impl(ops.HaltOp)
     def halt(self, _: Interpreter, op: ops.HaltOp, args: PythonValues) -> PythonValues:
         raise Halted(args[1].item())

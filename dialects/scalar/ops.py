@@ -6,6 +6,7 @@ ignore values of type `!scalar.memory`. Addresses, offsets, strides and sizes ar
 
 from twc.dialects.scalar.access_ops import (
     AccessOp,
+    CheckOp,
     DmaFillOp,
     DmaOp,
     GatherOp,
@@ -44,6 +45,7 @@ __all__ = [
     "ArgumentOp",
     "BroadcastOp",
     "CheckIndexOp",
+    "CheckOp",
     "ConstantAddressOp",
     "ConstantOp",
     "DmaFillOp",

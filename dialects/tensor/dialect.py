@@ -28,4 +28,4 @@ NAMED_OPS = (
     ops.ScatterOp,
 )
 
-Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, *STRUCTURED_OPS, *CUSTOM_OPS])
+Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, ops.CheckOp, *STRUCTURED_OPS, *CUSTOM_OPS])

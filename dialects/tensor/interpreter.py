@@ -13,10 +13,11 @@ from xdsl.interpreter import (
     register_impls,
 )
 
+from twc.dialects.errors import ExecutionError
 from twc.dialects.target_attribute import get_target
 from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.dialect import NAMED_OPS
-from twc.dialects.tensor.ops import ForOp, IfOp
+from twc.dialects.tensor.ops import CheckOp, ForOp, IfOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
 
 
@@ -37,6 +38,12 @@ _EvaluatingFunctions = type(
 class TensorFunctions(_EvaluatingFunctions):
     """No op modifies its operands, so a result may be a view of one."""
 
+    @impl(CheckOp)
+    def run_check(self, interpreter: Interpreter, op: CheckOp, args: PythonValues) -> PythonValues:
+        if not args[0].item():
+            raise ExecutionError(op.message)
+        return ()
+
     @impl(IfOp)
     def run_if(self, interpreter: Interpreter, op: IfOp, args: PythonValues) -> PythonValues:
         return interpreter.run_ssacfg_region(op.regions[0 if args[0].item() else 1], ())
@@ -45,6 +52,8 @@ class TensorFunctions(_EvaluatingFunctions):
     def run_for(self, interpreter: Interpreter, op: ForOp, args: PythonValues) -> PythonValues:
         carried = args[1:]
         for iteration in range(args[0].item()):
+            if op.keep_going is not None and not carried[op.keep_going].item():
+                break
             carried = interpreter.run_ssacfg_region(op.regions[0], (np.array(iteration, np.int64), *carried))
         return carried
 

@@ -10,6 +10,7 @@ from xdsl.ir import Block
 from twc.dialects import operations
 from twc.dialects.access import Lookup, looked_up, positions
 from twc.dialects.elements import Array
+from twc.dialects.errors import ExecutionError
 from twc.dialects.interface import MemoryPlan, Space
 from twc.dialects.interpreter import Interpreter as Runner
 from twc.dialects.operations import OPERATIONS
@@ -84,12 +85,20 @@ class TileFunctions(_IndexFunctions):
     def run_for(self, interpreter: Interpreter, op: ops.ForOp, args: PythonValues) -> PythonValues:
         for index in range(int(args[0]), int(args[1]), op.step):
             cast(Runner, interpreter).count_step()  # the block may be empty
+            if op.keep_going and not _array(args[2]).item():
+                break
             _run_block(interpreter, op.block, np.asarray(index, np.int64))
         return ()
 
     @impl(ops.IfOp)
     def run_if(self, interpreter: Interpreter, op: ops.IfOp, args: PythonValues) -> PythonValues:
         _run_block(interpreter, op.regions[0 if args[0] else 1].block)
+        return ()
+
+    @impl(ops.CheckOp)
+    def run_check(self, interpreter: Interpreter, op: ops.CheckOp, args: PythonValues) -> PythonValues:
+        if not args[0]:
+            raise ExecutionError(op.message)
         return ()
 
     @impl(ops.NestOp)

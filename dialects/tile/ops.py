@@ -162,7 +162,10 @@ class PackOp(Op):
 
 
 class ForOp(Op):
-    """Runs its block for `start`, `start + step`, ... below `stop`. Cores share a `parallel` loop's iterations."""
+    """Runs its block for `start`, `start + step`, ... below `stop`. Cores share a `parallel` loop's iterations.
+
+    A third operand is a buffer of one bool. The loop ends early if that is false before an iteration.
+    """
 
     name = "tile.for"
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
@@ -170,6 +173,7 @@ class ForOp(Op):
     region_count = 1
     start = Operand(0)
     stop = Operand(1)
+    keep_going = Operands(2)
     step = Setting(int, 1)
     parallel = Setting(bool, False)
 
@@ -178,6 +182,12 @@ class ForOp(Op):
         require(self.step > 0, "its step must be positive")
         require(self.block.arg_types == (INDEX,), "its block takes one i64")
         require(not (self.parallel and inside_parallel_loop(self)), "parallel loops cannot nest")
+        flags = [(layout_of(x).shape, layout_of(x).dtype) for x in self.keep_going]
+        require(
+            not flags or (len(flags) == 1 and set(flags[0][0]) <= {1} and flags[0][1] == BOOL),
+            "can end early only on a buffer of one i1",
+        )
+        require(not (flags and self.parallel), "a parallel loop cannot end early")
 
 
 class IfOp(Op):
@@ -192,6 +202,18 @@ class IfOp(Op):
     def check(self) -> None:
         require(_is_condition(self.condition), "its condition must be i1")
         require(not any(region.block.args for region in self.regions), "its blocks take no arguments")
+
+
+class CheckOp(Op):
+    """Stops the run with `message` unless `condition` is true."""
+
+    name = "tile.check"
+    result_count = 0
+    condition = Operand(0)
+    message = Setting(str)
+
+    def check(self) -> None:
+        require(_is_condition(self.condition), "its condition must be i1")
 
 
 class LoadOp(Op):
@@ -432,6 +454,7 @@ TILE_OPS = (
     PackOp,
     ForOp,
     IfOp,
+    CheckOp,
     NestOp,
     LoadOp,
     FillOp,

@@ -79,7 +79,7 @@ class Dependences:
                     self.waits_for[neighbour].append(index)
                     self.shares_blocks = True
                 accesses += ((index, access) for access in own)
-            if instruction.unit in ("dma", "matrix") or opcode is isa.CheckIndex:
+            if instruction.unit in ("dma", "matrix") or opcode in (isa.Check, isa.CheckIndex):
                 earlier.update(() if last_effect is None else (last_effect,))
                 last_effect = index
             if (dst := written(instruction)) is not None:

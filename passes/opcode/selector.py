@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from twc.dialects.elements import BOOL, INT64, DType, is_float
 from twc.dialects.errors import UnsupportedError
 from twc.dialects.interface import align
+from twc.dialects.locations import located, node_location
 from twc.dialects.module import KERNEL_INFO
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction, Opcode
@@ -227,6 +228,11 @@ class Selector:
         operands = dst, self.sources[op.dst_stride], src, *rest, dst_offset, src_offset
         self.emit(isa.MatrixMultiply(*operands, dtype=op.dtype, checked=False))
 
+    def _check(self, op: ops.CheckOp) -> None:
+        # A program keeps the place of each opcode that can fail, so the message travels as part of that.
+        place = node_location(located(self.location, op.message))
+        self.lines.append(Line(isa.Check(self.sources[op.condition], dtype=BOOL), place))
+
     def _halt(self, op: ops.HaltOp) -> None:
         self.emit(isa.Halt(self.sources[op.status], **type_of(op.status)))
 
@@ -255,6 +261,7 @@ _RULES: dict[type[Operation], Callable[[Selector, Any], Source | None]] = {
     ops.DmaFillOp: Selector._dma_fill,
     ops.LoadWeightsOp: Selector._load_weights,
     ops.MatrixMultiplyOp: Selector._matrix_multiply,
+    ops.CheckOp: Selector._check,
     ops.HaltOp: Selector._halt,
     CallOp: Selector._call,
 }

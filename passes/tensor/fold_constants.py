@@ -15,6 +15,7 @@ from twc.dialects.elements import Array
 from twc.dialects.errors import ExecutionError
 from twc.dialects.tensor.ops import (
     BroadcastOp,
+    CheckOp,
     ConstantOp,
     DequantizeOp,
     ForOp,
@@ -69,6 +70,8 @@ class _Folder(Rules):
             return replace(op, block, branch, values)
         if isinstance(op, ForOp) and (count := constant_of(op.count)) is not None and count.item() <= 0:
             return replace(op, block, Block(), list(op.initial))
+        if isinstance(op, CheckOp) and (holds := constant_of(op.condition)) is not None and holds.item():
+            return replace(op, block, Block(), [])
         if isinstance(op, NamedOp) and not self._keeps(op) and (array := _fold(op)) is not None:
             folded = ConstantOp.build((), op.result_types, location=op.location, values=Values(array))
             return replace(op, block, Block([folded]), [folded.result])

@@ -14,7 +14,7 @@ from twc.dialects.elements import Array
 from twc.dialects.module import functions
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.ops import ELEMENTWISE_OPS, BroadcastOp, Form, NamedOp, constant_of, form_of
+from twc.dialects.tensor.ops import ELEMENTWISE_OPS, BroadcastOp, CheckOp, Form, NamedOp, constant_of, form_of
 from twc.dialects.values import MOST_WRITTEN_OUT
 
 Rule: TypeAlias = Callable[[Any], Tensor | None]
@@ -24,7 +24,8 @@ _Rule = TypeVar("_Rule", bound=Rule)
 
 
 def is_dead(op: Operation) -> bool:
-    return bool(op.results) and all(result.first_use is None for result in op.results)
+    is_unused = bool(op.results) and all(result.first_use is None for result in op.results)
+    return is_unused and not (op.regions and any(isinstance(each, CheckOp) for each in op.walk()))
 
 
 def erase_with_producers(op: Operation) -> None:

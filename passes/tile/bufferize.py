@@ -25,9 +25,9 @@ from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, Overw
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile import ops as tile_ops
 from twc.dialects.tile.buffer_type import BufferType, buffer_type, layout_of
-from twc.dialects.tile.emitter import append, emit
+from twc.dialects.tile.emitter import append, emit, nested
 from twc.dialects.tile.index import Comparison, index_value
-from twc.dialects.types import dtype_of, shape_of
+from twc.dialects.types import INDEX, dtype_of, shape_of
 from twc.passes.tile.digits import relocate
 from twc.passes.tile.generics import stage_of, unshaped, users
 from twc.passes.tile.homes import Inside, inner_result, placed_pieces
@@ -88,6 +88,8 @@ class _Bufferizer:
                 self._lower_assemble(op)
             case CustomOp():
                 append(self.outliner.call_custom(op, [self.buffer(x) for x in (*op.results, *op.inputs)]))
+            case tensor.CheckOp():
+                emit(tile_ops.CheckOp, [self._load(op.condition)], message=op.message)
             case tensor.IfOp():
                 self._lower_if(op)
             case tensor.ForOp():
@@ -158,10 +160,13 @@ class _Bufferizer:
             if piece not in self.placed:
                 self._copy_to_place(op.result, place, self.buffer(piece), op.location)
 
+    def _load(self, value: SSAValue) -> SSAValue:
+        return tile.load(tile.Buffer.of(self.buffer(value)))
+
     def _lower_if(self, op: tensor.IfOp) -> None:
         results = [self.buffer(result) for result in op.results]
         then, otherwise = (region.block for region in op.regions)
-        condition = Comparison(tile.load(tile.Buffer.of(self.buffer(op.condition))))
+        condition = Comparison(self._load(op.condition))
         tile.branch(
             condition, lambda: self.lower_block(then, results), lambda: self.lower_block(otherwise, results)
         )
@@ -172,9 +177,12 @@ class _Bufferizer:
         for buffer, initial, argument, result in zip(carried, op.initial, arguments, op.results, strict=True):
             self._copy(buffer, self.buffer(initial), op.location)
             self.buffers[argument] = self.buffers[result] = buffer
-        for iteration in tile.loop(0, tile.Index.of(tile.load(tile.Buffer.of(self.buffer(op.count))))):
+        keep_going = [] if op.keep_going is None else [carried[op.keep_going]]
+        body = Block(arg_types=[INDEX])
+        emit(tile_ops.ForOp, [index_value(0), self._load(op.count), *keep_going], blocks=[body])
+        with nested(body):
             if counter.first_use is not None:
-                tile.fill(tile.Buffer.of(self.buffer(counter)), index_value(iteration))
+                tile.fill(tile.Buffer.of(self.buffer(counter)), body.args[0])
             sources = [self.buffer(result) for result in self.lower_block(op.block)]
             for i, source in enumerate(sources):
                 if source in carried[:i]:  # about to be overwritten, as when two values swap

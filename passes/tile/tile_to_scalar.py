@@ -49,6 +49,15 @@ def _writes(op: Operation) -> bool:
     return any(isinstance(x, ops.WritingOp) for x in op.walk())
 
 
+def _after_all_have_read(memory: sl.Memory) -> sl.Memory:
+    """No core may overwrite what another has yet to read."""
+    return sl.ParallelRange(1, memory, lambda _, memory: memory)
+
+
+def _first_element(memory: sl.Memory, buffer: BufferValue) -> sl.Value:
+    return sl.Read(memory, buffer.address, buffer.layout.dtype, space=buffer.layout.space)
+
+
 def _describe(buffer: SSAValue, address: sl.Value, sizes: Iterable[sl.Value] = ()) -> BufferValue:
     return BufferValue.of(layout_of(buffer), address, iter(sizes))
 
@@ -75,8 +84,7 @@ class _Lowering:
             if shared or not any(map(_writes, run)):
                 memory = self._lower_all(run, memory, is_forked=False)
                 if any(isinstance(op, ops.LoadOp) for op in run):
-                    # No core may overwrite what another has yet to read.
-                    memory = sl.ParallelRange(1, memory, lambda _, memory: memory)
+                    memory = _after_all_have_read(memory)
             else:
                 memory = sl.ParallelRange(
                     1, memory, lambda _, m, run=run: self._lower_all(run, m, is_forked=True)
@@ -121,9 +129,7 @@ class _Lowering:
             case ops.ConstantOp():
                 return _describe(op.result, sl.ConstantAddress(op.values))
             case ops.LoadOp():
-                return sl.Read(
-                    memory, operands[0].address, operands[0].layout.dtype, space=operands[0].layout.space
-                )
+                return _first_element(memory, operands[0])
             case _:
                 raise _refusal(op)
 
@@ -137,6 +143,8 @@ class _Lowering:
                 )
             case ops.ForOp():
                 return self._loop(op, operands, memory, is_forked)
+            case ops.CheckOp():
+                return sl.Check(memory, operands[0], op.message)
             case ops.IfOp():
                 then, otherwise = (
                     self._lower_block(region.block, memory, is_forked) for region in op.regions
@@ -150,12 +158,20 @@ class _Lowering:
                 raise _refusal(op)
 
     def _loop(self, op: ops.ForOp, operands: list[Any], memory: sl.Memory, is_forked: bool) -> sl.Memory:
-        start, stop = operands
+        start, stop, *keep_going = operands
 
         def trip(index: sl.Value, memory: sl.Memory) -> sl.Memory:
             self.values[op.block.args[0]] = index
             return self._lower_block(op.block, memory, is_forked or op.parallel)
 
+        if keep_going:
+            settled = (lambda memory: memory) if is_forked else _after_all_have_read
+            _, memory = sl.For(
+                (start, memory),
+                lambda index, memory: (index < stop) & _first_element(memory, keep_going[0]),
+                lambda index, memory: (index + op.step, trip(index, settled(memory))),
+            )
+            return settled(memory)
         if not op.parallel:
             return sl.Range(start, stop, op.step, (memory,), lambda index, memory: (trip(index, memory),))[0]
         count = sl.apply("divide", stop - start + (op.step - 1), op.step)

@@ -384,12 +384,14 @@ CASES = {
     "pool-3d": pooling((1, 2, 4, 5, 6), 2),
     "activations": like_torch(
         lambda x: (
-            [getattr(twct, name)(x) for name in _ACTIVATIONS.split()] + [twct.Gelu(x, "tanh"), twct.erf(x)]
+            [getattr(twct, name)(x) for name in _ACTIVATIONS.split()]
+            + [twct.Gelu(x, "tanh"), twct.erf(x), twct.erfc(x)]
         ),
         lambda m, x: (
             *(getattr(m, name)(x) for name in _ACTIVATIONS.split()),
             m.gelu(x, approximate="tanh"),
             x.erf(),
+            x.erfc(),
         ),
         data(3, 21) * 4,
     ),

@@ -39,6 +39,7 @@ def test_of_two_lanes_stored_at_one_place_the_later_stays(runtime):
 def test_gather_check_index_and_slice(runtime):
     code = [
         op.Load(v0, r0, offset=16, lanes=3, **I32),
+        op.Check(1),
         op.CheckIndex(v0, v0, 4, lanes=3, **I32),
         op.Multiply(v0, v0, 4, lanes=3, **I32),
         op.Gather(v1, r0, v0, offset_type=INT32, lanes=3, **I32),
@@ -133,6 +134,7 @@ FAULTS = {
     "outside the accumulators": [op.Load(v0, 65_535, space="accumulator", lanes=2)],
     "the constants, which is read-only": [op.Address(r0, "constants"), op.Store(r0, 1)],
     "integer division by zero": [op.Load(r0, 0), op.Remainder(r0, 1, r0)],
+    "a check failed": [op.Check(1), op.Check(0)],
     "index -5 is out of range for a size of 4": [op.CheckIndex(r0, -5, 4)],
     "17 x 4 weights do not fit": [op.LoadWeights(0, 17, 4, 4, 1, dtype="int8")],
     "no weights are loaded": [op.MatrixMultiply(0, 16, 0, 4, 1, dtype="int8")],

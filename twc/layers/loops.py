@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import twc.tensor as twct
+from twc.dialects.tensor.builder.checks import collected_checks
 from twc.tensor import Tensor
 
 Step = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
@@ -16,7 +17,8 @@ def stand_ins(*tensors: Tensor) -> list[Tensor]:
 def accumulate(count: int, initial: Sequence[Tensor], step: Step) -> tuple[list[Tensor], list[Tensor]]:
     """Repeat `state, emitted = step(i, *state)`. Gives the last state, and what was emitted, stacked."""
     carried = len(initial)
-    _, examples = step(*stand_ins(twct.constant(0), *initial))
+    with collected_checks():
+        _, examples = step(*stand_ins(twct.constant(0), *initial))
     stacks = [twct.zeros(count, *x.shape, dtype=x.dtype) for x in examples]
     if not count:
         return list(initial), stacks

@@ -324,6 +324,11 @@ def Call(
     return _effect(CallOp, memory, _indices(*arguments), settings)
 
 
+def Check(memory: Memory, condition: Value, message: str) -> Memory:
+    """Stop the run with `message` as its error unless the condition holds."""
+    return _effect(ops.CheckOp, memory, (condition,), (("message", message),))
+
+
 def Halt(status: ValueLike = 0, memory: Memory | None = None) -> Memory:
     """Stop the program with a status, after the stores of `memory` if it is given."""
     value = _scalar(status, "a status")

@@ -4,12 +4,13 @@
 # fmt: off
 from twc.dialects.tensor.builder.arithmetic import (
     abs, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and, bitwise_or,
-    bitwise_xor, ceil, clip, cos, cosh, divide, equal, erf, exp, exp2, expm1, floor, floor_divide, fmod,
-    greater, greater_equal, invert, isfinite, isinf, isnan, left_shift, less, less_equal, log, log10, log1p,
+    bitwise_xor, ceil, clip, cos, cosh, divide, equal, erf, erfc, exp, exp2, expm1, floor, floor_divide,
+    fmod, greater, greater_equal, invert, isfinite, isinf, isnan, left_shift, less, less_equal, log, log10, log1p,
     log2, logical_and, logical_not, logical_or, logical_xor, maximum, minimum, mod, multiply, negative,
     not_equal, power, reciprocal, right_shift, round, rsqrt, sign, sin, sinh, sqrt, square, subtract, tan,
     tanh, trunc, where,
 )
+from twc.dialects.tensor.builder.checks import check
 from twc.dialects.tensor.builder.control import For, If
 from twc.dialects.tensor.builder.creation import (
     Placeholder, arange, as_tensor, constant, eye, full, full_like, lift, make, ones, ones_like, random, zeros,
@@ -43,9 +44,9 @@ __all__ = [
     "zeros_like",
     "astype", "elementwise",
     "abs", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "bitwise_and",
-    "bitwise_or", "bitwise_xor", "ceil", "clip", "cos", "cosh", "divide", "equal", "erf", "exp", "exp2",
-    "expm1", "floor", "floor_divide", "fmod", "greater", "greater_equal", "invert", "isfinite", "isinf",
-    "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "logical_and",
+    "bitwise_or", "bitwise_xor", "ceil", "clip", "cos", "cosh", "divide", "equal", "erf", "erfc", "exp",
+    "exp2", "expm1", "floor", "floor_divide", "fmod", "greater", "greater_equal", "invert", "isfinite",
+    "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "logical_and",
     "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
     "not_equal", "power", "reciprocal", "right_shift", "round", "rsqrt", "sign", "sin", "sinh", "sqrt",
     "square", "subtract", "tan", "tanh", "trunc", "where",
@@ -59,6 +60,6 @@ __all__ = [
     "Gelu", "LayerNorm", "Relu", "Softmax", "attention", "batch_norm", "elu", "hardsigmoid", "hardswish",
     "leaky_relu", "linear", "log_softmax", "mish", "rms_norm", "sigmoid", "silu", "softplus",
     "conv_integer", "dequantize", "matmul_integer", "quantize",
-    "For", "If", "map",
+    "For", "If", "check", "map",
     "Tensor",
 ]

@@ -6,12 +6,13 @@ from typing import Any
 
 from twc.dialects.callbacks import call_back
 from twc.dialects.elements import BOOL, INT64, is_integer
+from twc.dialects.tensor.builder.checks import carrying, collected_checks, keep_if_checking, with_checks
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.graph import Node, Region, refusal
 from twc.dialects.tensor.builder.promotion import astype, promote, shared_letters
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import Form, ForOp, IfOp
-from twc.dialects.tensor.ops.control import ITERATION
+from twc.dialects.tensor.ops.control import ITERATION, is_flag_among
 
 
 def _listed(values: Any) -> list[Any]:
@@ -26,6 +27,15 @@ def _describe(tensors: Sequence[Tensor]) -> str:
     return ", ".join(str(tensor.form) for tensor in tensors)
 
 
+def _outcome(branch: Any) -> Any:
+    """What a branch gives, with the checks that it requires."""
+    if not callable(branch):
+        return branch
+    with collected_checks() as required:
+        given = call_back("If: a branch", branch)
+    return _shaped_like(given, carrying(_listed(given), required)) if required else given
+
+
 def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
     """`then` if the one element of `condition` is true, else `otherwise`.
 
@@ -35,7 +45,7 @@ def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
     condition = astype(condition, BOOL)
     if condition.size != 1:
         raise refusal(f"If: the condition has the shape {condition.shape}; use where to choose by element")
-    then, otherwise = (call_back("If: a branch", x) if callable(x) else x for x in (then, otherwise))
+    then, otherwise = _outcome(then), _outcome(otherwise)
     if len(_listed(then)) != len(_listed(otherwise)):
         raise refusal(
             f"If: one branch gives {len(_listed(then))} tensors and the other {len(_listed(otherwise))}"
@@ -47,6 +57,7 @@ def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
     node = Node(
         IfOp, tuple(x.form for x in first), (condition,), regions=(Region((), first), Region((), second))
     )
+    keep_if_checking(node, [*_listed(then), *_listed(otherwise)])
     return _shaped_like(
         then, [Tensor(node, i, shared_letters(pair, pair[0].ndim)) for i, pair in enumerate(pairs)]
     )
@@ -58,11 +69,12 @@ def _loop_argument(form: Form, axes: str | None = None) -> Tensor:
     return Tensor(node, 0, axes)
 
 
-def For(count: TensorLike, initial: Any, body: Callable[..., Any]) -> Any:
+def For(count: TensorLike, initial: Any, body: Callable[..., Any], *, keep_going: int | None = None) -> Any:
     """Repeat `carried = body(i, *carried)` for i from 0 to `count` - 1, and give the last `carried`.
 
     `initial` is a tensor or a tuple of them, and the body gives the same shapes and types. It is called
-    once, with i as an int64 tensor without axes.
+    once, with i as an int64 tensor without axes. With `keep_going=k`, the loop also ends as soon as
+    `carried[k]`, one bool, is false.
     """
     count = as_tensor(count)
     if count.size != 1 or not is_integer(count.dtype) or not callable(body):
@@ -70,11 +82,18 @@ def For(count: TensorLike, initial: Any, body: Callable[..., Any]) -> Any:
     operands = (astype(count, INT64), *map(as_tensor, _listed(initial)))
     carried = operands[1:]
     arguments = (_loop_argument(ITERATION), *(_loop_argument(x.form, x.axes) for x in carried))
-    results = tuple(map(as_tensor, _listed(call_back("For: the body", body, *arguments))))
     forms = tuple(x.form for x in carried)
+    if keep_going is not None and not (type(keep_going) is int and is_flag_among(forms, keep_going)):
+        raise refusal(
+            f"For: keep_going={keep_going!r} is not the position of one bool in {_describe(carried)}"
+        )
+    results = tuple(
+        with_checks(lambda: [as_tensor(x) for x in _listed(call_back("For: the body", body, *arguments))])
+    )
     if tuple(x.form for x in results) != forms:
         raise refusal(f"For: the body takes {_describe(carried)} but gives {_describe(results)}")
-    node = Node(ForOp, forms, operands, regions=(Region(arguments, results),))
+    node = Node(ForOp, forms, operands, {"keep_going": keep_going}, (Region(arguments, results),))
+    keep_if_checking(node, results)
     if node.first_variable >= arguments[0].node.serial:
         node.first_variable = math.inf
     return _shaped_like(initial, [Tensor(node, i, x.axes) for i, x in enumerate(carried)])

@@ -1,7 +1,7 @@
 """Turns a graph of tensors into IR, and evaluates the tensors that depend on no placeholder."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,7 +71,7 @@ class _Emitter:
 
     def emit(self, tensors: Sequence[Tensor]) -> list[SSAValue]:
         nodes = ancestors(tensors, lambda node: _known_array(node) is not None)
-        self._use(tensors, self.top)
+        self._use((x.node for x in tensors), self.top)
         for node in reversed(nodes):
             if _known_array(node) is None:
                 self._place_dependencies(node)
@@ -82,8 +82,8 @@ class _Emitter:
                 self._build(node)
         return self._values_of(tensors)
 
-    def _use(self, tensors: Sequence[Tensor], scope: _Scope) -> None:
-        for node in (tensor.node for tensor in tensors):
+    def _use(self, nodes: Iterable[Node], scope: _Scope) -> None:
+        for node in nodes:
             shared = self.scopes.get(node, scope).shared_with(scope)
             self.scopes[node] = shared.outside_loops_after(node.serial)
 
@@ -91,7 +91,7 @@ class _Emitter:
         scope = self.scopes[node]
         if node.op is None and node.value is None:
             self._check_visible(node, scope)
-        self._use(node.operands, scope)
+        self._use([*(x.node for x in node.operands), *node.checks], scope)
         if node.regions:
             self.blocks[node] = [self._open(node, region, scope) for region in node.regions]
 
@@ -101,9 +101,8 @@ class _Emitter:
         block = Block(arg_types=[argument.form.type for argument in region.arguments])
         for argument, value in zip(region.arguments, block.args, strict=True):
             self.values[argument.node] = [value]
-        self._use(
-            region.results, _Scope(block, around, region.arguments[0].node.serial if block.args else -1)
-        )
+        inside = _Scope(block, around, region.arguments[0].node.serial if block.args else -1)
+        self._use((x.node for x in region.results), inside)
         return block
 
     def _check_visible(self, variable: Node, scope: _Scope | None) -> None:

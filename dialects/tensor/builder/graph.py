@@ -65,6 +65,8 @@ class Node:
     operands: tuple[Tensor, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
+    checks: tuple[Node, ...] = ()
+    """The checks, and the branches and loops with checks, that run wherever it does."""
     location: LocationAttr = field(default_factory=current_location)
     serial: int = field(default_factory=next_serial)
     """Rises from each node to its users."""
@@ -76,12 +78,13 @@ class Node:
     """The value of existing IR that it stands for."""
 
     def __post_init__(self) -> None:
-        for tensor in self.dependencies:
-            self.first_variable = min(self.first_variable, tensor.node.first_variable)
+        for node in self.dependencies:
+            self.first_variable = min(self.first_variable, node.first_variable)
 
     @property
-    def dependencies(self) -> tuple[Tensor, ...]:
-        return self.operands + tuple(tensor for region in self.regions for tensor in region.results)
+    def dependencies(self) -> list[Node]:
+        tensors = self.operands + tuple(tensor for region in self.regions for tensor in region.results)
+        return [*(tensor.node for tensor in tensors), *self.checks]
 
 
 def ancestors(tensors: Iterable[Tensor], stops_at: Callable[[Node], bool] = lambda _: False) -> list[Node]:
@@ -91,10 +94,10 @@ def ancestors(tensors: Iterable[Tensor], stops_at: Callable[[Node], bool] = lamb
     while pending:
         if stops_at(node := pending.pop()):
             continue
-        for tensor in node.dependencies:
-            if tensor.node not in found:
-                found.add(tensor.node)
-                pending.append(tensor.node)
+        for dependency in node.dependencies:
+            if dependency not in found:
+                found.add(dependency)
+                pending.append(dependency)
         if len(found) > MAX_OPS:
             raise refusal(f"a program has at most {MAX_OPS:,} tensor ops; write a loop with For")
     return sorted(found, key=lambda node: node.serial)

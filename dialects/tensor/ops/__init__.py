@@ -1,6 +1,6 @@
 """The named ops of the tensor dialect."""
 
-from twc.dialects.tensor.ops.control import ForOp, IfOp
+from twc.dialects.tensor.ops.control import CheckOp, ForOp, IfOp
 from twc.dialects.tensor.ops.elementwise import (
     ELEMENTWISE_OPS,
     DequantizeOp,
@@ -24,6 +24,7 @@ from twc.dialects.tensor.ops.reducing import ConvOp, LayerNormOp, MatmulOp, Pool
 __all__ = [
     "ELEMENTWISE_OPS",
     "BroadcastOp",
+    "CheckOp",
     "ConcatOp",
     "ConstantOp",
     "ConvOp",

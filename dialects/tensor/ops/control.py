@@ -1,10 +1,12 @@
-"""Branches and loops on run-time values. Their regions end in tensor.yield and may use outer values."""
+"""Branches, loops and checks on run-time values. Regions end in tensor.yield and may use outer values."""
 
-from xdsl.ir import Block
+from collections.abc import Sequence
+
+from xdsl.ir import Block, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import RecursiveMemoryEffect
 
-from twc.dialects.base import Op, Operand, Operands, require
+from twc.dialects.base import Op, Operand, Operands, Setting, require
 from twc.dialects.elements import BOOL, INT64
 from twc.dialects.tensor.ops.named import Form, form_of
 from twc.dialects.tensor.structured import YieldOp
@@ -13,11 +15,35 @@ ITERATION = Form((), INT64)
 """The form of a loop's iteration number."""
 
 
+def _is_flag(form: Form) -> bool:
+    return (form.size, form.dtype) == (1, BOOL)
+
+
+def is_flag_among(forms: Sequence[Form], position: int) -> bool:
+    return 0 <= position < len(forms) and _is_flag(forms[position])
+
+
+def _check_condition(condition: SSAValue) -> None:
+    require(_is_flag(form := form_of(condition)), f"needs one bool, not {form}")
+
+
 def _check_yield(op: Op, block: Block) -> None:
     end = block.last_op
     require(isinstance(end, YieldOp) and end.operand_types == op.result_types, "must yield its result types")
     for result in op.results:
         form_of(result)
+
+
+class CheckOp(Op):
+    """Stops the run with `message` unless `condition` is true."""
+
+    name = "tensor.check"
+    result_count = 0
+    condition = Operand(0)
+    message = Setting(str)
+
+    def check(self) -> None:
+        _check_condition(self.condition)
 
 
 class IfOp(Op):
@@ -30,15 +56,17 @@ class IfOp(Op):
     condition = Operand(0)
 
     def check(self) -> None:
-        condition = form_of(self.condition)
-        require((condition.size, condition.dtype) == (1, BOOL), f"needs one bool, not {condition}")
+        _check_condition(self.condition)
         for region in self.regions:
             require(not region.block.args, "a branch takes no arguments")
             _check_yield(self, region.block)
 
 
 class ForOp(Op):
-    """Runs its region `count` times, on the iteration number and the tensors that the last run yielded."""
+    """Runs its region `count` times, on the iteration number and the tensors that the last run yielded.
+
+    It ends early once the carried tensor at the position `keep_going` is false.
+    """
 
     name = "tensor.for"
     traits = traits_def(RecursiveMemoryEffect())
@@ -46,6 +74,7 @@ class ForOp(Op):
     region_count = 1
     count = Operand(0)
     initial = Operands(1)
+    keep_going = Setting[int | None](int | None, None)
 
     def check(self) -> None:
         count, carried = form_of(self.count), tuple(value.type for value in self.initial)
@@ -53,4 +82,7 @@ class ForOp(Op):
         require(carried == self.result_types, "its results must have the types of the initial values")
         takes = self.block.arg_types == (ITERATION.type, *carried)
         require(takes, "its region takes the iteration number and the carried tensors")
+        forms = [form_of(value) for value in self.initial]
+        ends = self.keep_going is None or is_flag_among(forms, self.keep_going)
+        require(ends, "keep_going must be the position of one carried bool")
         _check_yield(self, self.block)

@@ -4,6 +4,7 @@ import ctypes
 
 from twc.dialects.elements import SHORT_NAMES, UINT64
 from twc.dialects.errors import ExecutionError
+from twc.dialects.opcode.instruction_set import CHECK_FAILED
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault
 from twc.engines.protocol import BELOW_SPILLS, SPACES
@@ -21,6 +22,8 @@ def error_of(program: Program, core: Core, max_steps: int | None) -> ExecutionEr
         case Fault.INDEX:
             index = first % (1 << 64) if instruction.dtype == UINT64 else first
             message = f"index {index} is out of range for a size of {second}"
+        case Fault.CHECK:
+            message = CHECK_FAILED
         case Fault.DIVISION:
             message = "integer division by zero"
         case Fault.STEPS:

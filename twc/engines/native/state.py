@@ -30,6 +30,7 @@ class Fault(IntEnum):
     STREAM_LENGTH = auto()
     ROWS_OVERLAP = auto()
     REWRITES = auto()
+    CHECK = auto()
 
 
 def fields(*, pointers: str = "", numbers: str = "") -> list[tuple[str, Any]]:

@@ -37,6 +37,7 @@ RULES: dict[Opcode, Callable[[Site], None]] = {
     isa.Reduce: values.reduce,
     isa.Slice: values.slice_lanes,
     isa.CheckIndex: values.check_index,
+    isa.Check: values.check,
     isa.Load: memory.load,
     isa.Store: memory.store,
     isa.Gather: memory.gather,

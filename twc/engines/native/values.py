@@ -75,6 +75,10 @@ def check_index(site: Site) -> None:
     site.give(*results)
 
 
+def check(site: Site) -> None:
+    site.fail_if(site.scalar("condition").equals(0), Fault.CHECK)
+
+
 def address(site: Site) -> None:
     place = site.own(SEGMENT_TABLE + 8 * site.layout.segment_number(site["segment"], site["index"]))
     base = site.f.constant(I64, 0) if site["segment"] == "shared" else site.f.load(I64, place)

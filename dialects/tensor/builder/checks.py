@@ -1,0 +1,78 @@
+"""Conditions that must hold when the program runs."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from twc.dialects.elements import BOOL
+from twc.dialects.tensor.builder.creation import as_tensor
+from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
+from twc.dialects.tensor.builder.promotion import astype
+from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
+from twc.dialects.tensor.ops import CheckOp, ReshapeOp
+
+_required = ContextVar[list[Node] | None]("required", default=None)
+
+
+def _check_nodes(condition: TensorLike, message: str) -> list[Node]:
+    """Nothing for a condition that is known to hold."""
+    if not isinstance(message, str):
+        raise refusal(f"check: the message is a string, not {message!r}")
+    holds = astype(condition, BOOL)
+    holds = holds if holds.size == 1 else holds.all()
+    if holds.is_constant and holds.item():
+        return []
+    node = Node(CheckOp, (), (holds,), {"message": message})
+    if holds.is_constant:  # it may be in a branch that is never taken
+        node.first_variable = RUN_TIME
+    return [node]
+
+
+def _after(x: Tensor, checks: Sequence[Node]) -> Tensor:
+    return Tensor(Node(ReshapeOp, (x.form,), (x,), checks=tuple(checks)), 0, x.axes) if checks else x
+
+
+def check(x: TensorLike, condition: TensorLike, message: str) -> Tensor:
+    """`x`. A run that needs it stops with `message`, unless every element of `condition` is true."""
+    return _after(as_tensor(x), _check_nodes(condition, message))
+
+
+def require(condition: TensorLike, message: str) -> None:
+    """A check that no tensor carries. It belongs to the enclosing `with_checks`, branch or loop body."""
+    required = _required.get()
+    assert required is not None, "require is called inside with_checks"
+    required += _check_nodes(condition, message)
+
+
+@contextmanager
+def collected_checks() -> Generator[list[Node]]:
+    """Keep what is required inside from whatever collects outside."""
+    required: list[Node] = []
+    token = _required.set(required)
+    try:
+        yield required
+    finally:
+        _required.reset(token)
+
+
+def carrying(results: Sequence[TensorLike], required: Sequence[Node]) -> list[Any]:
+    """The results, of which the first carries the checks."""
+    if not required:
+        return list(results)
+    if not results:
+        raise refusal("a check needs a result to go with")
+    return [_after(as_tensor(results[0]), required), *results[1:]]
+
+
+def with_checks(build: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
+    """What `build` gives. The first result carries all that was required meanwhile."""
+    with collected_checks() as required:
+        return carrying(build(), required)
+
+
+def keep_if_checking(control: Node, given: Sequence[TensorLike]) -> None:
+    """A branch or loop that checks something runs even if its results are not needed."""
+    checks = any(isinstance(x, Tensor) and x.node.checks for x in given)
+    if checks and (required := _required.get()) is not None:
+        required.append(control)
