@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at
+from twc.dialects.tensor.builder.checks import collected_checks
+from twc.layers.checks import with_checks
 from twc.layers.loops import accumulate
 from twc.tensor import Tensor
 from twc.torch.arrays import form_of
@@ -31,8 +34,8 @@ _MISFITS = (AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 @contextmanager
 def tracing() -> Generator[Tracer]:
     # Without autograd, composite operators such as linear and layer_norm reach the tracer whole.
-    with torch.inference_mode():
-        yield Tracer()
+    with torch.inference_mode(), collected_checks() as checks:
+        yield Tracer(checks)
 
 
 def run_graph(tracer: Tracer, module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
@@ -115,11 +118,17 @@ class _Walk(Interpreter):
     def cond(self, condition: Any, then: GraphModule, otherwise: GraphModule, operands: Sequence[Any]) -> Any:
         if not isinstance(condition, torch.Tensor):
             return self.call(then if condition else otherwise, *operands)
-        first, second = (self.call(branch, *operands) for branch in (then, otherwise))
-        if [x.shape for x in tensors_in(first)] != [x.shape for x in tensors_in(second)]:
-            raise UnsupportedError("its branches give different shapes")
-        chosen = iter(twct.If(self.tracer.value(condition), self._values(first), self._values(second)))
-        return mapped(lambda fake: self.tracer.like(fake, next(chosen)), first)
+        outcomes: list[Any] = []
+
+        def branch(body: GraphModule) -> list[Tensor]:
+            outcomes.append(self.call(body, *operands))
+            if [x.shape for x in tensors_in(outcomes[0])] != [x.shape for x in tensors_in(outcomes[-1])]:
+                raise UnsupportedError("its branches give different shapes")
+            return self._values(outcomes[-1])
+
+        first, second = (with_checks(partial(branch, body)) for body in (then, otherwise))
+        chosen = iter(twct.If(self.tracer.value(condition), first, second))
+        return mapped(lambda fake: self.tracer.like(fake, next(chosen)), outcomes[0])
 
     def scan(self, body: GraphModule, initial: Any, sequences: Any, others: Any) -> list[torch.Tensor]:
         tracer, carried, count = self.tracer, len(initial), len(sequences[0])

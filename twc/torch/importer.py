@@ -15,6 +15,7 @@ import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
+from twc.dialects.tensor.builder.checks import carrying
 from twc.tensor import Tensor
 from twc.torch.arrays import memory_order
 from twc.torch.graph import placeholder, run_graph, tracing
@@ -58,7 +59,7 @@ def import_program(
         results = run_graph(tracer, program.graph_module, arguments)
         _check_writes(program, tracer, arguments)
         outputs = _outputs(program, tracer, results)
-    return build_module(list(outputs.values()), inputs, list(outputs))
+    return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs))
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule
 
+import twc.tensor as twct
 from twc.compiler import lower
 from twc.dialects.errors import UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.target import TargetLike
 from twc.dialects.tensor.builder import at, build_module
+from twc.dialects.tensor.builder.checks import carrying
 from twc.runtime import Runtime
 from twc.tensor import Tensor
 from twc.torch.aliases import Alias, Storage
@@ -64,6 +66,9 @@ class Specialization:
             }
             """By the position of each argument that the graph writes, that of the output with its new value."""
             self._results = self._plan_results(tracer, results, fakes, given)
+            if tracer.checks and not self._outputs:
+                self._add_output(twct.constant(True), torch.bool)
+            self._outputs = carrying(self._outputs, tracer.checks)
 
     def _add_output(self, value: Tensor, dtype: torch.dtype) -> int:
         self._outputs.append(value)

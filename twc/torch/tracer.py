@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 import twc.tensor as twct
 from twc.dialects.errors import UnsupportedError
+from twc.dialects.tensor.builder.graph import Node
 from twc.tensor import Tensor
 from twc.torch.aliases import Alias, Storage
 from twc.torch.arrays import as_array, form_of
@@ -42,8 +43,9 @@ def _has_no_values(op: OpOverload) -> bool:
 class Tracer(TorchDispatchMode):
     """While it is active, each fake tensor that PyTorch makes gets a Tensor."""
 
-    def __init__(self) -> None:
+    def __init__(self, checks: list[Node]) -> None:
         super().__init__()
+        self.checks = checks
         self.place = ""
         self.refusals: dict[str, str] = {}
         """What could not be converted, and where it first occurs."""
