@@ -1,7 +1,7 @@
 """The table of ATen operators. An entry is a function from an operator's arguments to its results."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from torch._ops import OpOverload
@@ -10,15 +10,19 @@ from twc.dialects.tensor.ops import Form
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-Converter = Callable[[list[Any], Form], Any]
+Converter = Callable[..., Any]
 
 CONVERTERS: dict[str, Converter] = {}
 
 
 def converter(function: Callable[..., Any]) -> Converter:
-    if "out" in inspect.signature(function).parameters:
-        return lambda arguments, out: function(*arguments, out=out)
-    return lambda arguments, _: function(*arguments)
+    wanted = inspect.signature(function).parameters
+
+    def call(arguments: list[Any], out: Form, fakes: Sequence[Any] = ()) -> Any:
+        offered = {"out": out, "fakes": fakes}
+        return function(*arguments, **{name: value for name, value in offered.items() if name in wanted})
+
+    return call
 
 
 def operator(*names: str) -> Callable[[_F], _F]:
@@ -26,6 +30,7 @@ def operator(*names: str) -> Callable[[_F], _F]:
 
     It gets every argument of the schema by position, and in a keyword `out` the Form of the first result.
     Results are then given PyTorch's type and shape, so it need not mind `keepdim` or other axes of size 1.
+    A keyword `fakes` gets the arguments as PyTorch has them, for an operator whose values depend on strides.
     """
 
     def register(function: _F) -> _F:

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import Array, is_integer
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.elements import FLOAT32, FLOAT64, is_integer
+from twc.dialects.errors import Error
 from twc.dialects.tensor.builder.arguments import along, as_axes
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
-from twc.layers.resampling import grid_sample, interpolate, pick, sample
+from twc.layers.positions import ONNX_COORDINATES, ONNX_ROUNDINGS, Resized, onnx_positions, onnx_scale
+from twc.layers.regions import Side, pool_regions
+from twc.layers.resampling import LINEAR, Filter, cubic_kernel, grid_sample, pick, sample
 from twc.onnx.operators.attributes import choose, one_of
 from twc.onnx.operators.windows import conv_settings
 from twc.onnx.registry import Floats, Ints, operator
@@ -20,61 +22,62 @@ from twc.onnx.static import known_floats
 from twc.tensor import Tensor
 
 
-class Axis(NamedTuple):
-    """One axis of a resize."""
-
-    old: int
-    new: int
-    scale: float
-    start: float = 0.0
-    end: float = 1.0
-
-
-def _half_pixel(i: Array, axis: Axis) -> Array:
-    return (i + 0.5) / axis.scale - 0.5
-
-
-def _cropped(i: Array, axis: Axis) -> Array:
-    if axis.new == 1:
-        return i + (axis.start + axis.end) / 2 * (axis.old - 1)
-    return axis.start * (axis.old - 1) + i * (axis.end - axis.start) * (axis.old - 1) / (axis.new - 1)
-
-
-# Where in the input the output's positions lie.
-COORDINATES: dict[str, Callable[[Array, Axis], Array]] = {
-    "align_corners": lambda i, a: i * (a.old - 1) / max(a.new - 1, 1),
-    "asymmetric": lambda i, a: i / a.scale,
-    "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda i, a: _half_pixel(i, a) + (a.old - a.new / a.scale) / 2,
-    "pytorch_half_pixel": lambda i, a: _half_pixel(i, a) if a.new > 1 else i,
-    "tf_crop_and_resize": _cropped,
-    "tf_half_pixel_for_nn": lambda i, a: (i + 0.5) / a.scale,
-}
-
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "ceil": np.ceil,
-    "floor": np.floor,
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-}
-
-
-def _resized_axes(olds: list[int], scales: Floats | None, sizes: Ints | None, policy: str) -> list[Axis]:
+def _resized_axes(olds: list[int], scales: Floats | None, sizes: Ints | None, policy: str) -> list[Resized]:
     given = sizes or scales or []
-    if bool(scales) == bool(sizes) or len(given) != len(olds) or min(given) <= 0:
+    if bool(scales) == bool(sizes) or len(given) != len(olds) or not all(0 < n < math.inf for n in given):
         raise Error(f"needs either {len(olds)} positive scales or as many sizes")
     if not sizes:
         # The product is taken in float32, as the scales were meant: 0.6 times 5 is 3.
-        return [
-            Axis(old, int(np.float32(old * scale)), scale) for old, scale in zip(olds, given, strict=True)
-        ]
-    ratios = [new / old for old, new in zip(olds, sizes, strict=True)]
-    common = choose(
-        "keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max}
-    )
-    if common is None:
-        return [Axis(*fields) for fields in zip(olds, sizes, ratios, strict=True)]
-    return [Axis(old, int(old * common(ratios) + 0.5), common(ratios)) for old in olds]
+        return [Resized(old, int(np.float32(old * s)), s) for old, s in zip(olds, given, strict=True)]
+    if 0 in olds:
+        raise Error("an empty axis cannot be resized to a size")
+    axes = [Resized(old, new) for old, new in zip(olds, sizes, strict=True)]
+    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+    if (common := choose("keep_aspect_ratio_policy", policy, policies)) is None:
+        return axes
+    scale = common(onnx_scale(axis, FLOAT32) for axis in axes)
+    return [Resized(old, int(float(np.float32(old * scale)) + 0.5), scale) for old in olds]
+
+
+def _resize(
+    x: Tensor,
+    axes: dict[int, Resized],
+    mode: str,
+    coordinates: str,
+    rounding: Callable[[Resized], str],
+    *,
+    antialias: bool = False,
+    outside_value: float = 0.0,
+    cubic: float = -0.75,
+    exclude_outside: bool = False,
+) -> Tensor:
+    crops = coordinates == "tf_crop_and_resize"
+    if not crops and all(axis.new == axis.old for axis in axes.values()):
+        return x  # whatever the scales are, as in ONNX Runtime
+    shape = [axes[number].new if number in axes else size for number, size in enumerate(x.shape)]
+    if 0 in shape:
+        return twct.zeros(shape, dtype=x.dtype)
+    picks = one_of("mode", mode, "nearest", "linear", "cubic") == "nearest"
+    precision = FLOAT64 if x.dtype == FLOAT64 and not picks else FLOAT32
+    holds_x = FLOAT64 if x.dtype.itemsize > 2 and x.dtype != FLOAT32 else FLOAT32
+    y, outside = x if picks else x.astype(holds_x), twct.constant(False)
+    for number, axis in axes.items():
+        scale = onnx_scale(axis, precision)
+        if (axis.new == axis.old if antialias else scale == 1) and (axis.start, axis.end) == (0, 1):
+            continue
+        positions = onnx_positions(axis, coordinates, precision)
+        if crops:
+            outside |= ((positions < 0) | (positions > axis.old - 1)).reshape(along(number, x.ndim, axis.new))
+        if picks:
+            y = pick(y, number, choose("nearest_mode", rounding(axis), ONNX_ROUNDINGS)(positions))
+        else:
+            kernel = cubic_kernel(cubic) if mode == "cubic" else LINEAR
+            stretch = max(1 / scale, 1) if antialias else 1
+            y = Filter.at(positions, axis.old, kernel, stretch, exclude_outside).apply(y, number)
+    if y.dtype != x.dtype and is_integer(x.dtype):
+        y = twct.elementwise("saturate", y, dtype=x.dtype)
+    y = y.astype(x.dtype)
+    return twct.where(outside, twct.astype(outside_value, x.dtype), y) if crops else y
 
 
 @operator("Resize", since=11)
@@ -96,61 +99,38 @@ def resize(
 ) -> Tensor:
     numbers = as_axes(x, axes)
     resized = _resized_axes([x.shape[i] for i in numbers], scales, sizes, keep_aspect_ratio_policy)
-    transform = choose("coordinate_transformation_mode", coordinate_transformation_mode, COORDINATES)
-    if transform is _cropped and roi is not None:
+    coordinates = one_of("coordinate_transformation_mode", coordinate_transformation_mode, *ONNX_COORDINATES)
+    if coordinates == "tf_crop_and_resize" and roi is not None and roi.size:
         corners = np.reshape(known_floats(roi, "roi"), (2, len(numbers)))
+        if not np.isfinite(corners).all():
+            raise Error("'roi' must be finite")
         resized = [a._replace(start=start, end=end) for a, start, end in zip(resized, *corners, strict=True)]
-    mode = one_of("mode", mode, "nearest", "linear", "cubic")
-    y, outside = x, twct.constant(False)
-    for number, axis in zip(numbers, resized, strict=True):
-        if axis == Axis(axis.old, axis.old, 1):
-            continue
-        positions = transform(twct.arange(axis.new).numpy(), axis)
-        if transform is _cropped:
-            outside |= ((positions < 0) | (positions > axis.old - 1)).reshape(along(number, x.ndim, axis.new))
-        if mode == "nearest":
-            y = pick(y, number, choose("nearest_mode", nearest_mode, ROUNDINGS)(np.round(positions, 9)))
-        else:
-            y = interpolate(
-                y,
-                number,
-                positions,
-                cubic=cubic_coeff_a if mode == "cubic" else None,
-                stretch=max(1 / axis.scale, 1) if antialias else 1,
-                exclude_outside=bool(exclude_outside),
-            )
-    y = (
-        twct.elementwise("saturate", y, dtype=x.dtype)
-        if y.dtype != x.dtype and is_integer(x.dtype)
-        else y.astype(x.dtype)
+    return _resize(
+        x,
+        dict(zip(numbers, resized, strict=True)),
+        mode,
+        coordinates,
+        lambda _: nearest_mode,
+        antialias=bool(antialias),
+        outside_value=extrapolation_value,
+        cubic=cubic_coeff_a,
+        exclude_outside=bool(exclude_outside),
     )
-    if transform is _cropped:
-        y = twct.where(outside, twct.astype(extrapolation_value, x.dtype), y)
-    return y
 
 
 @operator("Resize", since=10)
 @operator("Upsample")
 def upsample(x: Tensor, scales: Floats, *, mode: str) -> Tensor:
-    for axis, scale in enumerate(scales):
-        rounding = "floor" if scale >= 1 else "ceil"
-        x = resize(
-            x,
-            None,
-            [scale],
-            axes=[axis],
-            mode=mode,
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode=rounding,
-        )
-    return x
+    axes = dict(enumerate(_resized_axes(list(x.shape), scales, None, "stretch")))
+    mode = one_of("mode", mode, "nearest", "linear")
+    return _resize(x, axes, mode, "asymmetric", lambda axis: "ceil" if axis.new < axis.old else "floor")
 
 
 @operator("GridSample")
 def grid_sample_(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int) -> Tensor:
     mode = one_of("mode", mode.removeprefix("bi"), "nearest", "linear", "cubic")
     padding = one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    return grid_sample(x, grid, mode, padding, align_corners=bool(align_corners))
+    return grid_sample(x, grid, mode, padding, align_corners=bool(align_corners), round_first=True)
 
 
 @operator("DeformConv")
@@ -198,23 +178,18 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Tensor:
-    if one_of("mode", mode, "avg", "max") == "max":
-        raise UnsupportedError("the mode 'max' is not supported")
-    if sampling_ratio <= 0:
-        raise UnsupportedError("without a sampling_ratio its number of samples depends on data")
+    if x.ndim != 4 or images.ndim != 1 or rois.shape != (len(images), 4):
+        raise Error(f"boxes of shape {rois.shape} and indices of shape {images.shape} do not suit {x.shape}")
+    if min(output_height, output_width) < 1 or sampling_ratio < 0:
+        raise Error(
+            "output_height and output_width must be positive, and sampling_ratio must not be negative"
+        )
     shifts = {"half_pixel": 0.5, "output_half_pixel": 0.0}
     shift = choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
     left, top, right, bottom = (widened(rois) * spatial_scale - shift).T
-
-    def spread(start: Tensor, end: Tensor, bins: int) -> Tensor:
-        length = end - start if shift else twct.maximum(end - start, 1)
-        fractions = (twct.arange(bins * sampling_ratio, dtype=start.dtype) + 0.5) / (bins * sampling_ratio)
-        return start[:, None] + length[:, None] * fractions
-
-    rows, columns = spread(top, bottom, output_height)[:, :, None], spread(left, right, output_width)[:, None]
-    inside = (rows >= -1) & (rows <= x.shape[2]) & (columns >= -1) & (columns <= x.shape[3])
-    samples = twct.where(
-        inside[:, None], sample(widened(x), [rows, columns], "linear", "border", images=images), 0
-    )
-    bins = samples.reshape(len(rois), x.shape[1], output_height, sampling_ratio, output_width, sampling_ratio)
-    return bins.mean((3, 5)).astype(x.dtype)
+    sides = [
+        Side(start, end - start if shift else twct.maximum(end - start, 1), bins)
+        for start, end, bins in ((top, bottom, output_height), (left, right, output_width))
+    ]
+    takes_maximum = one_of("mode", mode, "avg", "max") == "max"
+    return pool_regions(widened(x), images, sides, sampling_ratio, takes_maximum).astype(x.dtype)

@@ -19,6 +19,7 @@ from twc.torch.operators import (  # noqa: F401 (they fill the table)
     quantization,
     recurrent,
     reductions,
+    resampling,
     windows,
 )
 from twc.torch.operators.complex_numbers import COMPLEX_CONVERTERS, Pair, convert_complex
@@ -52,7 +53,7 @@ def convert(
     if any(fake.is_complex() for fake in tensors_in([arguments, results])):
         values = convert_complex(op, operands, forms[0], results[0].is_complex())
     elif converter := look_up(CONVERTERS, op):
-        values = converter(operands, forms[0])
+        values = converter(operands, forms[0], arguments)
     else:
         raise UnsupportedError("it is supported only for complex numbers")
     listed = [values] if isinstance(values, Tensor) else values
