@@ -13,6 +13,7 @@ from twc.dialects.elements import Array
 from twc.dialects.errors import Error
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
+from twc.layers.checks import with_checks
 from twc.onnx.graph import Scope, Walk
 from twc.onnx.inputs import Shapes, input_specs
 from twc.onnx.loading import load_model
@@ -52,7 +53,7 @@ def import_model(
             inputs.append(values[name])
     walk = Walk(path, local_functions(model))
     try:
-        outputs = Scope(walk, model_opsets(model)).run_graph(graph, values)
+        outputs = with_checks(lambda: Scope(walk, model_opsets(model)).run_graph(graph, values))
     except Error as error:
         error.args = (_at_node(walk, str(error)),)
         raise
