@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import logging
 import multiprocessing
 import re
 import signal
@@ -119,6 +120,7 @@ def main():
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.touch()
     warnings.simplefilter("ignore")
+    logging.disable()
     torch.set_num_threads(1)
     silence_dynamo_statistics()
 

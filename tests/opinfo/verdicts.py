@@ -51,22 +51,25 @@ def _attempt(sample, call=_call, seed=0):
     return tree_leaves(results) + [x for x in tree_leaves(sample[1:]) if isinstance(x, torch.Tensor)]
 
 
-def _attempt_compiled(sample, target):
-    """With Dynamo's `eager` back end, and with twc's. Tracing takes long, so they share one graph."""
-    chosen = "eager"
+class _Compiled:
+    """A sample on Dynamo's `eager` back end and on twc's. Tracing takes long, so they share one graph."""
 
-    def either_backend(module, examples):
-        functions = {
-            "eager": lookup_backend("eager")(module, examples),
-            "twc": lookup_backend("twc")(module, examples, options={"target": target, "threads": 1}),
-        }
-        return lambda *arguments: functions[chosen](*arguments)
+    def __init__(self, sample, target):
+        torch._dynamo.reset()
+        self.sample, self.options = sample, {"target": target, "threads": 1}
+        self.functions, self.chosen = {}, "eager"
+        self.call = torch.compile(
+            _call, backend=lambda *graph: self._both(*graph), fullgraph=True, dynamic=False
+        )
 
-    torch._dynamo.reset()
-    compiled = torch.compile(_call, backend=either_backend, fullgraph=True, dynamic=False)
-    yield _attempt(sample, compiled)
-    chosen = "twc"
-    yield _attempt(sample, compiled)
+    def _both(self, module, examples):
+        self.functions["eager"] = lookup_backend("eager")(module, examples)
+        self.functions["twc"] = lookup_backend("twc")(module, examples, options=self.options)
+        return lambda *arguments: self.functions[self.chosen](*arguments)
+
+    def attempt(self, backend):
+        self.chosen = backend
+        return _attempt(self.sample, self.call)
 
 
 def _numbers(x):
@@ -113,6 +116,17 @@ def _upheld(ours, theirs, exact):
     return _agreeing(ours, exact.to(ours.dtype)) | ((ours.double() - exact).abs() <= allowed)
 
 
+def _ties_settled(results, x, _, dim=-1, *flags, **options):
+    """Of topk and kthvalue, which promise no order among equals: what the positions pick, and their repeats."""
+    values, positions, *rest = results
+    x = torch.atleast_1d(x)
+    places = positions.unsqueeze(dim) if positions.ndim < x.ndim else positions
+    picked, repeats = x.gather(dim, places), places.sort(dim)[0].diff(dim=dim) == 0
+    if not options.get("sorted", flags[1:] != (False,)):
+        values, picked = values.sort(dim)[0], picked.sort(dim)[0]
+    return [values, torch.zeros_like(positions), picked, repeats, *rest]
+
+
 def _attempt_in_float64(sample):
     torch.set_default_dtype(torch.float64)
     try:
@@ -130,12 +144,12 @@ def _internal(error):
 def judge_error_input(sample, target):
     if not isinstance(expected := _attempt(sample), Exception):
         return Outcome(NOT_COUNTED, "eager mode does not raise")
-    attempts = _attempt_compiled(sample, target)
-    if not isinstance(traced := next(attempts), Exception):
+    compiled = _Compiled(sample, target)
+    if not isinstance(compiled.attempt("eager"), Exception):
         return Outcome(NOT_COUNTED, "Dynamo's eager back end does not raise")
-    if isinstance(traced, torch._dynamo.exc.TorchDynamoException):
+    if "eager" not in compiled.functions:
         return Outcome(NOT_COUNTED, "Dynamo raises before it calls a back end")
-    if not isinstance(error := next(attempts), Exception):
+    if not isinstance(error := compiled.attempt("twc"), Exception):
         return Outcome(WRONG, f"gives a value, not {expected!r:.300}")
     if isinstance(error, twc.UnsupportedError):
         return Outcome(REFUSED, str(error))
@@ -147,13 +161,17 @@ def judge(name, sample, target):
         return Outcome(NOT_COUNTED, "eager mode raises")
     if OPERATORS[name].has_nondeterministic_output or _difference(_attempt(sample, seed=1), expected):
         return Outcome(NOT_COUNTED, "not repeatable")
-    attempts = _attempt_compiled(sample, target)
-    if difference := _difference(next(attempts), expected):
+    compiled = _Compiled(sample, target)
+    if difference := _difference(compiled.attempt("eager"), expected):
         return Outcome(NOT_COUNTED, f"Dynamo's eager back end: {difference:.100}")
-    results = next(attempts)
+    results = compiled.attempt("twc")
     if isinstance(results, twc.UnsupportedError):
         return Outcome(REFUSED, str(results))
     if isinstance(results, Exception):
         return _internal(results)
-    difference = _difference(results, expected, lambda: _attempt_in_float64(sample))
+    if name in ("kthvalue", "topk"):
+        settled = (_ties_settled(each, *sample.args, **sample.kwargs) for each in (results, expected))
+        difference = _difference(*settled)
+    else:
+        difference = _difference(results, expected, lambda: _attempt_in_float64(sample))
     return Outcome(WRONG, difference) if difference else Outcome(RIGHT)
