@@ -108,7 +108,7 @@ def torch_model(name):
     return FirstOutput().eval(), tuple(torch.from_numpy(array) for array in inputs.values())
 
 
-def _cached(name, write):
+def cached(name, write):
     path = FOLDER / f"{name}.onnx"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -128,7 +128,7 @@ def exported(name):
         names = {"input_names": list(inputs), "output_names": ["output"]}
         torch.onnx.export(*torch_model(name), path, external_data=False, verbose=False, **names)
 
-    return Model(_cached(name, write), inputs)
+    return Model(cached(name, write), inputs)
 
 
 def quantized(name, form):
@@ -154,7 +154,7 @@ def quantized(name, form):
             activation_type=quantization.QuantType.QInt8 if form == "QDQ" else quantization.QuantType.QUInt8,
         )
 
-    return Model(_cached(f"{name}-{form.lower()}", write), source.inputs)
+    return Model(cached(f"{name}-{form.lower()}", write), source.inputs)
 
 
 def minilm(file, tokens=128):
