@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import onnx
+import onnx.version_converter
 import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization import matmul_nbits_quantizer
@@ -55,8 +56,10 @@ def _quantize_static(form, source, kind, path):
 
 
 def _quantize_to_4_bits(form, source, kind, path):
+    # The quantizer relabels an older model as opset 21 without converting its nodes.
+    model = onnx.version_converter.convert_version(onnx.load(source.path), 21)
     quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
-        onnx.load(source.path), block_size=32, quant_format=form, op_types_to_quantize=("MatMul", "Gather")
+        model, block_size=32, quant_format=form, op_types_to_quantize=("MatMul", "Gather")
     )
     quantizer.process()
     onnx.save(quantizer.model.model, path)

@@ -2,13 +2,16 @@
 
 import os
 
+import microsoft_nodes
 import numpy as np
 import onnx
+import onnx_nodes
 import pytest
 from onnx_models import Stored, by_onnx_runtime, compiled, interpreted, ints, one_node
-from onnx_nodes import KINDS, Draw
+from onnx_nodes import Draw
 from onnxruntime.quantization import quantize_dynamic
 
+KINDS = onnx_nodes.KINDS | microsoft_nodes.KINDS
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 12))
 
 
@@ -38,14 +41,17 @@ def test_compiled_node_agrees(kind, target):
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
-def test_dynamically_quantized_lstm_stays_near_the_float_one(tmp_path, per_channel):
+def test_dynamically_quantized_lstm_agrees(tmp_path, per_channel):
     d = Draw(0)
     weights = [Stored(d.real(2, 20, width) / 2) for width in (4, 5)]
     example = one_node("LSTM", 14, d.real(6, 3, 4), *weights, direction="bidirectional", hidden_size=5)
-    quantize_dynamic(example.model, tmp_path / "model.onnx", per_channel=per_channel)
+    # ONNX Runtime saturates this operator's products of full bytes on CPUs without VNNI, whatever its options.
+    quantize_dynamic(example.model, tmp_path / "model.onnx", per_channel=per_channel, reduce_range=True)
     model = onnx.load(tmp_path / "model.onnx")
     assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
-    np.testing.assert_allclose(interpreted(model, example.inputs), by_onnx_runtime(*example), atol=0.03)
+    np.testing.assert_allclose(
+        interpreted(model, example.inputs), by_onnx_runtime(model, example.inputs), atol=1e-5
+    )
 
 
 def test_resizing_a_flat_image_of_bytes_keeps_its_value():

@@ -15,6 +15,7 @@ from twc.dialects.limits import MAX_OPS, MAX_TENSOR_NESTING
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
+from twc.onnx.narrow import Narrow, check_narrow_inputs, refuse_narrow, with_narrow_type
 from twc.onnx.ordering import node_name, running_order
 from twc.onnx.registry import CONVERTERS, Converter, find_converter
 from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
@@ -74,7 +75,9 @@ class Scope:
         stored: dict[str, Tensor | Stored] = {tensor.name: tensor for tensor in graph.initializer}
         stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         inner = replace(self, values=self.values.new_child({**stored, **inputs}))
-        return inner._run(graph.node, [value.name for value in graph.output])
+        outputs = inner._run(graph.node, [value.name for value in graph.output])
+        refuse_narrow(outputs)
+        return outputs
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
         if self.depth > MAX_TENSOR_NESTING:
@@ -97,25 +100,24 @@ class Scope:
         name = node_name(node, index)
         return Place(f"{self.caller.name}/{name}" if self.caller else name, node.op_type)
 
-    def _value(self, name: str, widen: bool = False) -> Tensor:
+    def _value(self, name: str) -> Tensor:
         owner = next((values for values in self.values.maps if name in values), None)
         if owner is None:
             raise Error(f"{name!r} is not an input, an initializer or a node's output")
         if isinstance(value := owner[name], Tensor):
             return value
         try:
-            if widen and isinstance(value, TensorProto) and value.data_type in NARROW_INTEGERS:
-                return twct.constant(read_narrow_integers(value, self.walk.path), copy=False)
-            owner[name] = tensor = self.walk.constant(value)
+            if isinstance(value, TensorProto) and value.data_type in NARROW_INTEGERS:
+                integers = read_narrow_integers(value, self.walk.path)
+                owner[name] = tensor = Narrow(twct.constant(integers, copy=False), value.data_type)
+            else:
+                owner[name] = tensor = self.walk.constant(value)
         except Error as error:
             raise type(error)(f"initializer {name!r}: {error}") from None
         return tensor
 
     def _run_node(self, node: NodeProto) -> None:
-        widen = node.op_type == "DequantizeLinear"
-        inputs = [
-            self._value(name, widen) if name and name not in self.omitted else None for name in node.input
-        ]
+        inputs = [self._value(name) if name and name not in self.omitted else None for name in node.input]
         results = self._apply(self._with_call_attributes(node), inputs)
         for position, name in enumerate(node.output):
             if not name:
@@ -156,6 +158,7 @@ class Scope:
     def _convert(
         self, converter: Converter, schema: Schema | None, node: NodeProto, inputs: Sequence[Tensor | None]
     ) -> Sequence[Tensor | None]:
+        check_narrow_inputs(node.op_type, inputs)
         arguments: list[Any] = list(inputs)
         while arguments and arguments[-1] is None:
             arguments.pop()
@@ -166,8 +169,14 @@ class Scope:
         keywords |= {attribute.name: self._attribute(attribute) for attribute in node.attribute}
         if "output_count" in converter.signature.parameters:
             keywords["output_count"] = _output_count(node, schema)
+        if schema is None:
+            converter.check(arguments, keywords)
         results = converter.function(*arguments, **keywords)
-        return [results] if isinstance(results, Tensor) else list(results)
+        return (
+            [with_narrow_type(node.op_type, inputs, results)]
+            if isinstance(results, Tensor)
+            else list(results)
+        )
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         value = plain_value(attribute)

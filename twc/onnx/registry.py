@@ -2,9 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
+from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.memo import cached_property
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -50,6 +51,20 @@ class Converter:
             for position, parameter in enumerate(self.signature.parameters.values())
             if parameter.kind != parameter.KEYWORD_ONLY and (static := _static(parameter.annotation))
         }
+
+    def check(self, inputs: Sequence[object], attributes: Mapping[str, object]) -> None:
+        """Where no schema describes an operator, its function's signature does."""
+        parameters = self.signature.parameters.values()
+        kinds = {parameter.kind for parameter in parameters}
+        positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        if len(inputs) > len(positional) and inspect.Parameter.VAR_POSITIONAL not in kinds:
+            raise UnsupportedError(f"is supported with at most {len(positional)} inputs, not {len(inputs)}")
+        for parameter, given in zip(positional, inputs, strict=False):
+            if given is None and getattr(parameter.annotation, "__name__", None) == "Tensor":
+                raise Error(f"needs the input {parameter.name!r}")
+        for name in attributes:
+            if name not in self.signature.parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
+                raise UnsupportedError(f"the attribute {name!r} is not supported")
 
 
 CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}

@@ -11,6 +11,9 @@ from twc.onnx.schemas import find_schema, opsets_of, standard_domain
 
 OLDEST_OPSET = 7
 
+IN_EVERY_OPSET = {"LayerNormalization"}
+"""ONNX Runtime's optimizers write these whether or not the model's opset has them."""
+
 REFUSED = {
     name: reason
     for reason, names in {
@@ -50,6 +53,10 @@ def why_unsupported(domain: str, name: str, opsets: Mapping[str, int]) -> str | 
         return "the model imports no opset of its domain"
     opset = opsets[domain]
     schema = find_schema(domain, name, opset)
+    if not domain and name in IN_EVERY_OPSET:
+        return None
+    if domain == "com.microsoft.nchwc":
+        return "laid out for one CPU; optimize at the extended level"
     if not domain and schema is None and find_schema("", name, defs.onnx_opset_version()):
         return f"not in opset {opset}"
     if not domain and schema and opset < OLDEST_OPSET and _changed(name, opset):

@@ -49,10 +49,16 @@ operators(
 
 @operator("LayerNormalization")
 def layer_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, stash_type: int
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     axes, stash = axes_from(x, axis), element_type(stash_type)
-    y = twct.LayerNorm(x, scale, bias, axis=axes, eps=epsilon)
+    y = twct.LayerNorm(widened(x), scale, bias, axis=axes, eps=epsilon).astype(scale.dtype)
     check_broadcasts_to(y.shape, x.shape)
     mean, variance = (moment(widened(x), axes, keepdims=True) for moment in (twct.mean, twct.var))
     return y, mean.astype(stash), twct.rsqrt(variance + epsilon).astype(stash)
@@ -61,6 +67,17 @@ def layer_normalization(
 @operator("RMSNormalization")
 def rms_normalization(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int) -> Tensor:
     return twct.rms_norm(x, axis=axes_from(x, axis), eps=epsilon).astype(scale.dtype) * scale
+
+
+@operator("SimplifiedLayerNormalization")
+def simplified_layer_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, Tensor]:
+    """ONNX Runtime's forerunner of RMSNormalization, which it writes into the standard domain."""
+    wide = widened(x)
+    inverse = twct.rsqrt((wide * wide).mean(axes_from(x, axis), keepdims=True) + epsilon)
+    check_broadcasts_to(scale.shape, x.shape)
+    return (wide * inverse * scale).astype(scale.dtype), inverse.astype(element_type(stash_type))
 
 
 @operator("GroupNormalization", since=18)

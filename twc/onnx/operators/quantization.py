@@ -7,7 +7,8 @@ from twc.dialects.elements import FLOAT32, INT32, UINT8, is_float
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.shapes import select_ranges
 from twc.dialects.tensor.builder.windows import per_channel
-from twc.onnx.loading import element_type
+from twc.onnx.loading import NARROW_INTEGERS, element_type
+from twc.onnx.narrow import Narrow
 from twc.onnx.operators.windows import conv_settings
 from twc.onnx.registry import operator
 from twc.tensor import Tensor
@@ -39,11 +40,16 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    if zero_point is None:
+    if zero_point is None and output_dtype in NARROW_INTEGERS:
+        zero_point = Narrow(twct.constant(0, NARROW_INTEGERS[output_dtype][1]), output_dtype)
+    elif zero_point is None:
         zero_point = twct.constant(0, element_type(output_dtype) if output_dtype else UINT8)
     working = element_type(precision) if precision else scale.dtype if is_float(scale.dtype) else FLOAT32
-    (scale, zero_point), along = _laid_out(x, [scale.astype(working), zero_point], axis, block_size)
-    return twct.quantize(x.astype(working), scale, zero_point, axis=along)
+    parameters, along = _laid_out(x, [scale.astype(working), zero_point], axis, block_size)
+    integers = twct.quantize(x.astype(working), *parameters, axis=along)
+    if isinstance(zero_point, Narrow):
+        return Narrow(twct.clip(integers, *zero_point.value_range), zero_point.code)
+    return integers
 
 
 @operator("DequantizeLinear")

@@ -125,10 +125,14 @@ def lstm(
     peepholes: Tensor | None = None,
     *,
     input_forget: int,
+    recall: Activation = lambda h: h,
     **attributes: Any,
 ) -> list[Tensor]:
+    """`recall` is no attribute: it gives the hidden state as the recurrent product sees it."""
+
     def cell(d: int, *rest: Any) -> Cell:
         own = None if peepholes is None else widened(peepholes[d])
-        return lstm_cell(*rest, peepholes=own, coupled=bool(input_forget))
+        step = lstm_cell(*rest, peepholes=own, coupled=bool(input_forget))
+        return lambda x, h, c: step(x, recall(h), c)
 
     return _layer(cell, 4, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], **attributes)

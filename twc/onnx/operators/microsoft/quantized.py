@@ -1,12 +1,12 @@
-"""The operators of the domain com.microsoft that ONNX Runtime's quantizer emits."""
+"""Layers on 8-bit integers, as ONNX Runtime's static and dynamic quantizers write them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, UINT8
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.elements import FLOAT32
 from twc.onnx.operators import quantization
+from twc.onnx.operators.microsoft.domain import DOMAIN
 from twc.onnx.operators.normalization import on_flattened_tail
 from twc.onnx.operators.products import transposed
 from twc.onnx.operators.quantization import matmul_integer, product_scale, requantize
@@ -14,8 +14,6 @@ from twc.onnx.operators.recurrent import lstm
 from twc.onnx.operators.windows import average_pool
 from twc.onnx.registry import Ints, operator, operators
 from twc.tensor import Tensor
-
-DOMAIN = "com.microsoft"
 
 
 def _on_real_values(function: Callable[..., Tensor], count: int | None = 1) -> Callable[..., Tensor]:
@@ -121,44 +119,15 @@ def dynamic_quantize_matmul(a: Tensor, b: Tensor, b_scale: Tensor, *optional: Te
 
 @operator("DynamicQuantizeLSTM", domain=DOMAIN)
 def dynamic_quantize_lstm(x: Tensor, w: Tensor, r: Tensor, *inputs: Any, **attributes: Any) -> list[Tensor]:
-    """Runs on the dequantized weights, and leaves the activations in floats."""
+    """Quantizes the whole input at once, and the hidden state anew at each step."""
+
+    def rounded(x: Tensor) -> Tensor:
+        return twct.dequantize(*quantization.dynamic_quantize_linear(x))
 
     def real(weights: Tensor, *parameters: Tensor) -> Tensor:
         return twct.dequantize(weights.mT, *(p.reshape(len(weights), -1, 1) for p in parameters))
 
     *optional, w_scale, w_zero, r_scale, r_zero = inputs
     defaults = {"direction": "forward", "input_forget": 0}
-    return lstm(x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *optional, **defaults | attributes)
-
-
-def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
-    """The fields of each row's bytes, lowest first."""
-    fields = packed.reshape(rows, -1, 1) >> twct.arange(0, 8, bits, dtype=UINT8)
-    return (fields & (2**bits - 1)).reshape(rows, -1)
-
-
-@operator("MatMulNBits", domain=DOMAIN)
-def matmul_n_bits(
-    a: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Tensor:
-    if groups is not None or weight_prepacked or bits not in (2, 4, 8):
-        raise UnsupportedError("only plain blocks of 2, 4 or 8 bits are supported")
-    blocks = _unpacked(packed, N, bits).reshape(N, -1, block_size).astype(a.dtype)
-    if zero_points is None:
-        zero_points = twct.full((N, blocks.shape[1]), 2 ** (bits - 1))
-    elif zero_points.dtype == UINT8:
-        zero_points = _unpacked(zero_points, N, bits)[:, : blocks.shape[1]]
-    weights = (blocks - zero_points.reshape(N, -1, 1)) * scales.reshape(N, -1, 1)
-    return twct.linear(a, weights.reshape(N, -1)[:, :K], bias)
+    w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
+    return lstm(rounded(x), w, r, *optional, recall=rounded, **defaults | attributes)

@@ -1,0 +1,24 @@
+"""What the operators of com.microsoft share. No schemas check their nodes, since onnx ships none."""
+
+from twc.dialects.errors import Error, UnsupportedError
+from twc.tensor import Tensor
+
+DOMAIN = "com.microsoft"
+
+
+def refuse_if_given(**options: Tensor | int | None) -> None:
+    """For the inputs and attributes that are supported only when they are left out, or 0."""
+    for name, option in options.items():
+        if isinstance(option, Tensor) or option:
+            raise UnsupportedError(f"{name!r} is not supported")
+
+
+def check_shape(name: str, x: Tensor | None, *shapes: tuple[int, ...]) -> None:
+    """Keeps a tensor of another shape from being broadcast."""
+    if x is not None and x.shape not in shapes:
+        raise Error(f"{name!r} must have the shape {' or '.join(map(str, shapes))}, not {x.shape}")
+
+
+def biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    check_shape("bias", bias, x.shape[-1:])
+    return x if bias is None else x + bias
