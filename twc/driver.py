@@ -6,6 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from twc.dialects.errors import Error
+from twc.dialects.float_mode import standard_floats
 from twc.dialects.module import entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.target import Target
@@ -27,7 +28,7 @@ def lower_module(
     if level is not None and level not in LEVELS:
         raise Error(f"{level!r} is not a level: use one of {', '.join(LEVELS)}")
     steps = resolve(passes)
-    with collector_paused():
+    with collector_paused(), standard_floats():
         module = build_module(model, inputs, shapes)
         entry_function(module)
         set_target(module, target or get_target(module))
@@ -47,7 +48,7 @@ def compile_program(
     shapes: Mapping[str, Any] | None,
     passes: PassLike | Iterable[PassLike],
 ) -> Program:
-    with collector_paused():
+    with collector_paused(), standard_floats():
         module = lower_module(model, target, inputs, shapes, passes, "opcode")
         program = Program(assemble(module), get_target(module))
         del module  # so that the first collection frees it, and the model's weights with it

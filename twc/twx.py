@@ -101,6 +101,7 @@ def _describe(program: Program) -> dict[str, Any]:
         "argument_count": assembly.argument_count,
         "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
         "functions": dict(assembly.functions),
+        "is_trusted": assembly.is_trusted,
         "locations": dict(assembly.locations),
         "instructions": {opcode.code: opcode.definition.to_json() for opcode in program.own_opcodes},
     }
@@ -149,6 +150,7 @@ def _program(header: dict[str, Any], body: Array) -> Program:
         },
         functions={int(position): name for position, name in header["functions"].items()},
         locations={int(position): place for position, place in header["locations"].items()},
+        is_trusted=header.get("is_trusted") is True,
     )
     optional = {name: data.tobytes() for name, data in sections.items()}
     return Program(assembly, Target.from_dict(header["target"]), optional)

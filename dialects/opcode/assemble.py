@@ -109,4 +109,5 @@ def assemble(module: ModuleOp) -> Assembly:
         kernels=kernels,
         functions={position: name for name, position in entries.items()},
         locations=locations,
+        is_trusted=TRUSTED.get(main),
     )

@@ -34,3 +34,5 @@ class Assembly:
     """Names, by the position of the entry. A function reaches to the next entry."""
     locations: Mapping[int, str] = field(default_factory=dict)
     """The `file:line` or node behind each instruction that can fail, by position."""
+    is_trusted: bool = False
+    """The compiler vouches that it reads only what it has written. Else each run starts from zeros."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from twc.dialects.elements import FLOAT64, INT64, SHORT_NAMES, DType, Number, is_float
 from twc.dialects.errors import Error
+from twc.dialects.float_mode import standard_floats
 from twc.dialects.opcode.instruction import Instruction, Opcode, OperandValue, Register
 from twc.dialects.opcode.instruction_set import OPCODES
 
@@ -62,11 +63,13 @@ def words_of(instruction: Instruction) -> list[int]:
     return [header, *words]
 
 
+@standard_floats()
 def encode(instructions: Iterable[Instruction]) -> bytes:
     words = [word for instruction in instructions for word in words_of(instruction)]
     return struct.pack(f"<{len(words)}Q", *words)
 
 
+@standard_floats()
 def decode(code: bytes, opcodes: Mapping[int, Opcode] = BY_CODE) -> list[Instruction]:
     try:
         words = iter(struct.unpack(f"<{len(code) // WORD_BYTES}Q", code))

@@ -50,7 +50,7 @@ def _is_condition(value: SSAValue) -> bool:
 
 
 class AllocOp(Op):
-    """A row-major buffer with undefined contents. Inside a parallel loop, each core has its own.
+    """A row-major buffer, which may reuse an earlier one's bytes. Inside a parallel loop, each core has its own.
 
     `address` is its byte offset in its memory, once the arena is planned.
     """
@@ -182,11 +182,9 @@ class ForOp(Op):
         require(self.step > 0, "its step must be positive")
         require(self.block.arg_types == (INDEX,), "its block takes one i64")
         require(not (self.parallel and inside_parallel_loop(self)), "parallel loops cannot nest")
-        flags = [(layout_of(x).shape, layout_of(x).dtype) for x in self.keep_going]
-        require(
-            not flags or (len(flags) == 1 and set(flags[0][0]) <= {1} and flags[0][1] == BOOL),
-            "can end early only on a buffer of one i1",
-        )
+        flags = [layout_of(x) for x in self.keep_going]
+        is_flag = len(flags) == 1 and flags[0].dtype == BOOL and set(flags[0].shape) <= {1}
+        require(is_flag or not flags, "can end early only on a buffer of one i1")
         require(not (flags and self.parallel), "a parallel loop cannot end early")
 
 

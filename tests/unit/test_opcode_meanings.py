@@ -184,7 +184,8 @@ def test_the_reference_engine_checks_what_the_native_one_trusts(code, message):
         twc.Runtime("reference").execute(build(*code, op.Halt(), target="simd8"))
 
 
-def test_the_reference_engine_does_not_let_a_tensor_program_count_on_zeros():
+def test_the_reference_engine_does_not_let_compiled_code_count_on_zeros():
     output = spec("y", (), "float32")
     code = [op.Address(r0, "output"), op.Load(r1, 0, **F32), op.Store(r0, r1, **F32), op.Halt()]
-    assert np.isnan(twc.Runtime("reference").execute(build(*code, signature=Signature((), (output,)))))
+    program = build(*code, signature=Signature((), (output,)), is_trusted=True)
+    assert np.isnan(twc.Runtime("reference").execute(program))

@@ -61,6 +61,7 @@ RULES = {
     "scalar.load_weights(%m, %i, %i, %i, %i, %i, dtype = i32) : M": "the matrix unit takes i8, ui8 or f32",
     "scalar.matrix_multiply(%m, %i, %i, %i, %i, %i, %i, dtype = i8) : M": "whether it accumulates must be an i1",
     "scalar.matrix_multiply(%m, %i, %i, %i, %i, %i, %c, dtype = f64) : M": "the matrix unit takes i8, ui8 or f32",
+    'scalar.check(%m, %i, message = "no") : M': "its condition must be an i1",
     "scalar.halt(%m, %v) : M": "its status is a scalar",
     f"scalar.if(%i) {NOTHING} {NOTHING}": "its condition must be an i1",
     f"scalar.if(%c) : i64 {{ scalar.yield(%i) }} {NOTHING}": "its block must yield (i64)",

@@ -69,6 +69,8 @@ gather(%v, %v) | indices must be integers
 gather(%none, %q) | cannot index an empty axis of (0,)
 scatter(%v, %v, %i) | shape (4,) does not broadcast to ()
 scatter(%flags, %c, %i, combiner = "add") | add is not defined on i1
+for(%i, keep_going = 0) (%n: tensor<i64>) { tensor.yield() } | keep_going must be the position of one carried bool
+check(%flags, message = "no") | needs one bool, not bool[2, 2]
 if(%flags) : tensor<4xf32> BRANCHES | needs one bool, not bool[2, 2]
 if(%c) : tensor<f32> BRANCHES | must yield its result types
 if(%c) : tensor<4xf32> (%a: tensor<f32>) BRANCHES | a branch takes no arguments
@@ -82,7 +84,7 @@ for(%i) { tensor.yield() } | its region takes the iteration number and the carri
 def test_broken_rule(line):
     op, message = line.replace("STEPS", STEPS).replace("BRANCHES", BRANCHES).split(" | ")
     arguments = ", ".join(f"%{name}: tensor<{form}>" for name, form in ARGUMENTS.items())
-    typed = op if " : " in op or op.startswith("for") else f"{op} : tensor<4xf32>"
+    typed = op if " : " in op or op.startswith(("for", "check")) else f"{op} : tensor<4xf32>"
     name = op.partition("(")[0]
     with pytest.raises(twc.Error, match=rf":2: tensor\.{name}: .*{re.escape(message)}"):
         verify_module(parse_module(f"func.func @main({arguments}) {{\ntensor.{typed}\nfunc.return\n}}"))

@@ -39,6 +39,12 @@ TILE_RULES = [
         "tile.for(%i, %i, parallel = true) (%j: i64) { tile.for(%i, %i, parallel = true) (%l: i64) {} }",
         "parallel loops cannot nest",
     ),
+    ("tile.for(%i, %i, %a) (%j: i64) {}", "can end early only on a buffer of one i1"),
+    (
+        "%0 = tile.alloc() : !tile.buffer<1xi1> tile.for(%i, %i, %0, parallel = true) (%j: i64) {}",
+        "a parallel loop cannot end early",
+    ),
+    ('tile.check(%i, message = "no")', "its condition must be i1"),
     ("tile.if(%i) {} {}", "its condition must be i1"),
     ("tile.if(%yes) (%j: i64) {} {}", "its blocks take no arguments"),
     ("%0 = tile.load(%a) : i32", "must give the buffer's element type"),

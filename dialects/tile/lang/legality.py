@@ -2,7 +2,7 @@
 
 It refuses a parallel loop whose iterations collide, a fusion that changes the order of two accesses, a read of
 what nothing has written, and an output that is left partly unwritten. An index read from data may be anywhere
-in its buffer.
+in its buffer. Where data decide what is written, or a core's own buffer is read early, it asks for zeros.
 """
 
 import math
@@ -21,10 +21,14 @@ from twc.dialects.scalar import ops as scalar
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.tile.lang.kernel import FusedPart
+from twc.dialects.tile.lang.unwritten import Unwritten
 from twc.dialects.tile.windows import Window
 from twc.dialects.types import dtype_of
 
 _NOBODY, _SEVERAL = -1, -2
+_ACCESSING = ops.WritingOp | ops.LoadOp
+_MOST_LOCAL_TRIPS = 100_000
+"""Of loops that touch only a core's own buffers. After that many, what they read is taken to need zeros."""
 
 
 class _Reach(NamedTuple):
@@ -50,12 +54,17 @@ def _accesses(op: Operation, numbers: Sequence[Any]) -> Iterator[tuple[int, bool
     """The operands that an op reads, then those that it writes, each with whether it is written."""
     written = op.written if isinstance(op, ops.CallScalarOp) else int(isinstance(op, ops.WritingOp))
     accumulates = (isinstance(op, ops.ComputeOp) and op.accumulate) or (
-        isinstance(op, ops.MatmulOp) and numbers[3]
+        isinstance(op, ops.MatmulOp) and numbers[3] in (None, True)
     )
     yield from (
         (i, False) for i, x in enumerate(op.operands) if is_buffer(x) and (i >= written or accumulates)
     )
     yield from ((i, True) for i in range(written))
+
+
+def _only_writes(op: Operation, writes: bool) -> bool:
+    """Scalar Lang may read its outputs, and write any part of them."""
+    return writes and not isinstance(op, ops.CallScalarOp)
 
 
 class _Tracer:
@@ -65,6 +74,7 @@ class _Tracer:
         self.names, self.outputs, self.parts = names, outputs, parts
         self.values: dict[SSAValue, Any] = {x: self._whole(x) for x in names}
         self.written = _Marks()
+        self.unwritten, self.local_trips = Unwritten(outputs), 0
         self.iteration: int | None = None
         self.race = _Marks(), _Marks()
         """In a parallel loop, the iteration that read and the one that wrote."""
@@ -99,11 +109,14 @@ class _Tracer:
             self.part = self.parts.get(op, around)
             operands = [self.values[operand] for operand in op.operands]
             if isinstance(op, ops.ForOp | ops.IfOp):
-                if self.matters(op):
-                    self._control(op, operands)
+                if self.matters(op) or self._can_afford(op, operands):
+                    with self.unwritten.doubting(None in operands):
+                        self._control(op, operands)
+                else:
+                    self._skip(op)
             elif op.results:
                 self.values[op.results[0]] = self._value(op, operands)
-            if isinstance(op, ops.WritingOp | ops.LoadOp):
+            if isinstance(op, _ACCESSING):
                 self._access(op, operands)
         self.part = around
 
@@ -111,6 +124,8 @@ class _Tracer:
         """None stands for what depends on data."""
         if isinstance(op, ops.AllocOp | ops.ConstantOp):
             self.written.pop(op.result, None)
+            if isinstance(op, ops.AllocOp):
+                self.unwritten.start(op.result)
             return self._whole(op.result)
         if isinstance(op, scalar.ConstantOp):
             return op.value
@@ -127,6 +142,19 @@ class _Tracer:
                 [np.asarray(x, INT64) for x in operands], dtype_of(op.result.type)
             ).item()
         return None
+
+    def _can_afford(self, op: ops.ForOp | ops.IfOp, operands: list[Any]) -> bool:
+        is_counted = isinstance(op, ops.ForOp) and None not in operands
+        self.local_trips += len(range(*operands, op.step)) if is_counted else 1
+        return self.local_trips <= _MOST_LOCAL_TRIPS
+
+    def _skip(self, control: Operation) -> None:
+        for op in control.walk():
+            if isinstance(op, ops.AllocOp):
+                self.unwritten.start(op.result)
+            for position, writes in _accesses(op, [None] * 4) if isinstance(op, _ACCESSING) else ():
+                if not _only_writes(op, writes):
+                    self.unwritten.read(ops.root_buffer(op.operands[position]))
 
     def _control(self, op: ops.ForOp | ops.IfOp, operands: list[Any]) -> None:
         if isinstance(op, ops.IfOp):
@@ -167,6 +195,10 @@ class _Tracer:
                 raise Error(
                     located(op.location, f"{'writing' if writes else 'reading'} {name}: {error}")
                 ) from None
+            if not _only_writes(op, writes):
+                self.unwritten.read(reach.root, reach.of)
+            elif reach.shape is not None:
+                self.unwritten.write(reach.root, reach.of)
 
     def _mark(self, reach: _Reach, writes: bool) -> None:
         def marks(pair: tuple[_Marks, _Marks]) -> tuple[Array, Array]:
@@ -214,8 +246,11 @@ def _check_roots(block: Block, outputs: Sequence[SSAValue]) -> None:
 
 def check_kernel(
     block: Block, output_count: int, parts: Mapping[Operation, FusedPart]
-) -> Counter[tuple[DType, bool]]:
-    """The block's first arguments are its outputs. Returns its multiply-adds, by type and use of the matrix unit."""
+) -> tuple[Counter[tuple[DType, bool]], list[SSAValue]]:
+    """The block's first arguments are its outputs.
+
+    Returns its multiply-adds, by type and use of the matrix unit, and the buffers that must start as zeros.
+    """
     outputs, inputs = block.args[:output_count], block.args[output_count:]
     _check_roots(block, outputs)
     names: dict[SSAValue, str] = {
@@ -229,4 +264,5 @@ def check_kernel(
         if len(unwritten := np.flatnonzero(tracer.written[output] == _NOBODY)):
             index = np.unravel_index(unwritten[0], layout_of(output).static_shape)
             raise Error(f"it never writes element {[int(i) for i in index]} of {names[output]}")
-    return tracer.macs
+        tracer.unwritten.read(output)
+    return tracer.macs, list(tracer.unwritten.exposed)

@@ -23,7 +23,7 @@ from twc.dialects.values import Values
 
 
 def alloc(shape: Sequence[int | Span], dtype: Any, space: Space | None = None) -> View:
-    """A buffer with undefined contents, by default in the scratchpad if the target has one.
+    """A new buffer, by default in the scratchpad if the target has one.
 
     A span in `shape` stands for its tile's size.
     """

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Attribute, Block
+from xdsl.ir import Attribute, Block, SSAValue
 
 from twc.dialects.base import verify
 from twc.dialects.callbacks import call_back
@@ -19,11 +19,12 @@ from twc.dialects.module import make_function
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import set_target
 from twc.dialects.tile.buffer_type import buffer_type
-from twc.dialects.tile.builder import Buffer, building
+from twc.dialects.tile.builder import Buffer, building, fill
 from twc.dialects.tile.lang.kernel import Kernel, entered
 from twc.dialects.tile.lang.legality import check_kernel
 from twc.dialects.tile.lang.scalar_code import scalar
 from twc.dialects.tile.lang.views import View
+from twc.dialects.tile.ops import AllocOp
 from twc.dialects.types import dtype_of, shape_of
 
 
@@ -77,4 +78,17 @@ def build_kernel(
     module = ModuleOp([*state.scalar_functions, make_function(symbol, block, private=True)])
     set_target(module, target)
     verify(module)
-    return BuiltKernel(module, check_kernel(block, len(outputs), state.fused_parts))
+    macs, partly_written = check_kernel(block, len(outputs), state.fused_parts)
+    for buffer in partly_written:
+        _start_with_zeros(buffer, block)
+    return BuiltKernel(module, macs)
+
+
+def _start_with_zeros(buffer: SSAValue, kernel: Block) -> None:
+    """Its bytes would otherwise be those of an earlier buffer, or of an earlier run."""
+    owner, filling = buffer.owner, Block()
+    first = owner.next_op if isinstance(owner, AllocOp) else kernel.first_op
+    assert first is not None and first.parent is not None
+    with building(filling, first.location):
+        fill(Buffer.of(buffer), 0)
+    first.parent.insert_ops_before([filling.detach_op(op) for op in list(filling.ops)], first)

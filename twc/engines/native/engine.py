@@ -51,6 +51,7 @@ class _Runner:
     def __init__(self, program: Program, cores: int, max_steps: int | None, code: MachineCode) -> None:
         self._program, self._cores, self._max_steps, self._code = program, cores, max_steps, code
         self._layout, self._constants, self._start = Layout(program), program.constants, _Start(code.start)
+        self._is_trusted = program.assembly.is_trusted
         self._idle: list[Workspace] = []
 
     def run(
@@ -66,6 +67,10 @@ class _Runner:
         except IndexError:
             workspace = Workspace(self._layout, self._cores, self._max_steps, with_shared=memory is None)
             workspace.run.entry = self._code.entry
+        if not self._is_trusted and memory is None:
+            workspace.clear()
+            for output in outputs:
+                output.fill(0)
         if memory is not None:
             workspace.run.shared = memory.ctypes.data
         if arguments:

@@ -4,6 +4,8 @@ It is LLVM IR like the programs themselves, so that neither waking a worker nor 
 """
 
 import time
+from collections.abc import Generator
+from contextlib import contextmanager
 
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.ir import I1, I32, I64, PTR, VOID, Function, Module, Value
@@ -15,6 +17,7 @@ _YIELDS_BEFORE_NAPPING = 20_000
 _NAP_MICROSECONDS = 50
 _IDLE_NANOSECONDS = 2_000_000
 _SIGNAL_NANOSECONDS = 50_000_000
+_STANDARD_MXCSR = 0x1F80
 
 # What NumPy's PyArray_DATA reads: the first field after the object header.
 _ARRAY_DATA_OFFSET = object.__basicsize__
@@ -69,8 +72,26 @@ def _start(f: Function) -> None:
 
 def _run_core(f: Function, core: Record) -> None:
     run = Record(core["run"], Run)
-    f.emit(I1, f"call i1 {run['entry'].name}({core.pointer}, {run['shared']})")
+    with _standard_floats(f):
+        f.emit(I1, f"call i1 {run['entry'].name}({core.pointer}, {run['shared']})")
     run.combine("add", "halted", 1)
+
+
+@contextmanager
+def _standard_floats(f: Function) -> Generator[None]:
+    """A thread may have been told to flush subnormals or to round another way, and a worker inherits that."""
+    if f.cpu.is_x86:
+        saved, standard = f.allocate("i32"), f.allocate("i32")
+        f.call("llvm.x86.sse.stmxcsr", VOID, saved)
+        f.store(f.constant(I32, _STANDARD_MXCSR), standard)
+        f.call("llvm.x86.sse.ldmxcsr", VOID, standard)
+        yield
+        f.call("llvm.x86.sse.ldmxcsr", VOID, saved)
+    else:
+        mode = f.call("llvm.get.fpmode.i64", I64)
+        f.call("llvm.reset.fpmode", VOID)
+        yield
+        f.call("llvm.set.fpmode.i64", VOID, mode)
 
 
 def _serve(f: Function) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT64, kind
+from twc.dialects.float_mode import standard_floats
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Opcode, Register
 from twc.dialects.target_host import available_cores
@@ -64,6 +65,7 @@ class Variant(NamedTuple):
 
 
 class Translation:
+    @standard_floats()
     def __init__(self, program: Program, cpu: Cpu, variant: Variant, most_modules: int | None = None) -> None:
         self.cpu, self.variant = cpu, variant
         self.code, self.layout = list(program.instructions), Layout(program)

@@ -38,6 +38,12 @@ class Workspace:
             core.number, core.run = number, self.address
             core.weights = ctypes.addressof(core) + layout.starts["weights"]
 
+    def clear(self) -> None:
+        """Make zeros of all that a program can read."""
+        ctypes.memset(self.run.shared, 0, self.run.first_core - self.run.shared)
+        for start in (ctypes.addressof(core) + self.run.private_offset for core in self.cores):
+            ctypes.memset(start, 0, self.run.core_bytes - self.run.private_offset)
+
     def set_arguments(self, arguments: Sequence[int]) -> None:
         self._arguments = (ctypes.c_int64 * len(arguments))(*arguments)
         self.run.arguments = ctypes.addressof(self._arguments)

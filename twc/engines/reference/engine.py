@@ -6,6 +6,7 @@ import numpy as np
 
 from twc.dialects.elements import UINT8, Array, Number
 from twc.dialects.errors import ExecutionError
+from twc.dialects.float_mode import standard_floats
 from twc.engines.protocol import CounterLayout, Timeline
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey
@@ -13,7 +14,7 @@ from twc.engines.reference.meter import Meter, Observer
 from twc.engines.reference.timing import cycle_of
 from twc.program import Program
 
-# Undefined memory reads as NaN or -1, so that code which depends on it is soon found out.
+# To the compiler's own code, unwritten memory reads as NaN or -1, so that depending on it is soon found out.
 _UNDEFINED = 0xFF
 
 
@@ -22,6 +23,7 @@ def load(program: Program, threads: int, max_steps: int | None) -> "ReferenceExe
 
 
 class ReferenceExecutable:
+    @standard_floats()
     def __init__(self, program: Program, cores: int, max_steps: int | None) -> None:
         self.program, self.cores, self.max_steps = program, cores, max_steps
         self.prepared = [Prepared.of(instruction) for instruction in program.instructions]
@@ -56,7 +58,11 @@ class ReferenceExecutable:
         arguments: Sequence[int],
         memory: Array | None,
     ) -> list[ReferenceCore]:
-        plan, fill = self.program.assembly.memory, _UNDEFINED if memory is None else 0
+        plan, fill = self.program.assembly.memory, _UNDEFINED
+        if memory is not None or not self.program.assembly.is_trusted:
+            fill = 0
+            for output in outputs:
+                output.fill(0)
         segments: dict[SegmentKey, Array] = {
             ("shared", 0): _filled(plan.shared, fill) if memory is None else memory,
             ("constants", 0): self.program.constants,
@@ -73,7 +79,7 @@ class ReferenceExecutable:
     def run_cores(self, cores: Sequence[ReferenceCore], meters: Sequence[Meter] = ()) -> Number:
         clocks = [meter.clock for meter in meters if meter.clock]
         while True:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), standard_floats():
                 for core in cores:
                     self._run_to_barrier(core, meters[core.number] if meters else None)
             waiting = [core for core in cores if core.state == "waiting"]
