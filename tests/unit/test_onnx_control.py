@@ -80,11 +80,6 @@ def test_constant_condition_imports_one_branch():
     assert_same(interpreted(model, {"x": X}), np.maximum(X, 0))
 
 
-def test_while_loop_on_data_is_refused():
-    with pytest.raises(twc.UnsupportedError, match=r"node 'Loop_0' \(Loop\): a loop that runs until data"):
-        import_model(parse(STOPS_EARLY.replace("Loop(n,", 'Loop("",')))
-
-
 def test_branches_of_different_shapes_are_refused():
     with pytest.raises(twc.UnsupportedError, match="'cond' depends on the values of 'c'"):
         import_model(parse(BRANCH.replace("Neg(x)", "Transpose(x)")))

@@ -70,13 +70,13 @@ def test_ops_are_located_at_their_nodes():
 def test_all_unsupported_operators_are_listed_at_once():
     model = parse("""g (float[2] x, bool c) => (float[] y) {
         a = Unique(x)  b = RandomNormalLike(x)  d = local.Mine(x)  e = local.Mine(x)  f = NonZero(x)  h = Gelu(x)
-        y = If(c) <then_branch = t () => (float[] s) { s = SequenceConstruct(x) },
+        y = If(c) <then_branch = t () => (float[] s) { s = Bernoulli(x) },
                    else_branch = u () => (float[] r) { r = Identity(x) }> }""")
     with pytest.raises(twc.UnsupportedError) as caught:
         import_model(model)
     assert str(caught.value) == (
-        "the model uses operators that are not supported: Gelu (not in opset 18), NonZero (its shape depends on "
-        "data), RandomNormalLike (random), SequenceConstruct (sequences), Unique (its shape depends on data), "
+        "the model uses operators that are not supported: Bernoulli (random), Gelu (not in opset 18), "
+        "NonZero (its shape depends on data), RandomNormalLike (random), Unique (its shape depends on data), "
         "local.Mine (2 nodes)"
     )
 

@@ -21,6 +21,7 @@ from twc.onnx.registry import CONVERTERS, Converter, find_converter
 from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
 from twc.onnx.static import known
 from twc.onnx.support import describe, function_key, why_unsupported
+from twc.onnx.values import Value, as_tensors
 from twc.tensor import Tensor
 
 Stored: TypeAlias = TensorProto | SparseTensorProto
@@ -59,7 +60,7 @@ class Scope:
 
     walk: Walk
     opsets: Mapping[str, int]
-    values: ChainMap[str, Tensor | Stored] = field(default_factory=lambda: ChainMap({}))
+    values: ChainMap[str, Value | Stored] = field(default_factory=lambda: ChainMap({}))
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     """Those of the enclosing function's call."""
     caller: Place | None = None
@@ -71,15 +72,15 @@ class Scope:
     calls: tuple[tuple[str, str, str], ...] = ()
     """The functions that are being expanded."""
 
-    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Tensor]) -> list[Tensor]:
-        stored: dict[str, Tensor | Stored] = {tensor.name: tensor for tensor in graph.initializer}
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Value]) -> list[Value]:
+        stored: dict[str, Value | Stored] = {tensor.name: tensor for tensor in graph.initializer}
         stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         inner = replace(self, values=self.values.new_child({**stored, **inputs}))
         outputs = inner._run(graph.node, [value.name for value in graph.output])
         refuse_narrow(outputs)
         return outputs
 
-    def _run(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Tensor]:
+    def _run(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Value]:
         if self.depth > MAX_TENSOR_NESTING:
             raise Error(f"functions and subgraphs nest at most {MAX_TENSOR_NESTING} deep")
         walk = self.walk
@@ -100,11 +101,11 @@ class Scope:
         name = node_name(node, index)
         return Place(f"{self.caller.name}/{name}" if self.caller else name, node.op_type)
 
-    def _value(self, name: str) -> Tensor:
+    def _value(self, name: str) -> Value:
         owner = next((values for values in self.values.maps if name in values), None)
         if owner is None:
             raise Error(f"{name!r} is not an input, an initializer or a node's output")
-        if isinstance(value := owner[name], Tensor):
+        if not isinstance(value := owner[name], Stored):
             return value
         try:
             if isinstance(value, TensorProto) and value.data_type in NARROW_INTEGERS:
@@ -141,7 +142,7 @@ class Scope:
                 filled.attribute[-1].name = attribute.name
         return filled
 
-    def _apply(self, node: NodeProto, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
+    def _apply(self, node: NodeProto, inputs: list[Value | None]) -> Sequence[Value | None]:
         domain, name = standard_domain(node.domain), node.op_type
         function = self.walk.functions.get(function_key(node))
         if function and (domain, name) not in CONVERTERS:
@@ -156,8 +157,8 @@ class Scope:
         return self._call(schema.function(node, inputs), node, inputs, schema.default_protos, True)
 
     def _convert(
-        self, converter: Converter, schema: Schema | None, node: NodeProto, inputs: Sequence[Tensor | None]
-    ) -> Sequence[Tensor | None]:
+        self, converter: Converter, schema: Schema | None, node: NodeProto, inputs: Sequence[Value | None]
+    ) -> Sequence[Value | None]:
         check_narrow_inputs(node.op_type, inputs)
         arguments: list[Any] = list(inputs)
         while arguments and arguments[-1] is None:
@@ -170,13 +171,12 @@ class Scope:
         if "output_count" in converter.signature.parameters:
             keywords["output_count"] = _output_count(node, schema)
         if schema is None:
+            as_tensors((x for x in inputs if x is not None), "each input")
             converter.check(arguments, keywords)
         results = converter.function(*arguments, **keywords)
-        return (
-            [with_narrow_type(node.op_type, inputs, results)]
-            if isinstance(results, Tensor)
-            else list(results)
-        )
+        if isinstance(results, Tensor):
+            return [with_narrow_type(node.op_type, inputs, results)]
+        return [results] if isinstance(results, Value) else list(results)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         value = plain_value(attribute)
@@ -188,10 +188,10 @@ class Scope:
         self,
         function: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Value | None],
         defaults: Mapping[str, AttributeProto],
         is_built_in: bool,
-    ) -> Sequence[Tensor | None]:
+    ) -> Sequence[Value | None]:
         if not is_built_in and function_key(node) in self.calls:
             raise Error("a function cannot be recursive")
         if len(inputs) > len(function.input):
@@ -226,7 +226,7 @@ class Subgraph(NamedTuple):
     graph: GraphProto
     scope: Scope
 
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+    def __call__(self, *inputs: Value) -> list[Value]:
         names = [value.name for value in self.graph.input]
         if len(names) != len(inputs):
             raise Error(f"its subgraph takes {len(names)} inputs and is given {len(inputs)}")

@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
 import twc.onnx.operators  # noqa: F401 (fills the table)
 import twc.tensor as twct
 from twc.dialects.elements import Array
-from twc.dialects.errors import Error
+from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
 from twc.layers.checks import with_checks
@@ -18,6 +18,7 @@ from twc.onnx.graph import Scope, Walk
 from twc.onnx.inputs import Shapes, input_specs
 from twc.onnx.loading import load_model
 from twc.onnx.support import check_support, local_functions, model_opsets
+from twc.onnx.values import Value, as_tensors, kind_of
 
 __all__ = ["import_model"]
 
@@ -52,14 +53,24 @@ def import_model(
                 values[name] = twct.Placeholder(shape, dtype=dtype, name=name)
             inputs.append(values[name])
     walk = Walk(path, local_functions(model))
+    scope = Scope(walk, model_opsets(model))
     try:
-        outputs = with_checks(lambda: Scope(walk, model_opsets(model)).run_graph(graph, values))
+        outputs = with_checks(lambda: _outputs(graph, scope.run_graph(graph, values)))
     except Error as error:
         error.args = (_at_node(walk, str(error)),)
         raise
     except _MISFITS as error:
         raise Error(_at_node(walk, f"its inputs and attributes do not fit together ({error})")) from error
     return build_module(outputs, inputs, [str(value.name) for value in graph.output])
+
+
+def _outputs(graph: GraphProto, values: list[Value]) -> list[twct.Tensor]:
+    for declared, value in zip(graph.output, values, strict=True):
+        if not isinstance(value, twct.Tensor):
+            raise UnsupportedError(
+                f"output {declared.name!r}: {kind_of(value)} is not supported as an output"
+            )
+    return as_tensors(values, "an output")
 
 
 def _at_node(walk: Walk, message: str) -> str:

@@ -9,6 +9,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProt
 from twc.dialects.elements import DType
 from twc.dialects.errors import Error, UnsupportedError
 from twc.onnx.loading import ELEMENT_TYPES
+from twc.onnx.values import EMPTY_OPTIONAL, SEQUENCE, Value, kind_of
 from twc.tensor import Tensor
 
 _BY_SCHEMA_NAME = {f"tensor({TensorProto.DataType.Name(c).lower()})": t for c, t in ELEMENT_TYPES.items()}
@@ -17,6 +18,15 @@ _Option = defs.OpSchema.FormalParameterOption
 
 # Runtimes disagree on whether any other number sets these.
 _FLAGS = frozenset({"allowzero", "ceil_mode", "keepdims", "largest", "noop_with_empty_axes"})
+
+
+def _kinds(type_name: str) -> set[DType | str]:
+    """What `kind_of` may give for a value of this type."""
+    if type_name.startswith("optional("):
+        return {EMPTY_OPTIONAL, *_kinds(type_name.removeprefix("optional(")[:-1])}
+    if type_name.startswith("seq("):
+        return {SEQUENCE}
+    return {_BY_SCHEMA_NAME[type_name]} if type_name in _BY_SCHEMA_NAME else set()
 
 
 def plain_value(attribute: AttributeProto) -> Any:
@@ -44,14 +54,14 @@ class Schema:
                 formal.name,
                 formal.option == _Option.Optional,
                 formal.type_str if formal.is_homogeneous else None,
-                {_BY_SCHEMA_NAME[name] for name in formal.types if name in _BY_SCHEMA_NAME},
+                {kind for name in formal.types for kind in _kinds(name)},
             )
             for formal in schema.inputs
         ]
         self.has_variadic_output = any(formal.option == _Option.Variadic for formal in schema.outputs)
         self.is_function = schema.has_function or schema.has_context_dependent_function
 
-    def check(self, node: NodeProto, inputs: Sequence[Tensor | None]) -> None:
+    def check(self, node: NodeProto, inputs: Sequence[Value | None]) -> None:
         _check_count("inputs", len(inputs), self.schema.min_input, self.schema.max_input)
         _check_count("outputs", len(node.output), self.schema.min_output, self.schema.max_output)
         given = {attribute.name: attribute.type for attribute in node.attribute}
@@ -66,18 +76,18 @@ class Schema:
         for name in self.required:
             if name not in given:
                 raise Error(f"needs the attribute {name!r}")
-        bound: dict[str, DType] = {}
-        for position, tensor in enumerate(inputs):
+        bound: dict[str, DType | str] = {}
+        for position, value in enumerate(inputs):
             name, optional, variable, allowed = self.inputs[min(position, len(self.inputs) - 1)]
-            if tensor is None:
+            if value is None:
                 if not optional:
                     raise Error(f"needs the input {name!r}")
-            elif tensor.dtype not in allowed:
-                raise Error(f"cannot take {tensor.dtype} for {name!r} in opset {self.opset}")
-            elif variable and bound.setdefault(variable, tensor.dtype) != tensor.dtype:
-                raise Error(f"needs inputs of one type, not {bound[variable]} and {tensor.dtype}")
+            elif (given_kind := kind_of(value)) not in allowed:
+                raise Error(f"cannot take {given_kind} for {name!r} in opset {self.opset}")
+            elif variable and bound.setdefault(variable, given_kind) != given_kind:
+                raise Error(f"needs inputs of one type, not {bound[variable]} and {given_kind}")
 
-    def function(self, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
+    def function(self, node: NodeProto, inputs: Sequence[Value | None]) -> FunctionProto:
         """The body that the schema defines for this node."""
         schema = self.schema
         if schema.has_context_dependent_function:
@@ -102,8 +112,8 @@ def _check_count(what: str, count: int, least: int, most: int) -> None:
         raise Error(f"takes {expected} {what}, not {count}")
 
 
-def _type_proto(tensor: Tensor | None) -> TypeProto:
-    if tensor is None:
+def _type_proto(tensor: Value | None) -> TypeProto:
+    if not isinstance(tensor, Tensor):
         return TypeProto()
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
 

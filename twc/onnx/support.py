@@ -17,9 +17,6 @@ IN_EVERY_OPSET = {"LayerNormalization"}
 REFUSED = {
     name: reason
     for reason, names in {
-        "sequences": "ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
-        "SequenceInsert SequenceLength SequenceMap SplitToSequence",
-        "optional values": "Optional",
         "strings": "RegexFullMatch StringConcat StringNormalizer StringSplit",
         "random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
         "its shape depends on data": "Compress ImageDecoder NonMaxSuppression NonZero Unique",

@@ -40,9 +40,13 @@ def check(x: TensorLike, condition: TensorLike, message: str) -> Tensor:
 
 def require(condition: TensorLike, message: str) -> None:
     """A check that no tensor carries. It belongs to the enclosing `with_checks`, branch or loop body."""
+    require_all(_check_nodes(condition, message))
+
+
+def require_all(checks: Sequence[Node]) -> None:
     required = _required.get()
     assert required is not None, "require is called inside with_checks"
-    required += _check_nodes(condition, message)
+    required += checks
 
 
 @contextmanager

@@ -87,9 +87,11 @@ class Node:
         return [*(tensor.node for tensor in tensors), *self.checks]
 
 
-def ancestors(tensors: Iterable[Tensor], stops_at: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """The tensors' nodes and all that those depend on, each before its users."""
-    found: set[Any] = {tensor.node for tensor in tensors}
+def ancestors(
+    roots: Iterable[Tensor | Node], stops_at: Callable[[Node], bool] = lambda _: False
+) -> list[Node]:
+    """The roots' nodes and all that those depend on, each before its users."""
+    found: set[Any] = {root if isinstance(root, Node) else root.node for root in roots}
     pending = list(found)
     while pending:
         if stops_at(node := pending.pop()):

@@ -1,97 +1,32 @@
-"""Branches and loops."""
+"""Branches and scans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
-from twc.layers.loops import accumulate, stand_ins
+from twc.dialects.tensor.builder.checks import carrying, collected_checks
+from twc.layers.loops import accumulate
 from twc.onnx.graph import Subgraph
 from twc.onnx.registry import Ints, operator
-from twc.onnx.static import NotConstantError, known_int
+from twc.onnx.static import known_int
+from twc.onnx.values import Value, as_tensors, layout, refilled, tensors_in
 from twc.tensor import Tensor
 
-Iteration = Callable[..., tuple[Tensor, list[Tensor], list[Tensor]]]
-"""From the iteration number and the state: whether to go on, the next state, and what is emitted."""
 
-MOST_UNROLLED = 1024
-
-ENDLESS = 2**31 - 1
-"""Exporters give a while loop a count of at least this."""
-
-
-def _forms(tensors: Sequence[Tensor]) -> list[object]:
-    return [x.form for x in tensors]
+def _outcome(branch: Subgraph) -> tuple[list[Value], list[Tensor]]:
+    """The branch's values, and their tensors with its checks."""
+    with collected_checks() as required:
+        values = branch()
+    return values, carrying([*tensors_in(values)] or [False], required)
 
 
 @operator("If")
-def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Tensor]:
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
     if not condition.is_constant:
-        then, otherwise = then_branch(), else_branch()
-        if _forms(then) == _forms(otherwise):
-            return twct.If(condition, then, otherwise)
+        (then, then_tensors), (otherwise, other_tensors) = _outcome(then_branch), _outcome(else_branch)
+        if list(map(layout, then)) == list(map(layout, otherwise)):
+            return refilled(then, twct.If(condition, then_tensors, other_tensors))
     return then_branch() if known_int(condition, "cond") else else_branch()
-
-
-@operator("Loop")
-def loop(
-    count: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor, body: Subgraph
-) -> Sequence[Tensor]:
-    """Stays a loop if every iteration has the same shapes, and is unrolled otherwise."""
-    carried = len(initial)
-
-    def iterate(i: Tensor, *state: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        goes_on, *results = body(i, twct.constant(True), *state)
-        return (
-            twct.constant(True) if condition is None else goes_on.reshape(()),
-            results[:carried],
-            results[carried:],
-        )
-
-    if count is None or (count.is_constant and known_int(count, "M") >= ENDLESS):
-        return _unrolled(iterate, None, condition, initial)
-    try:
-        goes_on, state, emitted = iterate(*stand_ins(twct.constant(0), *initial))
-    except NotConstantError:
-        return _unrolled(iterate, count, condition, initial)
-    always = goes_on.is_constant and bool(goes_on.numpy())
-    if _forms(state) != _forms(initial) or (emitted and not always):
-        return _unrolled(iterate, count, condition, initial)
-    count = twct.maximum(count if condition is None else twct.where(condition, count, 0), 0)
-    if emitted:
-        state, stacked = accumulate(known_int(count, "M"), initial, lambda *inputs: iterate(*inputs)[1:])
-        return [*state, *stacked]
-    if always:
-        return twct.For(count, initial, lambda *inputs: iterate(*inputs)[1])
-
-    def unless_stopped(i: Tensor, running: Tensor, *state: Tensor) -> Sequence[Tensor]:
-        goes_on, following, _ = iterate(i, *state)
-        return twct.If(running, (goes_on, *following), (running, *state))
-
-    return twct.For(count, (True, *initial), unless_stopped)[1:]
-
-
-def _unrolled(
-    iterate: Iteration, count: Tensor | None, condition: Tensor | None, state: Sequence[Tensor]
-) -> list[Tensor]:
-    most = ENDLESS if count is None else known_int(count, "M")
-    rows: list[list[Tensor]] = []
-    while len(rows) < most:
-        if condition is not None and not condition.is_constant and (rows or count is None):
-            raise UnsupportedError("a loop that runs until data tells it to stop is not supported")
-        if condition is not None and not known_int(condition, "cond"):
-            break
-        if len(rows) == MOST_UNROLLED:
-            raise UnsupportedError(
-                f"a loop without fixed count and shapes runs at most {MOST_UNROLLED} times"
-            )
-        condition, state, emitted = iterate(twct.constant(len(rows)), *state)
-        rows.append(emitted)
-    if not rows:
-        return [
-            *state,
-            *(twct.zeros(0, *x.shape, dtype=x.dtype) for x in iterate(twct.constant(0), *state)[2]),
-        ]
-    return [*state, *(twct.stack(column) for column in zip(*rows, strict=True))]
 
 
 def _flipped(tensors: Sequence[Tensor], directions: Ints | None) -> list[Tensor]:
@@ -118,7 +53,8 @@ def scan(
         raise Error(f"its scan inputs differ in length: {sorted(lengths)}")
 
     def step(i: Tensor, *state: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        results = body(*state, *(x[i] for x in scanned))
+        rows = (x[i] if len(x) else twct.zeros(x.shape[1:], dtype=x.dtype) for x in scanned)
+        results = as_tensors(body(*state, *rows), "an output of its body")
         return results[:carried], results[carried:]
 
     state, stacked = accumulate(len(scanned[0]), inputs[:carried], step)

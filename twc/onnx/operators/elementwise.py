@@ -61,8 +61,6 @@ operators(
         "Mul": twct.multiply,
         "Neg": twct.negative,
         "Not": twct.logical_not,
-        "OptionalGetElement": lambda x: x,
-        "OptionalHasElement": lambda x=None: twct.constant(x is not None),
         "Or": twct.logical_or,
         "PRelu": lambda x, slope: twct.where(x < 0, x * twct.broadcast_to(slope, x.shape), x),
         "Reciprocal": twct.reciprocal,

@@ -2,14 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import twc.tensor as twct
+from twc.dialects.elements import INT64
 from twc.dialects.errors import Error
 from twc.dialects.tensor.builder.arguments import as_axes, as_axis, as_shape
+from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.shapes import select_ranges
 from twc.dialects.tensor.ops.named import broadcast_shapes
 from twc.onnx.operators.attributes import choose, paired
 from twc.onnx.registry import Ints, operator, operators
+from twc.onnx.static import known_ints
 from twc.tensor import Tensor
 
 operators(
@@ -58,17 +62,39 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
 
 @operator("Slice")
 def slice_(
-    x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+    x: Tensor,
+    starts: Tensor | list[int],
+    ends: Tensor | list[int],
+    axes: Ints | None = None,
+    steps: Ints | None = None,
 ) -> Tensor:
+    starts, ends = (as_tensor(bounds).flatten() for bounds in (starts, ends))
     numbers = as_axes(x, range(len(starts)) if axes is None else axes)
     steps = steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(numbers) == len(steps) or 0 in steps:
         raise Error("needs as many starts, ends, axes and steps, and no step of 0")
+    if not (starts.is_constant and ends.is_constant):
+        return _moving_window(x, starts.astype(INT64), ends.astype(INT64), numbers, steps)
     ranges: dict[int, range] = {}
-    for axis, start, end, step in zip(numbers, starts, ends, steps, strict=True):
+    bounds = known_ints(starts, "starts"), known_ints(ends, "ends")
+    for axis, start, end, step in zip(numbers, *bounds, steps, strict=True):
         # Unlike Python, ONNX moves a start before the axis up to 0 even when stepping backwards.
         ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
     return select_ranges(x, ranges)
+
+
+def _moving_window(x: Tensor, starts: Tensor, ends: Tensor, axes: Sequence[int], steps: list[int]) -> Tensor:
+    """A slice whose bounds follow a loop's counter, as in x[i : i + 2]. Its lengths must stay the same."""
+    name = "ends" if starts.is_constant else "starts"
+    sizes, strides = twct.constant([x.shape[axis] for axis in axes], INT64), twct.constant(steps, INT64)
+    backwards = (strides < 0).astype(INT64)
+    starts, ends = (twct.where(bound < 0, bound + sizes, bound) for bound in (starts, ends))
+    starts, ends = twct.clip(starts, 0, sizes - backwards), twct.clip(ends, -backwards, sizes - backwards)
+    lengths = known_ints(twct.maximum(-((starts - ends) // strides), 0), name)
+    for axis, start, length, step in zip(axes, starts, lengths, steps, strict=True):
+        if length < x.shape[axis] or step < 0:
+            x = twct.take(x, start + twct.arange(length) * step, axis)
+    return x
 
 
 @operator("Split")
