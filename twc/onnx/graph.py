@@ -11,16 +11,17 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.limits import MAX_OPS, MAX_TENSOR_NESTING
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
 from twc.onnx.narrow import Narrow, check_narrow_inputs, refuse_narrow, with_narrow_type
 from twc.onnx.ordering import node_name, running_order
+from twc.onnx.ranges import RANGES
 from twc.onnx.registry import CONVERTERS, Converter, find_converter
 from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
+from twc.onnx.size import FunctionKey, check_nesting, check_node_count, function_key
 from twc.onnx.static import known
-from twc.onnx.support import describe, function_key, why_unsupported
+from twc.onnx.support import describe, why_unsupported
 from twc.onnx.values import Value, as_tensors
 from twc.tensor import Tensor
 
@@ -39,7 +40,7 @@ class Walk:
     """What all the graphs of one model share."""
 
     path: Path | None
-    functions: Mapping[tuple[str, str, str], FunctionProto]
+    functions: Mapping[FunctionKey, FunctionProto]
     place: Place | None = None
     """The node being imported. An exception leaves it at the culprit."""
     node_count: int = 0
@@ -69,7 +70,7 @@ class Scope:
     depth: int = 0
     omitted: frozenset[str] = frozenset()
     """The inputs of the enclosing function that its call leaves out."""
-    calls: tuple[tuple[str, str, str], ...] = ()
+    calls: tuple[FunctionKey, ...] = ()
     """The functions that are being expanded."""
 
     def run_graph(self, graph: GraphProto, inputs: Mapping[str, Value]) -> list[Value]:
@@ -81,14 +82,12 @@ class Scope:
         return outputs
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Value]:
-        if self.depth > MAX_TENSOR_NESTING:
-            raise Error(f"functions and subgraphs nest at most {MAX_TENSOR_NESTING} deep")
         walk = self.walk
+        walk.node_count += len(nodes)
+        check_nesting(self.depth)
+        check_node_count(walk.node_count)
         for index in running_order(nodes, self.values):
             node = nodes[index]
-            walk.node_count += 1
-            if walk.node_count > MAX_OPS:
-                raise Error(f"a model has at most {MAX_OPS:,} nodes once its functions are expanded")
             walk.place = place = self._place_of(node, index)
             with at(node_location(place.name)):
                 self._run_node(node)
@@ -152,9 +151,13 @@ class Scope:
         if schema := find_schema(domain, name, self.opsets[domain]):
             schema.check(node, inputs)
         if converter := find_converter(domain, name, self.opsets[domain]):
-            return self._convert(converter, schema, node, inputs)
-        assert schema is not None
-        return self._call(schema.function(node, inputs), node, inputs, schema.default_protos, True)
+            results = self._convert(converter, schema, node, inputs)
+        else:
+            assert schema is not None
+            results = self._call(schema.function(node, inputs), node, inputs, schema.default_protos, True)
+        if not domain and name in RANGES:
+            RANGES[name](*inputs, **{attribute.name: plain_value(attribute) for attribute in node.attribute})
+        return results
 
     def _convert(
         self, converter: Converter, schema: Schema | None, node: NodeProto, inputs: Sequence[Value | None]

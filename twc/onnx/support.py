@@ -8,6 +8,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, defs
 from twc.dialects.errors import Error, UnsupportedError
 from twc.onnx.registry import CONVERTERS, find_converter
 from twc.onnx.schemas import find_schema, opsets_of, standard_domain
+from twc.onnx.size import FunctionKey, check_size, function_key
 
 OLDEST_OPSET = 7
 
@@ -26,11 +27,7 @@ REFUSED = {
 """Those that also have a converter work on constants."""
 
 
-def function_key(node: NodeProto) -> tuple[str, str, str]:
-    return node.domain, node.op_type, node.overload
-
-
-def local_functions(model: ModelProto) -> dict[tuple[str, str, str], FunctionProto]:
+def local_functions(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
     return {(function.domain, function.name, function.overload): function for function in model.functions}
 
 
@@ -81,6 +78,7 @@ def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 def check_support(model: ModelProto) -> None:
     """Refuse the model with a list of all the operators that stand in its way."""
     functions, opsets = local_functions(model), model_opsets(model)
+    check_size(model.graph.node, functions)
     waiting = [(model.graph.node, opsets)]
     unsupported: Counter[tuple[str, str, str]] = Counter()
     doubtful: Counter[tuple[str, str, str]] = Counter()

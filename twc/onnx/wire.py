@@ -10,6 +10,8 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, TensorProto
 
+from twc.onnx.size import check_node_count
+
 SMALLEST_LEFT_OUT = 1 << 16
 OWN_FILE = "."
 """The location of data that is in the model's own file."""
@@ -25,6 +27,8 @@ class Span(NamedTuple):
 
 def _varint(data: mmap, position: int) -> tuple[int, int]:
     """The number, and the position after it."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     number = 0
     for count, byte in enumerate(data[position : position + 10]):
         number |= (byte & 0x7F) << 7 * count
@@ -35,7 +39,8 @@ def _varint(data: mmap, position: int) -> tuple[int, int]:
 
 def _large_fields(message: Message, data: mmap, span: Span, number: int) -> Iterator[Span]:
     """Yield the contents of each large field of this number, and merge all else into the message, in order."""
-    merged, position = span.start, span.start
+    merged, position, nodes = span.start, span.start, 0
+    node_field = GraphProto.NODE_FIELD_NUMBER if isinstance(message, GraphProto) else None
     while position < span.end:
         start = position
         key, position = _varint(data, position)
@@ -48,7 +53,9 @@ def _large_fields(message: Message, data: mmap, span: Span, number: int) -> Iter
         if kind != _DELIMITED or position + size > span.end:
             raise DecodeError
         position += size
-        if key >> 3 == number and size >= SMALLEST_LEFT_OUT:
+        if key >> 3 == node_field:
+            check_node_count(nodes := nodes + 1)
+        elif key >> 3 == number and size >= SMALLEST_LEFT_OUT:
             message.MergeFromString(data[merged:start])
             merged = position
             yield Span(position - size, position)

@@ -2,7 +2,7 @@
 
 import twc.tensor as twct
 from twc.dialects.elements import INT64, is_float
-from twc.dialects.errors import Error
+from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.operations import Combiner
 from twc.dialects.tensor.builder.arguments import along, as_axes, as_axis
 from twc.dialects.tensor.builder.reductions import widened
@@ -26,6 +26,11 @@ def _checked_coordinates(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
     if indices.ndim != x.ndim or any(indices.shape[i] > x.shape[i] for i in range(x.ndim) if i != axis):
         raise Error(f"indices of shape {indices.shape} do not suit the shape {x.shape}")
     return element_coordinates(indices, axis)
+
+
+def _check_updates(updates: Tensor, shape: tuple[int, ...]) -> None:
+    if updates.shape != shape:
+        raise Error(f"needs updates of shape {shape}, not {updates.shape}")
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
@@ -58,15 +63,25 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return twct.gather(x, [counting(indices.shape[:-1], i) for i in range(batch_dims)] + _columns(indices))
 
 
+@operator("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    if not condition.is_constant:
+        raise UnsupportedError("its shape depends on data, which is not supported")
+    x, axis = (x.flatten(), 0) if axis is None else (x, axis)
+    return twct.take(x, condition.numpy()[: x.shape[as_axis(x, axis)]].nonzero()[0], axis)
+
+
 @operator("Scatter", "ScatterElements")
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
+    _check_updates(updates, indices.shape)
     return _scatter(x, _checked_coordinates(x, indices, axis), updates, reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    _check_updates(updates, (*indices.shape[:-1], *x.shape[indices.shape[-1] :]))
     if not indices.shape[-1]:  # no coordinates address the whole tensor
         return _scatter(x[None], [twct.zeros(indices.shape[:-1], dtype=INT64)], updates, reduction)[0]
     return _scatter(x, _columns(indices), updates, reduction)
