@@ -2,16 +2,18 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from twc.dialects.errors import TargetError
+from twc.dialects.input_files import note_input
 from twc.dialects.target_host import host_table
 from twc.dialects.target_keys import (
     Table,
+    UnknownKeyError,
     assign,
     entries,
     key,
@@ -44,6 +46,7 @@ _MOST_BYTES = 1 << 30
 _MOST_ENERGY = 1_000_000_000
 _SLOW_CYCLES = 8
 _MATRIX_TYPES = ("int8", "float32")
+_KEYS_OF_TIMED = ("dma", "clock_mhz", "queue_depth")
 _MEMORIES = ("main", "scratchpad", "accumulator")
 
 
@@ -166,13 +169,15 @@ class Target:
         """The target with a built-in name, or in a TOML file."""
         if isinstance(source, Target):
             return source
-        if not isinstance(source, str | os.PathLike):
+        if not isinstance(source, str | os.PathLike) or not isinstance(os.fspath(source), str):
             raise TargetError(f"a target is a name, a file or a twc.Target, not a {type(source).__name__}")
         return _load(source, Path(), 0)
 
     @staticmethod
     def from_dict(table: Mapping[str, Any]) -> "Target":
         """The target that the tables of a TOML file describe."""
+        if not isinstance(table, Mapping):
+            raise TargetError(f"from_dict takes a dict of a target's keys, not a {type(table).__name__}")
         return _from_table(table, Path(), 0)
 
     def to_dict(self) -> Table:
@@ -188,7 +193,11 @@ class Target:
         table = self._keys()
         for path, value in changes.items():
             assign(table, path, value)
-        return _build(table)
+        changed = _build(table)
+        for path, value in changes.items():
+            if value is not None and value is not False:
+                _check_applies(str(path), changed)
+        return changed
 
     def _keys(self) -> Table:
         table = write_table(self)
@@ -208,6 +217,15 @@ def parse_setting(text: str) -> tuple[str, Any]:
     return path, parse_value(value)
 
 
+def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    for path, value in map(parse_setting, texts):
+        if path in changes and changes[path] != value:
+            raise TargetError(f"{path} is set twice")
+        changes[path] = value
+    return changes
+
+
 def parse_value(text: str) -> Any:
     """A TOML value, `none`, or a string that needs no quotes."""
     try:
@@ -222,6 +240,7 @@ def _load(source: "str | os.PathLike[str]", folder: Path, depth: int) -> Target:
     if source in BUILT_IN:
         return _load_fixed(str(source))
     path = folder / source
+    note_input(path, "the target")
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_FILE_BYTES + 1)
@@ -274,6 +293,15 @@ def _build(table: Table) -> Target:
     if not target.timed:
         table["dma"] = None  # it has nowhere to copy to
     return read_table(Target, table)
+
+
+def _check_applies(path: str, target: Target) -> None:
+    """Refuse to set a key that would change nothing. A file may have one, as it may be another's base."""
+    if path.partition(".")[0] in (("cache",) if target.timed else _KEYS_OF_TIMED):
+        side = "without" if target.timed else "with"
+        raise UnknownKeyError(
+            f"{path} does not apply to {target.name}: only a machine {side} a scratchpad uses it"
+        )
 
 
 def _check_machine(target: Target) -> None:

@@ -18,7 +18,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class UnknownKeyError(TargetError):
-    """A key that no machine has, unlike a value that makes this one impossible."""
+    """A key that is not there to set, unlike a value that makes a machine impossible."""
 
 
 class Key(NamedTuple):

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.target import Target, parse_setting
+from twc.dialects.target import Target, parse_settings
 from twc.dialects.target_attribute import set_target
 
 
@@ -23,4 +23,4 @@ class SetTarget(ModulePass):
     set: tuple[str, ...] = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        set_target(op, Target.load(self.target).replace(dict(map(parse_setting, self.set))))
+        set_target(op, Target.load(self.target).replace(parse_settings(self.set)))

@@ -1,3 +1,6 @@
+import time
+from unittest import mock
+
 import pytest
 
 
@@ -14,4 +17,23 @@ def every_thread_asked_for():
     """So that a test of three or eight threads is one on a small machine too."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("twc.engines.native.engine.available_cores", lambda: 1024)
+        yield
+
+
+@pytest.fixture
+def no_users_code(monkeypatch):
+    """As in a new process, which uses the cache. What the test defines is gone after it."""
+    import twc.onnx.operators
+    from twc.dialects.opcode.custom import DEFINED
+    from twc.dialects.tile.lang.registry import KERNELS
+    from twc.onnx.registry import CONVERTERS
+
+    monkeypatch.setattr(twc, "_imported_at", time.time_ns())
+    monkeypatch.setattr("twc.plugins._plugins", {})
+    monkeypatch.setattr("twc.plugins._has_definitions", False)
+    with (
+        mock.patch.dict(KERNELS, clear=True),
+        mock.patch.dict(DEFINED, clear=True),
+        mock.patch.dict(CONVERTERS),
+    ):
         yield

@@ -14,6 +14,17 @@ from twc.dialects.errors import Error
 from twc.dialects.interface import TensorSpec
 
 
+class UnknownShapeError(Error):
+    """`shapes` has a name that the model lacks."""
+
+    def __init__(self, name: str, known: Sequence[str]) -> None:
+        super().__init__(name, known)
+        self.name, self.known = name, known
+
+    def __str__(self) -> str:
+        return f"the model has no dimension or input called {self.name!r}; it has {_quoted(self.known)}"
+
+
 def check_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise Error(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
@@ -49,12 +60,12 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def as_array(spec: TensorSpec, value: Any) -> Array:
+def as_array(name: str, value: Any, expected: object = "numbers") -> Array:
     """A NumPy view of an array of any library, or an array of nested lists of numbers."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     if hasattr(value, "mask") and np.ma.is_masked(value):
-        raise Error(f"the input {spec.name!r} has masked elements: fill them first")
+        raise Error(f"the input {name!r} has masked elements: fill them first")
     try:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
@@ -65,10 +76,10 @@ def as_array(spec: TensorSpec, value: Any) -> Array:
             return np.from_dlpack(value)
         array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"the input {spec.name!r} is not an array on the CPU: {error}") from None
+        raise Error(f"the input {name!r} is not an array on the CPU: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
         what = f"an array of {array.dtype}" if array.ndim or array is value else f"a {type(value).__name__}"
-        raise Error(f"the input {spec.name!r} must be an array of {spec.dtype}, not {what}")
+        raise Error(f"the input {name!r} must be an array of {expected}, not {what}")
     return array
 
 

@@ -3,119 +3,156 @@
 import hashlib
 import json
 import os
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128
 
 import twc
+from twc import twx
 from twc.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
 from twc.dialects.errors import Error
 from twc.dialects.target import Target
-from twc.model_kinds import is_path, kind_of
+from twc.model_kinds import constants_path, is_path, kind_of, note_constants
 from twc.onnx.external import external_file
-from twc.plugins import plugin_files
+from twc.plugins import has_users_code
 from twc.program import Program
-from twc.twx import load
 
 _REMEMBERED_FROM_BYTES = 1 << 20
-# A file this fresh could change again within the resolution of its timestamps.
-_SETTLED_NANOSECONDS = 2_000_000_000
-_LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "torch")
+_CHUNK_BYTES = 1 << 18
+_LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "ml_dtypes", "torch")
 
 
-def key_of(model: Any, target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
-    """A digest of all that the compiled program depends on, or None if that cannot be known."""
-    kind, plugins = kind_of(model), plugin_files()
-    if plugins is None or not size_limit() or not (is_path(model) or kind == "onnx"):
+class Fingerprint(NamedTuple):
+    """Of a model as it is now. If two are equal, it has not changed in between."""
+
+    digests: list[str]
+    stamps: list[tuple[int, ...]]
+    """These tell of a file that was changed and changed back."""
+
+
+def is_in_use() -> bool:
+    return bool(size_limit()) and not has_users_code()
+
+
+def fingerprint(model: Any) -> Fingerprint | None:
+    """None where the cache is not in use, or the model's contents cannot be known."""
+    kind = kind_of(model)
+    if not is_in_use():
         return None
+    if not is_path(model):
+        return _proto_fingerprint(model) if kind == "onnx" else None
     try:
-        sizes = {name: np.asarray(value).tolist() for name, value in dict(shapes or {}).items()}
-        facts = [
-            _model_digests(model, kind),
-            sizes,
-            target is None,
-            (target or Target.load("host")).to_dict(),
-            [_file_digest(path) for path in plugins],
-            _compiler_version(),
-        ]
-        return digest_of(json.dumps(facts, sort_keys=True).encode())
-    except (Error, OSError, TypeError, ValueError):
+        return _file_fingerprint(Path(model), kind) if os.path.isfile(model) else None  # a pipe is read once
+    except (Error, OSError):
         return None  # compiling says what is wrong
 
 
+def is_unchanged(model: Any, before: Fingerprint) -> bool:
+    """Whether what was read of a model's files since then is what the fingerprint describes."""
+    return not is_path(model) or (os.path.exists(model) and fingerprint(model) == before)
+
+
+def key_of(digests: list[str], target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
+    """A digest of all that a compiled program depends on, or None if the shapes make no sense."""
+    try:
+        sizes = {name: np.asarray(value).tolist() for name, value in (shapes or {}).items()}
+        facts = [
+            digests,
+            sizes,
+            target is None,
+            (target or Target.load("host")).to_dict(),
+            compiler_version(),
+        ]
+        return digest_of(json.dumps(facts, sort_keys=True).encode())
+    except (TypeError, ValueError):
+        return None
+
+
 def cached(
-    model: Any, target: Target | None, shapes: Mapping[str, Any] | None, compile_model: Callable[[], Program]
+    key: str | None, compile_model: Callable[[], Program], may_store: Callable[[], bool] = lambda: True
 ) -> Program:
-    """The program from the cache, or else from `compile_model`."""
-    stamp = _stamp(model)
-    if (key := key_of(model, target, shapes)) is None:
+    """The program from the cache, or else from `compile_model`. `may_store` is asked after that."""
+    if key is None:
         return compile_model()
     path = cache_folder() / f"{key}.twx"
     with suppress(Error):
-        program = load(path)
+        program = twx.read(path)
         touch(path)
         return program
     program = compile_model()
-    # If the model or twc's source changed meanwhile, the key does not describe this program.
-    if _stamp(model) == stamp and _is_source_unchanged() and program.constants.nbytes < size_limit():
-        store(path, program.save)
+    if program.constants.nbytes < size_limit() and is_compiler_unchanged() and may_store():
+        store(path, lambda file: twx.write(program, file, native=not program.target.timed))
     return program
 
 
-def _stamp(model: Any) -> tuple[int, ...] | None:
-    """Changes whenever a file does."""
-    if not (is_path(model) and os.path.exists(model)):
-        return None
-    stat = os.stat(model)
+# Models
+
+
+def _proto_fingerprint(model: Any) -> Fingerprint | None:
+    from google.protobuf.message import EncodeError
+
+    from twc.onnx.loading import external_locations
+
+    with suppress(EncodeError, ValueError):  # beyond 2 GB
+        if not external_locations(model):  # which may be anywhere
+            return Fingerprint([digest_of(model.SerializeToString())], [])
+    return None
+
+
+def _file_fingerprint(path: Path, kind: str) -> Fingerprint:
+    stamp, digest = _stamp(path), _file_digest(path)
+    facts, others = [kind, digest], list[Path]()
+    if kind == "ir":
+        facts.append(os.fspath(path))  # it ends up in the program's locations
+        others += filter(Path.is_file, [constants_path(path)])
+        note_constants(constants_path(path))
+    elif kind == "onnx":
+        question = f"data files of {digest} {compiler_version()}"
+        if (names := recall(question)) is None:
+            from twc.onnx.loading import external_locations, load_model
+
+            names = external_locations(load_model(path))
+            if _stamp(path) == stamp:
+                remember(question, names)
+        others += (external_file(name, path) for name in names)
+    stamps = [stamp, *map(_stamp, others)]
+    return Fingerprint([*facts, *map(_file_digest, others)], stamps)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    stat = path.stat()
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _model_digests(model: Any, kind: str) -> list[str]:
-    if not is_path(model):
-        if external_files(model):
-            raise Error("a ModelProto's external data may be anywhere")
-        return [digest_of(model.SerializeToString())]
-    path = Path(model)
-    if not path.is_file():
-        raise Error("a pipe can be read only once")
-    digest = _file_digest(path)
-    if kind == "ir":  # its path ends up in the program's locations
-        constants = Path(f"{path}.safetensors")
-        return [kind, digest, os.fspath(model), _file_digest(constants) if constants.is_file() else ""]
-    names = _remembered(f"data files of {digest}", lambda: external_files(path)) if kind == "onnx" else []
-    return [kind, digest, *(_file_digest(external_file(name, path)) for name in names)]
-
-
-def external_files(model: Any) -> list[str]:
-    """The names of the files that hold an ONNX model's external data."""
-    from twc.onnx.loading import external_locations, load_model
-
-    return external_locations(load_model(model) if isinstance(model, Path) else model)
+def _digests(path: Path, *hashes: Any) -> list[str]:
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            for each in hashes:
+                each.update(chunk)
+    return [each.hexdigest() for each in hashes]
 
 
 def _file_digest(path: Path) -> str:
-    """A digest of the contents. That of a large file is remembered for as long as the file is not touched."""
+    """The SHA-256 of the contents, which are read every time: a write through a map leaves no timestamp.
 
-    def read() -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+    XXH3 is many times as fast, but can be forged, so it only tells that a large file is as it was before.
+    """
+    if path.stat().st_size < _REMEMBERED_FROM_BYTES:
+        return digest_of(path.read_bytes())
+    question = f"digests of {path.resolve()} {_stamp(path)}"
+    known = recall(question)
+    if known is None or known[:1] != _digests(path, xxh3_128()):
+        remember(question, known := _digests(path, xxh3_128(), hashlib.sha256()))
+    return known[1]
 
-    stat = path.stat()
-    if stat.st_size < _REMEMBERED_FROM_BYTES or time.time_ns() - stat.st_ctime_ns < _SETTLED_NANOSECONDS:
-        return read()
-    return _remembered(f"digest of {path.resolve()} {_stamp(path)}", read)
 
-
-def _remembered(question: str, find_out: Callable[[], Any]) -> Any:
-    if (answer := recall(question)) is None:
-        remember(question, answer := find_out())
-    return answer
+# The compiler
 
 
 @cache
@@ -123,22 +160,29 @@ def _sources() -> list[str]:
     sources: list[str] = []
     for folder, inner, names in os.walk(os.path.dirname(twc.__file__), followlinks=True):
         inner[:] = (name for name in inner if name != "__pycache__")
-        sources += (os.path.join(folder, name) for name in names if name.endswith(".py"))
+        sources += (os.path.join(folder, name) for name in names if name.endswith((".py", ".toml")))
     return sorted(sources)
 
 
 @cache
-def _compiler_version() -> str:
-    """Covers twc's own source, so a checkout never gets stale code, and the libraries' installations."""
-    digest = hashlib.sha256()
+def source_digest() -> str:
+    """Of twc's own source, so that a checkout never gets stale code."""
+    digest = xxh3_128()
     for source in _sources():
         with open(source, "rb", buffering=0) as file:
             digest.update(file.read())
-    for spec in map(find_spec, _LIBRARIES):
-        if spec is not None and spec.origin is not None:
-            digest.update(os.fsencode(f"{spec.origin} {os.stat(spec.origin).st_mtime_ns}"))
     return digest.hexdigest()
 
 
-def _is_source_unchanged() -> bool:
-    return all(os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources())
+@cache
+def compiler_version() -> str:
+    """Covers twc's source and the libraries' installations."""
+    origins = [spec.origin for spec in map(find_spec, _LIBRARIES) if spec and spec.origin]
+    return digest_of(os.fsencode(f"{source_digest()} {[(x, os.stat(x).st_mtime_ns) for x in origins]}"))
+
+
+def is_compiler_unchanged() -> bool:
+    """Whether `compiler_version` describes the code that this process runs."""
+    return not has_users_code() and all(
+        os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources()
+    )

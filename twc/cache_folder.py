@@ -13,28 +13,29 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from twc.dialects.errors import Error
-from twc.files import write_text
+from twc.files import write_atomically
 
 DEFAULT_BYTES = 4 << 30
 
-_CACHE_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)|\.twc-[0-9a-f]+\.tmp")
+_CACHE_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)")
 _BLOCK_BYTES = 4096
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("TWC_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     if sys.platform == "darwin":
         return Path(os.path.expanduser("~/Library/Caches/twc"))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "twc"
+    shared = os.environ.get("XDG_CACHE_HOME", "")  # whose specification says to ignore a relative path
+    return Path(shared if os.path.isabs(shared) else os.path.expanduser("~/.cache")) / "twc"
 
 
 def size_limit() -> int:
     text = os.environ.get("TWC_CACHE_BYTES") or str(DEFAULT_BYTES)
-    if not text.isdecimal():
+    if not text.isdecimal() or len(text) > 30:
         raise Error(f"TWC_CACHE_BYTES must be a whole number of bytes, not '{text}'")
     return int(text)
 
@@ -60,7 +61,8 @@ def recall(question: str) -> Any:
 
 def remember(question: str, answer: Any) -> None:
     text = json.dumps(answer)
-    store(_answer_path(question), lambda path: write_text(path, json.dumps([text, digest_of(text.encode())])))
+    entry = json.dumps([text, digest_of(text.encode())]).encode()
+    store(_answer_path(question), lambda file: file.write(entry))
 
 
 def touch(path: Path) -> None:
@@ -69,10 +71,12 @@ def touch(path: Path) -> None:
         os.utime(path, ns=(now, now))
 
 
-def store(path: Path, write: Callable[[Path], None]) -> None:
+def store(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Only its owner may read an entry, since it holds weights that others may not be allowed to see."""
     with suppress(Error, OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write(path)
+        with write_atomically(path, is_private=True) as file:
+            write(file)
         touch(path)
         _evict(path.parent)
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from twc.cache import cached
+from twc.arguments import check_type
+from twc.cache import cached, fingerprint, is_unchanged, key_of
 from twc.dialects.errors import Error
 from twc.dialects.target import Target, TargetLike
 from twc.model_kinds import is_path, kind_of
@@ -37,8 +38,12 @@ def lower(
     passes: applied to the model before the pipeline.
     cache: whether to look for files and ModelProtos in the cache of compiled code, and add them to it.
     """
+    check_type("cache", cache, bool)
+    if shapes is not None:
+        check_type("shapes", shapes, Mapping)
     machine = None if target is None else Target.load(target)
-    if is_path(model) and kind_of(model) == "program" and not (machine or inputs or shapes or passes):
+    is_plain = inputs is None and not passes
+    if is_path(model) and kind_of(model) == "program" and is_plain and not (machine or shapes):
         return load(model)
 
     def compile_model() -> Program:
@@ -46,8 +51,10 @@ def lower(
 
         return compile_program(model, machine, inputs, shapes, passes)
 
-    use_cache = cache and inputs is None and not passes
-    return cached(model, machine, shapes, compile_model) if use_cache else compile_model()
+    if not (cache and is_plain and (before := fingerprint(model))):
+        return compile_model()
+    key = key_of(before.digests, machine, shapes)
+    return cached(key, compile_model, lambda: is_unchanged(model, before))
 
 
 def ir(

@@ -15,7 +15,7 @@ from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.dialect import NAMED_OPS
 from twc.dialects.tensor.ops import ConstantOp, Form
 from twc.dialects.tile.lang.registry import KERNELS, UserKernel
-from twc.plugins import note_definition
+from twc.plugins import define
 
 __all__ = ["custom_op", "kernel_for"]
 
@@ -84,11 +84,13 @@ def custom_op(
     onnx_domain: the op then serves ONNX nodes of this domain and name, whose attributes are its options.
     """
 
-    def define(kernel: Callable[..., Any]) -> CustomFunction:
+    def register(kernel: Callable[..., Any]) -> CustomFunction:
         if not isinstance(name, str) or not name or name.startswith("tensor."):
             raise refusal(f"{name!r} cannot name a custom op; twc.kernel_for replaces a built-in op's kernel")
+        if not callable(shape):
+            raise refusal(f"the shape rule of '{name}' is a function, not {shape!r}")
         function = CustomFunction(name, shape)
-        KERNELS[name] = {}
+        define(KERNELS, name, {})
         kernel_for(function, language=language)(kernel)
         if onnx_domain is not None:
             from twc.onnx import operator
@@ -96,7 +98,7 @@ def custom_op(
             operator(name, domain=onnx_domain)(lambda *inputs, **attributes: function(*inputs, **attributes))
         return function
 
-    return define
+    return register
 
 
 def kernel_for(
@@ -117,6 +119,9 @@ def kernel_for(
     if language not in get_args(Language):
         raise refusal(f'a kernel\'s language is "tile" or "scalar", not {language!r}')
 
+    if not (target is None or isinstance(target, str) or callable(target)):
+        raise refusal(f"a kernel's target is a target's name or a test of a Target, not {target!r}")
+
     def suits_target(machine: Target) -> bool:
         return target(machine) if callable(target) else target in (None, machine.name)
 
@@ -125,13 +130,9 @@ def kernel_for(
             raise refusal(f"a kernel and its `when` are functions, unlike {function!r} or {when!r}")
         if not callable(function):
             raise refusal(f"a kernel is a function, not {function!r}")
-        kernels, key = (
-            KERNELS.setdefault(name, {}),
-            (function.__qualname__, None if callable(target) else target),
-        )
-        kernels.pop(key, None)
-        kernels[key] = UserKernel(function, language, suits_target, when or (lambda *_, **__: True))
-        note_definition()
+        key = function.__qualname__, None if callable(target) else target
+        kernel = UserKernel(function, language, suits_target, when or (lambda *_, **__: True))
+        define(KERNELS.setdefault(name, {}), key, kernel)
         return function
 
     return register

@@ -34,6 +34,8 @@ def lower_module(
         set_target(module, target or get_target(module))
         if steps:
             apply_passes(steps, module, verify=True)
+            if target not in (None, get_target(module)):
+                raise Error("a target is given, and the passes set another: leave out one of the two")
         if level is not None and LEVELS.index(start := level_of(module)) > LEVELS.index(level):
             raise Error(f"this program starts at the {start} level, which is below the {level} level")
         if level in LOWER_TO:

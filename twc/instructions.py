@@ -24,7 +24,7 @@ from twc.dialects.target import Target
 from twc.dialects.target_attribute import set_target
 from twc.dialects.types import dtype_of, value_type
 from twc.passes.pipeline import FINISH_SCALAR
-from twc.plugins import note_definition
+from twc.plugins import define
 
 __all__ = ["instruction"]
 
@@ -164,7 +164,7 @@ def instruction(
     if callable(name):
         refuse('twc.instruction needs a name, as in @twc.instruction("my_opcode")')
 
-    def define(function: Callable[..., Any]) -> Callable[..., sl.Value]:
+    def register(function: Callable[..., Any]) -> Callable[..., sl.Value]:
         try:
             if not inspect.isfunction(function):
                 raise Error(f"it must be a Python function, not {type(function).__name__}")
@@ -180,8 +180,8 @@ def instruction(
             raise Error(
                 located(user_location(), f"cannot define the instruction {name!r}: {error}")
             ) from None
-        DEFINED[name], _definers[name] = tuple(definitions), definer
-        note_definition()
+        define(DEFINED, name, tuple(definitions))
+        define(_definers, name, definer)
 
         @functools.wraps(function)
         def call_instruction(*operands: Any) -> sl.Value:
@@ -198,4 +198,4 @@ def instruction(
 
         return call_instruction
 
-    return define
+    return register

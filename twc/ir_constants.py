@@ -18,18 +18,15 @@ from twc.dialects.errors import Error
 from twc.dialects.literals import LiteralAttr
 from twc.dialects.memo import cached_property
 from twc.dialects.values import Values
+from twc.file_formats import Format
 from twc.files import write_atomically
+from twc.model_kinds import constants_path, note_constants
 
 _INLINE = re.compile(r"^// constant ([0-9a-f]+) ([A-Za-z0-9+/=]+)$", re.MULTILINE)
 
 _MOST_INLINE_BYTES = 1 << 20
 _MOST_KEPT_BYTES = 16 << 20
 _recently_printed: dict[str, Values] = {}
-
-
-def constants_path(path: str | os.PathLike[str]) -> Path:
-    """Beside the IR, under its whole name: `model.safetensors` may well be the user's checkpoint."""
-    return Path(f"{os.fspath(path)}.safetensors")
 
 
 def stored_constants(module: ModuleOp) -> dict[str, Values]:
@@ -61,7 +58,7 @@ def _values_in(literals: tuple[Any, ...]) -> Iterator[Values]:
 def write_constants(path: str | os.PathLike[str], constants: Mapping[str, Values]) -> None:
     arrays = {key: np.ascontiguousarray(values.array) for key, values in constants.items()}
     arrays = {key: array.view(UINT16) if array.dtype == BFLOAT16 else array for key, array in arrays.items()}
-    with write_atomically(constants_path(path)) as file:
+    with write_atomically(constants_path(path), Format.CONSTANTS) as file:
         file.write(safetensors.numpy.save(arrays))
 
 
@@ -71,6 +68,10 @@ def constants_for_stdout(module: ModuleOp) -> str:
     if sum(values.array.nbytes for values in constants.values()) > _MOST_INLINE_BYTES:
         print("note: the large constants were left out; -o FILE saves them too", file=sys.stderr)
         return ""
+    return as_comments(constants)
+
+
+def as_comments(constants: Mapping[str, Values]) -> str:
     return "".join(
         f"// constant {key} {base64.b64encode(v.bytes.data).decode()}\n" for key, v in constants.items()
     )
@@ -91,16 +92,21 @@ class ConstantFiles:
     def _read(self, key: str) -> Array | None:
         if key in self._inline:
             return np.frombuffer(base64.b64decode(self._inline[key]), UINT8)
-        if key in _recently_printed:
-            return _recently_printed[key].array
-        return next((file.get_tensor(key) for file, keys in self._files if key in keys), None)
+        for path, file, keys in self._files:
+            if key in keys:
+                array = file.get_tensor(key)
+                # The cache's key covers only the IR's own file, so any other must hold just what the key says.
+                if path == constants_path(self._path or "") or Values(array).key == key:
+                    note_constants(path)
+                    return array
+        return _recently_printed[key].array if key in _recently_printed else None
 
     @cached_property
     def _inline(self) -> dict[str, str]:
         return dict(_INLINE.findall(self._text))
 
     @cached_property
-    def _files(self) -> list[tuple[Any, set[str]]]:
+    def _files(self) -> list[tuple[Path, Any, set[str]]]:
         """The others serve IR that was copied or renamed for editing."""
         if self._path is None:
             return []
@@ -108,7 +114,7 @@ class ConstantFiles:
         for path in sorted(own.parent.glob("*.safetensors"), key=lambda path: path != own):
             try:
                 file = safetensors.safe_open(path, "numpy")
-                files.append((file, set(file.keys())))
+                files.append((path, file, set(file.keys())))
             except (safetensors.SafetensorError, OSError) as error:
                 if path == own:
                     raise Error(f"cannot read the constants in {path}: {error}") from None

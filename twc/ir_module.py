@@ -1,15 +1,18 @@
 """IR at any level, for Python to print, transform and save."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from twc.arguments import check_type
+from twc.dialects.elements import Array
 from twc.dialects.module import functions
 from twc.dialects.target import Target
 from twc.dialects.target_attribute import get_target
-from twc.ir_constants import keep_printed
-from twc.ir_text import print_module, save_text
+from twc.ir_constants import keep_printed, stored_constants
+from twc.ir_text import parse_module, print_module, save_text
 from twc.pass_manager import PassLike, apply_passes, collector_paused, resolve
 from twc.passes.pipeline import level_of
 
@@ -20,6 +23,7 @@ class IR:
     """What `twc.ir` and `twc.parse` return, and `twc.lower` takes. `module` is the xDSL module."""
 
     def __init__(self, module: ModuleOp) -> None:
+        check_type("module", module, ModuleOp)
         self.module = module
 
     @property
@@ -49,9 +53,18 @@ class IR:
         """Write the text with its locations, and any large constants to `path` + ".safetensors"."""
         save_text(path, print_module(self.module, locations=True), [self.module])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        constants = {key: values.bytes for key, values in stored_constants(self.module).items()}
+        return _restored, (print_module(self.module, locations=True), constants)
+
     def __str__(self) -> str:
         return self.text()
 
     def __repr__(self) -> str:
         count, ops = len(functions(self.module)), sum(1 for _ in self.module.walk()) - 1
         return f"<{self.level} IR for {self.target.name}: {count} function{'s' * (count != 1)}, {ops} ops>"
+
+
+def _restored(text: str, constants: Mapping[str, Array]) -> IR:
+    with collector_paused():
+        return IR(parse_module(text, constants=constants))

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from xdsl.dialects.builtin import FusedLoc, LocationAttr, ModuleOp, UnknownLoc
@@ -12,12 +13,15 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 
 from twc.context import CompilerContext
+from twc.dialects.elements import Array
 from twc.dialects.errors import Error
+from twc.dialects.input_files import note_input
 from twc.dialects.limits import MAX_OPS
 from twc.dialects.locations import line_location
 from twc.dialects.module import TRUSTED, functions
-from twc.files import write_atomically
-from twc.ir_constants import ConstantFiles, stored_constants, write_constants
+from twc.file_formats import Format
+from twc.files import is_stream, write_atomically
+from twc.ir_constants import ConstantFiles, as_comments, stored_constants, write_constants
 
 _CONTEXT_WIDTH = 100
 _OP_NAME = re.compile(r"(?<![!#\w])(?:func|tensor|tile|vec|scalar|opcode|sim)\.")
@@ -75,6 +79,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
+    note_input(path, "the model", may_be_saved_again=True)
     try:
         return decode(Path(path).read_bytes(), os.fspath(path))
     except OSError as error:
@@ -82,11 +87,16 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def parse_module(
-    text: str, path: str | None = None, *, allow_unregistered: bool = False, implicit_module: bool = True
+    text: str,
+    path: str | None = None,
+    *,
+    allow_unregistered: bool = False,
+    implicit_module: bool = True,
+    constants: Mapping[str, Array] | None = None,
 ) -> ModuleOp:
     """The module in the text of the file `path`, not yet verified."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-    context = CompilerContext(ConstantFiles(text, path).find)
+    context = CompilerContext(ConstantFiles(text, path).find if constants is None else constants.get)
     context.allow_unregistered = allow_unregistered
     name, parser = path or "<text>", None
     if not text.strip():
@@ -131,7 +141,9 @@ def print_module(module: ModuleOp, *, locations: bool = False) -> str:
 def save_text(path: str | os.PathLike[str], text: str, modules: list[ModuleOp]) -> None:
     """Write the modules' text, and their large constants to a safetensors file beside it."""
     constants = {key: values for module in modules for key, values in stored_constants(module).items()}
-    with write_atomically(path) as file:
+    with write_atomically(path, Format.IR) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
-        if constants and os.path.isfile(file.name):  # not beside a device such as /dev/null
+        if is_stream(path):  # nothing lies beside it
+            file.write(as_comments(constants).encode())
+        elif constants:
             write_constants(path, constants)

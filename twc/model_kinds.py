@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from twc.dialects.errors import Error
+from twc.dialects.input_files import note_input
+from twc.files import check_path
 
 Kind = Literal["onnx", "torch", "ir", "program", "scalar", "tensor"]
 
@@ -30,6 +32,7 @@ def is_path(model: Any) -> bool:
 
 def kind_of(model: Any) -> Kind:
     if is_path(model):
+        check_path(model)
         return _kind_of_file(os.fspath(model))
     for cls in type(model).__mro__:
         for module, name, kind in _BY_CLASS:
@@ -52,4 +55,14 @@ def _kind_of_file(path: str) -> Kind:
         raise Error(f"cannot tell what {path} is: a model's name ends in {', '.join(_BY_SUFFIX)}")
     if not os.path.exists(path):
         raise Error(f"cannot read {path}: there is no such file")
+    note_input(path, "the model", may_be_saved_again=kind in ("ir", "program"))
     return kind
+
+
+def constants_path(path: str | os.PathLike[str]) -> Path:
+    """Beside the IR, under its whole name: `model.safetensors` may well be the user's checkpoint."""
+    return Path(f"{os.fspath(path)}.safetensors")
+
+
+def note_constants(path: Path) -> None:
+    note_input(path, "the model's constants", may_be_saved_again=True)

@@ -12,6 +12,7 @@ from twc.engines.protocol import CounterLayout
 from twc.engines.reference.engine import ReferenceExecutable
 from twc.engines.reference.meter import Executed
 from twc.engines.reference.timing import Access
+from twc.file_formats import Format
 from twc.files import write_atomically
 from twc.program import Program
 from twc.runtime import Call, Runtime
@@ -32,7 +33,7 @@ def log_opcodes(
     executable = Runtime("reference", 1, max_steps).executable(program)
     assert isinstance(executable, ReferenceExecutable)
     counters = CounterLayout.of(program.assembly).zeros(executable.cores)
-    with write_atomically(path) as file:
+    with write_atomically(path, Format.JSON_LINES) as file:
 
         def log(executed: Executed) -> None:
             if wanted is None or executed.kernel in wanted:

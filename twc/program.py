@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from twc.arguments import check_type
 from twc.dialects.elements import SHORT_NAMES, Array
 from twc.dialects.errors import Error, ExecutionError
 from twc.dialects.interface import KernelInfo, TensorSpec
@@ -20,6 +21,8 @@ from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.legality import check_assembly
 from twc.dialects.opcode.listing import format_instruction, listing
 from twc.dialects.target import Target
+from twc.file_formats import Format
+from twc.files import write_atomically
 
 __all__ = ["Program"]
 
@@ -137,9 +140,12 @@ class Program:
         With `native`, it also holds machine code for this CPU, so that it starts at once there. That is the
         default for targets without a scratchpad.
         """
-        from twc.twx import save  # which imports this module
+        from twc.twx import write  # which imports this module
 
-        save(self, path, not self.target.timed if native is None else native)
+        native = not self.target.timed if native is None else native
+        check_type("native", native, bool)
+        with write_atomically(path, Format.PROGRAM) as file:
+            write(self, file, native)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from twc.twx import from_bytes, to_bytes

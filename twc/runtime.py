@@ -61,7 +61,10 @@ class Call(NamedTuple):
             arguments = as_words(program.assembly.argument_count, values)
             return Call((), (), arguments, _allocate(align(program.assembly.memory.shared, 8), zeroed=True))
         specs = program.inputs
-        given = [as_array(spec, value) for spec, value in zip(specs, in_order(specs, values), strict=True)]
+        given = [
+            as_array(spec.name, value, spec.dtype)
+            for spec, value in zip(specs, in_order(specs, values), strict=True)
+        ]
         inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
         if out is not None:
             return Call(inputs, checked_out(program.outputs, out, given))

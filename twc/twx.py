@@ -1,23 +1,27 @@
 """The .twx file: a preamble, a JSON header, and sections of bytes. docs/programs.md gives the layout."""
 
 import json
-import mmap
 import os
 import struct
+import threading
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import numpy as np
+from xxhash import xxh3_128
 
 from twc.dialects.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
 from twc.dialects.errors import Error
+from twc.dialects.input_files import note_input
 from twc.dialects.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
 from twc.dialects.target import Target
-from twc.files import check_path, write_atomically
+from twc.dialects.target_host import available_cores
+from twc.files import check_path
 from twc.program import EncodedInstructions, Program
 
 __all__ = ["load"]
@@ -29,17 +33,20 @@ VERSION = 1
 # Magic, version, CRC-32 of all that follows the preamble, size of the header, size of the file.
 _PREAMBLE = struct.Struct("<8sIIQQ")
 
-# Mapped constants are never copied, and processes share them, but each map keeps a file descriptor open.
-_MAPPED_FROM_BYTES = 1 << 20
+# A large file ends in a digest that is several times as fast to check as its CRC-32.
+_DIGEST_FROM_BYTES = 1 << 20
+_DIGEST_BYTES = 16
+
+_LEAST_BYTES_PER_READER = 16 << 20
+_MOST_READERS = 8
 
 
-def save(program: Program, path: str | os.PathLike[str], native: bool) -> None:
-    with write_atomically(path) as file:
-        if native:
-            from twc.engines.native.engine import precompile  # loading a file must not import LLVM
+def write(program: Program, file: BinaryIO, native: bool) -> None:
+    if native:
+        from twc.engines.native.engine import precompile  # loading a file must not import LLVM
 
-            precompile(program)
-        file.writelines(_pieces(program, program.sections if native else {}))
+        precompile(program)
+    file.writelines(_pieces(program, program.sections if native else {}))
 
 
 def to_bytes(program: Program) -> bytes:
@@ -49,15 +56,52 @@ def to_bytes(program: Program) -> bytes:
 def load(path: str | os.PathLike[str]) -> Program:
     """Read a program that `Program.save` wrote. Like any executable, it must come from someone you trust."""
     check_path(path)
+    note_input(path, "the model", may_be_saved_again=True)
+    return read(path)
+
+
+def read(path: str | os.PathLike[str]) -> Program:
     try:
         with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size < _MAPPED_FROM_BYTES:
+            size = os.fstat(file.fileno()).st_size
+            if size < _DIGEST_FROM_BYTES:  # a pipe has no size
                 return from_bytes(file.read())
-            return _read(np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), UINT8))
+            is_twx = os.pread(file.fileno(), len(MAGIC), 0) == MAGIC
+            return _read(_contents(file.fileno(), size if is_twx else len(MAGIC)))
     except (OSError, ValueError) as error:
         raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
     except Error as error:
         raise Error(f"{os.fspath(path)}: {error}") from None
+
+
+def _contents(descriptor: int, size: int) -> Array:
+    """A copy, since a map would change with the file. Touching new memory is slow, so threads share the work."""
+    data, share = aligned_bytes(size, zeroed=False), _LEAST_BYTES_PER_READER
+    share = max(share, -(-size // min(available_cores(), _MOST_READERS)))
+    positions = {start: start for start in range(0, size, share)}
+
+    def fill(start: int) -> None:
+        while count := os.preadv(descriptor, [data[positions[start] : start + share].data], positions[start]):
+            positions[start] += count
+
+    def help_to_fill(start: int) -> None:
+        with suppress(OSError):  # the caller meets it too
+            fill(start)
+
+    helpers = [threading.Thread(target=help_to_fill, args=(start,)) for start in positions if start]
+    for helper in helpers:
+        helper.start()
+    try:
+        fill(0)
+    finally:
+        for helper in helpers:
+            helper.join()
+    for start in positions:
+        fill(start)
+        if positions[start] < min(start + share, size):  # the file has shrunk
+            return data[: positions[start]]
+    data.flags.writeable = False
+    return data
 
 
 def from_bytes(data: bytes) -> Program:
@@ -79,6 +123,12 @@ def _pieces(program: Program, optional: Mapping[str, bytes]) -> Iterator[Any]:
 
     header = json.dumps({**_describe(program), "sections": places}, separators=(",", ":")).encode()
     header = header.ljust(align(_PREAMBLE.size + len(header)) - _PREAMBLE.size)
+    if end >= _DIGEST_FROM_BYTES:
+        digest = xxh3_128(header)
+        for piece in body:
+            digest.update(piece)
+        body.append(digest.digest())
+        end += _DIGEST_BYTES
     checksum = 0
     for piece in (header, *body):
         checksum = zlib.crc32(piece, checksum)
@@ -107,6 +157,11 @@ def _describe(program: Program) -> dict[str, Any]:
     }
 
 
+def _is_intact(data: Array, checksum: int) -> bool:
+    digest = data[-_DIGEST_BYTES:].tobytes()
+    return xxh3_128(data[:-_DIGEST_BYTES].data).digest() == digest or zlib.crc32(data.data) == checksum
+
+
 def _read(data: Array) -> Program:
     if not len(data) or not MAGIC.startswith(data[: len(MAGIC)].tobytes()):
         raise Error("not a .twx file" if len(data) else "the file is empty")
@@ -119,7 +174,7 @@ def _read(data: Array) -> Program:
         )
     if len(data) < size:
         raise Error(f"the file is truncated: it has {len(data)} of {size} bytes")
-    if version == 0 or len(data) > size or zlib.crc32(data[_PREAMBLE.size :].data) != checksum:
+    if version == 0 or len(data) > size or not _is_intact(data[_PREAMBLE.size :], checksum):
         raise Error("the file is damaged or was altered: its checksum does not match")
     try:
         header = json.loads(data[_PREAMBLE.size :][:header_size].tobytes())

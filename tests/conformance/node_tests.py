@@ -44,7 +44,7 @@ def arrays(values):
 
 def run_test(case, target):
     try:
-        prepared = backend.prepare(case.model, target=target)
+        prepared = backend.prepare(case.model, target=target, cache=False)
         results = [(prepared.run(arrays(inputs)), arrays(expected)) for inputs, expected in case.data_sets]
     except twc.UnsupportedError as error:
         return Outcome(REFUSED, str(error))

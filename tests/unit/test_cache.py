@@ -7,22 +7,20 @@ import time
 import numpy as np
 import onnx
 import pytest
-from command_line import expected, save_model
+import safetensors.numpy
+from command_line import expected, save_model, weights
 
 import twc
-from twc import cache, driver, plugins
+from twc import cache, driver
 
 X = np.random.default_rng(1).standard_normal((3, 20)).astype(np.float32)
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, no_users_code):
     monkeypatch.setenv("TWC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(twc, "_imported_at", time.time_ns() * 2)
-    monkeypatch.setattr(plugins, "_sources", {})
-    monkeypatch.setattr(plugins, "_namespaces", {})
-    monkeypatch.setattr(plugins, "_has_unseen_source", False)
     return tmp_path / "cache"
 
 
@@ -67,7 +65,6 @@ def test_the_key_covers_external_data(compiles, tmp_path):
 
 def test_a_remembered_digest_does_not_outlive_a_change(compiles, model, monkeypatch):
     monkeypatch.setattr(cache, "_REMEMBERED_FROM_BYTES", 0)
-    monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
     stat = model.stat()
     assert compiles(model) and not compiles(model)
     save_model(model, seed=1)
@@ -75,35 +72,85 @@ def test_a_remembered_digest_does_not_outlive_a_change(compiles, model, monkeypa
     assert model.stat().st_size == stat.st_size and compiles(model, seed=1)
 
 
-def test_a_model_that_changes_during_its_compile_is_not_stored(compiles, model):
-    def change_and_compile():
-        return twc.lower(save_model(model, seed=1), shapes={"batch": 3}, cache=False)
+@pytest.mark.parametrize("target", ["host", "npu16"])
+def test_external_data_that_is_edited_through_a_map(compiles, tmp_path, monkeypatch, target):
+    monkeypatch.setattr(cache, "_REMEMBERED_FROM_BYTES", 0)
+    model = save_model(tmp_path / "model.onnx", **EXTERNAL)
+    mapped = np.memmap(tmp_path / "weights.bin", np.float32, "r+", shape=weights().shape)
+    for seed in (1, 2):  # only the first write to a page leaves a timestamp
+        mapped[:] = weights(seed)
+        assert compiles(model, target, seed=seed) and not compiles(model, target, seed=seed)
 
-    cache.cached(model, twc.Target.load("host"), {"batch": 3}, change_and_compile)
-    assert compiles(save_model(model))
 
+@pytest.mark.parametrize("is_undone", [False, True])
+@pytest.mark.parametrize("options", [{}, EXTERNAL], ids=["model", "external data"])
+def test_what_changes_during_its_compile_is_not_stored(compiles, tmp_path, monkeypatch, options, is_undone):
+    model, build = save_model(tmp_path / "model.onnx", **options), driver.build_module
+    file = tmp_path / options.get("location", "model.onnx")
+    old = file.read_bytes()
 
-def test_the_key_covers_plugins_and_their_neighbours(compiles, model, tmp_path):
-    (tmp_path / "plugin.py").write_text("import plugin_neighbour")
-    (tmp_path / "plugin_neighbour.py").write_text("x = 1")
+    def build_from_other_weights(*arguments):
+        file.write_bytes(old.replace(weights(0).tobytes(), weights(1).tobytes()))
+        module = build(*arguments)
+        if is_undone:
+            file.write_bytes(old)
+        return module
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "build_module", build_from_other_weights)
+        assert compiles(model, seed=1)
+    file.write_bytes(old)
     assert compiles(model)
-    twc.load_plugin(tmp_path / "plugin.py")
-    assert compiles(model) and not compiles(model)
-    (tmp_path / "plugin_neighbour.py").write_text("x = 2")
-    assert compiles(model)
 
 
-def test_a_definition_without_a_file_turns_the_cache_off(compiles, model):
+def test_the_constants_of_ir_are_read_as_they_are_now(model, tmp_path):
+    ir = twc.ir(model, shapes={"batch": 3})
+    ir.save(path := tmp_path / "model.mlir")
+    copy = shutil.copy(path, tmp_path / "copy.mlir")
+    assert str(ir)  # which keeps its constants at hand
+    (key,) = safetensors.numpy.load_file(f"{path}.safetensors")
+    for seed in (0, 1):
+        safetensors.numpy.save_file({key: weights(seed)}, f"{path}.safetensors")
+        np.testing.assert_allclose(twc.Runtime().execute(twc.lower(path), X), expected(X, seed), atol=1e-5)
+    np.testing.assert_allclose(twc.Runtime().execute(twc.lower(copy), X), expected(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_in_a_file", [False, True])
+def test_users_code_turns_the_cache_off(compiles, model, tmp_path, is_in_a_file):
     assert compiles(model)
-    plugins.note_definition()
+    if is_in_a_file:
+        (tmp_path / "plugin.py").write_text("")
+        twc.load_plugin(tmp_path / "plugin.py")
+    else:
+        twc.onnx.operator("Unused")(abs)
     assert compiles(model) and compiles(model)
+
+
+def test_entries_are_private_and_abandoned_ones_go(compiles, model, folder):
+    folder.mkdir(0o755)
+    (folder / ".twc-0123.tmp").write_text("half")
+    assert compiles(model)
+    assert {(path.suffix, path.stat().st_mode & 0o777) for path in folder.iterdir()} == {
+        (".twx", 0o600),
+        (".json", 0o600),
+    }
+
+
+@pytest.mark.parametrize("shared", ["", "relative", "./relative", "~/relative"])
+def test_a_relative_xdg_cache_home_is_ignored(compiles, model, tmp_path, monkeypatch, shared):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TWC_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", shared)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert compiles(model)
+    assert sorted(os.listdir()) == ["home", "model.onnx"]
 
 
 def test_the_key_covers_the_compilers_source(compiles, model, tmp_path, monkeypatch):
     assert {"pipeline.py", "instruction_set.py", "engine.py"} <= set(map(os.path.basename, cache._sources()))
     source = tmp_path / "pass.py"
     monkeypatch.setattr(cache, "_sources", lambda: [source])
-    monkeypatch.setattr(cache, "_compiler_version", cache._compiler_version.__wrapped__)
+    monkeypatch.setattr(cache, "compiler_version", cache.source_digest.__wrapped__)
     source.write_text("old")
     assert compiles(model) and not compiles(model)
     source.write_text("new")

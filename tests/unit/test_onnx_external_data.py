@@ -9,7 +9,6 @@ from tensor_checks import assert_same, interpret
 
 import twc
 from twc.onnx.importer import import_model
-from twc.sweeps.jobs import pack
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -100,13 +99,13 @@ def test_changed_external_data_is_compiled_again(tmp_path, holder):
         assert_same(twc.Runtime().execute(twc.lower(path), np.array(True), 0 * values), values)
 
 
-def test_a_sweep_sends_no_file_from_outside_the_folder(tmp_path):
+def test_the_backend_reads_no_file_from_outside_the_folder(tmp_path):
     (tmp_path / "private").write_bytes(X.tobytes())
     model = one_node("Relu", 13, X).model
     model.graph.initializer.append(numpy_helper.from_array(X, "unused"))
     path = save_with_external(model, model.graph.initializer[0], tmp_path / "model", "../private")
     with pytest.raises(twc.Error, match="is outside the model's folder"):
-        pack(path, None, "", {}, 0)
+        twc.onnx.backend.prepare(path)
 
 
 @pytest.mark.parametrize(

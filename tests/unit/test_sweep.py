@@ -82,7 +82,7 @@ def test_the_command_writes_a_table_csv_and_page(model, tmp_path, capsys):
         assert HOSTILE[1] in page.locator("td").all_inner_texts()
 
 
-def test_an_interrupted_sweep_resumes(model, rows, tmp_path, monkeypatch):
+def test_an_interrupted_sweep_resumes(model, rows, tmp_path, monkeypatch, no_users_code):
     monkeypatch.setenv("TWC_CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / "s.csv").write_text("earlier")
 
@@ -97,7 +97,10 @@ def test_an_interrupted_sweep_resumes(model, rows, tmp_path, monkeypatch):
         "--workers=1",
         f"--csv={tmp_path}/s.csv",
     ]
-    with subprocess.Popen(command) as running:
+    # A shell's background jobs ignore SIGINT, and so would the command.
+    with subprocess.Popen(
+        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as running:
         while not kept():
             assert running.poll() is None
             time.sleep(0.01)
@@ -151,7 +154,7 @@ def sweep_on_dask(*arguments, **options):
                 worker.wait()
 
 
-def test_dask_gives_the_same_rows_though_a_worker_dies(model, rows, monkeypatch):
+def test_dask_gives_the_same_rows_though_a_worker_dies(model, rows, monkeypatch, no_users_code):
     # The workers run in another folder, where this relative path leads nowhere.
     monkeypatch.chdir(Path(model).parent)
     assert sweep_on_dask("m.onnx", VARY) == rows

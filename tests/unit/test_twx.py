@@ -127,7 +127,7 @@ def test_paths_that_cannot_be_used(tmp_path):
         twc.load(tmp_path / "missing.twx")
     with pytest.raises(twc.Error, match="cannot read"):
         twc.load(tmp_path)
-    with pytest.raises(twc.Error, match=r"cannot write .*No such file"):
+    with pytest.raises(twc.Error, match=r"cannot write .*folder does not exist"):
         PROGRAM.save(tmp_path / "missing" / "model.twx")
     with pytest.raises(twc.Error, match="named by a path"):
         twc.load(3)
@@ -149,11 +149,37 @@ def test_writing_through_a_link_keeps_the_link_and_the_permissions(path):
     assert (link.is_symlink(), path.read_bytes(), path.stat().st_mode & 0o777) == (True, b"new", 0o600)
 
 
-def test_small_files_are_not_kept_open_and_mapped_ones_may_be_replaced(path, monkeypatch):
+LARGE = build(
+    *(
+        op.Address(r0, "constants"),
+        op.Load(r1, r0, offset=2 << 20),
+        op.Address(r0, "output"),
+        op.Store(r0, r1),
+    ),
+    op.Halt(),
+    constants=np.arange(300_000).tobytes(),
+    signature=Signature((), (spec("y", (), "int64"),)),
+)
+
+
+@pytest.mark.parametrize("size", [0, 100, 3 << 20])
+def test_a_large_program_outlives_a_copy_over_its_file(path, monkeypatch, size):
+    monkeypatch.setattr(twc.twx, "_LEAST_BYTES_PER_READER", 1)
+    monkeypatch.setattr(twc.twx, "available_cores", lambda: 3)
+    LARGE.save(path, native=False)
     before = len(os.listdir("/dev/fd"))
-    programs = [twc.load(path) for _ in range(5)]
+    loaded = twc.load(path)
     assert len(os.listdir("/dev/fd")) <= before
-    monkeypatch.setattr(twc.twx, "_MAPPED_FROM_BYTES", 1)
-    programs.append(mapped := twc.load(path))
-    mapped.save(path)
-    assert twc.Runtime().execute(mapped) == 42
+    path.write_bytes(bytes(size))
+    assert twc.Runtime().execute(loaded) == 1 << 18
+
+
+def test_a_large_file_is_checked_with_or_without_its_digest(path):
+    LARGE.save(path, native=False)
+    data = path.read_bytes()
+    for place in (40, len(data) // 2, len(data) - 1):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        with pytest.raises(twc.Error, match="damaged"):
+            twc.load(path)
+    path.write_bytes(with_header(data[:-16], dict))
+    assert twc.Runtime().execute(twc.load(path)) == 1 << 18

@@ -12,7 +12,9 @@ import numpy as np
 
 from twc.dialects.elements import BFLOAT16, FLOAT32, Array
 from twc.dialects.errors import Error
+from twc.dialects.input_files import note_input
 from twc.dialects.sim.data import may_be_index, random_array
+from twc.file_formats import Format
 from twc.files import write_atomically
 from twc.program import Program
 
@@ -20,6 +22,7 @@ _MOST_NAMES_SHOWN = 8
 
 
 def _load(path: str) -> Array | dict[str, Array]:
+    note_input(path, "an input")
     try:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -85,7 +88,7 @@ def named_outputs(program: Program, result: Any) -> dict[str, Array]:
 
 def write_outputs(path: str, outputs: Mapping[str, Array]) -> None:
     """As `numpy.savez`, which takes names as keywords and so cannot take them all."""
-    with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with write_atomically(path, Format.ARRAYS) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array.astype(FLOAT32) if array.dtype == BFLOAT16 else array)

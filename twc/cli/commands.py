@@ -10,11 +10,19 @@ import numpy as np
 
 import twc
 from twc.cli.arrays import complete_inputs, named_outputs, read_inputs, write_outputs
-from twc.cli.options import chosen_target, compile_options, parse_shape, parse_variation, program_of
+from twc.cli.options import (
+    chosen_target,
+    compile_options,
+    load_plugins,
+    parse_shapes,
+    parse_variation,
+    program_of,
+)
 from twc.dialects.elements import Array
 from twc.dialects.errors import Error
-from twc.dialects.target import BUILT_IN, Target
-from twc.files import together, write_text
+from twc.dialects.target import BUILT_IN, Target, parse_settings
+from twc.file_formats import Format
+from twc.files import check_outputs, together, write_text
 from twc.model_kinds import kind_of
 from twc.program import Program
 from twc.reports.csv_file import write_csv
@@ -28,33 +36,29 @@ _TIMELINE_EVENTS = 3000
 """For each unit, over all cores. It bounds the size of a page or a trace."""
 
 
-def _check_outputs(args: Namespace, *paths: str | None, text: str | None = None) -> None:
-    """Refuse before the work what would fail, or do harm, after it. Only `text` may go to stdout."""
-    if "-" in paths:
+def _check_outputs(args: Namespace, *outputs: tuple[str | None, Format]) -> None:
+    """Refuse before the work what would fail, or do harm, after it."""
+    if any(path == "-" for path, _ in outputs):
         raise Error("only --json and --emit write to - for stdout: name a file, or /dev/stdout")
-    taken = set[str]()
-    for path in (path for path in (*paths, text) if path and path != "-"):
-        if os.path.realpath(path) in taken and (os.path.isfile(path) or not os.path.exists(path)):
-            raise Error(f"cannot write {path}: it is named for two outputs")
-        taken.add(os.path.realpath(path))
-        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
-            reason = "it is a folder" if os.path.isdir(path) else "its folder does not exist"
-            raise Error(f"cannot write {path}: {reason}")
-        models = filter(os.path.exists, args.models if "models" in args else [args.model])
-        if os.path.exists(path) and any(os.path.samefile(path, model) for model in models):
-            raise Error(f"cannot write {path}: it is the model")
+    for model in args.models if "models" in args else [args.model]:
+        kind_of(model)  # which notes it as an input
+    check_outputs(*outputs)
 
 
-def _write_text(path: str | None, text: str) -> None:
+def _file(path: str | None) -> str | None:
+    return None if path == "-" else path
+
+
+def _write_text(path: str | None, text: str, written: Format) -> None:
     text = text.removesuffix("\n") + "\n"
     if path is None or path == "-":
         sys.stdout.write(text)
     else:
-        write_text(path, text)
+        write_text(path, text, written)
 
 
 def _runtime(args: Namespace) -> Runtime:
-    return Runtime(args.engine, args.threads, args.max_steps)
+    return Runtime(args.engine or "native", args.threads, args.max_steps)
 
 
 def _prepare(args: Namespace) -> tuple[Program, Runtime, list[Any]]:
@@ -64,27 +68,30 @@ def _prepare(args: Namespace) -> tuple[Program, Runtime, list[Any]]:
 
 
 def compile_model(args: Namespace) -> None:
-    _check_outputs(args, text=args.output)
-    to_stdout = args.output in (None, "-")
+    written = {None: Format.PROGRAM, "asm": Format.LISTING}.get(args.emit, Format.IR)
+    to_stdout = _file(args.output) is None
+    if args.emit is None and (to_stdout or args.output.endswith(".mlir")):
+        raise Error("name a file with -o FILE.twx, or choose a level of text with --emit")
+    _check_outputs(args, (_file(args.output), written))
     if args.emit is None:
-        if to_stdout or args.output.endswith(".mlir"):
-            raise Error("name a file with -o FILE.twx, or choose a level of text with --emit")
         program = program_of(args)
         program.save(args.output)
     elif args.emit == "asm":
-        _write_text(args.output, str(program_of(args)))
+        _write_text(args.output, str(program_of(args)), written)
     else:
         from twc.ir_constants import constants_for_stdout  # loads xDSL, which running a .twx must not
 
         ir = twc.ir(args.model, level=args.emit, **compile_options(args))
         if to_stdout:
-            _write_text(None, str(ir) + constants_for_stdout(ir.module))
+            _write_text(None, str(ir) + constants_for_stdout(ir.module), written)
         else:
             ir.save(args.output)
 
 
 def run(args: Namespace) -> None:
-    _check_outputs(args, args.output, args.log_opcodes)
+    _check_outputs(args, (args.output, Format.ARRAYS), (args.log_opcodes, Format.JSON_LINES))
+    if args.log_opcodes and args.engine == "native":
+        raise Error("a log comes from the reference engine: leave out --engine native")
     if args.kernel and not args.log_opcodes:
         raise Error("--kernel limits a log: add --log-opcodes FILE")
     program, runtime, inputs = _prepare(args)
@@ -114,9 +121,17 @@ def _lower_by_tiles(args: Namespace, given: Mapping[str, Array]) -> "tuple[Progr
 
 
 def profile(args: Namespace) -> None:
-    _check_outputs(args, args.csv, args.html, args.trace, text=args.json)
+    _check_outputs(
+        args,
+        (args.csv, Format.CSV),
+        (args.html, Format.HTML),
+        (args.trace, Format.JSON),
+        (_file(args.json), Format.JSON),
+    )
     if args.top is not None and args.top < 0:
         raise Error("--top cannot be negative")
+    if args.top is not None and args.json == "-":
+        raise Error("--top limits the table, which --json - leaves out")
     runtime, given = _runtime(args), read_inputs(args.input)
     shows_tiles = args.html and kind_of(args.model) != "program"
     program, tiles = _lower_by_tiles(args, given) if shows_tiles else (program_of(args, given), None)
@@ -133,24 +148,26 @@ def profile(args: Namespace) -> None:
         if args.html:
             twc.write_report(args.html, program, measured, ir=tiles, title=os.path.basename(args.model))
         if args.json:
-            _write_text(args.json, measured.to_json())
+            _write_text(args.json, measured.to_json(), Format.JSON)
     if args.json != "-":
         print(format_profile(measured, args.top))
 
 
 def sweep(args: Namespace) -> None:
-    _check_outputs(args, args.csv, args.html)
+    _check_outputs(args, (args.csv, Format.CSV), (args.html, Format.HTML))
     vary = dict(map(parse_variation, args.vary))
     if len(vary) < len(args.vary):
         raise Error("a key is varied twice")
-    for path in args.load:
-        twc.load_plugin(path)
+    varied = (key.strip() for tied in vary for key in tied.split("+"))
+    if both := sorted(parse_settings(args.set).keys() & varied):
+        raise Error(f"{both[0]} is both set and varied")
+    load_plugins(args)
     inputs, args.target = read_inputs(args.input), args.target or "npu16"
     print(f"twc: using seeded random data for {'any other' if inputs else 'every'} input", file=sys.stderr)
     options = {
         name: getattr(args, name) for name in ("seed", "passes", "workers", "scheduler", "csv", "html")
     }
-    shapes, target = dict(map(parse_shape, args.shape)), chosen_target(args) or args.target
+    shapes, target = parse_shapes(args.shape), chosen_target(args) or args.target
     rows = twc.sweep(
         args.models, vary, target, shapes=shapes, inputs=inputs, cache=not args.no_cache, **options
     )
@@ -158,9 +175,9 @@ def sweep(args: Namespace) -> None:
 
 
 def vectors(args: Namespace) -> None:
-    program, _, inputs = _prepare(args)
+    program, runtime, inputs = _prepare(args)
     written = twc.write_vectors(
-        program, args.output, *inputs, kernel=args.kernel, engine=args.engine, max_steps=args.max_steps
+        program, args.output, *inputs, kernel=args.kernel, engine=runtime.engine, max_steps=args.max_steps
     )
     print(f"{args.output}: {written['opcode_words']:,} words of opcodes, and memory before and after")
 

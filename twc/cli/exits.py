@@ -8,15 +8,31 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from twc.dialects.errors import Error
+from twc.dialects.input_files import as_one_command
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
+class _StoreOnce(argparse.Action):
+    """argparse would let a flag's second value replace its first without a word."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if vars(namespace).setdefault(f"first {self.dest}", values) != values:
+            parser.error(f"{option_string} is given twice, and takes only one value")
+        if option_string and values == "" and self.default != "":
+            parser.error(f"the value of {option_string} is empty")
+        setattr(namespace, self.dest, values)
+
+
 class ArgumentParser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _StoreOnce)
+
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message} (see {self.prog} --help)")
 
@@ -38,7 +54,7 @@ def exit_status(name: str, command: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # what is printed may become a file that twc reads
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with _unwinding_on_sigterm():
+        with _unwinding_on_sigterm(), as_one_command():
             command()
         sys.stdout.flush()
     except Error as error:

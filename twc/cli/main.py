@@ -46,7 +46,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     _add_inputs(parser)
     add = parser.add_argument_group("running").add_argument
     add("--argument", action="append", default=[], type=int, metavar="N", help="for a Scalar Lang program")
-    add("--engine", choices=["native", "reference"], default="native", help="(default: native)")
+    add("--engine", choices=["native", "reference"], help="(default: native)")
     add("--threads", type=int, metavar="N", help="host threads (default: one for each CPU)")
     add("--max-steps", type=int, metavar="N", help="stop a core that runs more opcodes than this")
 

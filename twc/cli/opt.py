@@ -15,6 +15,8 @@ from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
 from twc.dialects.errors import Error
 from twc.dialects.verifier import verify_module
+from twc.file_formats import Format
+from twc.files import check_outputs
 from twc.ir_constants import constants_for_stdout
 from twc.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
 from twc.pass_manager import apply_passes, available_passes, collector_paused, resolve, summary
@@ -65,6 +67,7 @@ class Opt(xDSLOptMain):
         path = None if self.args.input_file == "-" else self.args.input_file
         text = read_text(path) if path else decode(sys.stdin.buffer.read(), "<stdin>")
         file = None if self.args.output_file == "-" else self.args.output_file
+        check_outputs((file, Format.IR))
         saved = io.StringIO()
         output = saved if file else sys.stdout
         modules: list[ModuleOp] = []

@@ -2,13 +2,13 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import twc
 from twc.dialects.elements import Array
 from twc.dialects.errors import Error
-from twc.dialects.target import Target, parse_setting, parse_value
+from twc.dialects.target import Target, parse_settings, parse_value
 from twc.model_kinds import kind_of
 from twc.program import Program
 
@@ -21,6 +21,19 @@ def parse_shape(text: str) -> tuple[str, int | tuple[int, ...]]:
     if not name or not value or len(value) > 1000 or not _SHAPE.fullmatch(value):
         raise Error(f"--shape {text}: write a size, as in batch=1, or a shape, as in pixels=1,3,224,224")
     return name, int(value) if value.isdecimal() else tuple(map(int, re.findall(r"\d+", value)))
+
+
+def parse_shapes(texts: Sequence[str]) -> dict[str, Any]:
+    shapes: dict[str, Any] = {}
+    for name, value in map(parse_shape, texts):
+        if shapes.setdefault(name, value) != value:
+            raise Error(f"--shape gives two values for {name}")
+    return shapes
+
+
+def load_plugins(args: Namespace) -> None:
+    for path in args.load:
+        twc.load_plugin(path)
 
 
 def parse_variation(text: str) -> tuple[str, list[Any]]:
@@ -36,14 +49,13 @@ def chosen_target(args: Namespace) -> Target | None:
         return None
     is_carried = args.target is None and "model" in args and kind_of(args.model) == "ir"
     base = twc.ir(args.model).target if is_carried else Target.load(args.target or "host")
-    return base.replace(dict(map(parse_setting, args.set)))
+    return base.replace(parse_settings(args.set))
 
 
 def compile_options(args: Namespace, inputs: Mapping[str, Array] | None = None) -> dict[str, Any]:
     """Loads the plug-ins, and gives the keywords for `twc.lower` or `twc.ir`."""
-    for path in args.load:
-        twc.load_plugin(path)
-    shapes = dict(map(parse_shape, args.shape))
+    load_plugins(args)
+    shapes = parse_shapes(args.shape)
     if kind_of(args.model) == "onnx":  # an input's file says its shape
         shapes = {name: array.shape for name, array in (inputs or {}).items()} | shapes
     return {"target": chosen_target(args), "shapes": shapes or None, "passes": args.passes}
@@ -52,6 +64,7 @@ def compile_options(args: Namespace, inputs: Mapping[str, Array] | None = None) 
 def program_of(args: Namespace, inputs: Mapping[str, Array] | None = None) -> Program:
     if kind_of(args.model) != "program":
         return twc.lower(args.model, **compile_options(args, inputs), cache=not args.no_cache)
+    load_plugins(args)
     program = twc.load(args.model)
     if (
         args.shape

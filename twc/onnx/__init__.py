@@ -4,9 +4,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from twc.onnx import registry
-from twc.onnx.registry import Float, Floats, Int, Ints
-from twc.plugins import note_definition
+from twc.dialects.errors import Error
+from twc.onnx.registry import CONVERTERS, Converter, Float, Floats, Int, Ints
+from twc.plugins import define
 
 __all__ = ["Float", "Floats", "Int", "Ints", "operator"]
 
@@ -20,9 +20,18 @@ def operator(name: str, *, domain: str = "", since: int = 1) -> Callable[[_F], _
     defaults, and returns a Tensor or a sequence of them. An input annotated Int, Ints, Float or Floats must
     be known when compiling and arrives as Python numbers. A parameter `output_count` gets that number.
     """
+    if not (isinstance(name, str) and isinstance(domain, str) and type(since) is int and since > 0):
+        raise Error('an operator has a name, a domain and a first opset, as in @operator("Op", since=1)')
     importlib.import_module("twc.onnx.operators")  # first, so that the user's entry replaces twc's
-    note_definition()
-    return registry.operator(name, domain=domain, since=since)
+
+    def register(function: _F) -> _F:
+        if not callable(function):
+            raise Error(f"an operator is a function, not {function!r}")
+        versions = CONVERTERS.get((domain, name), {})
+        define(CONVERTERS, (domain, name), versions | {since: Converter(function)})
+        return function
+
+    return register
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,10 @@
 """ONNX's standard backend interface: `twc.onnx.backend.prepare(model, target="npu16").run(inputs)`."""
 
+import importlib
+import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,35 +12,70 @@ from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
 import twc
+from twc.arguments import as_array, check_type, whole_number
+from twc.cache import cached, compiler_version, fingerprint, is_in_use, is_unchanged, key_of
+from twc.cache_folder import digest_of, recall, remember
 from twc.dialects.elements import Array, as_dtype
 from twc.dialects.errors import Error
-from twc.onnx.importer import import_model
+from twc.dialects.target import Target
+from twc.model_kinds import is_path, kind_of
 from twc.onnx.inputs import declared_type, run_time_inputs
-from twc.onnx.static import NotConstantError
-from twc.onnx.support import check_support
+from twc.onnx.loading import load_whole_model
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 MOST_PROGRAMS = 32
 """How many specializations of one model are kept."""
 
+_KEYWORDS = ("target", "engine", "threads", "cache")
+_KEYWORDS_OF_ONNX = ("opset_version", "rtol", "atol")
+"""For `run_node`, and for ONNX's test runner, which passes its own on."""
+
 _Shapes = tuple[tuple[int, ...], ...]
+_Model = ModelProto | str | os.PathLike[str]
+
+
+def _own_copy(model: _Model, cache: bool) -> tuple[ModelProto, list[str] | None]:
+    """The model as it is now, whatever becomes of it later, and its digests if it may use the cache."""
+    if not (isinstance(model, ModelProto) or (is_path(model) and kind_of(model) == "onnx")):
+        raise Error(f"expected a ModelProto or the path of an .onnx file, not {model!r:.80}")
+    before = fingerprint(model) if cache else None
+    if isinstance(model, ModelProto):
+        (copy := ModelProto()).CopyFrom(model)
+    else:
+        copy = load_whole_model(Path(model))
+    return copy, before.digests if before and is_unchanged(model, before) else None
+
+
+class _MustSpecialize(Exception):
+    """On the inputs that its arguments name."""
 
 
 class PreparedModel(base.BackendRep):
-    """Compiles on first use, once for each set of input shapes and of values that decide a shape."""
+    """Compiles on first use, once for each set of input shapes and of values that decide a shape.
 
-    def __init__(self, model: ModelProto, target: Any, runtime: "twc.Runtime") -> None:
-        check_support(model)
-        self._model, self._target, self._runtime = model, target, runtime
+    The compiler is imported only for what the cache does not hold.
+    """
+
+    def __init__(self, model: _Model, target: Any, runtime: "twc.Runtime", cache: bool = True) -> None:
+        model, self._digests = _own_copy(model, cache)
+        self._model, self._target, self._runtime = model, Target.load(target), runtime
+        self._question = self._digests and f"inputs that specialize {self._digests} {compiler_version()}"
+        if (specialized := recall(self._question) if self._question else None) is None:
+            importlib.import_module("twc.onnx.operators")  # fills the table
+            from twc.onnx.support import check_support
+
+            check_support(model)
         self._types = {value.name: declared_type(value) for value in run_time_inputs(model.graph)}
         self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
         self._program = lru_cache(MOST_PROGRAMS)(self._compile)
-        self.specialized: frozenset[str] = frozenset()
+        self.specialized: frozenset[str] = frozenset(specialized or ())
         """The inputs that have turned out to decide a shape or an axis."""
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes one array, a list in the model's order or a dict by name. The outputs index by name too."""
+        if kwargs:
+            raise Error(f"run takes no keyword {next(iter(kwargs))!r}: give it to prepare")
         arrays = self._by_name(inputs)
         shapes = tuple(array.shape for array in arrays.values())
         while True:
@@ -45,10 +83,8 @@ class PreparedModel(base.BackendRep):
             try:
                 program = self._program(shapes, tuple(fixed.items()))
                 break
-            except NotConstantError as error:
-                if not error.inputs:
-                    raise
-                self.specialized |= set(error.inputs)
+            except _MustSpecialize as error:
+                self.specialized |= set(error.args)
         results = self._runtime.execute(program, {k: v for k, v in arrays.items() if k not in fixed})
         return self._outputs(*(results if isinstance(results, tuple) else [results]))
 
@@ -61,7 +97,7 @@ class PreparedModel(base.BackendRep):
             inputs = dict(zip(names, listed, strict=True))
         if set(inputs) != set(names):
             raise Error(f"the model takes the inputs {names}, not {list(inputs)}")
-        return {name: np.asarray(inputs[name]) for name in names}
+        return {name: as_array(name, inputs[name]) for name in names}
 
     def _bytes_of(self, name: str, array: Array) -> bytes:
         as_dtype(array.dtype)
@@ -72,18 +108,36 @@ class PreparedModel(base.BackendRep):
 
     def _compile(self, shapes: _Shapes, fixed: tuple[tuple[str, bytes], ...]) -> "twc.Program":
         by_name = dict(zip(self._types, shapes, strict=True))
+        key = None
+        if self._digests and is_in_use():
+            values = (f"{name} {digest_of(data)}" for name, data in fixed)
+            key = key_of([*self._digests, *values], self._target, by_name)
         constants = {k: np.frombuffer(data, self._types[k]).reshape(by_name[k]) for k, data in fixed}
-        return twc.lower(import_model(self._model, by_name, constants=constants), target=self._target)
+        program = cached(key, lambda: self._lower(by_name, constants))
+        if key and self._question and recall(self._question) != list(constants):
+            remember(self._question, list(constants))
+        return program
+
+    def _lower(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Array]) -> "twc.Program":
+        from twc.onnx.importer import import_model
+        from twc.onnx.static import NotConstantError
+
+        try:
+            return twc.lower(import_model(self._model, shapes, constants=constants), target=self._target)
+        except NotConstantError as error:
+            if not error.inputs:
+                raise
+            raise _MustSpecialize(*error.inputs) from None
 
 
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """Every target runs on the CPU, natively or simulated."""
-        return device.partition(":")[0] == "CPU"
+        return isinstance(device, str) and device.partition(":")[0] == "CPU"
 
     @classmethod
-    def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    def is_compatible(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether twc has the model's operators and the types of its inputs."""
         try:
             cls.prepare(model, device)
@@ -92,14 +146,15 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """The keywords `target`, `engine` and `threads` are those of `twc.lower` and `twc.Runtime`."""
+    def prepare(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """The keywords `target`, `cache`, `engine` and `threads` are those of `twc.lower` and `twc.Runtime`."""
+        if unknown := sorted(kwargs.keys() - {*_KEYWORDS, *_KEYWORDS_OF_ONNX}):
+            raise Error(f"there is no keyword {unknown[0]!r}: use {', '.join(_KEYWORDS)}")
+        check_type("cache", cache := kwargs.get("cache", True), bool)
         if not cls.supports_device(device):
             raise Error(f"twc runs on the device 'CPU', not {device!r}; choose a machine with target=")
-        if not isinstance(model, ModelProto):
-            raise Error(f"expected a ModelProto, not {type(model).__name__}")
         runtime = twc.Runtime(**{key: kwargs[key] for key in ("engine", "threads") if key in kwargs})
-        return PreparedModel(model, kwargs.get("target", "host"), runtime)
+        return PreparedModel(model, kwargs.get("target", "host"), runtime, cache)
 
     @classmethod
     def run_node(
@@ -111,12 +166,14 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """Run one node, by the rules of `opset_version` or else of the newest opset."""
+        check_type("node", node, NodeProto)
         names = [name for name in node.input if name]
         if not isinstance(inputs, Mapping):
+            inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(inputs) != len(names):
                 raise Error(f"the node takes {len(names)} inputs, not {len(inputs)}")
             inputs = dict(zip(names, inputs, strict=True))
-        arrays = {name: np.asarray(array) for name, array in inputs.items()}
+        arrays = {name: as_array(name, array) for name, array in inputs.items()}
         graph = helper.make_graph(
             [node],
             node.op_type,
@@ -128,7 +185,11 @@ class Backend(base.Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        opsets = {node.domain: 1, "": kwargs.get("opset_version", defs.onnx_opset_version())}
+        newest = defs.onnx_opset_version()
+        opsets = {
+            node.domain: 1,
+            "": whole_number("opset_version", kwargs.get("opset_version", newest), 1, newest),
+        }
         model = helper.make_model(
             graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()]
         )

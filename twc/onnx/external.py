@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from twc.dialects.errors import Error
+from twc.dialects.input_files import note_input
 
 
 def external_file(location: str, model_path: Path | None) -> Path:
@@ -18,5 +19,6 @@ def external_file(location: str, model_path: Path | None) -> Path:
         if not relative.anchor and ".." not in relative.parts and any(map(file.is_relative_to, folders)):
             if not os.path.isfile(file):
                 raise Error(f"its data file {location!r} is missing")
+            note_input(file, "the model's external data")
             return file
     raise Error(f"its data file {location!r} is outside the model's folder")

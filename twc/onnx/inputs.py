@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
+from twc.arguments import UnknownShapeError
 from twc.dialects.elements import DType
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.interface import TensorSpec
@@ -72,8 +73,7 @@ def input_specs(graph: GraphProto, shapes: Shapes) -> list[TensorSpec]:
         elif name in symbols:
             raise Error(f"the dimension {name!r} takes one size, not {given!r}")
         else:
-            known = ", ".join(map(repr, [*symbols, *declared])) or "none"
-            raise Error(f"the model has no dimension or input called {name!r}; it has {known}")
+            raise UnknownShapeError(name, [*symbols, *declared])
 
     # Exporters reuse a name for sizes that differ, so only a size given by that name binds every input.
     named = dict(sizes)

@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -46,6 +47,9 @@ def load_model(path: Path) -> ModelProto:
         raise Error(f"{path} is not an ONNX model, or is damaged") from None
     if not model.HasField("graph"):
         raise Error(f"{path} is not an ONNX model: it holds no graph")
+    for location in external_locations(model):
+        with suppress(Error):  # said when a tensor is read
+            external_file(location, path)  # which notes it as an input, even if no node reads it
     return model
 
 
@@ -91,13 +95,33 @@ def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
     yield from _tensors_in(attribute for node in graph.node for attribute in node.attribute)
 
 
-def external_locations(model: ModelProto) -> list[str]:
-    """Of every tensor that the importer could read. onnx's own walk leaves some out."""
+def _external_tensors(model: ModelProto) -> list[TensorProto]:
+    """All that the importer could read. onnx's own walk leaves some out."""
     attributes = [
         x for f in model.functions for x in chain(f.attribute_proto, *(n.attribute for n in f.node))
     ]
-    entries = (x for t in chain(_tensors_of(model.graph), _tensors_in(attributes)) for x in t.external_data)
+    return [x for x in chain(_tensors_of(model.graph), _tensors_in(attributes)) if x.external_data]
+
+
+def external_locations(model: ModelProto) -> list[str]:
+    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"} - {OWN_FILE})
+
+
+def load_whole_model(path: Path) -> ModelProto:
+    """The model with all of its tensors in memory, so that its files are no longer needed."""
+    model = load_model(path)
+    for tensor in _external_tensors(model):
+        if tensor.data_location != TensorProto.EXTERNAL:
+            continue
+        bits = NARROW_INTEGERS.get(tensor.data_type, (0,))[0] or 8 * element_type(tensor.data_type).itemsize
+        try:
+            tensor.raw_data = _read_external(tensor, path, -(-math.prod(tensor.dims) * bits // 8)).tobytes()
+        except (Error, ValueError) as error:
+            raise Error(f"the tensor {tensor.name!r}: {error}") from None
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return model
 
 
 def _read_external(tensor: TensorProto, model_path: Path | None, size: int) -> Array:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from twc.file_formats import Format
 from twc.files import write_text
 
 
@@ -22,4 +23,4 @@ def write_csv(path: str | os.PathLike[str], records: Sequence[Mapping[str, Any]]
     fields = list(dict.fromkeys(field for record in records for field in record))
     rows = [fields, *([record.get(field) for field in fields] for record in records)]
     csv.writer(text).writerows(map(_cell, row) for row in rows)
-    write_text(path, text.getvalue())
+    write_text(path, text.getvalue(), Format.CSV)

@@ -9,6 +9,7 @@ from typing import Any
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
+from twc.file_formats import Format
 from twc.files import write_text
 
 UNIT_COLOURS = {
@@ -70,4 +71,4 @@ def write_page(path: str | os.PathLike[str], title: str, parts: Iterable[Markup]
     )
     head = tag("head", meta, tag("title", title), tag("style", style), tag("script", Markup(get_plotlyjs())))
     page = tag("html", head, tag("body", tag("h1", title), *parts), lang="en")
-    write_text(path, f"<!DOCTYPE html>\n{page}")
+    write_text(path, f"<!DOCTYPE html>\n{page}", Format.HTML)

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import twc
 from twc.arguments import check_type
+from twc.dialects.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.listing import listing
 from twc.profile import Profile
@@ -132,6 +134,12 @@ def write_report(
     """`ir` is the program's tile IR. The timeline is shown if the profile has one."""
     check_type("program", program, Program)
     check_type("profile", profile, Profile)
+    check_type("title", title, str)
+    if ir is not None:
+        check_type("ir", ir, twc.IR)
+    positions = {kernel["position"] for kernel in profile.kernels}
+    if profile.target != program.target or not positions <= (program.assembly.kernels.keys() or positions):
+        raise Error("the profile is of another program")
     parts = [
         tag("p", summary(profile)),
         *_charts(program, profile),

@@ -7,6 +7,7 @@ from typing import Any
 from twc.arguments import check_type
 from twc.dialects.errors import Error
 from twc.dialects.opcode.instruction import UNITS
+from twc.file_formats import Format
 from twc.files import write_text
 from twc.profile import Profile
 
@@ -54,4 +55,5 @@ def write_trace(path: str | os.PathLike[str], profile: Profile) -> None:
         for kind, name in (("process_name", f"core {core}"), ("thread_name", _TRACKS[thread]))
     ]
     facts = {"target": profile.target.name, "clock_mhz": profile.target.clock_mhz}
-    write_text(path, json.dumps({"traceEvents": names + slices, "displayTimeUnit": "ns", "otherData": facts}))
+    trace = {"traceEvents": names + slices, "displayTimeUnit": "ns", "otherData": facts}
+    write_text(path, json.dumps(trace), Format.JSON)

@@ -11,19 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twc.arguments import check_type, whole_number
-from twc.cache import key_of
+from twc.arguments import as_array, check_type, whole_number
+from twc.cache import fingerprint, is_compiler_unchanged, is_unchanged, key_of
 from twc.cache_folder import recall, remember
 from twc.dialects.errors import Error, TargetError
 from twc.dialects.target import Target, TargetLike
 from twc.dialects.target_host import available_cores
 from twc.dialects.target_keys import UnknownKeyError
-from twc.files import check_path, together
+from twc.file_formats import Format
+from twc.files import check_outputs, together
 from twc.model_kinds import is_path, kind_of
+from twc.pass_manager import PassLike, resolve
 from twc.profile import Record
 from twc.progress import progress_bar
 from twc.reports.csv_file import write_csv
-from twc.sweeps.jobs import pack
+from twc.sweeps.jobs import Bundle, pack
 from twc.sweeps.workers import on_dask, on_processes
 
 __all__ = ["sweep"]
@@ -42,6 +44,7 @@ _FIRST_FIELDS = (
 
 class _Point(NamedTuple):
     row: Record
+    bundle: Bundle
     target: Target
     key: str | None
     """Under which its result is kept, so that an interrupted sweep resumes."""
@@ -51,6 +54,10 @@ def varied_keys(vary: Iterable[str]) -> list[str]:
     return [key.strip() for tied in vary for key in tied.split("+")]
 
 
+def _is_list(values: Any) -> bool:
+    return isinstance(values, Sequence) or (isinstance(values, np.ndarray) and values.ndim > 0)
+
+
 def _grid(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     for tied in vary:
         check_type("a key of vary", tied, str)
@@ -58,7 +65,7 @@ def _grid(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise Error(f"{repeated[0]} is varied twice")
     for tied, values in vary.items():
-        if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray) or not len(values):
+        if isinstance(values, str) or not _is_list(values) or not len(values):
             raise Error(f"{tied} needs a list of at least one value")
     return [
         {
@@ -92,18 +99,58 @@ def _named(models: Any) -> dict[str, Any]:
     }
 
 
-def _own_shapes(
-    model: Any, shapes: Mapping[str, Any], inputs: Mapping[str, Any], is_alone: bool
-) -> dict[str, Any] | None:
-    """Of several models, each takes the names that it has. An input's array says its shape."""
-    if kind_of(model) != "onnx":
-        return dict(shapes) if shapes and is_alone else None
-    from twc.onnx.loading import load_model
+def _bundles(
+    named: Mapping[str, Any],
+    shapes: Mapping[str, Any],
+    passes: PassLike | Iterable[PassLike],
+    inputs: Mapping[str, Any],
+    seed: int,
+    cache: bool,
+) -> dict[str, tuple[Bundle, list[str] | None]]:
+    """Each model with the shapes and inputs that it has, and digests of it all if its rows may be kept."""
+    steps = resolve(passes)
+    arrays = {name: as_array(name, value) for name, value in inputs.items()}
+    bundles: dict[str, tuple[Bundle, list[str] | None]] = {}
+    for name, model in named.items():
+        if kind_of(model) == "program":
+            raise Error(
+                f"{name} is compiled already: a sweep compiles afresh for each machine, so give it the model"
+            )
+        before = fingerprint(model) if cache and not steps else None
+        bundle, digests = pack(model, shapes, steps, arrays, seed), None
+        if before and is_unchanged(model, before):
+            data = (f"{key} {hashlib.sha256(x.tobytes()).hexdigest()}" for key, x in bundle.inputs.items())
+            digests = [*before.digests, f"sweep row with seed {seed}", *data]
+        bundles[name] = bundle, digests
+    for name in inputs:
+        if not any(name in bundle.inputs for bundle, _ in bundles.values()):
+            raise Error(f"no model has an input {name!r}")
+    for name in shapes:
+        if not any(name in bundle.shapes for bundle, _ in bundles.values()):
+            raise Error(f"no model has a dimension or input called {name!r} whose size can be chosen")
+    return bundles
 
-    declared = (load_model(Path(model)) if is_path(model) else model).graph.input
-    names = {x.name for x in declared} | {d.dim_param for x in declared for d in x.type.tensor_type.shape.dim}
-    own = {name: np.shape(array) for name, array in inputs.items() if name in names}
-    return own | {name: size for name, size in shapes.items() if is_alone or name in names}
+
+def _machine(base: Target, changes: Mapping[str, Any]) -> Target | str:
+    """Or why there can be none."""
+    try:
+        return base.replace(changes)
+    except UnknownKeyError:
+        raise
+    except TargetError as error:
+        return str(error)
+
+
+def _compute(points: Sequence[_Point], total: int, workers: int, scheduler: str | None) -> None:
+    jobs = [(point.bundle, point.target) for point in points]
+    results = on_processes(jobs, workers) if scheduler is None else on_dask(jobs, scheduler)
+    with progress_bar() as progress, closing(results):
+        progress.update("sweeping", total - len(jobs), total)
+        for done, (position, result) in enumerate(results, total - len(jobs) + 1):
+            points[position].row.update(result)
+            if (key := points[position].key) and is_compiler_unchanged():
+                remember(key, result)
+            progress.update(f"{done} of {total} rows", done, total)
 
 
 def sweep(
@@ -114,7 +161,7 @@ def sweep(
     shapes: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
-    passes: str = "",
+    passes: PassLike | Iterable[PassLike] = "",
     workers: int | None = None,
     scheduler: str | None = None,
     csv: str | os.PathLike[str] | None = None,
@@ -129,59 +176,39 @@ def sweep(
     workers, scheduler: how many local processes run it, or else the address of a Dask scheduler.
     cache: whether rows are kept as they finish, so that a sweep of files resumes.
     """
+    if scheduler is not None:
+        check_type("scheduler", scheduler, str)
+        if workers is not None or not scheduler:
+            raise Error("give either a number of local workers or the address of a scheduler")
+    check_type("cache", cache, bool)
     workers = available_cores() if workers is None else whole_number("workers", workers, 1, _MOST_WORKERS)
     if not isinstance(seed, Integral) or seed < 0:
         raise Error(f"seed must be a whole number that is not negative, not {seed!r}")
     shapes, inputs = ({} if given is None else given for given in (shapes, inputs))
     for name, value in (("vary", vary), ("shapes", shapes), ("inputs", inputs)):
         check_type(name, value, Mapping)
-    for path in (path for path in (csv, html) if path is not None):
-        check_path(path)
     base, grid, named = Target.load(target), _grid(vary), _named(models)
-    arrays = {name: np.asarray(array) for name, array in inputs.items()}
-    digests = {
-        name: (str(x.dtype), x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for name, x in arrays.items()
-    }
+    if not named:
+        raise Error("a sweep needs at least one model")
+    machines = [_machine(base, changes) for changes in grid]
+    bundles = _bundles(named, shapes, passes, inputs, int(seed), cache)
+    check_outputs((csv, Format.CSV), (html, Format.HTML))
+
     rows: list[Record] = []
     points: list[_Point] = []
-    jobs: list[Any] = []
-    for name, model in named.items():
-        if kind_of(model) == "program":
-            raise Error(
-                f"{name} is compiled already: a sweep compiles afresh for each machine, so give it the model"
-            )
-        own_shapes, waiting = _own_shapes(model, shapes, arrays, len(named) == 1), len(points)
-        for changes in grid:
+    for name, (bundle, digests) in bundles.items():
+        for changes, machine in zip(grid, machines, strict=True):
             rows.append(row := {"model": name, **changes, **dict.fromkeys(_FIRST_FIELDS), "error": None})
-            try:
-                machine = base.replace(changes)
-            except UnknownKeyError:
-                raise
-            except TargetError as error:
-                row["error"] = str(error)
+            if isinstance(machine, str):
+                row["error"] = machine
                 continue
-            compiled = key_of(model, machine, own_shapes) if cache and machine.timed else None
-            key = compiled and f"sweep row of {compiled} {passes} {seed} {digests}"
+            key = key_of(digests, machine, bundle.shapes) if digests and machine.timed else None
             result = recall(key) if key else None
             row.update(_costs(machine) | (result or {}))
             if result is None:
-                points.append(_Point(row, machine, key))
-        if len(points) > waiting:
-            bundle = pack(model, own_shapes, passes, arrays, seed)
-            jobs += [(bundle, point.target) for point in points[waiting:]]
-
-    used = {name for bundle, _ in jobs for name in bundle.inputs}
-    if len(jobs) == len(rows) and (unknown := arrays.keys() - used):
-        raise Error(f"no model has an input '{unknown.pop()}'")
-    if jobs:
-        results = on_dask(jobs, scheduler) if scheduler else on_processes(jobs, workers)
-        with progress_bar() as progress, closing(results):
-            progress.update("sweeping", len(rows) - len(jobs), len(rows))
-            for done, (position, result) in enumerate(results, len(rows) - len(jobs) + 1):
-                points[position].row.update(result)
-                if key := points[position].key:
-                    remember(key, result)
-                progress.update(f"{done} of {len(rows)} rows", done, len(rows))
+                points.append(_Point(row, bundle, machine, key))
+    if points:
+        _compute(points, len(rows), workers, scheduler)
 
     fields = dict.fromkeys(field for row in rows for field in row)
     rows = [fields | row for row in rows]

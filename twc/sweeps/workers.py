@@ -9,18 +9,24 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
+from twc.cache import source_digest
 from twc.dialects.errors import Error
 from twc.dialects.target import Target
 from twc.profile import Record
 from twc.sweeps.jobs import Bundle, measure
+from twc.sweeps.remote import measure_apart, seal
 
 Job = tuple[Bundle, Target]
 
 _RESUME = "run the sweep again to go on from there"
 
 
-def _follow_parent() -> None:
+_inherited: list[Job] = []
+
+
+def _start_worker(jobs: Sequence[Job]) -> None:
     """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+    _inherited[:] = jobs
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():
@@ -32,14 +38,18 @@ def _follow_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
+def _measure_inherited(position: int) -> Record:
+    return measure(*_inherited[position])
+
+
 def on_processes(jobs: Sequence[Job], count: int) -> Generator[tuple[int, Record]]:
-    # Forked workers know the ops and passes that a script or a notebook has defined.
+    # Forked workers have the models, and the ops and passes that a script or a notebook has defined.
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(count, len(jobs)), multiprocessing.get_context("fork"), _follow_parent)
+    pool = ProcessPoolExecutor(
+        min(count, len(jobs)), multiprocessing.get_context("fork"), _start_worker, (jobs,)
+    )
     try:
-        futures = {
-            pool.submit(measure, *job, load_plugins=False): position for position, job in enumerate(jobs)
-        }
+        futures = {pool.submit(_measure_inherited, position): position for position in range(len(jobs))}
         for future in as_completed(futures):
             yield futures[future], future.result()
     except BrokenProcessPool:
@@ -50,8 +60,8 @@ def on_processes(jobs: Sequence[Job], count: int) -> Generator[tuple[int, Record
         pool.shutdown(cancel_futures=True)
 
 
-def _as_is(bundle: Bundle) -> Bundle:
-    return bundle
+def _as_is(sealed: bytes) -> bytes:
+    return sealed
 
 
 def on_dask(jobs: Sequence[Job], scheduler: str) -> Generator[tuple[int, Record]]:
@@ -59,6 +69,7 @@ def on_dask(jobs: Sequence[Job], scheduler: str) -> Generator[tuple[int, Record]
         import distributed
     except ImportError:
         raise Error("a scheduler needs Dask: install twc with its dask extra") from None
+    sealed = {key: seal(bundle) for key, bundle in {id(bundle): bundle for bundle, _ in jobs}.items()}
     try:
         client = distributed.Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -66,10 +77,9 @@ def on_dask(jobs: Sequence[Job], scheduler: str) -> Generator[tuple[int, Record]
     with client, warnings.catch_warnings():
         # Unlike scattered data, the argument of a task stays with the scheduler and so outlives a worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        bundles = {id(bundle): bundle for bundle, _ in jobs}
-        sent = {key: client.submit(_as_is, bundle, pure=False) for key, bundle in bundles.items()}
+        sent = {key: client.submit(_as_is, data, pure=False) for key, data in sealed.items()}
         futures = {
-            client.submit(measure, sent[id(bundle)], target, load_plugins=True, pure=False): position
+            client.submit(measure_apart, sent[id(bundle)], target, source_digest(), pure=False): position
             for position, (bundle, target) in enumerate(jobs)
         }
         try:

@@ -8,6 +8,7 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
+from twc.arguments import UnknownShapeError
 from twc.dialects.errors import Error
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
@@ -77,8 +78,7 @@ def input_shapes(
         elif name in dimensions:
             expressions = [_expression(size) for size in dimensions[name]]
         else:
-            choices = ", ".join(map(repr, [*map(str, labels.values()), *dimensions])) or "none"
-            raise Error(f"the model has no dimension or input called {name!r}; it has {choices}")
+            raise UnknownShapeError(name, [*map(str, labels.values()), *dimensions])
         wanted = [expression.subs(known).subs(labels) for expression in expressions]
         if len(sizes) != len(wanted) or not all(map(_solve, expressions, sizes, [known] * len(sizes))):
             raise Error(

@@ -66,11 +66,10 @@ class Placeholder(Tensor):
 
 
 def _is_frozen(array: Any) -> bool:
+    """To be read-only is not enough: a mapped file can change, and an array can be made writable again."""
     while isinstance(array, np.ndarray):
-        if array.flags.writeable:
-            return False
         array = array.base
-    return True
+    return isinstance(array, bytes)
 
 
 def constant(values: Any, dtype: Any = None, *, axes: str | None = None, copy: bool = True) -> Tensor:
