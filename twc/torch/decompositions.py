@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from twc.dialects.errors import UnsupportedError
+from twc.torch.preconditions import PRECONDITIONS
 
 aten: Any = torch.ops.aten
 
@@ -140,6 +141,7 @@ def _weight_norm(v: Tensor, g: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 # These go before the table of operators, which serves where one gives NotImplemented.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_conj": lambda x: x.conj_physical(),
+    **PRECONDITIONS,
     "_index_put_impl": _index_put,
     "_native_batch_norm_legit_functional": _batch_norm,
     "_native_multi_head_attention": _multi_head_attention,

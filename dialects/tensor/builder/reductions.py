@@ -114,7 +114,7 @@ def argmin(x: TensorLike, axis: Axis | None = None, *, keepdims: bool = False) -
     return _position_of("minimum", as_tensor(x), axis, keepdims)
 
 
-def _scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: Axis | None) -> Tensor:
+def scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: Axis | None) -> Tensor:
     """Each step doubles how far back an element has looked, so all log2(n) steps are parallel."""
     x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(x, axis))
     dtype = sum_type(x.dtype)
@@ -127,8 +127,8 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: Axis | N
 
 
 def cumsum(x: TensorLike, axis: Axis | None = None) -> Tensor:
-    return _scan(add, as_tensor(x), axis)
+    return scan(add, as_tensor(x), axis)
 
 
 def cumprod(x: TensorLike, axis: Axis | None = None) -> Tensor:
-    return _scan(multiply, as_tensor(x), axis)
+    return scan(multiply, as_tensor(x), axis)

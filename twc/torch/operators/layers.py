@@ -13,7 +13,8 @@ from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
 from twc.layers.normalization import group_norm
 from twc.tensor import Tensor
-from twc.torch.operators.elementwise import cast, scaled
+from twc.torch.operators.elementwise import scaled
+from twc.torch.operators.promotion import cast
 from twc.torch.registry import operator, operators
 
 
@@ -24,8 +25,9 @@ def refuse_dropout(probability: float, training: bool | None = True) -> None:
 
 @operator("addmm", "addmv", "baddbmm")
 def add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    x = widened(x)
     product = scaled(widened(a) @ widened(b), cast(alpha, x.dtype))
-    return product + scaled(widened(x), cast(beta, x.dtype)) if beta else product
+    return product + scaled(x, cast(beta, x.dtype)) if beta else product
 
 
 @operator("_grouped_mm", "transformers::grouped_mm_fallback")

@@ -13,7 +13,7 @@ from twc.dialects.tensor.builder.arguments import along, replaced
 from twc.dialects.tensor.builder.shapes import PadMode
 from twc.dialects.tensor.ops import Form
 from twc.tensor import Tensor
-from twc.torch.operators.elementwise import cast
+from twc.torch.operators.promotion import cast, fill_value, fitted
 from twc.torch.registry import operator, operators
 
 
@@ -22,7 +22,7 @@ def on_axis(x: Tensor, axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def _filled(value: Any, out: Form) -> Tensor:
-    return twct.full(out.shape, cast(value, out.dtype), out.dtype)
+    return twct.full(out.shape, fill_value(value, out), out.dtype)
 
 
 def as_strided(flat: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
@@ -68,7 +68,7 @@ def diagonal_scatter(x: Tensor, values: Tensor, offset: int, first: int, second:
 
 def pad(mode: PadMode, x: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
     pairs = {-1 - i: widths[2 * i : 2 * i + 2] for i in range(len(widths) // 2)}
-    return twct.pad(x, pairs, mode, cast(value, x.dtype))
+    return twct.pad(x, pairs, mode, fitted(value, x.dtype))
 
 
 @operator("unfold")

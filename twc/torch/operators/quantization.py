@@ -7,7 +7,7 @@ from twc.dialects.elements import value_range
 from twc.dialects.tensor.builder.arguments import along
 from twc.dialects.tensor.ops import Form
 from twc.tensor import Tensor
-from twc.torch.operators.elementwise import cast
+from twc.torch.operators.promotion import cast
 from twc.torch.registry import operator
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import twc.tensor as twct
 from twc.dialects.elements import INT32
 from twc.dialects.tensor.builder.promotion import floating
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder.reductions import scan, widened
 from twc.dialects.tensor.ops import Form
+from twc.layers.checks import require
 from twc.layers.matrices import determinant
 from twc.layers.ranking import top_k
 from twc.tensor import Tensor
@@ -90,8 +91,14 @@ def histogram(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     if low == high:
         spread = x.min() == x.max()
         low, high = x.min() - spread, x.max() + spread
+        require(twct.isfinite(low) & twct.isfinite(high), "the range of a histogram must be finite")
     places = twct.clip(((x - low) * bins / (high - low)).astype(INT32), 0, bins - 1)
     return twct.scatter(twct.zeros(bins, dtype=INT32), [places], (x >= low) & (x <= high), 0, "add")
+
+
+def _add_logarithms(a: Tensor, b: Tensor) -> Tensor:
+    gap = twct.where(a == b, 0, abs(a - b))  # equal infinities have no difference
+    return twct.maximum(a, b) + twct.log1p(twct.exp(-gap))
 
 
 def _accumulation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -116,6 +123,7 @@ operators(
         "cumsum": _accumulation(twct.cumsum),
         "_linalg_det": determinant,
         "linalg_vector_norm": lambda x, order, axes, *_, out: norm(x.astype(out.dtype), order, _axes(axes)),
+        "logcumsumexp _logcumsumexp": partial(scan, _add_logarithms),
         "logsumexp": _reduction(twct.logsumexp),
         "max.dim": _with_position(twct.max, twct.argmax),
         "mean": _reduction(twct.mean),
