@@ -23,6 +23,7 @@ from twc.torch.operators import (  # noqa: F401 (they fill the table)
     windows,
 )
 from twc.torch.operators.complex_numbers import COMPLEX_CONVERTERS, Pair, convert_complex
+from twc.torch.operators.promotion import cast
 from twc.torch.registry import CONVERTERS, look_up
 from twc.torch.schemas import defaults, mapped, tensors_in
 
@@ -57,4 +58,4 @@ def convert(
     else:
         raise UnsupportedError("it is supported only for complex numbers")
     listed = [values] if isinstance(values, Tensor) else values
-    return [x.reshape(form.shape) for x, form in zip(listed, forms, strict=False)]
+    return [cast(x, form.dtype).reshape(form.shape) for x, form in zip(listed, forms, strict=False)]
