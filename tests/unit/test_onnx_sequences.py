@@ -6,6 +6,7 @@ from onnx_models import by_onnx_runtime, compiled, parse
 from tensor_checks import assert_same, ops_of
 
 import twc
+from twc.onnx import backend
 from twc.onnx.importer import import_model
 
 INPUTS = {"x": np.arange(30, dtype=np.float32).reshape(2, 5, 3), "k": np.array(-2), "c": np.array(False)}
@@ -29,6 +30,7 @@ APPENDING = looping("many", EMPTY, "j = Mod(i, n)  e = SequenceAt(parts, j)  t =
 
 NODES = {
     "unbind": "s = SplitToSequence<axis = -2, keepdims = 0>(x)  y = SequenceAt(s, two)",
+    "PyTorch's unbind": "s = SplitToSequence<keepdims = 0>(x, one)  y = SequenceAt(s, one)",
     "slices of one": "s = SplitToSequence<axis = 2>(x)  y = SequenceAt(s, back)",
     "a shorter last chunk": "s = SplitToSequence<axis = 1>(x, two)  y = SequenceAt(s, back)",
     "one short chunk": "s = SplitToSequence<axis = 1>(x, nine)  y = SequenceAt(s, zero)",
@@ -70,6 +72,16 @@ def test_agrees_with_onnx_runtime(name, target):
     assert_same(results, by_onnx_runtime(model, INPUTS))
 
 
+def test_a_sequence_as_an_output():
+    model = parse("""g (float[2, 5, 3] x) => (seq(float[]) y, seq(float[]) none, float[] z) <int64 three = {3}> {
+        y = SplitToSequence<axis = 1>(x, three)  none = SequenceEmpty()  z = Neg(x) }""")
+    x = INPUTS["x"]
+    assert [spec.name for spec in twc.lower(model).outputs] == ["y[0]", "y[1]", "z"]
+    y, none, z = backend.run_model(model, [x])
+    assert none == []
+    assert_same((*y, z), (x[:, :3], x[:, 3:], -x))
+
+
 def test_a_loop_that_only_appends_stays_a_loop():
     assert len(ops_of(import_model(model_of(APPENDING)), "for")) == 1
 
@@ -88,7 +100,7 @@ def test_a_loop_that_only_appends_stays_a_loop():
         ("t = SplitToSequence(x, zero)", "'split' must be positive"),
         (f"t = {EMPTY}  y = ConcatFromSequence<axis = 0>(t)", "cannot join an empty sequence"),
         ("o = Optional<type = float[]>()  y = OptionalGetElement(o)", "its input is empty"),
-        ("y = Identity(s)", "output 'y': a sequence is not supported as an output"),
+        ("y = Optional<type = float[]>()", "output 'y': an empty optional value is not supported"),
     ],
 )
 def test_refusals(nodes, message):

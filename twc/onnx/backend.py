@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,13 @@ def _own_copy(model: _Model, cache: bool) -> tuple[ModelProto, list[str] | None]
     return copy, before.digests if before and is_unchanged(model, before) else None
 
 
+def _output(arrays: Mapping[str, Array], name: str) -> Array | list[Array]:
+    """A program gives a sequence `y` as the outputs `y[0]`, `y[1]` and so on."""
+    if name in arrays:
+        return arrays[name]
+    return [arrays[part] for part in takewhile(arrays.__contains__, (f"{name}[{i}]" for i in count()))]
+
+
 class _MustSpecialize(Exception):
     """On the inputs that its arguments name."""
 
@@ -86,7 +94,9 @@ class PreparedModel(base.BackendRep):
             except _MustSpecialize as error:
                 self.specialized |= set(error.args)
         results = self._runtime.execute(program, {k: v for k, v in arrays.items() if k not in fixed})
-        return self._outputs(*(results if isinstance(results, tuple) else [results]))
+        listed = results if isinstance(results, tuple) else [results]
+        named = {spec.name: array for spec, array in zip(program.outputs, listed, strict=True)}
+        return self._outputs(*(_output(named, value.name) for value in self._model.graph.output))
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:
         names = list(self._types)

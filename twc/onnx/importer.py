@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto
+from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
 import twc.onnx.operators  # noqa: F401 (fills the table)
@@ -13,12 +13,12 @@ from twc.dialects.elements import Array
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
-from twc.layers.checks import with_checks
+from twc.dialects.tensor.builder.checks import carrying, collected_checks
 from twc.onnx.graph import Scope, Walk
 from twc.onnx.inputs import Shapes, input_specs
 from twc.onnx.loading import load_model
 from twc.onnx.support import check_support, local_functions, model_opsets
-from twc.onnx.values import Value, as_tensors, kind_of
+from twc.onnx.values import EmptyOptional, TensorSequence, Value
 
 __all__ = ["import_model"]
 
@@ -53,24 +53,28 @@ def import_model(
                 values[name] = twct.Placeholder(shape, dtype=dtype, name=name)
             inputs.append(values[name])
     walk = Walk(path, local_functions(model))
-    scope = Scope(walk, model_opsets(model))
     try:
-        outputs = with_checks(lambda: _outputs(graph, scope.run_graph(graph, values)))
+        with collected_checks() as required:
+            results = Scope(walk, model_opsets(model)).run_graph(graph, values)
     except Error as error:
         error.args = (_at_node(walk, str(error)),)
         raise
     except _MISFITS as error:
         raise Error(_at_node(walk, f"its inputs and attributes do not fit together ({error})")) from error
-    return build_module(outputs, inputs, [str(value.name) for value in graph.output])
+    outputs = [
+        x for y, value in zip(graph.output, results, strict=True) for x in _outputs(str(y.name), value)
+    ]
+    if not outputs:
+        raise UnsupportedError("a model whose outputs are all empty sequences is not supported")
+    return build_module(carrying([x for _, x in outputs], required), inputs, [name for name, _ in outputs])
 
 
-def _outputs(graph: GraphProto, values: list[Value]) -> list[twct.Tensor]:
-    for declared, value in zip(graph.output, values, strict=True):
-        if not isinstance(value, twct.Tensor):
-            raise UnsupportedError(
-                f"output {declared.name!r}: {kind_of(value)} is not supported as an output"
-            )
-    return as_tensors(values, "an output")
+def _outputs(name: str, value: Value) -> list[tuple[str, twct.Tensor]]:
+    if isinstance(value, EmptyOptional):
+        raise UnsupportedError(f"output {name!r}: an empty optional value is not supported")
+    if isinstance(value, TensorSequence):
+        return [(f"{name}[{position}]", x) for position, x in enumerate(value.tensors())]
+    return [(name, value)]
 
 
 def _at_node(walk: Walk, message: str) -> str:

@@ -27,7 +27,9 @@ def _recurrent(x: Tensor, *inputs: Tensor | None, layout: int = 0, **_: Any) -> 
 
 
 def _attention(q: Tensor, k: Tensor, *inputs: Tensor | None, **_: Any) -> None:
-    _lengths(inputs[4] if len(inputs) > 4 else None, k.shape[-2])
+    if len(inputs) > 4:
+        past, lengths = inputs[2], inputs[4]
+        _lengths(lengths, k.shape[-2] + (0 if past is None else past.shape[-2]))
 
 
 def _targets(scores: Tensor, targets: Tensor, *_: Any, ignore_index: int | None = None, **__: Any) -> None:

@@ -4,6 +4,7 @@ An operator that is in none of these, and that ONNX defines as a function, is ex
 """
 
 from twc.onnx.operators import (  # noqa: F401
+    classical,
     constants,
     control,
     elementwise,

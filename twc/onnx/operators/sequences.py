@@ -75,8 +75,6 @@ def sequence_erase(sequence: TensorSequence, position: Int = -1) -> TensorSequen
 def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int, keepdims: int) -> TensorSequence:
     axis = as_axis(x, axis)
     size, empty = x.shape[axis], TensorSequence(x.dtype)
-    if split is None and not keepdims:
-        return empty.extended(twct.moveaxis(x, axis, 0))
     if split is not None and split.ndim:
         sizes = known_ints(split, "split")
         if sum(sizes) != size or min(sizes, default=0) < 0:
@@ -86,6 +84,9 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int, keep
     each = 1 if split is None else known_int(split, "split")
     if each < 1:
         raise Error(f"'split' must be positive, not {each}")
+    # ONNX lets keepdims count only without a split, but PyTorch writes unbind with a split of 1.
+    if each == 1 and not keepdims:
+        return empty.extended(twct.moveaxis(x, axis, 0))
     whole, rest = twct.split(x, [size - size % each], axis)
     chunks = whole.reshape(*x.shape[:axis], size // each, min(each, size), *x.shape[axis + 1 :])
     return empty.extended(twct.moveaxis(chunks, axis, 0), *([rest[None]] if size % each else []))
