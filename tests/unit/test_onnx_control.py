@@ -6,6 +6,7 @@ from onnx_models import by_onnx_runtime, compiled, interpreted, parse
 from tensor_checks import assert_same, ops_of
 
 import twc
+from twc.onnx import backend
 from twc.onnx.importer import import_model
 
 X = np.arange(6, dtype=np.float32).reshape(3, 2) - 1
@@ -83,6 +84,13 @@ def test_constant_condition_imports_one_branch():
 def test_branches_of_different_shapes_are_refused():
     with pytest.raises(twc.UnsupportedError, match="'cond' depends on the values of 'c'"):
         import_model(parse(BRANCH.replace("Neg(x)", "Transpose(x)")))
+
+
+def test_a_branch_that_does_not_suit_the_shapes_fails_only_if_the_backend_takes_it():
+    prepared = backend.prepare(parse(BRANCH.replace("Neg(x)", "MatMul(x, x)")))
+    assert_same(prepared.run([YES, X])[0], np.maximum(X, 0))
+    with pytest.raises(twc.Error, match=r"'If_0/MatMul_0' \(MatMul\): matmul"):
+        prepared.run([NO, X])
 
 
 def test_recursive_function_is_refused():

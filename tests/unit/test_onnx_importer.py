@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-from onnx_models import Stored, floats, interpreted, ints, one_node, parse
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx_models import Stored, compiled, floats, interpreted, ints, one_node, parse
 from tensor_checks import assert_same, interpret, ops_of
 
 import twc
@@ -195,3 +195,39 @@ def test_custom_operator_can_be_redefined(own_operators, hint):
             return twc.tensor.roll(x, steps, axis) * gain
 
         assert_same(twc.Runtime().execute(twc.lower(model), X), np.roll(X, 1, axis) * 2)
+
+
+CHANNELS = [floats(1, 2, 3)] * 4
+
+
+@pytest.mark.parametrize("target", ["host", "npu16"])
+@pytest.mark.parametrize(
+    "example",
+    [
+        one_node("BatchNormalization", 12, X, *CHANNELS, outputs=5),
+        one_node("BatchNormalization", 15, X, *CHANNELS, outputs=3),
+        one_node("MaxPool", 12, X[None], kernel_shape=[2], outputs=2),
+        one_node("Dropout", 13, X, None, None, outputs=2),
+        one_node("LayerNormalization", 17, X, CHANNELS[0], None, outputs=3),
+        one_node("SoftmaxCrossEntropyLoss", 13, X, ints(0, 2), None, outputs=2),
+        one_node("Attention", 23, *[X[None, None]] * 3, None, None, None, outputs=4),
+        one_node("Split", 13, X, None, axis=1, outputs=3),
+    ],
+    ids=lambda example: example.model.graph.name,
+)
+def test_outputs_without_names(example, target):
+    model = ModelProto.FromString(example.model.SerializeToString())
+    node = model.graph.node[0]
+    node.output[1:] = [""] * (len(node.output) - 1)
+    del model.graph.output[1:]
+    results = compiled(model, example.inputs, target)
+    if node.op_type == "Split":
+        assert_same(results, X[:, :1])
+    else:
+        del node.output[1:]
+        assert_same(results, compiled(model, example.inputs, target))
+
+
+def test_compress_by_a_constant():
+    example = one_node("Compress", 11, X, Stored(np.array([False, True])), axis=-1)
+    assert_same(interpreted(*example), X[:, 1:2])

@@ -51,6 +51,12 @@ DUMMY_START = """g (float[1100, 2] x) => (float[2] y, float[?, 2] rows) <int64 n
     y, rows = Loop(n, "", start) <body = b (int64 i, bool on, float[] s) => (bool next, float[] t, float[2] e) {
         next = Identity(on)  e = Gather(x, i)  t = Max(s, e) }> }"""
 
+FIRST_STEP_DIFFERS = """g (float[2] x) => (float[] y) <int64 n = {4}, float[3] dummy = {0, 0, 0}> {
+    y = Loop(n, "", dummy) <body = b (int64 i, bool on, float[?] s) => (bool next, float[?] t) {
+        next = Identity(on)  later = Cast<to = 9>(i)
+        t = If(later) <then_branch = p () => (float[?] u) { u = Add(s, x) },
+                       else_branch = q () => (float[?] v) { v = Neg(x) }> }> }"""
+
 COUNTER_GIVES_A_SHAPE = """g (float[2] x) => (float[?] y) <bool[1] c = {1}, int64[1] one = {1}, int64[1] last = {3}> {
     n, z = Loop("", c, one, x) <body = b (int64[1] i, bool[1] on, int64[1] k, float[2] s)
         => (bool[1] next, int64[1] m, float[2] t) { m = Add(k, i)  next = Less(m, last)  t = Add(s, s) }>
@@ -80,6 +86,7 @@ MODELS = {
     "no count": (doubling('""'), {"c": YES, "x": X}, 1),
     "nested huge counts": (NESTED, {"n": np.array(MOST), "c": YES, "x": X}, 2),
     "the first step sets the shape": (DUMMY_START, {"x": STEPS}, 1),
+    "the first step ignores the state": (FIRST_STEP_DIFFERS, {"x": X}, 1),
     "a counter gives a shape": (COUNTER_GIVES_A_SHAPE, {"x": X}, 1),
     "windows backwards": (windows(2, -7, -2), {"x": STEPS}, 1),
     "the last window is cut": (windows(3, 150, 3), {"x": STEPS}, 0),

@@ -8,7 +8,7 @@ from twc.dialects.tensor.builder.checks import carrying, collected_checks
 from twc.layers.loops import accumulate
 from twc.onnx.graph import Subgraph
 from twc.onnx.registry import Ints, operator
-from twc.onnx.static import known_int
+from twc.onnx.static import NotConstantError, known_int
 from twc.onnx.values import Value, as_tensors, layout, refilled, tensors_in
 from twc.tensor import Tensor
 
@@ -23,9 +23,19 @@ def _outcome(branch: Subgraph) -> tuple[list[Value], list[Tensor]]:
 @operator("If")
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
     if not condition.is_constant:
-        (then, then_tensors), (otherwise, other_tensors) = _outcome(then_branch), _outcome(else_branch)
-        if list(map(layout, then)) == list(map(layout, otherwise)):
-            return refilled(then, twct.If(condition, then_tensors, other_tensors))
+        try:
+            (then, then_tensors), (otherwise, other_tensors) = _outcome(then_branch), _outcome(else_branch)
+        except NotConstantError:
+            raise
+        except Error as error:
+            # A branch that does not suit these shapes may be one that is not taken with them.
+            try:
+                known_int(condition, "cond")
+            except NotConstantError as unknown:
+                raise NotConstantError(str(error), unknown.inputs) from None
+        else:
+            if list(map(layout, then)) == list(map(layout, otherwise)):
+                return refilled(then, twct.If(condition, then_tensors, other_tensors))
     return then_branch() if known_int(condition, "cond") else else_branch()
 
 
