@@ -17,5 +17,22 @@ class TargetError(Error):
     """An invalid target description, or a machine too small for the program."""
 
 
+class TooSmallError(TargetError):
+    """The target's `key` is too small for the program, and will be so below about `least`."""
+
+    def __init__(self, problem: str, key: str, least: int) -> None:
+        super().__init__(problem, key, least)
+        self.problem, self.key, self.least = problem, key, least
+
+    def __str__(self) -> str:
+        return f"{self.problem}: make it at least {self.least}"
+
+
+class SpillError(TooSmallError):
+    """The tiles leave no room in the scratchpad for spilled registers."""
+
+    spilled_bytes = 0
+
+
 class ExecutionError(Error):
     """A running program made a bad access, divided by zero or was stopped."""

@@ -324,7 +324,7 @@ def _check_machine(target: Target) -> None:
     if target.vector and target.scratchpad and target.scratchpad.bytes < 4 * lanes:
         raise TargetError(
             f"scratchpad.bytes = {target.scratchpad.bytes} cannot hold one vector register: "
-            f"make it at least {4 * lanes}, or reduce vector.lanes"
+            f"make it at least {4 * lanes} (a program may need more), or reduce vector.lanes"
         )
     if target.energy and not target.timed:
         raise TargetError("energy needs modelled cycles: add [scratchpad] and [dma], or remove [energy]")

@@ -14,7 +14,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.errors import TargetError
+from twc.dialects.errors import TargetError, TooSmallError
 from twc.dialects.interface import KernelInfo
 from twc.dialects.locations import located
 from twc.dialects.target import Target
@@ -89,10 +89,11 @@ class _Kernel:
 
     def _refusal(self, nest: Nest, tiles: str) -> TargetError:
         missing = missing_bytes(nest.anonymous(), self.target)
-        reason = f"do not fit scratchpad.bytes of {self.target.name}, by {missing} bytes or more"
-        if missing <= 0:
-            reason = "leave a result on chip where the next stage cannot read it"
-        return TargetError(located(nest.stages[0].location, f"{tiles} {reason}"))
+        tiles = located(nest.stages[0].location, tiles)
+        if missing <= 0 or self.target.scratchpad is None:
+            return TargetError(f"{tiles} leave a result on chip where the next stage cannot read it")
+        problem = f"{tiles} do not fit scratchpad.bytes of {self.target.name}, by {missing} bytes or more"
+        return TooSmallError(problem, "scratchpad.bytes", self.target.scratchpad.bytes + 2 * missing)
 
     def _fill(self, stage: Stage) -> None:
         """Each core fills a share of the longest dimension."""

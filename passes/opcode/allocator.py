@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from twc.dialects.elements import INT64
-from twc.dialects.errors import TargetError
+from twc.dialects.errors import TooSmallError
 from twc.dialects.locations import located
 from twc.dialects.opcode.instruction import Register
 from twc.dialects.opcode.instruction_set import Call, Jump, LoadImmediate, Move
@@ -220,7 +220,7 @@ class Allocator:
             line, target = self.flow.lines[self.position], self.area.target
             has = target.vector.registers if file == "v" and target.vector else target.scalar.registers
             message = f"{_KEYS[file]} = {has} is too small for the operands of {line[0].mnemonic}"
-            raise TargetError(located(line.location, f"{message}: make it at least {has + short}"))
+            raise TooSmallError(located(line.location, message), _KEYS[file], has + short)
 
     def _gather(self, sources: Sequence[Temporary], file: File) -> None:
         """The last resort, for sources that fit only side by side."""

@@ -7,7 +7,7 @@ import heapq
 from collections import defaultdict
 
 from twc.dialects.elements import DType
-from twc.dialects.errors import TargetError
+from twc.dialects.errors import SpillError
 from twc.dialects.interface import ALIGNMENT, MemoryPlan, align
 from twc.dialects.opcode.instruction import Instruction, OperandValue, Register
 from twc.dialects.opcode.instruction_set import Address, Load, Store
@@ -62,10 +62,12 @@ class SpillArea:
         if scratchpad is None:
             return self.plan._replace(private=self.start + size)
         if (needed := self.start + align(size)) > scratchpad.bytes:
-            raise TargetError(
-                f"scratchpad.bytes = {scratchpad.bytes} has no room for {size} bytes of spilled registers: "
-                f"make it at least {needed}, or raise scalar.registers or vector.registers"
+            problem = (
+                f"scratchpad.bytes = {scratchpad.bytes} has no room for {size} bytes of spilled registers"
             )
+            error = SpillError(problem, "scratchpad.bytes", needed)
+            error.spilled_bytes = align(size)
+            raise error
         if not self.grows_down:
             return self.plan._replace(scratchpad=needed)
         return self.plan._replace(scratchpad=scratchpad.bytes // ALIGNMENT * ALIGNMENT, reserved=size)

@@ -14,7 +14,7 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.errors import TargetError
+from twc.dialects.errors import TargetError, TooSmallError
 from twc.dialects.interface import MemoryPlan, align
 from twc.dialects.locations import located
 from twc.dialects.module import KERNEL_INFO, MEMORY_PLAN, callees_first, calls, entry_function
@@ -98,7 +98,8 @@ def _check_fits(slot: _Slot, end: int, target: Target) -> None:
         return
     if end > capacity:
         message = f"needs {end} bytes of {slot.area}, but {key} of {target.name} is {capacity}"
-        raise TargetError(located(slot.op.location, message))
+        problem = located(slot.op.location, message)
+        raise TooSmallError(problem, key, end) if capacity else TargetError(problem)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,10 @@
+import subprocess
+import sys
+
 import numpy as np
+import onnx
 import pytest
+from command_line import expected, save_model
 from onnx import helper
 from onnx_models import one_node, parse
 
@@ -23,7 +28,7 @@ def programs(monkeypatch):
 
 
 def test_specializes_only_on_what_decides_a_shape(programs):
-    prepared = backend.prepare(RESHAPE)
+    prepared = backend.prepare(RESHAPE, cache=False)
     assert not programs
     for shape, gain in [((2, 3), 1), ((2, 3), 2), ((3, 2), 3), ((2, 3), 4)]:
         outputs = prepared.run([X, np.array(shape), np.float32(gain)])
@@ -62,3 +67,36 @@ def test_compatibility():
 def test_wrong_inputs(inputs, message):
     with pytest.raises(twc.Error, match=message):
         backend.run_model(RESHAPE, inputs)
+
+
+@pytest.mark.parametrize("target", ["host", "npu16"])
+def test_a_prepared_path_outlives_its_files(tmp_path, no_users_code, target):
+    x = np.ones((2, 20), np.float32)
+    for seed in (0, 1):
+        path = save_model(
+            tmp_path / "m.onnx", seed, save_as_external_data=True, location="w", size_threshold=0
+        )
+        prepared = backend.prepare(path, target=target)
+        for file in tmp_path.iterdir():
+            file.unlink()
+        np.testing.assert_allclose(prepared.run([x])[0], expected(x, seed), atol=1e-5)
+
+
+def test_a_prepared_model_does_not_follow_its_proto(tmp_path):
+    model, x = onnx.load(save_model(tmp_path / "m.onnx")), np.ones((2, 20), np.float32)
+    prepared = backend.prepare(model)
+    model.graph.node[1].op_type = "Neg"
+    np.testing.assert_allclose(prepared.run([x])[0], expected(x), atol=1e-5)
+
+
+def test_a_new_process_finds_each_specialization_in_the_cache(tmp_path, no_users_code):
+    onnx.save(RESHAPE, path := tmp_path / "m.onnx")
+    for shape in [(2, 3), (3, 2)]:
+        assert backend.run_model(path, [X, np.array(shape), np.float32(1)])[0].shape == shape
+    code = f"""
+import sys, numpy as np
+from twc.onnx import backend
+prepared = backend.prepare({str(path)!r})
+print([prepared.run([np.arange(6), shape, 2])[0][1, 0].item() for shape in [(2, 3), (3, 2)]], "xdsl" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[6.0, 4.0] False\n"

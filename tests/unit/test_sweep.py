@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from browser import opened
+from command_line import save_model
 from test_reports import HOSTILE, hostile_model
 
 import twc
@@ -158,3 +159,33 @@ def test_dask_gives_the_same_rows_though_a_worker_dies(model, rows, monkeypatch,
     # The workers run in another folder, where this relative path leads nowhere.
     monkeypatch.chdir(Path(model).parent)
     assert sweep_on_dask("m.onnx", VARY) == rows
+
+
+def test_each_model_takes_the_shapes_that_it_has(tmp_path):
+    import torch
+
+    paths = [save_model(tmp_path / "m.onnx"), tmp_path / "a.pt2", tmp_path / "b.pt2"]
+    for path in paths[1:]:
+        dynamic = {"input": {0: torch.export.Dim("rows")}}
+        exported = torch.export.export(torch.nn.Linear(8, 4), (torch.ones(2, 8),), dynamic_shapes=dynamic)
+        torch.export.save(exported, path)
+    rows = twc.sweep(paths, {"cores": [1]}, shapes={"batch": 3, "input": (5, 8)})
+    assert [row["macs"] for row in rows] == [3 * 20 * 16, 5 * 8 * 4, 5 * 8 * 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shapes": {"batch": 3, "bach": 3}}, "no model has a dimension or input called 'bach'"),
+        ({"inputs": {"y": [1]}}, "no model has an input 'y'"),
+        ({"vary": {"cache.l2_bytes": [4096]}}, "cache.l2_bytes does not apply to npu16"),
+        ({"passes": "set-target{target=simd8}"}, "the passes set another"),
+        ({"workers": 1, "scheduler": "unused"}, "either a number of local workers or"),
+        ({"csv": "same", "html": "same"}, "named for two outputs"),
+    ],
+)
+def test_nothing_is_ignored_even_if_the_rows_are_kept(tmp_path, no_users_code, options, message):
+    plain = {"models": save_model(tmp_path / "m.onnx"), "vary": {"cores": [1]}, "shapes": {"batch": 3}}
+    twc.sweep(**plain)
+    with pytest.raises(twc.Error, match=message):
+        twc.sweep(**plain | options)

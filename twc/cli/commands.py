@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from twc.cli.options import (
     program_of,
 )
 from twc.dialects.elements import Array
-from twc.dialects.errors import Error
+from twc.dialects.errors import Error, TargetError
 from twc.dialects.target import BUILT_IN, Target, parse_settings
 from twc.file_formats import Format
 from twc.files import check_outputs, together, write_text
@@ -116,8 +117,11 @@ def run(args: Namespace) -> None:
 def _lower_by_tiles(args: Namespace, given: Mapping[str, Array]) -> "tuple[Program, IR | None]":
     """The program, and the tile IR that it came from unless the model starts below that."""
     ir = twc.ir(args.model, **compile_options(args, given))
-    tiles = twc.ir(ir, level="tile") if ir.level in ("tensor", "tile") else None
-    return twc.lower(tiles or ir), tiles
+    with suppress(TargetError):  # only a whole compilation can make the tiles leave more room
+        if ir.level in ("tensor", "tile"):
+            tiles = twc.ir(ir, level="tile")
+            return twc.lower(tiles), tiles
+    return twc.lower(ir), None
 
 
 def profile(args: Namespace) -> None:

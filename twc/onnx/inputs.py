@@ -1,5 +1,6 @@
 """A model's inputs, with the shapes that it leaves open filled in by the user."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -105,7 +106,7 @@ def input_specs(graph: GraphProto, shapes: Shapes) -> list[TensorSpec]:
 
 
 def _ask_for(missing: dict[str, list[str]]) -> str:
-    flags = " ".join(f"--shape {name}={','.join(sizes)}" for name, sizes in missing.items())
+    flags = " ".join("--shape " + shlex.quote(f"{name}={','.join(sizes)}") for name, sizes in missing.items())
     entries = ", ".join(
         f"{name!r}: {sizes[0] if len(sizes) == 1 else '(' + ', '.join(sizes) + ')'}"
         for name, sizes in missing.items()
