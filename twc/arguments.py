@@ -26,7 +26,7 @@ class UnknownShapeError(Error):
 
 
 def check_type(name: str, value: object, kind: type) -> None:
-    if not isinstance(value, kind):
+    if not isinstance(value, kind) and not (kind is bool and isinstance(value, np.bool_ | int)):
         raise Error(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
 
 

@@ -42,7 +42,7 @@ def lower(
     if shapes is not None:
         check_type("shapes", shapes, Mapping)
     machine = None if target is None else Target.load(target)
-    is_plain = inputs is None and not passes
+    is_plain = inputs is None and isinstance(passes, str | list | tuple) and not passes
     if is_path(model) and kind_of(model) == "program" and is_plain and not (machine or shapes):
         return load(model)
 

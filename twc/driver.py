@@ -28,7 +28,7 @@ def lower_module(
     passes: PassLike | Iterable[PassLike],
     level: str | None,
 ) -> ModuleOp:
-    if level is not None and level not in LEVELS:
+    if level is not None and not (isinstance(level, str) and level in LEVELS):
         raise Error(f"{level!r} is not a level: use one of {', '.join(LEVELS)}")
     steps = resolve(passes)
 

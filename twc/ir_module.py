@@ -39,6 +39,7 @@ class IR:
 
         With `check` the program is run after each pass, and the first that changes its result is named.
         """
+        check_type("check", check, bool)
         steps = resolve(passes)
         with collector_paused():
             module = self.module.clone()
@@ -46,6 +47,7 @@ class IR:
         return IR(module)
 
     def text(self, *, locations: bool = False) -> str:
+        check_type("locations", locations, bool)
         keep_printed(self.module)
         return print_module(self.module, locations=locations)
 

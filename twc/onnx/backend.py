@@ -183,6 +183,8 @@ class Backend(base.Backend):
             if len(inputs) != len(names):
                 raise Error(f"the node takes {len(names)} inputs, not {len(inputs)}")
             inputs = dict(zip(names, inputs, strict=True))
+        if set(inputs) != set(names):
+            raise Error(f"the node takes the inputs {names}, not {list(inputs)}")
         arrays = {name: as_array(name, array) for name, array in inputs.items()}
         graph = helper.make_graph(
             [node],
