@@ -4,6 +4,7 @@ import math
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ from twc.dialects.tensor.builder import at
 from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
 from twc.onnx.narrow import Narrow, check_narrow_inputs, refuse_narrow, with_narrow_type
 from twc.onnx.ordering import node_name, running_order
+from twc.onnx.precision import SEVERAL_STEPS, rounded_once
 from twc.onnx.ranges import RANGES
 from twc.onnx.registry import CONVERTERS, Converter, find_converter
 from twc.onnx.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
@@ -151,13 +153,20 @@ class Scope:
         if schema := find_schema(domain, name, self.opsets[domain]):
             schema.check(node, inputs)
         if converter := find_converter(domain, name, self.opsets[domain]):
-            results = self._convert(converter, schema, node, inputs)
+            apply = partial(self._convert, converter, schema, node)
         else:
             assert schema is not None
-            results = self._call(schema.function(node, inputs), node, inputs, schema.default_protos, True)
+            apply = partial(self._expand, schema, node)
+        has_steps = name in SEVERAL_STEPS or not converter
+        results = rounded_once(schema, inputs, apply) if schema and has_steps else apply(inputs)
         if not domain and name in RANGES:
             RANGES[name](*inputs, **{attribute.name: plain_value(attribute) for attribute in node.attribute})
         return results
+
+    def _expand(
+        self, schema: Schema, node: NodeProto, inputs: Sequence[Value | None]
+    ) -> Sequence[Value | None]:
+        return self._call(schema.function(node, inputs), node, inputs, schema.default_protos, True)
 
     def _convert(
         self, converter: Converter, schema: Schema | None, node: NodeProto, inputs: Sequence[Value | None]

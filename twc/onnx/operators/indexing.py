@@ -39,7 +39,9 @@ def _columns(indices: Tensor) -> list[Tensor]:
 
 def _scatter(x: Tensor, coordinates: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
     if reduction != "mean":
-        return twct.scatter(x, coordinates, updates, combiner=choose("reduction", reduction, REDUCTIONS))
+        wide = widened(x) if reduction in ("add", "mul") and is_float(x.dtype) else x
+        combiner = choose("reduction", reduction, REDUCTIONS)
+        return twct.scatter(wide, coordinates, updates, combiner=combiner).astype(x.dtype)
     wide = widened(x) if is_float(x.dtype) or x.dtype.itemsize == 8 else x.astype(INT64)
     sums = twct.scatter(wide, coordinates, updates, combiner="add")
     counts = twct.scatter(twct.ones_like(wide), coordinates, 1, combiner="add")

@@ -1,53 +1,41 @@
-"""Complex numbers, as far as rotary embeddings and Fourier transforms need them."""
+"""Complex numbers, whose parts lie along a last axis of two."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch._ops import OpOverload
 
 import twc.tensor as twct
+from twc.dialects.elements import FLOAT64
 from twc.dialects.errors import UnsupportedError
 from twc.dialects.tensor.ops import Form
+from twc.layers import complex_numbers as arithmetic
+from twc.layers.complex_numbers import Pair, as_pair
 from twc.layers.fourier import fourier_transform
 from twc.tensor import Tensor
-from twc.torch.operators.elementwise import hypot, scaled
+from twc.torch.operators.elementwise import hypot, promoted, scaled
 from twc.torch.operators.indexing import PICKING
 from twc.torch.operators.movement import MOVING, pad
 from twc.torch.registry import CONVERTERS, converter, look_up
 
 
-class Pair(NamedTuple):
-    real: Any
-    imag: Any
-
-
-def _pair(x: Any) -> Pair:
-    if isinstance(x, Tensor):
-        return Pair(x, twct.zeros_like(x))
-    return Pair(x.real, x.imag)
-
-
-def _multiply(x: Any, y: Any) -> Pair:
-    x, y = (x, y) if isinstance(x, Pair | complex) else (y, x)
-    if not isinstance(y, Pair | complex):
-        return Pair(x.real * y, x.imag * y)
-    return Pair(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
-
-
-def _divide(x: Any, y: Any) -> Pair:
-    if not isinstance(y, Pair | complex):
-        return Pair(x.real / y, x.imag / y)
-    return _divide(_multiply(_pair(x), Pair(y.real, -y.imag)), y.real * y.real + y.imag * y.imag)
-
-
 def _add(x: Any, y: Any, alpha: Any) -> Pair:
-    x, y = _pair(x), _pair(y) if alpha == 1 else _multiply(_pair(y), alpha)
-    return Pair(x.real + y.real, x.imag + y.imag)
+    return arithmetic.add(x, y if alpha == 1 else arithmetic.multiply(as_pair(y), alpha))
 
 
-def _polar(length: Tensor, angle: Tensor) -> Pair:
-    return Pair(length * twct.cos(angle), length * twct.sin(angle))
+def _equal(x: Any, y: Any) -> Tensor:
+    x, y = as_pair(x), as_pair(y)
+    return twct.equal(*promoted(x.real, y.real)) & twct.equal(*promoted(x.imag, y.imag))
+
+
+def _where(condition: Tensor, x: Any, y: Any) -> Pair:
+    return Pair(*(twct.where(condition, a, b) for a, b in zip(as_pair(x), as_pair(y), strict=True)))
+
+
+def _norm(x: Any, *settings: Any, out: Form) -> Tensor:
+    lengths = hypot(*as_pair(x)).astype(FLOAT64)
+    return CONVERTERS["linalg_vector_norm"]([lengths, *settings[:3], None], Form(out.shape, FLOAT64))
 
 
 def _transform(
@@ -95,28 +83,45 @@ COMPLEX_CONVERTERS = {
         "constant_pad_nd": lambda x, widths, value: Pair(
             pad("constant", x.real, widths, value.real), pad("constant", x.imag, widths, value.imag)
         ),
-        "div.Scalar": _divide,
-        "div.Tensor": _divide,
-        "exp": lambda x: _polar(twct.exp(x.real), x.imag),
-        "mul": _multiply,
+        "div.Scalar": arithmetic.divide,
+        "div.Tensor": arithmetic.divide,
+        "eq": _equal,
+        "exp": arithmetic.exp,
+        "isinf": lambda x: twct.isinf(x.real) | twct.isinf(x.imag),
+        "isnan": lambda x: twct.isnan(x.real) | twct.isnan(x.imag),
+        "linalg_vector_norm": _norm,
+        "log": arithmetic.log,
+        "log10": lambda x: arithmetic.divide(arithmetic.log(x), math.log(10)),
+        "log1p": arithmetic.log1p,
+        "log2": lambda x: arithmetic.divide(arithmetic.log(x), math.log(2)),
+        "mul": arithmetic.multiply,
+        "ne": lambda x, y: ~_equal(x, y),
         "neg": lambda x: Pair(-x.real, -x.imag),
-        "polar": _polar,
+        "polar": arithmetic.polar,
+        "pow": arithmetic.power,
+        "reciprocal": lambda x: arithmetic.divide(1, x),
+        "rsqrt": lambda x: arithmetic.power(x, -0.5),
+        "rsub": lambda x, y, alpha: _add(y, x, -alpha),
+        "sgn": arithmetic.sign,
+        "sqrt": arithmetic.sqrt,
         "sub": lambda x, y, alpha: _add(x, y, -alpha),
         "view_as_complex": lambda x: x,
         "view_as_real": lambda x: x,
+        "where.self": _where,
     }.items()
 }
 
 _MOVING = [name for names in MOVING for name in names.split()]
 _LINEAR = {
-    name: CONVERTERS[name] for name in (*_MOVING, "cat", "roll", "unfold", "diagonal.default", "sum", "mean")
+    name: CONVERTERS[name]
+    for name in (*_MOVING, "cat", "roll", "unfold", "diagonal.default", "cumsum", "sum", "mean")
 }
 _PICKING = {name: CONVERTERS[name] for names in PICKING for name in names.split()}
 
 
 def _part(value: Any, which: int) -> Any:
     if isinstance(value, Pair | Tensor):
-        return _pair(value)[which]
+        return as_pair(value)[which]
     return [_part(item, which) for item in value] if isinstance(value, list) else value
 
 
@@ -133,4 +138,4 @@ def convert_complex(op: OpOverload, operands: list[Any], out: Form, gives_comple
         raise UnsupportedError("it is not supported for complex numbers")
     if not isinstance(result, Pair):
         return result
-    return twct.stack([twct.broadcast_to(part, each.shape) for part in result], -1)
+    return twct.stack([twct.broadcast_to(part, each.shape).astype(out.dtype) for part in result], -1)
