@@ -15,7 +15,7 @@ pow_types_int32_float32 qlinearconv quantizelinear_blocked_asymmetric range_floa
 reduce_log_sum_exp_empty_set reflect_pad resize_downsample_sizes_cubic_antialias resize_tf_crop_and_resize
 reversesequence_batch roialign_aligned_true rotary_embedding_interleaved scan9_sum scan_sum scatternd_mean
 sce_mean_weight_ii_3d slice_neg_steps split_1d_uneven_split_opset18 stft_with_window tensorscatter_circular
-top_k_same_values tril_neg
+top_k_same_values tril_neg if_seq if_opt split_to_sequence_1 split_to_sequence_nokeepdims ai_onnx_ml_binarizer
 """.split()  # noqa: SIM905
 
 REFUSALS = {

@@ -11,6 +11,7 @@ from onnx_models import parse
 from onnx_nodes import KINDS, Draw
 from tensor_checks import assert_same, interpret, ops_of, run_passes
 from test_onnx_control import MODELS
+from test_onnx_sequences import NODES, model_of
 
 import twc
 from twc.dialects.module import SIGNATURE, entry_function
@@ -71,7 +72,10 @@ def change_a_field(d, model):
 
 def mutant(seed):
     d = Draw(seed)
-    model = d.pick(*KINDS.values())(d).model if d.int(0, 3) else parse(d.pick(*MODELS.values())[0])
+    if d.int(0, 3):
+        model = d.pick(*KINDS.values())(d).model
+    else:
+        model = parse(d.pick(*MODELS.values())[0]) if d.int(0, 2) else model_of(d.pick(*NODES.values()))
     if d.int(0, 4):
         for _ in range(d.int(1, 2)):
             change_a_field(d, model)

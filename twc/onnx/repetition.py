@@ -31,7 +31,7 @@ class Iteration(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    count: int
+    iterations: int
     last: dict[int, Tensor]
     """By position, the state that depends on no data."""
 
@@ -119,15 +119,15 @@ def repeat(
         goes_on = twct.constant(True) if stops_on_data else loop.goes_on
         if (forecast := loop.run_ahead(min(most, MOST_RUN_AHEAD + 1), goes_on)) is None:
             raise NotConstantError("its shapes change")
-        if forecast.count > MOST_RUN_AHEAD:
+        if forecast.iterations > MOST_RUN_AHEAD:
             raise UnsupportedError(
                 f"a loop whose counters decide a shape runs at most {MOST_RUN_AHEAD:,} times"
             )
     elif most >= WHILE_COUNT and not never_stops and not stops_on_data:
         # Later nodes may take a shape from the counter of a short while loop.
         short = loop.run_ahead(MOST_UNROLLED + 1, loop.goes_on)
-        forecast = short if short and short.count <= MOST_UNROLLED else None
+        forecast = short if short and short.iterations <= MOST_UNROLLED else None
     if forecast is None or stops_on_data:
         return loop.run_counted(most) if loop.emitted else (loop.run_while(count, going), [])
-    last, stacks = loop.run_counted(forecast.count)
+    last, stacks = loop.run_counted(forecast.iterations)
     return [forecast.last.get(k, x) for k, x in enumerate(last)], stacks
