@@ -27,13 +27,14 @@ def lower_module(
     shapes: Mapping[str, Any] | None,
     passes: PassLike | Iterable[PassLike],
     level: str | None,
+    borrow: bool = False,
 ) -> ModuleOp:
     if level is not None and not (isinstance(level, str) and level in LEVELS):
         raise Error(f"{level!r} is not a level: use one of {', '.join(LEVELS)}")
     steps = resolve(passes)
 
     def start(machine: Target | None) -> ModuleOp:
-        module = build_module(model, inputs, shapes)
+        module = build_module(model, inputs, shapes, borrow)
         entry_function(module)
         set_target(module, machine or get_target(module))
         if steps:
@@ -82,7 +83,7 @@ def compile_program(
     passes: PassLike | Iterable[PassLike],
 ) -> Program:
     with collector_paused(), standard_floats():
-        module = lower_module(model, target, inputs, shapes, passes, "opcode")
+        module = lower_module(model, target, inputs, shapes, passes, "opcode", borrow=True)
         program = Program(assemble(module), get_target(module))
         del module  # so that the first collection frees it, and the model's weights with it
     return program

@@ -20,8 +20,10 @@ def read_module(text: str, path: str | None = None) -> ModuleOp:
     return module
 
 
-def build_module(model: Any, inputs: Sequence[Any] | None, shapes: Mapping[str, Any] | None) -> ModuleOp:
-    """A new module, which the caller may change."""
+def build_module(
+    model: Any, inputs: Sequence[Any] | None, shapes: Mapping[str, Any] | None, borrow: bool = False
+) -> ModuleOp:
+    """A new module, which the caller may change. With `borrow`, it may share a PyTorch model's weights."""
     kind = kind_of(model)
     if inputs is not None and kind not in ("tensor", "scalar"):
         raise Error("inputs= orders the placeholders of a Tensor Lang program, which this is not")
@@ -37,7 +39,7 @@ def build_module(model: Any, inputs: Sequence[Any] | None, shapes: Mapping[str, 
         case "torch":
             from twc.torch.importer import import_program
 
-            return import_program(model, shapes)
+            return import_program(model, shapes, copy=not borrow)
         case "scalar":
             from twc.dialects.scalar.builder import build_module as build_scalars
 

@@ -1,10 +1,12 @@
 """`torch.compile(model, backend="twc")`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_checks import randn
+from torch_checks import on_twc, randn
 
 import twc
 import twc.torch.specialization
@@ -23,10 +25,6 @@ def programs(monkeypatch):
 
     monkeypatch.setattr(twc.torch.specialization, "lower", lower)
     return compiled
-
-
-def on_twc(model, **options):
-    return torch.compile(model, backend="twc", fullgraph=True, options=options)
 
 
 def test_twelve_shapes_are_each_compiled_once(programs):
@@ -107,6 +105,15 @@ def test_recurrent_layers_reach_the_back_end(programs):
     assert len(programs) == 1
 
 
+@pytest.mark.parametrize("target", ["host", "npu16"])
+def test_recurrent_layers_reach_the_back_end_from_any_thread(programs, target):
+    model = nn.GRU(3, 2)
+    compiled = torch.compile(model, backend="twc", options={"target": target})
+    with ThreadPoolExecutor(1) as pool:
+        assert_close(pool.submit(compiled, randn(4, 3)).result(), model(randn(4, 3)))
+    assert len(programs) == 1
+
+
 def test_the_simulator(programs):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
     assert_close(on_twc(model, target="npu16")(randn(1, 3, 5, 5)), model(randn(1, 3, 5, 5)))
@@ -136,8 +143,6 @@ def test_inputs_and_buffers_are_written(programs):
     compiled, x = on_twc(model), torch.ones(3)
     assert [compiled(x).tolist() for _ in range(2)] == [[2, 3, 3], [3, 7, 7]]
     assert (x.tolist(), model.total.tolist(), len(programs)) == ([1, 4, 4], [2, 6, 6], 1)
-    with pytest.raises(twc.UnsupportedError, match="shares memory"):
-        on_twc(lambda a, b: a.add_(1) + b)(x[1:], x[:2])
 
 
 def test_results_have_pytorchs_strides_and_share_memory_alike():

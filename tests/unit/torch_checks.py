@@ -43,3 +43,38 @@ def check(model, *arguments, target="host", core=False):
     program = export(model, *arguments)
     compiled = twc.lower(program.run_decompositions() if core else program, target)
     assert_same(twc.Runtime().execute(compiled, *tree_leaves(arguments)), model(*arguments))
+
+
+def on_twc(model, **options):
+    return torch.compile(model, backend="twc", fullgraph=True, options=options)
+
+
+def _memory_map(tensors):
+    """The strides that matter, the offset, and the first tensor on the same storage."""
+    storages = [x.untyped_storage()._cdata for x in tensors]
+    return [
+        (
+            [s for n, s in zip(x.shape, x.stride(), strict=True) if n > 1],
+            x.storage_offset(),
+            storages.index(own),
+        )
+        for x, own in zip(tensors, storages, strict=True)
+    ]
+
+
+def check_compiled(function, *makers, target="host"):
+    """Each maker gives the arguments of one call. Results, arguments and their memory end up as in eager mode."""
+    torch.compiler.reset()
+    compiled = on_twc(function, target=target)
+    for make in makers:
+        ours, theirs = (tree_leaves([call(*(given := make())), given]) for call in (compiled, function))
+        assert list(map(type, ours)) == list(map(type, theirs))
+        torch.testing.assert_close(ours, theirs, equal_nan=True)
+        tensors = [[x for x in leaves if torch.is_tensor(x)] for leaves in (ours, theirs)]
+        assert _memory_map(tensors[0]) == _memory_map(tensors[1])
+
+
+def check_both(function, make, target):
+    """Through torch.compile and through torch.export."""
+    check_compiled(function, make, target=target)
+    check(function, *make(), target=target)

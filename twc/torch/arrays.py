@@ -1,46 +1,61 @@
-"""PyTorch's tensors and element types as NumPy's, and back, without copying."""
+"""PyTorch's tensors and element types as NumPy's, without copying."""
 
+import numpy as np
 import torch
 
-from twc.dialects.elements import BFLOAT16, SHORT_NAMES, Array, DType
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.elements import SHORT_NAMES, Array, DType
+from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.tensor.ops import Form
 
 TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in SHORT_NAMES}
 _ELEMENT_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
-_COMMON_TYPES = frozenset(_ELEMENT_TYPES) - {torch.bfloat16}
+
+
+def element_type(dtype: torch.dtype) -> DType:
+    """For a complex type, that of its parts."""
+    if dtype.to_real() not in _ELEMENT_TYPES or dtype == torch.complex32:
+        raise UnsupportedError(f"the element type {dtype} is not supported")
+    return _ELEMENT_TYPES[dtype.to_real()]
+
+
+def check_strided(x: torch.Tensor) -> None:
+    if x.layout != torch.strided or x.is_nested:
+        raise UnsupportedError("sparse and nested tensors are not supported")
 
 
 def form_of(x: torch.Tensor) -> Form:
     """A complex tensor is held as a real one with a last axis of two."""
-    if x.layout != torch.strided or x.is_nested:
-        raise UnsupportedError("sparse and nested tensors are not supported")
-    if (dtype := _ELEMENT_TYPES.get(x.dtype.to_real())) is None or x.dtype == torch.complex32:
-        raise UnsupportedError(f"the element type {x.dtype} is not supported")
-    return Form((*x.shape, 2) if x.is_complex() else tuple(x.shape), dtype)
+    check_strided(x)
+    return Form((*x.shape, 2) if x.is_complex() else tuple(x.shape), element_type(x.dtype))
+
+
+def check_plain(x: torch.Tensor) -> None:
+    if not x.is_cpu or (type(x) is not torch.Tensor and type(x.detach()) is not torch.Tensor):
+        raise UnsupportedError(f"expected a plain tensor on the CPU, not a {type(x).__name__} on {x.device}")
+    check_strided(x)
+
+
+class _Bytes:
+    """Shows NumPy a storage. `Tensor.numpy` would forbid for good that the storage is resized."""
+
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self.storage, address = storage, storage.data_ptr()
+        size = storage.nbytes() if address else 0
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
 
 
 def as_array(x: torch.Tensor) -> Array:
-    if type(x) is torch.Tensor and x.is_cpu and x.dtype in _COMMON_TYPES and x.layout is torch.strided:
-        return x.numpy(force=True)  # the short way, since each call of a compiled model comes here
-    if not x.is_cpu or type(x.detach()) is not torch.Tensor:
-        raise UnsupportedError(f"expected a plain tensor on the CPU, not a {type(x).__name__} on {x.device}")
-    dtype = form_of(x).dtype
+    """The tensor's memory. The array is valid only until PyTorch moves that, as `resize_` may."""
+    check_plain(x)
+    x = x.resolve_neg()
     if x.is_complex():
         x = torch.view_as_real(x.resolve_conj())
-    if dtype == BFLOAT16:
-        return x.detach().view(torch.int16).numpy().view(BFLOAT16)
-    return x.numpy(force=True)
-
-
-def from_array(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    if dtype == torch.bfloat16:
-        return torch.from_numpy(array.view("int16")).view(dtype)
-    if dtype.is_complex:
-        return torch.from_numpy(array.view(f"c{2 * array.itemsize}")[..., 0])
-    return torch.from_numpy(array)
-
-
-def memory_order(strides: tuple[int, ...]) -> list[int]:
-    """The axes from the outermost in memory to the innermost."""
-    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    dtype = element_type(x.dtype)
+    if not x.numel():
+        return np.empty(x.shape, dtype)
+    width = dtype.itemsize
+    offset, strides = int(x.storage_offset()) * width, [stride * width for stride in x.stride()]
+    try:
+        return np.ndarray(x.shape, dtype, np.asarray(_Bytes(x.untyped_storage())), offset, strides)
+    except (TypeError, ValueError):
+        raise Error(f"the storage of a tensor of shape {tuple(x.shape)} was freed or is too small") from None

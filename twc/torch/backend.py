@@ -4,17 +4,19 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch._dynamo
 from torch.fx import GraphModule, Node
 
 from twc.dialects.errors import Error, UnsupportedError
 from twc.runtime import Runtime
-from twc.torch.arrays import as_array
-from twc.torch.specialization import Specialization
+from twc.torch.autograd import Histories, check_no_tangents
+from twc.torch.layouts import Layout, share_memory
+from twc.torch.modes import mode_changes
+from twc.torch.specialization import NeedsWholeStorages, Specialization
+from twc.torch.tracer import storage_id
 from twc.torch.weights import Watch
 
 __all__ = ["compile_graph"]
@@ -26,7 +28,8 @@ MOST_CHANGES = 2
 """A buffer that changes more often, while the parameters do not, becomes an input."""
 
 # Otherwise Dynamo keeps recurrent layers from every back end, and PyTorch runs them without a word.
-torch._dynamo.config.allow_rnn = True
+# Assigning to the setting would change it for this thread alone.
+torch._dynamo.config._config["allow_rnn"].default = True  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def compile_graph(
@@ -44,31 +47,6 @@ def compile_graph(
     return _CompiledGraph(module, example_inputs, options or {}).run
 
 
-class _NoGradient(torch.autograd.Function):
-    """Lets inference run outside `torch.no_grad`, while training fails rather than learn nothing."""
-
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
-        return x.detach()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise UnsupportedError("twc compiles for inference and computes no gradients")
-
-
-def _refusing_gradients(x: torch.Tensor) -> Any:
-    return _NoGradient.apply(x, torch.empty(0, requires_grad=True))
-
-
-def _has_history(node: Any) -> bool:
-    return isinstance(node, Node) and getattr(node.meta.get("example_value"), "grad_fn", None) is not None
-
-
-def _gives_number(node: Any) -> bool:
-    example = node.meta.get("example_value") if isinstance(node, Node) else None
-    return isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
-
-
 def _is_weight(node: Node, example: Any) -> bool:
     """Parameters, and what Dynamo marks as staying put: the buffers of modules."""
     is_marked = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
@@ -83,6 +61,12 @@ def _is_number(node: Node) -> bool:
 class _Entry(NamedTuple):
     specialization: Specialization
     watches: dict[int, Watch]
+    captured: list[Watch]
+    """Of the tensors that the graph holds itself."""
+
+    def is_unchanged(self, arguments: Sequence[Any]) -> bool:
+        weights = (watch.is_unchanged(arguments[i]) for i, watch in self.watches.items())
+        return all(weights) and all(map(Watch.is_current, self.captured))
 
 
 class _CompiledGraph:
@@ -92,49 +76,60 @@ class _CompiledGraph:
         self.numbers = [i for i, node in enumerate(nodes) if _is_number(node)]
         self.weights = [i for i, node in enumerate(nodes) if _is_weight(node, examples[i])]
         self.others = sorted(set(range(len(nodes))) - set(self.weights))
-        self.arguments_with_history = {i for i, node in enumerate(nodes) if _has_history(node)}
-        returned: Any = module.graph.output_node().args[0]
-        self.results_with_history = [i for i, node in enumerate(returned) if _has_history(node)]
-        self.number_results = [i for i, node in enumerate(returned) if _gives_number(node)]
+        self.histories, self.change_modes = Histories(module), mode_changes(module)
+        self.whole_storages = False
+        """Set for good once a call depends on offsets, or writes memory that its arguments share."""
         self.changes = Counter[int]()
         self.entries: dict[tuple[Any, ...], _Entry] = {}
         self.lock = threading.Lock()
         self.runtime: Runtime
 
     def run(self, *arguments: Any) -> Sequence[Any]:
-        specialization = self._specialization(arguments)
-        _check_overlap(specialization, arguments)
-        outputs = specialization.run(self.runtime, arguments)
-        for position, number in specialization.written.items():
-            tracked = position in self.arguments_with_history and torch.is_grad_enabled()
-            with torch.set_grad_enabled(tracked):
-                arguments[position].copy_(
-                    _refusing_gradients(outputs[number]) if tracked else outputs[number]
-                )
-        results = specialization.results(arguments, outputs)
-        for i in self.results_with_history:
-            if not results[i].requires_grad:
-                results[i] = _refusing_gradients(results[i])
-        for i in self.number_results:
-            results[i] = results[i].item() if isinstance(results[i], torch.Tensor) else results[i]
+        check_no_tangents(arguments)
+        with self.lock:
+            specialization = self._specialization(arguments)
+        results = specialization.run(self.runtime, arguments)
+        self.histories.record(arguments, specialization.written, results)
+        if self.change_modes:
+            self.change_modes()
         return tuple(results)
 
     def _key(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         # Instances of one class share a graph, so the weights are part of the key.
         others = [arguments[i] for i in self.others]
         return (
-            *[(x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in others],
+            *[(x.shape, x.stride()) if isinstance(x, torch.Tensor) else repr(x) for x in others],
             *[repr(arguments[i].item()) for i in self.numbers],
             *[(id(arguments[i]), arguments[i].shape) for i in self.weights],
+            _placement(arguments) if self.whole_storages else None,
         )
 
     def _specialization(self, arguments: Sequence[Any]) -> Specialization:
-        with self.lock:
+        try:
             entry = self.entries.get(self._key(arguments))
-            if not (entry and all(watch.is_unchanged(arguments[i]) for i, watch in entry.watches.items())):
+            if not (entry and entry.is_unchanged(arguments)):
                 self._forget_old_entries(arguments)
                 entry = self.entries[self._key(arguments)] = self._compile(arguments)
+            else:
+                self._check_sharing(entry.specialization, arguments)
             return entry.specialization
+        except NeedsWholeStorages:
+            self.whole_storages = True
+        return self._specialization(arguments)
+
+    def _check_sharing(self, specialization: Specialization, arguments: Sequence[Any]) -> None:
+        """The program takes the memories that it is given to be separate."""
+        memories = specialization.memories(arguments) if specialization.written else {}
+        for i in specialization.written:
+            others = (
+                x for j, x in memories.items() if j != i and not (self.whole_storages and x is memories[i])
+            )
+            if any(share_memory(memories[i], other) for other in others):
+                if not self.whole_storages:
+                    raise NeedsWholeStorages
+                raise UnsupportedError(
+                    "the model writes an input that shares memory, but no storage, with another: clone one of them"
+                )
 
     def _forget_old_entries(self, arguments: Sequence[Any]) -> None:
         kept: list[tuple[tuple[Any, ...], _Entry]] = []
@@ -155,12 +150,21 @@ class _CompiledGraph:
         if unknown := [name for name in self.options if name not in OPTIONS]:
             raise Error(f"the twc back end has no option {unknown[0]!r}; it has {', '.join(OPTIONS)}")
         self.runtime = Runtime(self.options.get("engine", "native"), self.options.get("threads"))
-        specialization = Specialization(self.module, arguments, {*self.weights, *self.numbers})
-        weights = [i for i in self.weights if i not in specialization.written]
-        if weights != self.weights:  # what the model writes is state, not a constant
-            specialization = Specialization(self.module, arguments, {*weights, *self.numbers})
+        weights = _alone_in_storage(arguments, self.weights) if self.whole_storages else self.weights
+        # Watching starts before the weights are read, so no later write goes unseen.
+        watches = {i: self._watch(i, arguments[i]) for i in weights}
+        specialization = Specialization(
+            self.module, arguments, {*weights, *self.numbers}, self.whole_storages
+        )
+        if specialization.written & watches.keys():  # what the model writes is state, not a constant
+            watches = {i: watch for i, watch in watches.items() if i not in specialization.written}
+            specialization = Specialization(
+                self.module, arguments, {*watches, *self.numbers}, self.whole_storages
+            )
+        self._check_sharing(specialization, arguments)
+        captured = [Watch(x, self.options.get("checksums", True)) for x in specialization.captured]
         specialization.compile(self.options.get("target", "host"))
-        return _Entry(specialization, {i: self._watch(i, arguments[i]) for i in weights})
+        return _Entry(specialization, watches, captured)
 
     def _watch(self, position: int, x: torch.Tensor) -> Watch:
         for entry in self.entries.values():
@@ -169,12 +173,23 @@ class _CompiledGraph:
         return Watch(x, by_checksum=self.options.get("checksums", True))
 
 
-def _check_overlap(specialization: Specialization, arguments: Sequence[Any]) -> None:
-    if not specialization.written:
-        return
-    arrays = {i: as_array(x) for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
-    for i in specialization.written:
-        if any(j != i and np.shares_memory(arrays[i], other) for j, other in arrays.items()):
-            raise UnsupportedError(
-                "the model writes an input that shares memory with another: clone one of them"
-            )
+def _placement(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """For each tensor: the first one on its storage, its offset, and the size of the storage."""
+    firsts: dict[int, int] = {}
+    return tuple(
+        (firsts.setdefault(storage_id(x), i), x.storage_offset(), x.untyped_storage().nbytes())
+        for i, x in enumerate(arguments)
+        if isinstance(x, torch.Tensor)
+    )
+
+
+def _alone_in_storage(arguments: Sequence[Any], positions: list[int]) -> list[int]:
+    """Those whose tensors fill a storage that no other argument is on."""
+    users = Counter(storage_id(x) for x in arguments if isinstance(x, torch.Tensor))
+    return [
+        i
+        for i in positions
+        if users[storage_id(x := arguments[i])] == 1
+        and Layout.of(x).is_whole
+        and x.nbytes == x.untyped_storage().nbytes()
+    ]

@@ -121,14 +121,6 @@ def _split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     return [aten.slice(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
 
-def _as_strided_scatter(x: Tensor, values: Tensor, *layout: Any) -> Tensor:
-    if x.storage_offset():
-        raise UnsupportedError("the tensor is part of a larger one")
-    y = x.new_empty_strided(x.shape, x.stride()).copy_(x)
-    y.as_strided(*layout).copy_(values)
-    return y
-
-
 def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear((a[..., :, None] * b[..., None, :]).flatten(-2), weight.flatten(1), bias)
 
@@ -140,14 +132,12 @@ def _weight_norm(v: Tensor, g: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 # These go before the table of operators, which serves where one gives NotImplemented.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
-    "_conj": lambda x: x.conj_physical(),
     **PRECONDITIONS,
     "_index_put_impl": _index_put,
     "_native_batch_norm_legit_functional": _batch_norm,
     "_native_multi_head_attention": _multi_head_attention,
     "_transformer_encoder_layer_fwd": _encoder_layer,
     "_weight_norm_interface": _weight_norm,
-    "as_strided_scatter": _as_strided_scatter,
     "batch_norm": lambda *arguments: _batch_norm(*arguments)[0],
     "bilinear": _bilinear,
     "index.Tensor": _index,

@@ -1,9 +1,8 @@
 """Runs an FX graph, from `torch.export` or from Dynamo, under a Tracer."""
 
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,39 +11,47 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx import GraphModule, Interpreter, Node
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.errors import Error, ExecutionError, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.dialects.tensor.builder.checks import collected_checks
-from twc.layers.checks import with_checks
-from twc.layers.loops import accumulate
 from twc.tensor import Tensor
-from twc.torch.arrays import form_of
+from twc.torch.arrays import element_type
+from twc.torch.control import HIGHER_ORDER
 from twc.torch.decompositions import aten
-from twc.torch.schemas import mapped, tensors_in
+from twc.torch.layouts import Layout
+from twc.torch.number_operands import call_with_numbers, numbers_in
+from twc.torch.numbers import Number
+from twc.torch.schemas import mapped
 from twc.torch.tracer import Tracer
 
 _UNKNOWN = object()
 """The result of a node that was refused and has no shape to go on with."""
 
-# What PyTorch raises about arguments that do not fit together.
-_MISFITS = (AssertionError, LookupError, RuntimeError, TypeError, ValueError)
+# What PyTorch and Python raise about arguments that do not fit together.
+_MISFITS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
+
+# These concern only autograd, which tracing has switched off.
+_FOR_AUTOGRAD = ("_enter_inference_mode", "_exit_inference_mode", "_lower_version_count_by_1")
 
 
 @contextmanager
-def tracing() -> Generator[Tracer]:
+def tracing(*, exact_strides: bool, autocast: bool) -> Generator[Tracer]:
+    """Afterwards the modes of autograd and autocast are as before, whatever the graph has set."""
     # Without autograd, composite operators such as linear and layer_norm reach the tracer whole.
-    with torch.inference_mode(), collected_checks() as checks:
-        yield Tracer(checks)
+    with torch.inference_mode(), torch.autocast("cpu", enabled=autocast), collected_checks() as checks:
+        yield Tracer(checks, exact_strides)
 
 
 def run_graph(tracer: Tracer, module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
     """The graph's results. Raises one error that names all that cannot be compiled."""
     with tracer:
-        results = _Walk(tracer, module).run(*arguments)
+        results = Walk(tracer, module, always=True).run(*arguments)
     if tracer.refusals:
         lines = (f"\n  {reason} (in {place})" for reason, place in tracer.refusals.items())
         raise UnsupportedError(f"twc cannot compile these PyTorch operators:{''.join(lines)}")
+    if any(tracer.storage(fake).is_written for _, fake in tracer.captured.values()):
+        raise UnsupportedError("the model writes a tensor that PyTorch has made a constant of its graph")
     return mapped(tracer.adopted, results)
 
 
@@ -56,10 +63,12 @@ def _place_of(node: Node) -> str:
     return re.sub(r"\['?", ".", path).lstrip(".") or node.name
 
 
-class _Walk(Interpreter):
-    def __init__(self, tracer: Tracer, module: GraphModule) -> None:
+class Walk(Interpreter):
+    """`always` says whether every run of the program gets to this graph, unlike to a branch."""
+
+    def __init__(self, tracer: Tracer, module: GraphModule, always: bool) -> None:
         super().__init__(module)
-        self.tracer, self.extra_traceback = tracer, False
+        self.tracer, self.always, self.extra_traceback = tracer, always, False
 
     def run_node(self, n: Node) -> Any:
         if n.op in ("placeholder", "output"):
@@ -72,7 +81,7 @@ class _Walk(Interpreter):
         try:
             with at(node_location(place)):
                 result = super().run_node(n)
-                return mapped(self.tracer.adopted, result) if n.op == "get_attr" else result
+                return mapped(self.tracer.capture, result) if n.op == "get_attr" else result
         except (UnsupportedError, DataDependentOutputException, DynamicOutputShapeException) as error:
             if len(self.tracer.refusals) == known_refusals and isinstance(error, UnsupportedError):
                 self.tracer.refuse(str(name), error)
@@ -85,108 +94,46 @@ class _Walk(Interpreter):
             raise Error(f"{place}: {name}: {error}") from error
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if not isinstance(target, HigherOrderOperator):
-            if target in (aten.item.default, aten._local_scalar_dense.default):
-                return self._item(*args)
-            if target in _TAKING_NUMBERS and isinstance(args[_TAKING_NUMBERS[target][0]], torch.Tensor):
-                return _TAKING_NUMBERS[target][1](*args, **kwargs)
-            return target(*args, **kwargs)
-        if target.name() not in _HIGHER_ORDER:
-            raise UnsupportedError("")
-        return _HIGHER_ORDER[target.name()](self, *args)
+        if isinstance(target, HigherOrderOperator):
+            if target.name() not in HIGHER_ORDER:
+                raise UnsupportedError("")
+            return HIGHER_ORDER[target.name()](self, *args)
+        name = getattr(getattr(target, "overloadpacket", target), "__name__", "")
+        if name in _FOR_AUTOGRAD:
+            return None
+        if target is aten._assert_scalar.default and self.always and args[0] is False:
+            raise ExecutionError(
+                f"{self.tracer.place}: for these sizes and numbers, a check fails: {args[1]}"
+            )
+        return self._call(name, target, args, kwargs)
 
     def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target == "item" and isinstance(args[0], torch.Tensor):
-            return self._item(*args)
-        return super().call_method(target, args, kwargs)
+        if isinstance(args[0], Number):
+            raise UnsupportedError("it is not supported for a number from data")
+        return self._call(target, lambda x, *rest, **named: getattr(x, target)(*rest, **named), args, kwargs)
 
-    def _item(self, x: torch.Tensor) -> Any:
-        """A number from data stays a tensor without axes, which serves for all but sizes."""
-        if self.tracer.value(x).is_constant:
-            return x.item()
-        wide = (
-            torch.float32 if x.is_floating_point() else torch.bool if x.dtype == torch.bool else torch.int64
-        )
-        return x.reshape(()).to(torch.promote_types(x.dtype, wide), copy=True)
+    def _call(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        if name in ("item", "_local_scalar_dense") and isinstance(args[0], torch.Tensor):
+            value = self.tracer.value(args[0])
+            return args[0].item() if value.is_constant else Number.of(value)
+        picks_result = name == "getitem" and isinstance(args[0], list | tuple) and isinstance(args[1], int)
+        if not picks_result and numbers_in([args, kwargs]):
+            return call_with_numbers(self.tracer, name, function, args, kwargs)
+        self.tracer.uses_offsets |= name.endswith("storage_offset")
+        return function(*args, **kwargs)
 
-    def call(self, module: GraphModule, *arguments: Any) -> Any:
-        results = _Walk(self.tracer, module).run(*arguments)
+    def call(self, module: GraphModule, *arguments: Any, always: bool = True) -> Any:
+        results = Walk(self.tracer, module, self.always and always).run(*arguments)
         if any(x is _UNKNOWN for x in (results if isinstance(results, tuple | list) else [results])):
             raise UnsupportedError("its body is not supported")
         return results
 
-    def cond(self, condition: Any, then: GraphModule, otherwise: GraphModule, operands: Sequence[Any]) -> Any:
-        if not isinstance(condition, torch.Tensor):
-            return self.call(then if condition else otherwise, *operands)
-        outcomes: list[Any] = []
 
-        def branch(body: GraphModule) -> list[Tensor]:
-            outcomes.append(self.call(body, *operands))
-            if [x.shape for x in tensors_in(outcomes[0])] != [x.shape for x in tensors_in(outcomes[-1])]:
-                raise UnsupportedError("its branches give different shapes")
-            return self._values(outcomes[-1])
-
-        first, second = (with_checks(partial(branch, body)) for body in (then, otherwise))
-        chosen = iter(twct.If(self.tracer.value(condition), first, second))
-        return mapped(lambda fake: self.tracer.like(fake, next(chosen)), outcomes[0])
-
-    def scan(self, body: GraphModule, initial: Any, sequences: Any, others: Any) -> list[torch.Tensor]:
-        tracer, carried, count = self.tracer, len(initial), len(sequences[0])
-        rows = [fake.new_empty(fake.shape[1:]) for fake in sequences]
-        emitted: list[torch.Tensor] = []
-
-        def step(i: Tensor, *state: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-            values = [*state, *(x[i] for x in self._values(sequences))]
-            results = tensors_in(self.call(body, *map(tracer.like, [*initial, *rows], values), *others))
-            emitted[:] = results[carried:]
-            return self._values(results[:carried]), self._values(emitted)
-
-        last, stacks = accumulate(count, self._values(initial), step)
-        models = [*initial, *(fake.new_empty((count, *fake.shape)) for fake in emitted)]
-        return list(map(tracer.like, models, [*last, *stacks]))
-
-    def autocast(self, device: str, dtype: Any, enabled: bool, cache: Any, *call: Any) -> Any:
-        with torch.autocast(device, dtype, enabled, cache):
-            return self.call(*call)
-
-    def _values(self, fakes: Any) -> list[Tensor]:
-        return [self.tracer.value(fake) for fake in tensors_in(fakes)]
-
-
-def _as_scalar_tensor(x: torch.Tensor, dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
-    return x.to(dtype or torch.float32, copy=True)
-
-
-# What to do instead when the argument at a position is a number from data.
-_TAKING_NUMBERS: dict[Any, tuple[int, Callable[..., Any]]] = {
-    aten._assert_scalar.default: (0, lambda *_: None),
-    aten.scalar_tensor.default: (0, _as_scalar_tensor),
-    aten.select.int: (2, lambda x, axis, i: x.index_select(axis, i[None]).squeeze(axis)),
-    aten.sym_constrain_range_for_size.default: (0, lambda *_, **__: None),
-    torch.scalar_tensor: (0, _as_scalar_tensor),
-    torch.sym_float: (0, torch.Tensor.float),
-    torch.sym_not: (0, torch.logical_not),
-}
-
-_HIGHER_ORDER: dict[str, Callable[..., Any]] = {
-    "autograd_function_apply": lambda walk, forward, _, *operands: walk.call(forward, *operands)[0],
-    "cond": _Walk.cond,
-    "hints_wrapper": lambda walk, body, operands, _: walk.call(body, *operands),
-    "invoke_subgraph": lambda walk, body, _, *operands: walk.call(body, *operands),
-    "map_impl": lambda walk, body, sequences, others: walk.scan(body, (), sequences, others),
-    "scan": _Walk.scan,
-    "tag_activation_checkpoint": _Walk.call,
-    "wrap_with_autocast": _Walk.autocast,
-    "wrap_with_set_grad_enabled": lambda walk, _, *call: walk.call(*call),
-}
-
-
-def placeholder(tracer: Tracer, fake: torch.Tensor, name: str) -> Tensor:
-    """Make a fake tensor an input of the program."""
+def placeholder(layout: Layout, name: str) -> Tensor:
+    """An input of the program."""
     try:
-        shape, dtype = form_of(fake)
+        dtype = element_type(layout.dtype)
     except UnsupportedError as error:
         raise UnsupportedError(f"input {name!r}: {error}") from None
     with at(node_location(name)):
-        tracer.bind(fake, x := twct.Placeholder(shape, dtype=dtype, name=name))
-    return x
+        return twct.Placeholder(*layout.shape, *[2] * layout.dtype.is_complex, dtype=dtype, name=name)

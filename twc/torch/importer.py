@@ -7,19 +7,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 
-import twc.tensor as twct
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying
 from twc.tensor import Tensor
-from twc.torch.arrays import memory_order
+from twc.torch.arrays import check_strided
 from twc.torch.graph import placeholder, run_graph, tracing
+from twc.torch.guards import check_guards
+from twc.torch.layouts import Layout, share_memory
+from twc.torch.numbers import Number
 from twc.torch.shapes import Shapes, input_shapes
+from twc.torch.storage import Storage
 from twc.torch.tracer import Tracer
 
 __all__ = ["import_program"]
@@ -28,15 +34,15 @@ _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def import_program(
-    program: ExportedProgram | str | os.PathLike[str], shapes: Shapes | None = None
+    program: ExportedProgram | str | os.PathLike[str], shapes: Shapes | None = None, copy: bool = False
 ) -> ModuleOp:
     """The program, or the one in a .pt2 file, as a module of named tensor ops, each located at its module.
 
-    `shapes` gives sizes to symbolic dimensions and shapes to inputs. The module's constants share the
-    memory of the parameters.
+    `shapes` gives sizes to symbolic dimensions and shapes to inputs. Without `copy`, the module's constants
+    share the memory of the parameters, so it must be compiled before anything happens to those.
     """
     if not isinstance(program, ExportedProgram):
-        program = _load(program)
+        program, copy = _load(program), False
     nodes = program.graph.find_nodes(op="placeholder")
     specs = program.graph_signature.input_specs
     examples = {
@@ -46,20 +52,34 @@ def import_program(
     }
     sizes = input_shapes(program, examples, shapes or {})
     stored = {**program.state_dict, **program.constants}
+    operators = _operators(program)
+    addresses_memory = any("as_strided" in op.__name__ or op.namespace != "aten" for op in operators)
+    writes = any(op._schema.is_mutable for op in operators)
     # A caller's autocast must not change what was exported.
-    with tracing() as tracer, torch.autocast("cpu", enabled=False):
+    with tracing(exact_strides=addresses_memory or writes, autocast=False) as tracer:
         inputs: list[Tensor] = []
         arguments: list[Any] = []
         for node, spec in zip(nodes, specs, strict=True):
             if isinstance(example := examples.get(node.name), torch.Tensor):
-                arguments.append(_resized(tracer, example, sizes[node.name]))
-                inputs.append(placeholder(tracer, arguments[-1], node.name))
+                layout = _input_layout(node.name, example, sizes[node.name], operators)
+                inputs.append(placeholder(layout, node.name))
+                arguments.append(tracer.new(layout, inputs[-1]))
             else:
-                arguments.append(_fixed(tracer, spec, stored) if example is None else sizes[node.name][0])
+                arguments.append(
+                    _fixed(tracer, spec, stored, copy) if example is None else sizes[node.name][0]
+                )
+        if shapes:
+            check_guards(program, arguments)
+        storages = [tracer.storage(x) if isinstance(x, torch.Tensor) else None for x in arguments]
         results = run_graph(tracer, program.graph_module, arguments)
-        _check_writes(program, tracer, arguments)
         outputs = _outputs(program, tracer, results)
+        _check_writes(program, _written(program, tracer, storages, results), list(outputs.values()))
     return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs))
+
+
+def _operators(program: ExportedProgram) -> set[OpOverload]:
+    graphs = (module.graph for module in program.graph_module.modules() if isinstance(module, GraphModule))
+    return {node.target for graph in graphs for node in graph.nodes if isinstance(node.target, OpOverload)}
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -75,14 +95,29 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
         log.disabled = was_disabled
 
 
-def _resized(tracer: Tracer, example: torch.Tensor, shape: list[int]) -> torch.Tensor:
-    """A fake tensor with its axes in the example's order in memory, on which the graph's views rely."""
-    hints: Any = tuple(n.node.hint or 0 if isinstance(n, torch.SymInt) else n for n in example.stride())
-    order = memory_order(hints) if all(hints) else range(len(shape))
-    return tracer.fake(shape, torch.empty_permuted(shape, list(order), device="meta").stride(), example.dtype)
+def _hint(number: Any) -> int:
+    return (number.node.hint or 0) if isinstance(number, torch.SymInt) else number
 
 
-def _fixed(tracer: Tracer, spec: InputSpec, stored: dict[str, Any]) -> Any:
+def _input_layout(name: str, example: torch.Tensor, shape: list[int], operators: set[OpOverload]) -> Layout:
+    """That of the example, on which the graph's views rely. At another size, only its order of axes is kept."""
+    try:
+        check_strided(example)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"input {name!r}: {error}") from None
+    sizes, strides = tuple(map(_hint, example.shape)), tuple(map(_hint, example.stride()))
+    layout = Layout(sizes, strides, _hint(example.storage_offset()), example.dtype)
+    if sizes == tuple(shape) and not layout.overlaps_itself:
+        return layout
+    if not layout.is_whole and any("as_strided" in op.__name__ for op in operators):
+        raise UnsupportedError(
+            f"the model uses as_strided, and the example of {name!r} does not tell where its elements lie in "
+            "memory: export the model with a contiguous copy"
+        )
+    return layout._replace(shape=tuple(shape)).compacted()
+
+
+def _fixed(tracer: Tracer, spec: InputSpec, stored: dict[str, Any], copy: bool) -> Any:
     """The value of one of the graph's inputs that the program does not take."""
     if spec.kind == InputKind.USER_INPUT and hasattr(spec.arg, "value"):
         return getattr(spec.arg, "value")  # noqa: B009
@@ -90,28 +125,53 @@ def _fixed(tracer: Tracer, spec: InputSpec, stored: dict[str, Any]) -> Any:
         raise UnsupportedError(f"the input {spec.arg.name!r} ({spec.kind.name.lower()}) is not supported")
     try:
         with at(node_location(spec.target)):
-            return tracer.constant(stored[spec.target])
+            return tracer.constant(stored[spec.target], copy)
     except UnsupportedError as error:
         raise UnsupportedError(f"{spec.target}: {error}") from None
 
 
-def _check_writes(program: ExportedProgram, tracer: Tracer, arguments: Sequence[Any]) -> None:
+def _written(
+    program: ExportedProgram, tracer: Tracer, storages: Sequence[Storage | None], results: Sequence[Any]
+) -> dict[str, Tensor]:
+    """By name, the last values of the inputs and buffers that the model writes."""
     signature = program.graph_signature
-    declared = {spec.target for spec in signature.output_specs if spec.kind.name.endswith("MUTATION")}
-    for spec, argument in zip(signature.input_specs, arguments, strict=True):
-        name = spec.target or spec.arg.name
-        if name in declared or (
-            isinstance(argument, torch.Tensor) and tracer.alias(argument).storage.is_written
-        ):
-            if spec.kind == InputKind.USER_INPUT:
-                warnings.warn(
-                    f"the model writes its input {name!r}; a twc program leaves it as it is", stacklevel=1
-                )
-            else:
+    written = {
+        spec.target or spec.arg.name: storage.read(storage.base)
+        for spec, storage in zip(signature.input_specs, storages, strict=True)
+        if storage and storage.is_written
+    }
+    for spec, result in zip(signature.output_specs, results, strict=True):
+        if spec.kind.name.endswith("MUTATION") and spec.target:  # after run_decompositions
+            written[spec.target] = tracer.value(result)
+    return written
+
+
+def _check_writes(program: ExportedProgram, written: dict[str, Tensor], outputs: list[Tensor]) -> None:
+    """A program changes nothing but its outputs, so a write must be among those or it would be lost."""
+    inputs = [
+        spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
+    ]
+    examples = dict(zip(inputs, tree_leaves(program.example_inputs), strict=False))
+    for name, value in written.items():
+        if name not in inputs:
+            raise UnsupportedError(
+                f"the model writes {name!r}, but a program keeps no state between calls: call the model's "
+                "eval(), pass the state in and out, or use torch.compile"
+            )
+        if not any(value is output for output in outputs):
+            raise UnsupportedError(
+                f"the model writes its input {name!r}, which a program cannot do: let the model return that "
+                "input as well or write a clone of it, or use torch.compile"
+            )
+        for other, x in examples.items():
+            if other != name and torch.is_tensor(x) and share_memory(examples[name], x):
                 raise UnsupportedError(
-                    f"the model writes {name!r}, but a program keeps no state between calls: call the model's "
-                    "eval(), pass the state in and out, or use torch.compile"
+                    f"the model writes its input {name!r}, whose example shares memory with {other!r}: "
+                    "clone one of them, or use torch.compile"
                 )
+        warnings.warn(
+            f"the model writes its input {name!r}; only the program's output shows that", stacklevel=1
+        )
 
 
 def _outputs(program: ExportedProgram, tracer: Tracer, results: Sequence[Any]) -> dict[str, Tensor]:
@@ -123,7 +183,7 @@ def _outputs(program: ExportedProgram, tracer: Tracer, results: Sequence[Any]) -
         results = [x for x in results if x is not None]
         keys = [f"output{position}" for position in range(len(results))]
     outputs = {
-        key: tracer.value(x) if isinstance(x, torch.Tensor) else twct.constant(x)
+        key: tracer.value(x) if isinstance(x, torch.Tensor) else Number.of(x).value()
         for key, x in zip(keys, results, strict=True)
         if x is not None
     }

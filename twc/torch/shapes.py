@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import sympy
 import torch
 from torch.export import ExportedProgram
+from torch.utils._sympy.numbers import int_oo
 
 from twc.arguments import UnknownShapeError
 from twc.dialects.errors import Error
@@ -100,6 +101,8 @@ def _check_range(name: str, size: int | None, bounds: Any) -> None:
         raise Error(
             f"the model leaves a size open: pass --shape {name}=N (in Python, shapes={{{name!r}: N}})"
         )
-    # PyTorch traces as if sizes were at least 2, and lets its programs run on 0 and 1 all the same.
-    if bounds is not None and (size > bounds.upper or size < (bounds.lower if bounds.lower > 2 else 0)):
-        raise Error(f"the dimension {name!r} was exported for {bounds.lower} to {bounds.upper}, not {size}")
+    # PyTorch traces as if sizes were at least 2, so `Dim.AUTO` says nothing of what the model does below that.
+    if bounds is not None and not bounds.lower <= size <= bounds.upper:
+        advice = "; export it at that size, or with a Dim(name) that allows it" if size < 2 else ""
+        upper = "any size" if bounds.upper == int_oo else bounds.upper
+        raise Error(f"the dimension {name!r} was exported for {bounds.lower} to {upper}, not {size}{advice}")

@@ -1,6 +1,5 @@
 """One of Dynamo's graphs, compiled for certain shapes, numbers and weights."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -9,111 +8,206 @@ from torch.fx import GraphModule
 
 import twc.tensor as twct
 from twc.compiler import lower
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.locations import node_location
 from twc.dialects.target import TargetLike
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying
 from twc.runtime import Runtime
 from twc.tensor import Tensor
-from twc.torch.aliases import Alias, Storage
-from twc.torch.arrays import as_array, from_array, memory_order
+from twc.torch.arrays import TORCH_TYPES, as_array, check_plain
 from twc.torch.graph import placeholder, run_graph, tracing
-from twc.torch.tracer import Tracer
+from twc.torch.layouts import Layout
+from twc.torch.numbers import Number
+from twc.torch.storage import Storage
+from twc.torch.tracer import Tracer, storage_id
 
 
-class _View(NamedTuple):
+class NeedsWholeStorages(Exception):
+    """The graph depends on more of its arguments' memory than their own elements, or on their offsets."""
+
+
+class _Memory(NamedTuple):
+    """What the program reads or writes of the arguments."""
+
+    positions: list[int]
+    """Of the arguments on it."""
+    whole: Layout | None
+    """That of all their storage; None for just the elements of one argument."""
+
+    def of(self, arguments: Sequence[Any]) -> torch.Tensor:
+        x = arguments[self.positions[0]]
+        return x if self.whole is None else self.whole.on(x.untyped_storage())
+
+
+class _Result(NamedTuple):
     """How to make a result from the memory of an argument or of one of the program's outputs."""
 
     source: int
     """A position among the arguments, followed by the outputs."""
-    layout: tuple[tuple[int, ...], tuple[int, ...], int] | None
-    """Shape, strides and offset; None for the source itself."""
+    layout: Layout | None = None
+    """None for the source itself."""
+    origin: int = 0
+    """The source's offset that the layout assumes."""
+    shift: int | None = None
+    """The source that holds a number of bytes to add to the offset."""
+    is_number: bool = False
 
-    def of(self, sources: Sequence[torch.Tensor]) -> torch.Tensor:
-        x = sources[self.source]
-        if self.layout is None:
-            return x
-        shape, strides, offset = self.layout
-        return x.as_strided(shape, strides, x.storage_offset() + offset)
+    def of(self, sources: Sequence[torch.Tensor]) -> Any:
+        x, layout = sources[self.source], self.layout
+        if layout is None:
+            return x.item() if self.is_number else x
+        moved = (int(x.storage_offset()) - self.origin) * x.itemsize
+        moved += 0 if self.shift is None else int(sources[self.shift])
+        if moved % layout.dtype.itemsize:
+            raise Error(f"an input's offset does not let it be viewed as {layout.dtype}")
+        layout = layout._replace(offset=layout.offset + moved // layout.dtype.itemsize)
+        if (layout.dtype, layout.is_conj, layout.is_neg) == (x.dtype, x.is_conj(), x.is_neg()):
+            return x.detach().as_strided(layout.shape, layout.strides, layout.offset).detach()
+        return layout.on(x.untyped_storage())
+
+
+def _memories(arguments: Sequence[Any], constants: Collection[int], whole: bool) -> list[_Memory]:
+    positions = [i for i, x in enumerate(arguments) if isinstance(x, torch.Tensor) and i not in constants]
+    for i in positions:
+        check_plain(arguments[i])
+    if not whole:
+        return [_Memory([i], None) for i in positions]
+    groups: dict[int, list[int]] = {}
+    for i in positions:
+        groups.setdefault(storage_id(arguments[i]), []).append(i)
+    memories: list[_Memory] = []
+    for group in groups.values():
+        first = arguments[group[0]]
+        dtype = first.dtype if all(arguments[i].dtype == first.dtype for i in group) else torch.uint8
+        memories.append(
+            _Memory(group, Layout.dense([first.untyped_storage().nbytes() // dtype.itemsize], dtype))
+        )
+    return memories
 
 
 class Specialization:
-    """Results have the strides that PyTorch would give them, and share memory where they would."""
+    """Results have the strides and offsets that PyTorch would give them, and share memory where they would.
 
-    def __init__(self, module: GraphModule, arguments: Sequence[Any], constants: Collection[int]) -> None:
-        names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+    The program takes each argument's own elements or, with `whole_storages`, all the memory that it lies in.
+    """
+
+    def __init__(
+        self, module: GraphModule, arguments: Sequence[Any], constants: Collection[int], whole_storages: bool
+    ) -> None:
+        self._memories = _memories(arguments, constants, whole_storages)
+        self._argument_count = len(arguments)
+        self._inputs: list[Tensor] = []
         self._outputs: list[Tensor] = []
-        self._output_types: list[torch.dtype] = []
-        self._inputs: dict[int, Tensor] = {}
-        with tracing() as tracer:
-            fakes = list(arguments)
-            for i, x in enumerate(arguments):
-                if i in constants:
-                    with at(node_location(names[i])):
-                        fakes[i] = tracer.constant(x)
-                elif isinstance(x, torch.Tensor):
-                    fakes[i] = tracer.fake(x.shape, x.stride(), x.dtype)
-                    self._inputs[i] = placeholder(tracer, fakes[i], names[i])
-            given = {i: tracer.alias(x) for i, x in enumerate(fakes) if isinstance(x, torch.Tensor)}
-            results = run_graph(tracer, module, fakes)
-            if any(tracer.alias(fakes[i]) is not alias for i, alias in given.items()):
-                raise UnsupportedError("the model changes the shape of an input in place")
-            self.written = {
-                i: self._add_output(alias.read(), fakes[i].dtype)
-                for i, alias in given.items()
-                if alias.storage.is_written
-            }
-            """By the position of each argument that the graph writes, that of the output with its new value."""
-            self._results = self._plan_results(tracer, results, fakes, given)
+        self._output_layouts: list[Layout] = []
+        with tracing(exact_strides=True, autocast=torch.is_autocast_enabled("cpu")) as tracer:
+            fakes = self._fakes(tracer, module, arguments, constants)
+            given = {i: (tracer.storage(x), Layout.of(x)) for i, x in enumerate(fakes) if torch.is_tensor(x)}
+            try:
+                results = run_graph(tracer, module, fakes)
+            except Error:
+                lacks_elements = any(storage.lacks_elements for storage, _ in given.values())
+                if whole_storages or not (lacks_elements or tracer.uses_offsets):
+                    raise
+                raise NeedsWholeStorages from None
+            if tracer.uses_offsets and not whole_storages:
+                raise NeedsWholeStorages
+            if any((tracer.storage(fakes[i]), Layout.of(fakes[i])) != was for i, was in given.items()):
+                raise UnsupportedError("the model changes the shape or the storage of an input in place")
+            self.captured = [real for real, _ in tracer.captured.values()]
+            self.written = {i for i, (storage, _) in given.items() if storage.is_written}
+            """The positions of the arguments whose memory the graph writes."""
+            self._writes = [
+                (memory, self._add_value(given[memory.positions[0]][0]))
+                for memory in self._memories
+                if memory.positions[0] in self.written
+            ]
+            sources = {storage: _Result(i, None, layout.offset) for i, (storage, layout) in given.items()}
+            self._results = [self._plan(tracer, x, fakes, sources) for x in results]
             if tracer.checks and not self._outputs:
-                self._add_output(twct.constant(True), torch.bool)
+                self._add_number(twct.constant(True))
             self._outputs = carrying(self._outputs, tracer.checks)
 
-    def _add_output(self, value: Tensor, dtype: torch.dtype) -> int:
-        self._outputs.append(value)
-        self._output_types.append(dtype)
-        return len(self._outputs) - 1
-
-    def _plan_results(
-        self, tracer: Tracer, results: list[Any], fakes: list[Any], given: dict[int, Alias]
+    def _fakes(
+        self, tracer: Tracer, module: GraphModule, arguments: Sequence[Any], constants: Collection[int]
     ) -> list[Any]:
-        sources: dict[Storage, int] = {alias.storage: i for i, alias in given.items()}
-        sharers = Counter(tracer.alias(x).storage for x in results if isinstance(x, torch.Tensor))
-
-        def plan(x: torch.Tensor) -> _View:
-            alias = tracer.alias(x)
-            storage, is_argument = alias.storage, alias.storage in sources
-            if storage.dtype == x.dtype and (is_argument or (sharers[storage] > 1 and storage.is_dense)):
-                if not is_argument:
-                    sources[storage] = len(fakes) + self._add_output(
-                        storage.in_memory_order(storage.value), x.dtype
-                    )
-                if sources[storage] < len(fakes) and x is fakes[sources[storage]]:
-                    return _View(sources[storage], None)
-                return _View(sources[storage], (tuple(x.shape), x.stride(), int(x.storage_offset())))
-            order = memory_order(x.stride()) if all(x.stride()) else list(range(x.ndim))
-            value = alias.read().transpose([*order, *range(x.ndim, alias.read().ndim)])
-            layout = tuple(x.shape), torch.empty_permuted(x.shape, order, device="meta").stride(), 0
-            return _View(
-                len(fakes) + self._add_output(value, x.dtype), None if order == sorted(order) else layout
+        names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+        fakes = list(arguments)
+        for i in constants:
+            with at(node_location(names[i])):
+                fakes[i] = tracer.constant(arguments[i])
+        for memory in self._memories:
+            real, first = memory.of(arguments), memory.positions[0]
+            self._inputs.append(placeholder(Layout.of(real), names[first]))
+            fake = tracer.new(
+                Layout.of(real), self._inputs[-1], real.untyped_storage().nbytes() // real.itemsize
             )
+            for i in memory.positions:
+                fakes[i] = fake if memory.whole is None else tracer.view(fake, Layout.of(arguments[i]))
+        return fakes
 
-        return [plan(x) if isinstance(x, torch.Tensor) else x for x in results]
+    def _add_output(self, value: Tensor, layout: Layout) -> int:
+        """Gives its position among the sources. The layout is a whole one."""
+        self._outputs.append(value.transpose([*layout.order, *range(len(layout.shape), value.ndim)]))
+        self._output_layouts.append(layout._replace(is_conj=False, is_neg=False))
+        return self._argument_count + len(self._outputs) - 1
+
+    def _add_number(self, value: Tensor) -> int:
+        return self._add_output(value, Layout.dense((), TORCH_TYPES[value.dtype]))
+
+    def _add_value(self, storage: Storage) -> int:
+        return self._add_output(storage.read(storage.base), storage.base.compacted())
+
+    def _add_memory(self, storage: Storage) -> int:
+        """An output that holds each known element of a storage in its place."""
+        layout = storage.base._replace(is_conj=False, is_neg=False)
+        value = storage.read(layout)
+        if not layout.is_whole:
+            storage = Storage.zeroed(layout.end, layout.dtype)
+            storage.write(layout, value)
+            layout, value = storage.base, storage.read(storage.base)
+        return self._add_output(value, layout)
+
+    def _plan(self, tracer: Tracer, x: Any, fakes: list[Any], sources: dict[Storage, _Result]) -> Any:
+        if isinstance(x, Number):
+            return _Result(self._add_number(x.value()), is_number=True)
+        if not isinstance(x, torch.Tensor):
+            return x
+        if same := [i for i, fake in enumerate(fakes) if fake is x]:
+            return _Result(same[0])
+        storage, layout = tracer.storage(x), Layout.of(x)
+        shift = None if storage.shift is None else self._add_number(storage.shift)
+        if storage.root not in sources:
+            sources[storage.root] = result = _Result(self._add_memory(storage.root))
+            if shift is None and layout == self._output_layouts[-1]:
+                return result
+        return sources[storage.root]._replace(layout=layout, shift=shift)
 
     def compile(self, target: TargetLike) -> None:
-        inputs = list(self._inputs.values())
-        self.program = lower(build_module(self._outputs, inputs), target) if self._outputs else None
-        self._positions = list(self._inputs)
-        self._outputs, self._inputs = [], {}  # they hold on to all that was folded
+        self.program = lower(build_module(self._outputs, self._inputs), target) if self._outputs else None
+        self._outputs, self._inputs = [], []  # they hold on to all that was folded
+        self._orders = [(*x.order, *[len(x.shape)] * x.dtype.is_complex) for x in self._output_layouts]
 
-    def run(self, runtime: Runtime, arguments: Sequence[Any]) -> list[torch.Tensor]:
-        """The program's outputs."""
-        if self.program is None:
-            return []
-        arrays = runtime.execute(self.program, *[as_array(arguments[i]) for i in self._positions])
-        return list(map(from_array, arrays if isinstance(arrays, tuple) else [arrays], self._output_types))
+    def memories(self, arguments: Sequence[Any]) -> dict[int, torch.Tensor]:
+        """By the position of each tensor among the arguments, the memory that the graph may get at."""
+        tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
+        for memory in self._memories:
+            tensors.update(dict.fromkeys(memory.positions, memory.of(arguments)))
+        return tensors
 
-    def results(self, arguments: Sequence[Any], outputs: Sequence[torch.Tensor]) -> list[Any]:
+    def run(self, runtime: Runtime, arguments: Sequence[Any]) -> list[Any]:
+        """The graph's results, after its writes to the arguments. Autograd records nothing of it."""
+        # PyTorch can resize only the memory that it has allocated itself.
+        outputs = [layout.allocated() for layout in self._output_layouts]
+        if self.program is not None:
+            inputs = [as_array(memory.of(arguments)) for memory in self._memories]
+            out = [as_array(x).transpose(order) for x, order in zip(outputs, self._orders, strict=True)]
+            runtime.execute(self.program, *inputs, out=out)
         sources = [*arguments, *outputs]
-        return [x.of(sources) if isinstance(x, _View) else x for x in self._results]
+        for memory, source in self._writes:
+            target = memory.of(arguments)
+            with torch.inference_mode(target.is_inference()), torch.no_grad():
+                target.copy_(sources[source])
+            if memory.whole is not None:
+                torch.autograd.graph.increment_version([arguments[i] for i in memory.positions])
+        return [x.of(sources) if isinstance(x, _Result) else x for x in self._results]

@@ -1,6 +1,7 @@
 """Notices when a tensor that was compiled in as a constant has changed."""
 
 import weakref
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,20 +10,30 @@ from xxhash import xxh3_64_intdigest
 from twc.torch.arrays import as_array
 
 
+def _stamp(x: torch.Tensor) -> tuple[Any, ...]:
+    version = 0 if x.is_inference() else x._version
+    return version, x.data_ptr(), x.untyped_storage().nbytes(), x.shape, x.stride(), x.dtype
+
+
 class Watch:
     """PyTorch counts writes, but not those through `.data` or NumPy. Only a checksum finds these."""
 
     def __init__(self, x: torch.Tensor, by_checksum: bool) -> None:
         self.tensor = weakref.ref(x)
-        self._array = as_array(x) if by_checksum else None
-        self._stamp = self._stamp_of(x)
+        self._by_checksum = by_checksum or x.is_inference()  # whose writes are not counted at all
+        self._is_resolved = not (x.is_conj() or x.is_neg())
+        self._array = as_array(x)
+        """It keeps the storage alive, so no other can take its address. Read it only while the stamp holds."""
+        self._stamp, self._checksum = _stamp(x), self._checksum_of(x)
 
-    def _stamp_of(self, x: torch.Tensor) -> tuple[int, int, int]:
-        checksum = 0 if self._array is None else xxh3_64_intdigest(self._array.ravel("K").view(np.uint8).data)
-        return x.data_ptr(), 0 if x.is_inference() else x._version, checksum
+    def _checksum_of(self, x: torch.Tensor) -> int:
+        if not self._by_checksum:
+            return 0
+        array = self._array if self._is_resolved else as_array(x)
+        return xxh3_64_intdigest(array.ravel("K").view(np.uint8).data)
 
     def is_unchanged(self, x: torch.Tensor) -> bool:
-        return self.tensor() is x and self._stamp == self._stamp_of(x)
+        return self.tensor() is x and self._stamp == _stamp(x) and self._checksum == self._checksum_of(x)
 
     def is_current(self) -> bool:
         """Whether the tensor still exists, unchanged."""

@@ -8,8 +8,7 @@ import numpy as np
 
 import twc.tensor as twct
 from twc.dialects.elements import FLOAT64, INT64, is_float
-from twc.dialects.errors import UnsupportedError
-from twc.dialects.tensor.builder.arguments import along, replaced
+from twc.dialects.tensor.builder.arguments import replaced
 from twc.dialects.tensor.builder.shapes import PadMode
 from twc.dialects.tensor.ops import Form
 from twc.tensor import Tensor
@@ -23,13 +22,6 @@ def on_axis(x: Tensor, axis: int, index: Any) -> tuple[Any, ...]:
 
 def _filled(value: Any, out: Form) -> Tensor:
     return twct.full(out.shape, fill_value(value, out), out.dtype)
-
-
-def as_strided(flat: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
-    places = twct.constant(offset)
-    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
-        places += twct.arange(size).reshape(along(axis, len(shape), size)) * stride
-    return twct.take(flat, places.numpy(), 0)
 
 
 @operator("arange")
@@ -86,15 +78,8 @@ def roll(x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Tensor:
     return x
 
 
-@operator("view.dtype")
-def view_as_type(x: Tensor, _: Any, *, out: Form) -> Tensor:
-    if x.dtype.itemsize != out.dtype.itemsize:
-        raise UnsupportedError("the two types differ in size")
-    return x if x.dtype == out.dtype else twct.elementwise("bitcast", x, dtype=out.dtype)
-
-
 MOVING = {
-    "alias as_strided clone detach lift_fresh lift_fresh_copy _to_copy": lambda x, *_: x,
+    "alias clone detach lift_fresh lift_fresh_copy _to_copy": lambda x, *_: x,
     "view.default _unsafe_view _reshape_alias squeeze unsqueeze": lambda x, *_: x,
     "copy": lambda _, source, __, *, out: twct.broadcast_to(source, out.shape),
     "expand": lambda x, *_, out: twct.broadcast_to(x, out.shape),
