@@ -83,8 +83,8 @@ def test_a_write_invalidates_what_autograd_saved():
         product.sum().backward()
 
 
-def test_a_new_leaf():
-    y = on_twc(lambda x: torch.ones(1, requires_grad=True))(randn(1))
+def test_a_result_that_becomes_a_leaf():
+    y = torch.compile(lambda x: (x * 2).detach().requires_grad_(), backend="twc")(three())
     (y * 2).sum().backward()
     assert y.grad.item() == 2
 

@@ -50,10 +50,8 @@ def test_guards_between_nested_inputs(prepared):
             a, b, c = table["a"], rest[0], named["key"]
             return a + 1 if b.shape[0] > c.shape[0] and a.shape[0] != 7 else a
 
-    shapes = torch.export.ShapesCollection()
-    a, b, c = randn(8), randn(5), randn(3)
-    shapes[a] = shapes[b] = shapes[c] = AUTO
-    program = prepared(Nested(), ({"a": a}, b), {"key": c}, dynamic_shapes=shapes)
+    shapes = {"table": {"a": AUTO}, "rest": (AUTO,), "named": {"key": AUTO}}
+    program = prepared(Nested(), ({"a": randn(8)}, randn(5)), {"key": randn(3)}, dynamic_shapes=shapes)
     names = [spec.name for spec in twc.lower(program).inputs]
     assert twc.lower(program, shapes={names[1]: (4,)}).inputs[1].shape == (4,)
     for name, size in zip(names, (7, 3, 6), strict=True):
@@ -68,7 +66,7 @@ def test_a_guard_on_a_number():
 
 
 def test_sizes_below_the_exported_range():
-    program = export(lambda x: x + 1 if x.shape[0] > 1 else x - 1, randn(8), dynamic_shapes=[[AUTO]])
+    program = export(lambda x: x + 1 if x.shape[0] > 1 else x - 1, randn(8), dynamic_shapes=[(AUTO,)])
     with pytest.raises(twc.Error, match="exported for 2 to any size, not 1"):
         twc.lower(program, shapes={"arguments_0": (1,)})
 
@@ -81,9 +79,8 @@ def test_guards_that_became_assertions():
         twc.lower(program, shapes={"x": (5,)})
 
 
-def plain_assert(x):
-    assert (x > 0).all(), "positive"
-    return x + 1
+plain_assert = {}  # from text, because pytest rewrites the assert statements of this file
+exec("def function(x):\n    assert (x > 0).all(), 'positive'\n    return x + 1", plain_assert)
 
 
 def asynchronous(x):
@@ -120,7 +117,7 @@ GOOD, BAD = torch.tensor([1.0, 2]), torch.tensor([1.0, -1])
 
 
 @on_both
-@pytest.mark.parametrize("function", [plain_assert, *ASSERTING])
+@pytest.mark.parametrize("function", [plain_assert["function"], *ASSERTING])
 def test_compiled_assertions(function, target):
     compiled = on_twc(function, target=target)
     assert torch.equal(compiled(GOOD), GOOD + (4 if function is in_a_loop else 1))

@@ -35,7 +35,7 @@ def test_operators_that_return_their_operand(target):
     copying = [lambda h: h.T.reshape(4).view(2, 2), lambda h: h.roll(0, 0), lambda h: F.pad(h, (0, 0))]
 
     def function(x):
-        return [torch.relu_(f(h := x * 2)) + h for f in returning + copying]
+        return [torch.relu_(f(h)) + h for f in returning + copying for h in [x * 2]]
 
     check_both(function, lambda: (torch.tensor([[-2.0, -1], [0, 1]]),), target)
 
@@ -47,7 +47,7 @@ def test_dropout_in_place_writes_nothing():
 @on_both
 def test_offsets_count_from_the_start_of_the_storage(target):
     def function(x):
-        scattered = x.as_strided_scatter(x[:2] * -1, (2,), (2,), 5)
+        scattered = x.as_strided_scatter(x[:2] * -1, (2,), (1,), 4)
         return x.as_strided((2,), (1,), 4), x[1:].as_strided((2, 2), (1, 2)), scattered
 
     check_both(function, lambda: (torch.arange(12.0)[4:10],), target)
@@ -77,7 +77,7 @@ def test_an_exported_program_has_only_the_elements_of_its_inputs():
     x = torch.arange(12.0)[4:10]
     with pytest.raises(twc.UnsupportedError, match="outside its tensor's elements"):
         twc.lower(export(lambda x: x.as_strided((2,), (1,), 0), x))
-    resizable = export(lambda x: x.as_strided((2,), (1,), 4), x, dynamic_shapes=[[{0: Dim.AUTO}]])
+    resizable = export(lambda x: x.as_strided((2,), (1,), 4), x, dynamic_shapes=[({0: Dim.AUTO},)])
     with pytest.raises(twc.UnsupportedError, match="does not tell where its elements lie"):
         twc.lower(resizable, shapes={"arguments_0": (7,)})
 

@@ -27,15 +27,15 @@ def exported(function, x, target="host"):
     ("function", "x"),
     [
         (
-            lambda s: (s * s / 1e40, s + 1e12 - s, math.sqrt(s), s**2, math.floor(s / 1e10)),
+            lambda s: (s * s / 1e40, s + 1e12 - s, torch.sym_sqrt(s), s**2, math.floor(s / 1e10)),
             torch.tensor(1e20),
         ),
         (
-            lambda s: (s * 1000, s // 7, s % -7, round(s), max(s, 0.1), math.trunc(-s)),
+            lambda s: (s * 1000, s // 7, s % -7, round(s), torch.sym_max(s, 0.1), math.trunc(-s)),
             torch.tensor(300.5).half(),
         ),
         (lambda n: (n * n, n / 3, n + 0.5, -n // 7, n % -7, n * n * n / 1e20), torch.tensor(2**31 - 1).int()),
-        (lambda n: (n + 1, n - 2**53, n > 2.0**53, n >> 3, n & 7, abs(-n)), torch.tensor(2**53 + 1)),
+        (lambda n: (n + 1, n - 2**53, n > 2**53, n >> 3, n & 7, abs(-n)), torch.tensor(2**53 + 1)),
         (lambda n: (n + n, -n, n**3, torch.sym_ite(n > 3, n, n - 1)), torch.tensor(200, dtype=torch.uint8)),
     ],
     ids=["float32", "float16", "int32", "int64", "uint8"],
@@ -65,7 +65,7 @@ def test_numbers_promote_weakly(target):
     ("function", "x", "message"),
     [
         (lambda s: 1 / s, 0.0, "divided by zero"),
-        (math.sqrt, -1.0, "no finite real value"),
+        (torch.sym_sqrt, -1.0, "no finite real value"),
         (math.floor, math.nan, "turned into an integer"),
         (lambda n: n * n, 2**40, "does not fit in 64 bits"),
     ],

@@ -1,5 +1,7 @@
 """PyTorch's tensors and element types as NumPy's, without copying."""
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 
@@ -55,7 +57,8 @@ def as_array(x: torch.Tensor) -> Array:
         return np.empty(x.shape, dtype)
     width = dtype.itemsize
     offset, strides = int(x.storage_offset()) * width, [stride * width for stride in x.stride()]
-    try:
-        return np.ndarray(x.shape, dtype, np.asarray(_Bytes(x.untyped_storage())), offset, strides)
-    except (TypeError, ValueError):
-        raise Error(f"the storage of a tensor of shape {tuple(x.shape)} was freed or is too small") from None
+    memory = np.asarray(_Bytes(x.untyped_storage()))
+    if memory.size:  # NumPy would take an empty buffer to be large enough
+        with suppress(TypeError, ValueError):
+            return np.ndarray(x.shape, dtype, memory, offset, strides)
+    raise Error(f"the storage of a tensor of shape {tuple(x.shape)} was freed or is too small")

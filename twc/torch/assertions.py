@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import twc.tensor as twct
 from twc.dialects.errors import Error
 from twc.layers.checks import require
 from twc.tensor import Tensor
+from twc.torch.registry import operators
+
+
+operators({"_is_all_true": twct.all, "_is_any_true": twct.any})
 
 
 def _assert(condition: Any, message: str = "an assertion failed") -> None:

@@ -52,7 +52,7 @@ def import_program(
     }
     sizes = input_shapes(program, examples, shapes or {})
     stored = {**program.state_dict, **program.constants}
-    operators = _operators(program)
+    operators, originals = _operators(program), _example_inputs(program)
     addresses_memory = any("as_strided" in op.__name__ or op.namespace != "aten" for op in operators)
     writes = any(op._schema.is_mutable for op in operators)
     # A caller's autocast must not change what was exported.
@@ -61,7 +61,7 @@ def import_program(
         arguments: list[Any] = []
         for node, spec in zip(nodes, specs, strict=True):
             if isinstance(example := examples.get(node.name), torch.Tensor):
-                layout = _input_layout(node.name, example, sizes[node.name], operators)
+                layout = _input_layout(node.name, example, originals.get(node.name), sizes[node.name], operators)
                 inputs.append(placeholder(layout, node.name))
                 arguments.append(tracer.new(layout, inputs[-1]))
             else:
@@ -72,6 +72,8 @@ def import_program(
             check_guards(program, arguments)
         storages = [tracer.storage(x) if isinstance(x, torch.Tensor) else None for x in arguments]
         results = run_graph(tracer, program.graph_module, arguments)
+        if tracer.uses_offsets and inputs and not originals:
+            raise UnsupportedError("the model depends on its inputs' offsets, but has no example_inputs to tell them")
         outputs = _outputs(program, tracer, results)
         _check_writes(program, _written(program, tracer, storages, results), list(outputs.values()))
     return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs))
@@ -95,18 +97,27 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
         log.disabled = was_disabled
 
 
+def _example_inputs(program: ExportedProgram) -> dict[str, Any]:
+    """By name, the real ones, if the program has kept them."""
+    specs = program.graph_signature.input_specs
+    names = [spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT]
+    return dict(zip(names, tree_leaves(program.example_inputs or ()), strict=False))
+
+
 def _hint(number: Any) -> int:
     return (number.node.hint or 0) if isinstance(number, torch.SymInt) else number
 
 
-def _input_layout(name: str, example: torch.Tensor, shape: list[int], operators: set[OpOverload]) -> Layout:
+def _input_layout(name: str, example: torch.Tensor, original: Any, shape: list[int], operators: set[OpOverload]) -> Layout:
     """That of the example, on which the graph's views rely. At another size, only its order of axes is kept."""
     try:
         check_strided(example)
     except UnsupportedError as error:
         raise UnsupportedError(f"input {name!r}: {error}") from None
     sizes, strides = tuple(map(_hint, example.shape)), tuple(map(_hint, example.stride()))
-    layout = Layout(sizes, strides, _hint(example.storage_offset()), example.dtype)
+    # A .pt2 file keeps the offset only in the real example.
+    offset = _hint(example.storage_offset()) or (original.storage_offset() if torch.is_tensor(original) else 0)
+    layout = Layout(sizes, strides, offset, example.dtype)
     if sizes == tuple(shape) and not layout.overlaps_itself:
         return layout
     if not layout.is_whole and any("as_strided" in op.__name__ for op in operators):
@@ -151,7 +162,7 @@ def _check_writes(program: ExportedProgram, written: dict[str, Tensor], outputs:
     inputs = [
         spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
     ]
-    examples = dict(zip(inputs, tree_leaves(program.example_inputs), strict=False))
+    examples = _example_inputs(program)
     for name, value in written.items():
         if name not in inputs:
             raise UnsupportedError(

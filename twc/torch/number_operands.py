@@ -16,7 +16,6 @@ from twc.torch.arrays import TORCH_TYPES, form_of
 from twc.torch.assertions import ASSERTIONS
 from twc.torch.layouts import Layout
 from twc.torch.numbers import ARITHMETIC, Number
-from twc.torch.registry import look_up
 from twc.torch.schemas import in_schema_order, tensors_in
 from twc.torch.tracer import DEPENDS_ON_DATA, Tracer
 
@@ -32,8 +31,9 @@ def call_with_numbers(tracer: Tracer, name: str, target: Callable[..., Any], arg
     """`name` is that of the function or method, without an overload."""
     if not tensors_in([args, kwargs]) and target in ARITHMETIC:
         return ARITHMETIC[target](*map(Number.of, tree_leaves(args)))
-    if isinstance(target, OpOverload) and (assertion := look_up(ASSERTIONS, target)):
-        return assertion(*tree_map_only(Number, Number.value, in_schema_order(target, args, kwargs)))
+    if name in ASSERTIONS:
+        op = target if isinstance(target, OpOverload) else getattr(torch.ops.aten, name).default
+        return ASSERTIONS[name](*tree_map_only(Number, Number.value, in_schema_order(op, args, kwargs)))
     if name.startswith("_check") or name == "_assert":
         return require(args[0].as_bool(), next((x for x in args if isinstance(x, str)), "a check failed"))
     if name in ("select", "select_scatter") and isinstance(index := args[-1], Number):
