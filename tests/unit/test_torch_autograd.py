@@ -101,12 +101,12 @@ def test_modes_stay_as_the_function_sets_them(target):
         with torch.autocast("cpu"):
             y = x @ x
         z = x @ x
-        torch.set_autocast_enabled("cpu", True)
+        torch.set_autocast_dtype("cpu", torch.float16)
         return y, z
 
     compiled = on_twc(function, target=target)
     for size in 2, 2, 3, 4:
         y, z = compiled(torch.ones(size, size, requires_grad=True))
         assert (y.dtype, z.dtype, z.requires_grad) == (torch.bfloat16, torch.float32, False)
-        assert not torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
-        torch.set_grad_enabled(True), torch.set_autocast_enabled("cpu", False)
+        assert not torch.is_grad_enabled() and torch.get_autocast_dtype("cpu") == torch.float16
+        torch.set_grad_enabled(True), torch.set_autocast_dtype("cpu", torch.bfloat16)

@@ -61,7 +61,9 @@ def import_program(
         arguments: list[Any] = []
         for node, spec in zip(nodes, specs, strict=True):
             if isinstance(example := examples.get(node.name), torch.Tensor):
-                layout = _input_layout(node.name, example, originals.get(node.name), sizes[node.name], operators)
+                layout = _input_layout(
+                    node.name, example, originals.get(node.name), sizes[node.name], operators
+                )
                 inputs.append(placeholder(layout, node.name))
                 arguments.append(tracer.new(layout, inputs[-1]))
             else:
@@ -73,7 +75,9 @@ def import_program(
         storages = [tracer.storage(x) if isinstance(x, torch.Tensor) else None for x in arguments]
         results = run_graph(tracer, program.graph_module, arguments)
         if tracer.uses_offsets and inputs and not originals:
-            raise UnsupportedError("the model depends on its inputs' offsets, but has no example_inputs to tell them")
+            raise UnsupportedError(
+                "the model depends on its inputs' offsets, but has no example_inputs to tell them"
+            )
         outputs = _outputs(program, tracer, results)
         _check_writes(program, _written(program, tracer, storages, results), list(outputs.values()))
     return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs))
@@ -108,7 +112,9 @@ def _hint(number: Any) -> int:
     return (number.node.hint or 0) if isinstance(number, torch.SymInt) else number
 
 
-def _input_layout(name: str, example: torch.Tensor, original: Any, shape: list[int], operators: set[OpOverload]) -> Layout:
+def _input_layout(
+    name: str, example: torch.Tensor, original: Any, shape: list[int], operators: set[OpOverload]
+) -> Layout:
     """That of the example, on which the graph's views rely. At another size, only its order of axes is kept."""
     try:
         check_strided(example)
@@ -116,7 +122,9 @@ def _input_layout(name: str, example: torch.Tensor, original: Any, shape: list[i
         raise UnsupportedError(f"input {name!r}: {error}") from None
     sizes, strides = tuple(map(_hint, example.shape)), tuple(map(_hint, example.stride()))
     # A .pt2 file keeps the offset only in the real example.
-    offset = _hint(example.storage_offset()) or (original.storage_offset() if torch.is_tensor(original) else 0)
+    offset = _hint(example.storage_offset()) or (
+        original.storage_offset() if torch.is_tensor(original) else 0
+    )
     layout = Layout(sizes, strides, offset, example.dtype)
     if sizes == tuple(shape) and not layout.overlaps_itself:
         return layout
