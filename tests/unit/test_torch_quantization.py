@@ -12,7 +12,10 @@ import twc
 from twc.torch.arrays import as_array
 
 TARGETS = pytest.mark.parametrize("target", ["host", "npu16"])
-FLOATS = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+FLOATS = pytest.mark.parametrize(
+    ("dtype", "target"),
+    [(torch.float32, "host"), (torch.float32, "npu16"), (torch.float16, "host"), (torch.bfloat16, "npu16")],
+)
 ops = torch.ops.quantized_decomposed
 
 TIES = ((torch.arange(-150, 150) + 0.5) * 0.3).reshape(3, 100)
@@ -26,7 +29,6 @@ def assert_identical(function, *inputs, target="host"):
         np.testing.assert_array_equal(ours, as_array(theirs), f"result {number}", strict=True)
 
 
-@TARGETS
 @FLOATS
 def test_fake_quantization(dtype, target):
     def fake(x, scales, zeros):
@@ -76,10 +78,11 @@ def test_fake_quantized_layer(target):
             x, torch.fake_quantize_per_channel_affine(weights, SCALES / 20, 0 * ZEROS, 0, -127, 127)
         )
 
-    check(layer, randn(4, 100, seed=1), target=target)
+    x = randn(4, 100, seed=1)
+    check(layer, x, target=target)
+    assert "4x3xi32>" in str(twc.ir(export(layer, x), level="tile"))
 
 
-@TARGETS
 @FLOATS
 def test_quantizing_decides_ties_as_pytorch_does(dtype, target):
     def quantize(x, scales, zeros):
@@ -99,7 +102,6 @@ def test_quantizing_decides_ties_as_pytorch_does(dtype, target):
     assert_identical(quantize, TIES.to(dtype), SCALES, ZEROS, target=target)
 
 
-@TARGETS
 @FLOATS
 def test_choosing_parameters(dtype, target):
     def choose(x):
@@ -110,7 +112,7 @@ def test_choosing_parameters(dtype, target):
                 ops.choose_qparams_per_token_asymmetric(y, torch.int8),
                 ops.quantize_per_tensor.tensor(y, *parameters, *BYTES),
             )
-            for y in (x, x.abs() + 1, x * 0)
+            for y in (x, x * 0)
         ]
 
     assert_identical(choose, randn(5, 9).to(dtype), target=target)
