@@ -55,6 +55,23 @@ def test_logcumsumexp(target):
     assert_matches(target, accumulate, x, rtol=1e-6)
 
 
+def test_accumulations_survive_what_float32_cannot_hold(target):
+    x = torch.tensor([[1e8, 1, -1e8], [0, 1e30, 1e30], [1e-30, 1e30, 1e30]])
+    assert_matches(target, lambda x: (x.cumsum(1), x.cumprod(1)), x, rtol=1e-6)
+
+
+def test_margin_losses_skip_what_does_not_count(target):
+    def losses(x, classes):
+        return (
+            F.multilabel_margin_loss(x, classes, reduction="none"),
+            F.multi_margin_loss(x, classes[:, 0], p=2, weight=x[0], reduction="none"),
+            torch.cdist(x, x, p=0),
+        )
+
+    x = torch.tensor([[0.1, 0.2, 0.4, 0.8], [0.5, NAN, -INF, 0.3]])
+    assert_matches(target, losses, x, torch.tensor([[3, 1, -1, 2], [0, -1, 0, 0]]), rtol=1e-6)
+
+
 def test_searching_among_special_values(target):
     def search(boundaries, x):
         return (

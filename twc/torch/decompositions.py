@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from twc.dialects.errors import UnsupportedError
+from twc.torch.margin_losses import multi_margin_loss, multilabel_margin_loss
 from twc.torch.preconditions import PRECONDITIONS
 
 aten: Any = torch.ops.aten
@@ -145,6 +146,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "masked_select": lambda x, mask: x.expand(shape := torch.broadcast_shapes(x.shape, mask.shape))[
         mask.expand(shape)
     ],
+    "multi_margin_loss": multi_margin_loss,
+    "multilabel_margin_loss_forward": multilabel_margin_loss,
     "native_batch_norm": _batch_norm,
     "split_with_sizes": _split,
     "unbind.int": lambda x, axis: [x.select(axis, i) for i in range(x.shape[axis])],

@@ -8,25 +8,21 @@ import torch
 from torch import Tensor
 
 
-def _require_between(x: Tensor, lowest: int, highest: int, what: str) -> None:
+def require_between(x: Tensor, lowest: int, highest: int, what: str) -> None:
     torch._assert_async(((x >= lowest) & (x <= highest)).all(), f"{what} must be from {lowest} to {highest}")
 
 
 def _one_hot(x: Tensor, classes: int) -> None:
-    _require_between(x, 0, int(x.max()) if classes == -1 else classes - 1, "the classes")
+    require_between(x, 0, int(x.max()) if classes == -1 else classes - 1, "the classes")
 
 
 def _binary_cross_entropy(x: Tensor, target: Tensor, *_: Any) -> None:
-    _require_between(x, 0, 1, "the probabilities")
-    _require_between(target, 0, 1, "the targets")
-
-
-def _multilabel_margin_loss(x: Tensor, target: Tensor, *_: Any) -> None:
-    _require_between(target, -1, torch.atleast_1d(x).shape[-1] - 1, "the targets")
+    require_between(x, 0, 1, "the probabilities")
+    require_between(target, 0, 1, "the targets")
 
 
 def _max_unpool(_: Tensor, indices: Tensor, space: Sequence[int], *__: Any) -> None:
-    _require_between(indices, 0, math.prod(space) - 1, "the indices")
+    require_between(indices, 0, math.prod(space) - 1, "the indices")
 
 
 def _before_decomposing(check: Callable[..., None]) -> Callable[..., Any]:
@@ -43,7 +39,6 @@ PRECONDITIONS = {
         "binary_cross_entropy": _binary_cross_entropy,
         "max_unpool2d": _max_unpool,
         "max_unpool3d": _max_unpool,
-        "multilabel_margin_loss_forward": _multilabel_margin_loss,
         "one_hot": _one_hot,
     }.items()
 }

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import INT32
+from twc.dialects.elements import FLOAT32, FLOAT64, INT32
 from twc.dialects.tensor.builder.promotion import floating
 from twc.dialects.tensor.builder.reductions import scan, widened
 from twc.dialects.tensor.ops import Form
@@ -14,6 +14,7 @@ from twc.layers.checks import require
 from twc.layers.matrices import determinant
 from twc.layers.ranking import top_k
 from twc.tensor import Tensor
+from twc.torch.operators.promotion import cast
 from twc.torch.registry import operator, operators
 
 Axes = int | Sequence[int] | None
@@ -25,7 +26,7 @@ def _axes(axes: Any) -> Axes:
 
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda x, axes=None, *_, out: function(x.astype(out.dtype), _axes(axes))
+    return lambda x, axes=None, *_, out: function(cast(x, out.dtype), _axes(axes))
 
 
 def _with_position(value: Callable[..., Tensor], position: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -47,11 +48,16 @@ def norm(x: Tensor, order: float, axes: Axes) -> Tensor:
     return twct.sum(abs(x) ** order, axes) ** (1 / order)
 
 
+def _distance(a: Tensor, b: Tensor, order: float) -> Tensor:
+    """Unlike the norm of order 0, the distance passes NaN on."""
+    return norm(a - b, order, -1) if order else twct.sum(twct.sign(abs(a - b)), -1)
+
+
 @operator("_pdist_forward")
 def pdist(x: Tensor, order: float) -> Tensor:
     rows = twct.arange(len(x))
     first, second = (rows[:, None] < rows).numpy().nonzero()
-    return norm(x[first] - x[second], order, -1)
+    return _distance(x[first], x[second], order)
 
 
 @operator("sort.default")
@@ -103,7 +109,8 @@ def _add_logarithms(a: Tensor, b: Tensor) -> Tensor:
 
 def _accumulation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def convert(x: Tensor, axis: int, _: Any, *, out: Form) -> Tensor:
-        return function(x.astype(out.dtype), axis)
+        # As in PyTorch, float32 accumulates in float64.
+        return function(cast(x, out.dtype).astype(FLOAT64 if out.dtype == FLOAT32 else out.dtype), axis)
 
     return convert
 
@@ -116,14 +123,14 @@ operators(
         "any": lambda x, axes=None, *_: twct.any(x, axes),
         "argmax": lambda x, axis, _: twct.argmax(x, axis),
         "argmin": lambda x, axis, _: twct.argmin(x, axis),
-        "_cdist_forward": lambda a, b, order, _: norm(a[..., :, None, :] - b[..., None, :, :], order, -1),
+        "_cdist_forward": lambda a, b, order, _: _distance(a[..., :, None, :], b[..., None, :, :], order),
         "cummax": partial(_running_best, twct.greater_equal),
         "cummin": partial(_running_best, twct.less_equal),
         "cumprod": _accumulation(twct.cumprod),
         "cumsum": _accumulation(twct.cumsum),
         "_linalg_det": determinant,
         "linalg_vector_norm": lambda x, order, axes, *_, out: norm(x.astype(out.dtype), order, _axes(axes)),
-        "logcumsumexp _logcumsumexp": partial(scan, _add_logarithms),
+        "logcumsumexp _logcumsumexp": lambda x, axis: scan(_add_logarithms, x, axis),
         "logsumexp": _reduction(twct.logsumexp),
         "max.dim": _with_position(twct.max, twct.argmax),
         "mean": _reduction(twct.mean),
