@@ -1,6 +1,8 @@
 """Runs one sample in eager mode and on twc, and judges what twc did."""
 
 import traceback
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import NamedTuple
 
 import torch
@@ -45,7 +47,8 @@ def _attempt(sample, call=_call, seed=0):
     sample = sample.copied()
     torch.default_generator.manual_seed(seed)
     try:
-        results = call(*sample)
+        with redirect_stderr(StringIO()):  # FX prints each exception that passes it
+            results = call(*sample)
     except Exception as error:
         return error
     return tree_leaves(results) + [x for x in tree_leaves(sample[1:]) if isinstance(x, torch.Tensor)]

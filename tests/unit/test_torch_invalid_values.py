@@ -62,6 +62,11 @@ def test_invalid_data_stops_the_run(name, target):
         (lambda x: x.char().clamp(max=300), "overflow"),
         (lambda x: F.pad(x.char(), (1, 1), value=300), "overflow"),
         (lambda x: x.long() ** -1, "negative"),
+        (lambda x: x @ x.T.double(), "one type"),
+        (lambda x: x.long().softmax(0), "not defined for int64"),
+        (lambda x: x[:0].max(), "no element"),
+        (lambda x: x.histc(3, 0, torch.inf), "finite"),
+        (lambda x: F.celu(x, 0), "alpha"),
     ],
 )
 def test_invalid_arguments_that_fake_tensors_let_through(function, message):

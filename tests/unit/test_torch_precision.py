@@ -1,12 +1,13 @@
 """Rounding, tails and special values of ATen operators, with no absolute tolerance to hide them."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch_checks import export, randn
 
 import twc
-from twc.torch.arrays import from_array
+from twc.torch.arrays import as_array
 
 pytestmark = pytest.mark.parametrize("target", ["host", "npu16"])
 
@@ -16,8 +17,9 @@ INF, NAN = torch.inf, torch.nan
 def assert_matches(target, function, *arguments, rtol=0.0, expected=None):
     results = twc.Runtime().execute(twc.lower(export(function, *arguments), target), *arguments)
     expected = expected or function(*arguments)
-    results = [from_array(ours, theirs.dtype) for ours, theirs in zip(results, expected, strict=True)]
-    torch.testing.assert_close(results, list(expected), rtol=rtol, atol=0, equal_nan=True)
+    for number, (ours, theirs) in enumerate(zip(results, map(as_array, expected), strict=True)):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol, err_msg=f"result {number}")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

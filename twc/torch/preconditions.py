@@ -1,4 +1,4 @@
-"""What PyTorch's kernels require of their operands' values, and its decompositions of them leave out."""
+"""What PyTorch's kernels require of their arguments, and its decompositions of them leave out."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from twc.dialects.errors import Error
 
 
 def require_between(x: Tensor, lowest: int, highest: int, what: str) -> None:
@@ -25,6 +27,11 @@ def _max_unpool(_: Tensor, indices: Tensor, space: Sequence[int], *__: Any) -> N
     require_between(indices, 0, math.prod(space) - 1, "the indices")
 
 
+def _celu(_: Tensor, alpha: float) -> None:
+    if alpha == 0:
+        raise Error("alpha cannot be 0")
+
+
 def _before_decomposing(check: Callable[..., None]) -> Callable[..., Any]:
     def decline(*arguments: Any) -> Any:
         check(*arguments)
@@ -37,6 +44,7 @@ PRECONDITIONS = {
     name: _before_decomposing(check)
     for name, check in {
         "binary_cross_entropy": _binary_cross_entropy,
+        "celu": _celu,
         "max_unpool2d": _max_unpool,
         "max_unpool3d": _max_unpool,
         "one_hot": _one_hot,

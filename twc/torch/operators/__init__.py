@@ -8,7 +8,8 @@ import torch
 from torch._ops import OpOverload
 
 import twc.tensor as twct
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.elements import is_float
+from twc.dialects.errors import Error, UnsupportedError
 from twc.tensor import Tensor
 from twc.torch.arrays import form_of
 from twc.torch.operators import (  # noqa: F401 (they fill the table)
@@ -31,6 +32,10 @@ from twc.torch.schemas import defaults, mapped, tensors_in
 @cache
 def is_convertible(op: OpOverload) -> bool:
     return bool(look_up(CONVERTERS, op) or look_up(COMPLEX_CONVERTERS, op))
+
+
+def _has_fractions(fake: torch.Tensor) -> bool:
+    return fake.is_floating_point() or fake.is_complex()
 
 
 def convert(
@@ -58,4 +63,10 @@ def convert(
     else:
         raise UnsupportedError("it is supported only for complex numbers")
     listed = [values] if isinstance(values, Tensor) else values
+    if (
+        listed
+        and is_float(listed[0].dtype)
+        and not any(map(_has_fractions, tensors_in([arguments, results])))
+    ):
+        raise Error(f"it is not defined for {forms[0].dtype.name}")
     return [cast(x, form.dtype).reshape(form.shape) for x, form in zip(listed, forms, strict=False)]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, FLOAT32, DType, is_float, is_integer
+from twc.dialects.elements import BOOL, FLOAT32, DType, is_float
 from twc.dialects.errors import Error
 from twc.dialects.tensor.ops import Form
 from twc.dialects.tensor.ops.named import working_type
@@ -102,7 +102,7 @@ def power_of_number(x: Tensor, exponent: float, *, out: Form) -> Tensor:
 
 
 def _round(x: Tensor, decimals: float = 0) -> Tensor:
-    if not decimals or is_integer(x.dtype):
+    if not decimals:
         return twct.round(x)
     unit = 10.0 ** abs(decimals)
     return twct.round(x * unit) / unit if decimals > 0 else twct.round(x / unit) * unit

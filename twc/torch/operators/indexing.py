@@ -45,6 +45,12 @@ def _take(x: Tensor, axis: int, index: Tensor, *, from_end: bool = False) -> Ten
     return twct.take(x, _inside(index, x.shape[axis], from_end=from_end), axis)
 
 
+def _select(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    if index.ndim > 1:
+        raise Error(f"the index must have one axis, not the shape {index.shape}")
+    return _take(x, axis, index)
+
+
 def _elements(x: Tensor, axis: int, index: Tensor) -> list[Tensor]:
     return element_coordinates(_inside(index, x.shape[axis]), axis)
 
@@ -158,7 +164,7 @@ def embedding_bag(
 ) -> Tensor:
     _, factors, _, padding = rest
     count, rows = out.shape[0], widened(_take(weight, 0, indices))
-    rising = (offsets[0] == 0) & (offsets[:-1] <= offsets[1:]).all() & (offsets[-1] <= len(indices))
+    rising = (offsets[:1] == 0) & (offsets[:-1] <= offsets[1:]).all() & (offsets <= len(indices))
     require(rising, "the offsets must rise from 0 to at most the number of indices")
     # One more bag takes the padding, and what lies beyond the last offset.
     bags = twct.where(indices == padding, count, _search(offsets, twct.arange(len(indices)), True) - 1)
@@ -171,7 +177,7 @@ PICKING = {
     "embedding": lambda weight, indices, *_: _take(weight, 0, indices),
     "gather": lambda x, axis, index, _: twct.gather(x, _elements(x, axis, index)),
     "index.Tensor _unsafe_index": lambda x, indices: x[_subscript(x, indices)],
-    "index_select": _take,
+    "index_select": _select,
     "take": lambda x, index: _take(x.flatten(), 0, index, from_end=True),
 }
 

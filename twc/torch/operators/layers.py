@@ -8,7 +8,7 @@ import ml_dtypes
 
 import twc.tensor as twct
 from twc.dialects.elements import BOOL
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
 from twc.layers.normalization import group_norm
@@ -23,8 +23,19 @@ def refuse_dropout(probability: float, training: bool | None = True) -> None:
         raise UnsupportedError("its dropout is random; call the model's eval()")
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    _check_one_type(a, b)
+    return a @ b
+
+
+def _check_one_type(*operands: Tensor) -> None:
+    if len({x.dtype for x in operands}) > 1:
+        raise Error(f"its operands must have one type, not {' and '.join(x.dtype.name for x in operands)}")
+
+
 @operator("addmm", "addmv", "baddbmm")
 def add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    _check_one_type(x, a, b)
     x = widened(x)
     product = scaled(widened(a) @ widened(b), cast(alpha, x.dtype))
     return product + scaled(x, cast(beta, x.dtype)) if beta else product
@@ -44,6 +55,7 @@ def grouped_product(x: Tensor, weights: Tensor, ends: Tensor | None, *_: Any) ->
 
 @operator("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    _check_one_type(x, weight)
     return twct.linear(widened(x), widened(weight), bias)
 
 
@@ -146,6 +158,6 @@ operators(
         "addbmm": lambda x, a, b, beta, alpha: add_product(
             x, twct.moveaxis(a, 0, 1).reshape(a.shape[1], -1), b.reshape(-1, b.shape[2]), beta, alpha
         ),
-        "matmul mm.default bmm.default mv dot vdot _int_mm": twct.matmul,
+        "matmul mm.default bmm.default mv dot vdot _int_mm": _product,
     }
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import twc.tensor as twct
 from twc.dialects.elements import FLOAT32, FLOAT64, INT32
+from twc.dialects.errors import Error
 from twc.dialects.tensor.builder.promotion import floating
 from twc.dialects.tensor.builder.reductions import scan, widened
 from twc.dialects.tensor.ops import Form
@@ -27,6 +28,12 @@ def _axes(axes: Any) -> Axes:
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, axes=None, *_, out: function(cast(x, out.dtype), _axes(axes))
+
+
+def _with_elements(x: Tensor) -> Tensor:
+    if not x.size:
+        raise Error(f"a tensor of the shape {x.shape} has no element to choose")
+    return x
 
 
 def _with_position(value: Callable[..., Tensor], position: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -97,7 +104,7 @@ def histogram(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     if low == high:
         spread = x.min() == x.max()
         low, high = x.min() - spread, x.max() + spread
-        require(twct.isfinite(low) & twct.isfinite(high), "the range of a histogram must be finite")
+    require(twct.isfinite(low) & twct.isfinite(high), "the range of a histogram must be finite")
     places = twct.clip(((x - low) * bins / (high - low)).astype(INT32), 0, bins - 1)
     return twct.scatter(twct.zeros(bins, dtype=INT32), [places], (x >= low) & (x <= high), 0, "add")
 
@@ -118,8 +125,8 @@ def _accumulation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 operators(
     {
         "all": lambda x, axes=None, *_: twct.all(x, axes),
-        "amax max.default": _reduction(twct.max),
-        "amin min.default": _reduction(twct.min),
+        "amax": _reduction(twct.max),
+        "amin": _reduction(twct.min),
         "any": lambda x, axes=None, *_: twct.any(x, axes),
         "argmax": lambda x, axis, _: twct.argmax(x, axis),
         "argmin": lambda x, axis, _: twct.argmin(x, axis),
@@ -133,8 +140,12 @@ operators(
         "logcumsumexp _logcumsumexp": lambda x, axis: scan(_add_logarithms, x, axis),
         "logsumexp": _reduction(twct.logsumexp),
         "max.dim": _with_position(twct.max, twct.argmax),
+        "max.default": lambda x: _with_elements(x).max(),
         "mean": _reduction(twct.mean),
-        "median.default": lambda x: median(x.flatten(), 0)[0],
+        "median.default": lambda x: (
+            median(x.flatten(), 0)[0] if x.size else twct.constant(math.nan).astype(x.dtype)
+        ),
+        "min.default": lambda x: _with_elements(x).min(),
         "min.dim": _with_position(twct.min, twct.argmin),
         "prod": _reduction(twct.prod),
         "sort.stable": lambda x, _, axis, descending: sort(x, axis, descending),

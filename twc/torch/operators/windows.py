@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
+from twc.dialects.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor.builder.arguments import along, as_pads
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import Windows
@@ -50,6 +51,8 @@ def _max_pool(
 def _average_pool(rank: int, x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, *rest: Any) -> Tensor:
     ceil_mode, count_include_pad, divisor = rest
     x, (size, stride, padding) = _batched(x, rank), _each_axis(rank, size, stride or size, padding)
+    if not is_float(x.dtype):
+        return _average_pool(rank, x.astype(FLOAT64), size, stride, padding, *rest).astype(INT64)
     if divisor is None:
         return twct.avg_pool(x, size, stride, padding, ceil_mode, count_include_pad)
     return _pool_sums(x, size, stride, padding, ceil_mode) / divisor
