@@ -9,7 +9,6 @@ from twc.layers.checks import require
 from twc.tensor import Tensor
 from twc.torch.registry import operators
 
-
 operators({"_is_all_true": twct.all, "_is_any_true": twct.any})
 
 

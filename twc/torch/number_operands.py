@@ -30,7 +30,7 @@ def numbers_in(arguments: Any) -> list[Number]:
 def call_with_numbers(tracer: Tracer, name: str, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """`name` is that of the function or method, without an overload."""
     if not tensors_in([args, kwargs]) and target in ARITHMETIC:
-        return ARITHMETIC[target](*map(Number.of, tree_leaves(args)))
+        return ARITHMETIC[target](*(Number.of(x) for x in tree_leaves(args) if x is not None))
     if name in ASSERTIONS:
         op = target if isinstance(target, OpOverload) else getattr(torch.ops.aten, name).default
         return ASSERTIONS[name](*tree_map_only(Number, Number.value, in_schema_order(op, args, kwargs)))
