@@ -10,7 +10,7 @@ import onnx
 import onnx.version_converter
 import onnxruntime
 from onnxruntime import quantization
-from onnxruntime.quantization import matmul_nbits_quantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import float16, optimizer
 from zoo import Model, cached, exported, minilm
 
@@ -18,11 +18,6 @@ SOURCES = {
     "minilm": (partial(minilm, "model", tokens=16), "bert"),
     "distilgpt2": (partial(exported, "distilgpt2"), "gpt2"),
 }
-
-
-def other_tokens(model, count, seed):
-    rng, ids = np.random.default_rng(seed), model.inputs["input_ids"]
-    return [model.inputs | {"input_ids": rng.integers(1000, 20000, ids.shape)} for _ in range(count)]
 
 
 def _optimize(level, source, kind, path):
@@ -40,27 +35,27 @@ def _convert_to_float16(source, kind, path):
 
 
 def _quantize_dynamic(source, kind, path):
-    quantization.quantize_dynamic(source.path, path)
+    # ONNX's type inference, which the quantizer relies on, stops at the optimizers' operators.
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(source.path, path, extra_options=options)
 
 
-def _quantize_static(form, source, kind, path):
+def _quantize_static(source, kind, path):
+    rng, shape = np.random.default_rng(2), source.inputs["input_ids"].shape
+
     class Calibration(quantization.CalibrationDataReader):
-        batches = iter(other_tokens(source, 4, seed=2))
+        batches = (source.inputs | {"input_ids": rng.integers(1000, 20000, shape)} for _ in range(4))
 
         def get_next(self):
             return next(self.batches, None)
 
-    # Left to quantize every operator, it gives the mask's -3e38 a scale and so erases the attention scores.
-    products = ["MatMul", "Gemm", "Gather"]
-    quantization.quantize_static(source.path, path, Calibration(), form, op_types_to_quantize=products)
+    quantization.quantize_static(source.path, path, Calibration())
 
 
-def _quantize_to_4_bits(form, source, kind, path):
+def _quantize_to_4_bits(source, kind, path):
     # The quantizer relabels an older model as opset 21 without converting its nodes.
     model = onnx.version_converter.convert_version(onnx.load(source.path), 21)
-    quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
-        model, block_size=32, quant_format=form, op_types_to_quantize=("MatMul", "Gather")
-    )
+    quantizer = MatMulNBitsQuantizer(model, op_types_to_quantize=("MatMul", "Gather"))
     quantizer.process()
     onnx.save(quantizer.model.model, path)
 
@@ -71,14 +66,15 @@ TOOLS = {
     "transformer": _optimize_transformer,
     "float16": _convert_to_float16,
     "dynamic": _quantize_dynamic,
-    "static": partial(_quantize_static, quantization.QuantFormat.QDQ),
-    "4bit": partial(_quantize_to_4_bits, quantization.QuantFormat.QOperator),
+    "static": _quantize_static,
+    "4bit": _quantize_to_4_bits,
 }
 
 
-def rewritten(name, tool):
-    """The model, with its example inputs in the types that the tool has left."""
+def rewritten(name, tools):
+    """One of SOURCES after one of TOOLS, or after several that are joined by "+"."""
     load, kind = SOURCES[name]
-    source = load()
-    path = cached(f"{name}-{tool}-{onnxruntime.__version__}", partial(TOOLS[tool], source, kind))
+    earlier, _, last = tools.rpartition("+")
+    source = rewritten(name, earlier) if earlier else load()
+    path = cached(f"{name}-{tools}-{onnxruntime.__version__}", partial(TOOLS[last], source, kind))
     return Model(path, source.inputs)
