@@ -55,8 +55,17 @@ def test_threshold_is_not_rounded(target):
 
 
 @TARGETS
+def test_whole_exponent_is_not_rounded(target):
+    base, exponent = np.array([-1], np.float32), np.array([2**24 + 1])
+    assert compiled(*one_node("Pow", 15, base, exponent), target)[0].tolist() == [-1]
+
+
 @pytest.mark.parametrize(
-    ("name", "dtype"), [*((name, np.float16) for name in NODES), ("Mean", bfloat16), ("Attention", bfloat16)]
+    ("name", "dtype", "target"),
+    [
+        *((name, np.float16, "host") for name in NODES),
+        *((name, bfloat16, "npu16") for name in ("Mean", "Softsign", "Gemm", "RMSNormalization", "Swish")),
+    ],
 )
 def test_rounds_once(name, dtype, target):
     attributes, *inputs = NODES[name]

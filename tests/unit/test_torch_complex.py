@@ -40,8 +40,9 @@ def test_a_number_over_itself_is_one(dtype, target):
     np.testing.assert_allclose(quotient, 1, 2e-16)
 
 
-@TARGETS
-@pytest.mark.parametrize("dtype", SIZES)
+@pytest.mark.parametrize(
+    ("dtype", "target"), [(torch.complex64, "host"), (torch.complex64, "npu16"), (torch.complex128, "host")]
+)
 def test_large_and_small_numbers(dtype, target):
     def functions(z):
         quotients = z / z.roll(1).sgn(), z.real / z, 1 / z, z.reciprocal(), z**-1

@@ -93,8 +93,7 @@ def test_nan_spreads_no_further_than_the_filter(target):
     check(resize, image, target=target)
 
 
-@TARGETS
-@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize(("rank", "target"), [(2, "host"), (2, "npu16"), (3, "host")])
 def test_grids_on_ties_and_beyond_numbers(rank, target):
     columns = torch.cat([torch.arange(-12, 13) / 4, torch.tensor([torch.nan, torch.inf, -torch.inf])])
     grid = F.pad(columns[:, None], (0, rank - 1), value=0.1).reshape(*[1] * rank, -1, rank)

@@ -109,7 +109,9 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
 @operator("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if is_float(base.dtype):
-        return twct.power(widened(base), exponent).astype(base.dtype)
+        # float32 would lose the last bits of a large whole exponent, and with them the result's sign.
+        fits = is_float(exponent.dtype) or (exponent.is_constant and (abs(exponent.numpy()) <= 2**24).all())
+        return twct.power(widened(base) if fits else base.astype(FLOAT64), exponent).astype(base.dtype)
     common = base.dtype if exponent.dtype == base.dtype else FLOAT64 if is_float(exponent.dtype) else INT64
     return twct.power(base.astype(common), exponent.astype(common)).astype(base.dtype)
 
