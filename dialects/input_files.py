@@ -12,8 +12,8 @@ class InputFile(NamedTuple):
     path: str
     role: str
     """As in "it is the model"."""
-    may_be_saved_again: bool
-    """A script may load IR or a program and save it to the same file. A command may not."""
+    saved_again_as: str | None
+    """The suffix of the format in which a script may load it and save it again. A command may not."""
 
 
 _Inputs = dict[tuple[int, int], InputFile]
@@ -35,14 +35,12 @@ def _inputs() -> _Inputs:
     return _of_process if (inputs := _of_command.get()) is None else inputs
 
 
-def note_input(path: str | os.PathLike[str], role: str, *, may_be_saved_again: bool = False) -> None:
+def note_input(path: str | os.PathLike[str], role: str, *, saved_again_as: str | None = None) -> None:
     with suppress(OSError, ValueError):  # reading it says what is wrong
         found = os.stat(path)
         if stat.S_ISREG(found.st_mode):
-            may_be_saved_again &= _of_command.get() is None
-            _inputs()[found.st_dev, found.st_ino] = InputFile(
-                os.path.realpath(path), role, may_be_saved_again
-            )
+            suffix = saved_again_as if _of_command.get() is None else None
+            _inputs()[found.st_dev, found.st_ino] = InputFile(os.path.realpath(path), role, suffix)
 
 
 def input_at(path: str | os.PathLike[str]) -> InputFile | None:

@@ -18,7 +18,7 @@ from twc.file_formats import Format, check_suffix
 FilePath = str | os.PathLike[str]
 
 _TEMPORARY = re.compile(r"\.twc-[0-9a-f]+\.tmp")
-_DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
+_DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d{1,9})")
 _MOST_LINKS = 40
 
 
@@ -51,7 +51,7 @@ def check_output(path: FilePath, written: Format | None = None) -> None:
     """Refuse a path that cannot be written, that is one of the inputs, or whose name would mislead."""
     check_path(path)
     read = input_at(path)
-    if read and not (read.may_be_saved_again and written and read.path.endswith(written.suffixes[0])):
+    if read and not (written and read.saved_again_as == written.suffixes[0]):
         raise Error(f"cannot write {os.fspath(path)}: it is {read.role}")
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
         reason = "it is a folder" if os.path.isdir(path) else "its folder does not exist"

@@ -24,7 +24,6 @@ from twc.model_kinds import constants_path, note_constants
 
 _INLINE = re.compile(r"^// constant ([0-9a-f]+) ([A-Za-z0-9+/=]+)$", re.MULTILINE)
 
-_MOST_INLINE_BYTES = 1 << 20
 _MOST_KEPT_BYTES = 16 << 20
 _recently_printed: dict[str, Values] = {}
 
@@ -64,11 +63,7 @@ def write_constants(path: str | os.PathLike[str], constants: Mapping[str, Values
 
 def constants_for_stdout(module: ModuleOp) -> str:
     """Comments that carry the constants, since text that goes down a pipe has no file beside it."""
-    constants = {} if sys.stdout.isatty() else stored_constants(module)
-    if sum(values.array.nbytes for values in constants.values()) > _MOST_INLINE_BYTES:
-        print("note: the large constants were left out; -o FILE saves them too", file=sys.stderr)
-        return ""
-    return as_comments(constants)
+    return "" if sys.stdout.isatty() else as_comments(stored_constants(module))
 
 
 def as_comments(constants: Mapping[str, Values]) -> str:

@@ -79,7 +79,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    note_input(path, "the model", may_be_saved_again=True)
+    note_input(path, "the model", saved_again_as=".mlir")
     try:
         return decode(Path(path).read_bytes(), os.fspath(path))
     except OSError as error:

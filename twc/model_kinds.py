@@ -55,7 +55,7 @@ def _kind_of_file(path: str) -> Kind:
         raise Error(f"cannot tell what {path} is: a model's name ends in {', '.join(_BY_SUFFIX)}")
     if not os.path.exists(path):
         raise Error(f"cannot read {path}: there is no such file")
-    note_input(path, "the model", may_be_saved_again=kind in ("ir", "program"))
+    note_input(path, "the model", saved_again_as=Path(path).suffix.lower())
     return kind
 
 
@@ -65,4 +65,4 @@ def constants_path(path: str | os.PathLike[str]) -> Path:
 
 
 def note_constants(path: Path) -> None:
-    note_input(path, "the model's constants", may_be_saved_again=True)
+    note_input(path, "the model's constants", saved_again_as=".safetensors")

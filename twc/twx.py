@@ -56,7 +56,7 @@ def to_bytes(program: Program) -> bytes:
 def load(path: str | os.PathLike[str]) -> Program:
     """Read a program that `Program.save` wrote. Like any executable, it must come from someone you trust."""
     check_path(path)
-    note_input(path, "the model", may_be_saved_again=True)
+    note_input(path, "the model", saved_again_as=".twx")
     return read(path)
 
 

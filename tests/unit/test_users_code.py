@@ -106,7 +106,9 @@ def test_dask_workers_keep_nothing_of_an_earlier_sweep():
             try:
                 for plugin, repeats in [(KERNEL, 2), (KERNEL, 3), ("", 0)]:
                     Path("plugin.py").write_text(plugin)
-                    Path("gain.py").write_text(f"def repeats(): return {repeats}")
+                    Path("gain.py").write_text(
+                        f"import functools\nrepeats = functools.cache(lambda: {repeats})"
+                    )
                     twc.load_plugin("plugin.py")
                     seen.add(remote := cycles(scheduler=cluster.scheduler_address))
                     assert remote == cycles()

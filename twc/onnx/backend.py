@@ -68,8 +68,8 @@ class PreparedModel(base.BackendRep):
     def __init__(self, model: _Model, target: Any, runtime: "twc.Runtime", cache: bool = True) -> None:
         model, self._digests = _own_copy(model, cache)
         self._model, self._target, self._runtime = model, Target.load(target), runtime
-        self._question = self._digests and f"inputs that specialize {self._digests} {compiler_version()}"
-        if (specialized := recall(self._question) if self._question else None) is None:
+        self._question = f"inputs that specialize {self._digests} {compiler_version()}"
+        if (specialized := recall(self._question) if self._digests else None) is None:
             importlib.import_module("twc.onnx.operators")  # fills the table
             from twc.onnx.support import check_support
 
@@ -124,7 +124,7 @@ class PreparedModel(base.BackendRep):
             key = key_of([*self._digests, *values], self._target, by_name)
         constants = {k: np.frombuffer(data, self._types[k]).reshape(by_name[k]) for k, data in fixed}
         program = cached(key, lambda: self._lower(by_name, constants))
-        if key and self._question and recall(self._question) != list(constants):
+        if key and recall(self._question) != list(constants):
             remember(self._question, list(constants))
         return program
 

@@ -1,9 +1,11 @@
 """A job on another computer. It runs in a new process, which holds nothing of an earlier sweep."""
 
+import io
 import os
 import pickle
 import subprocess
 import sys
+from functools import lru_cache
 from importlib.metadata import packages_distributions
 from typing import Any
 
@@ -15,6 +17,8 @@ from twc.dialects.tile.lang.registry import KERNELS
 from twc.pass_manager import is_users
 from twc.profile import Record
 from twc.sweeps.jobs import Bundle, measure
+
+_CACHED = type(lru_cache(len))
 
 
 def _users_modules() -> list[Any]:
@@ -28,9 +32,26 @@ def _users_modules() -> list[Any]:
     ]
 
 
+def _remembering(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+def _dumps(value: Any) -> bytes:
+    import cloudpickle  # which comes with Dask
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, obj: Any) -> Any:
+            if type(obj) is _CACHED:  # under functools.cache, which would be sent by name
+                return _remembering, (obj.__wrapped__, obj.cache_parameters())
+            return super().reducer_override(obj)
+
+    Pickler(data := io.BytesIO()).dump(value)
+    return data.getvalue()
+
+
 def seal(bundle: Bundle) -> bytes:
     """With the user's kernels, instructions and passes as they are in force here, and all that they refer to."""
-    import cloudpickle  # which comes with Dask
+    import cloudpickle
 
     has_code = KERNELS or any(is_users(type(step)) for step in bundle.passes)
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -38,7 +59,7 @@ def seal(bundle: Bundle) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps((bundle, KERNELS, DEFINED))
+        return _dumps((bundle, KERNELS, DEFINED))
     except (pickle.PicklingError, TypeError) as error:
         raise Error(f"cannot send your kernels and passes to the workers: {error}") from None
     finally:
