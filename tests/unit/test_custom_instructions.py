@@ -18,7 +18,7 @@ SQUARES = (np.arange(-4, 12) ** 2).astype(np.float32)
 
 @pytest.fixture(autouse=True)
 def forget_definitions(monkeypatch):
-    monkeypatch.setattr(plugins, "_has_unseen_source", False)
+    monkeypatch.setattr(plugins, "_has_definitions", False)
     monkeypatch.setattr("twc.instructions._definers", {})
     yield
     DEFINED.clear()

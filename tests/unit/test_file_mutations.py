@@ -82,8 +82,8 @@ def test_mutated_ir(level, target):
 
 
 def test_mutated_targets(tmp_path):
-    changes = {"energy.mac_pj.int8": 0.5, "cache.l1_bytes": 2048}
-    original = re.sub(" *#.*", "", twc.Target.load("npu16").replace(changes).to_toml())
+    tables = {"base": "npu16", "energy": {"mac_pj": {"int8": 0.5}}, "cache": {"l1_bytes": 2048}}
+    original = re.sub(" *#.*", "", twc.Target.from_dict(tables).to_toml())
     result, inputs = network(), (twct.random(3, 6, dtype="float32", seed=0), [4, -1])
     runtime, path, outcomes, seen = twc.Runtime("reference"), tmp_path / "target.toml", set(), set()
     expected = runtime.execute(twc.lower(result, "scalar"), *inputs)

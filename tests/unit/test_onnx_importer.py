@@ -182,7 +182,7 @@ def test_non_zero_of_a_constant():
 @pytest.fixture
 def own_operators(monkeypatch):
     monkeypatch.setitem(CONVERTERS, ("tests", "Shift"), {})
-    monkeypatch.setattr("twc.plugins._has_unseen_source", False)
+    monkeypatch.setattr("twc.plugins._has_definitions", False)
 
 
 @pytest.mark.parametrize("hint", [twc.onnx.Int, "twc.onnx.Int"])
