@@ -1,18 +1,18 @@
-"""The base of twc's ops: declared operands and settings, one syntax, and errors that name the place.
+"""What twc's IRDL ops share: properties that hold Python values, one syntax, and errors that name the place.
 
-    %r = tensor.reduce(%x, combiner = "add", axes = [1]) : tensor<4xf32>
-    tile.for(%start, %stop, step = 16) (%i: i64) { ... }
-
-These ops are plain xDSL operations rather than IRDL ones, which are several times slower to define, build
-and verify.
+%r = tensor.reduce(%x, combiner = "add", axes = [1]) : tensor<4xf32>
+tile.for(%start, %stop, step = 16) (%i: i64) { ... }
 """
 
+import difflib
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, Self, TypeVar, overload
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
-from xdsl.irdl import traits_def
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import AttrConstraint, IRDLOperation, VerificationContext, opt_prop_def, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator
@@ -26,20 +26,48 @@ _T = TypeVar("_T")
 _REQUIRED: Any = object()
 
 
-class Setting(Generic[_T]):
-    """A literal property of an op, read and written as a Python value: `axes = Setting(tuple[int, ...])`."""
+class BrokenRule(Error, VerifyException):
+    """Both xDSL's verifier and twc's users know what to do with it."""
+
+
+def require(condition: object, message: str) -> None:
+    """One verifier rule."""
+    if not condition:
+        raise BrokenRule(message)
+
+
+@dataclass(frozen=True)
+class LiteralOf(AttrConstraint[LiteralAttr]):
+    """The constraint on the property `name`: it holds a literal of the Python type `hint`."""
+
+    name: str
+    hint: Any
+
+    def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
+        holds = isinstance(attr, LiteralAttr) and fits(attr.data, self.hint)
+        require(holds, f"cannot take this value for '{self.name}'")
+
+    def mapping_type_vars(self, type_var_mapping: Any) -> Self:
+        return self
+
+
+class literal_def(property, Generic[_T]):
+    """Defines an IRDL property that is read and written as a Python value: `axes = literal_def(tuple[int, ...])`.
+
+    `op.axes` is then the tuple, and `op.axes_attr` the attribute. A value equal to the default is not stored.
+    """
 
     @overload
     def __init__(self, hint: type[_T], default: _T = ...) -> None: ...
     @overload
     def __init__(self, hint: Any, default: Any = ...) -> None: ...
     def __init__(self, hint: Any, default: Any = _REQUIRED) -> None:
-        self.hint = hint
-        self.default = default
-        self.name = ""
+        self.hint, self.default, self.name = hint, default, ""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
+        define = prop_def if self.required else opt_prop_def
+        setattr(owner, f"{name}_attr", define(LiteralOf(name, self.hint), prop_name=name))
 
     @property
     def required(self) -> bool:
@@ -48,7 +76,7 @@ class Setting(Generic[_T]):
     def is_default(self, value: Any) -> bool:
         return type(value) is type(self.default) and value == self.default
 
-    def __get__(self, op: Any, owner: type | None = None) -> _T:
+    def __get__(self, op: Any, owner: type | None = None) -> _T:  # pyright: ignore[reportIncompatibleMethodOverride]
         if op is None:
             return self  # pyright: ignore[reportReturnType]
         attribute = op.properties.get(self.name)
@@ -61,76 +89,46 @@ class Setting(Generic[_T]):
             op.properties[self.name] = LiteralAttr(value)
 
 
-class Operand:
-    """Names the operand at a position."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-    def __get__(self, op: Any, owner: type | None = None) -> SSAValue:
-        return self if op is None else op.operands[self.index]  # pyright: ignore[reportReturnType]
+@cache
+def literal_defs(kind: type[Operation]) -> dict[str, literal_def[Any]]:
+    """An op's literal properties, in the order of their definition."""
+    members = (item for cls in reversed(kind.__mro__) for item in vars(cls).items())
+    return {name: member for name, member in members if isinstance(member, literal_def)}
 
 
-class Operands:
-    """Names all the operands from a position on, however many."""
+class Op(IRDLOperation):
+    """An IRDL op with twc's syntax."""
 
-    def __init__(self, start: int) -> None:
-        self.start = start
-
-    def __get__(self, op: Any, owner: type | None = None) -> tuple[SSAValue, ...]:
-        return self if op is None else tuple(op.operands)[self.start :]  # pyright: ignore[reportReturnType]
-
-
-def require(condition: object, message: str) -> None:
-    """One verifier rule."""
-    if not condition:
-        raise Error(message)
-
-
-class Op(Operation):
-    """Subclasses set `name`, declare their operands and settings, and put their rules in `check`."""
-
-    traits = traits_def()
-    result_count: ClassVar[int | None] = 1
-    """None for any number."""
-    region_count: ClassVar[int] = 0
-    operand_count: ClassVar[int] = 0
-    variadic: ClassVar[bool] = False
-    declared_settings: ClassVar[dict[str, Setting[Any]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls.declared_settings = dict(cls.declared_settings)
-        for name, member in list(vars(cls).items()):
-            if isinstance(member, Setting):
-                cls.declared_settings[name] = member
-            elif isinstance(member, Operand):
-                cls.operand_count = max(cls.operand_count, member.index + 1)
-            elif isinstance(member, Operands):
-                cls.variadic = True
+    def __post_init__(self) -> None:
+        """No default is stored, so IRDL need not look for any."""
 
     @classmethod
-    def build(
+    def build(  # pyright: ignore[reportIncompatibleMethodOverride]
         cls,
         operands: Sequence[SSAValue] = (),
         result_types: Sequence[Attribute] = (),
         *,
         blocks: Sequence[Block] = (),
         location: LocationAttr | None = None,
-        **settings: Any,
+        **named: Any,
     ) -> Self:
-        declared = cls.declared_settings
-        return cls.create(
-            operands=operands,
-            result_types=result_types,
-            properties={k: LiteralAttr(v) for k, v in settings.items() if not declared[k].is_default(v)},
-            regions=[Region(block) for block in blocks],
-            location=location,
-        )
-
-    @property
-    def result(self) -> OpResult:
-        return self.results[0]
+        """Besides IRDL's own keywords, it takes a location, a block for each region, and literals by name."""
+        defined = literal_defs(cls)
+        values = {name: named.pop(name) for name in defined if name in named}
+        literals = {name: LiteralAttr(x) for name, x in values.items() if not defined[name].is_default(x)}
+        regions = [Region(block) for block in blocks]
+        if not named:  # IRDL's builder takes twice as long
+            return cls.create(
+                operands=operands,
+                result_types=result_types,
+                properties=literals,
+                regions=regions,
+                location=location,
+            )
+        named = {"regions": regions, **named, "properties": literals | named.get("properties", {})}
+        op = super().build(operands=operands, result_types=result_types, **named)
+        op.location = location or op.location
+        return op
 
     @property
     def block(self) -> Block:
@@ -138,43 +136,14 @@ class Op(Operation):
         return self.regions[0].block
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.declared_settings}
-
-    def check(self) -> None:
-        """Raise an Error if the op breaks one of its own rules. Counts and setting types hold already."""
-
-    def verify_(self) -> None:
-        try:
-            self._check_form()
-            self.check()
-        except Error as error:
-            raise VerifyException(str(error)) from None
-
-    def _check_form(self) -> None:
-        count, expected = len(self.operands), self.operand_count
-        if count < expected or (count > expected and not self.variadic):
-            raise Error(f"takes {'at least ' if self.variadic else ''}{expected} operands, not {count}")
-        if self.result_count not in (None, len(self.results)):
-            raise Error(f"has {self.result_count} results, not {len(self.results)}")
-        if len(self.regions) != self.region_count or any(len(r.blocks) != 1 for r in self.regions):
-            raise Error(f"has {self.region_count} regions of one block each")
-        for name, attribute in self.properties.items():
-            if name not in self.declared_settings:
-                raise Error(f"has no setting '{name}'")
-            if not (
-                isinstance(attribute, LiteralAttr) and fits(attribute.data, self.declared_settings[name].hint)
-            ):
-                raise Error(f"cannot take this value for '{name}'")
-        for name, setting in self.declared_settings.items():
-            if setting.required and name not in self.properties:
-                raise Error(f"needs the setting '{name}'")
+    def literals(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in literal_defs(type(self))}
 
     def print(self, printer: Printer) -> None:
         with printer.in_parens():
             printer.print_list(self.operands, printer.print_ssa_value)
             separator = ", " if self.operands else ""
-            for name in self.declared_settings:
+            for name in literal_defs(type(self)):
                 if name in self.properties:
                     printer.print_string(f"{separator}{name} = ")
                     print_literal(printer, getattr(self, name))
@@ -198,7 +167,10 @@ class Op(Operation):
 
         def parse_argument() -> None:
             if (operand := parser.parse_optional_unresolved_operand()) is None:
-                name = parser.parse_identifier(context_msg=": an operand or a setting")
+                start = parser.pos
+                name = parser.parse_identifier(context_msg=": an operand or a property")
+                if name not in literal_defs(cls):
+                    parser.raise_error(_no_such_property(cls, name), start, start + len(name))
                 if name in properties:
                     parser.raise_error(f"'{name}' is set twice")
                 parser.parse_punctuation("=")
@@ -224,8 +196,13 @@ class Op(Operation):
             result_types=result_types,
             properties=properties,
             attributes=attributes.data if attributes else {},
-            regions=[parse_region() for _ in range(cls.region_count)],
+            regions=[parse_region() for _ in cls.get_irdl_definition().regions],
         )
+
+
+def _no_such_property(kind: type[Op], name: str) -> str:
+    close = difflib.get_close_matches(name, literal_defs(kind), n=1)
+    return f"{kind.name} has no property '{name}'" + "".join(f": did you mean '{each}'?" for each in close)
 
 
 def verify(root: Operation) -> None:
@@ -235,7 +212,7 @@ def verify(root: Operation) -> None:
             _check_terminators(op)
             op.verify_()
         except (DiagnosticException, Error) as error:
-            raise broken_rule(op, error) from None
+            raise broken_rule(op, " ".join(str(error).split())) from None
 
 
 def _check_terminators(op: Operation) -> None:

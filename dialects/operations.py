@@ -48,6 +48,16 @@ class Operation:
     commutative: bool = False
     traps_on_integers: bool = False
 
+    @property
+    def class_name(self) -> str:
+        return self.name.title().replace("_", "")
+
+    @property
+    def operand_names(self) -> tuple[str, ...]:
+        if self.name == "select":
+            return "condition", "lhs", "rhs"
+        return ("source",) if self.arity == 1 else ("lhs", "rhs", "addend")[: self.arity]
+
     def result_type(self, operands: Sequence[DType], given: DType | None = None) -> DType:
         """The type that these operand types give, or an Error that says why they are refused."""
         if len(operands) != self.arity:

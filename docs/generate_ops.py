@@ -1,10 +1,11 @@
 """Rewrites ops.md, the reference of ops and passes, from their definitions."""
 
-import inspect
 from pathlib import Path
 
+from xdsl.irdl import VariadicDef
+
 from twc.context import DIALECTS, dialect
-from twc.dialects.base import Operand, Operands
+from twc.dialects.base import literal_defs
 from twc.dialects.literals import LiteralAttr
 from twc.pass_manager import available_passes, is_users, summary
 
@@ -27,14 +28,13 @@ def literal(value):
 
 
 def arguments(op):
-    members = dict(inspect.getmembers(op))
-    operands = [(m.index, f"%{name}") for name, m in members.items() if isinstance(m, Operand)]
-    operands += [(m.start, f"%{name}...") for name, m in members.items() if isinstance(m, Operands)]
+    definitions = op.get_irdl_definition().operands
+    operands = [f"%{name}{'...' * isinstance(each, VariadicDef)}" for name, each in definitions]
     settings = [
         name if setting.required else f"{name} = {literal(setting.default)}"
-        for name, setting in op.declared_settings.items()
+        for name, setting in literal_defs(op).items()
     ]
-    return ", ".join([*(name for _, name in sorted(operands)), *settings])
+    return ", ".join([*operands, *settings])
 
 
 def row(*cells):
@@ -55,7 +55,9 @@ def dialect_section(name):
         ops = [op for op in ops if op not in instructions]
     yield from (row("Op", "Meaning"), "|---|---|")
     for op in ops:
-        yield row(f"`{op.name}({arguments(op)}){' {...}' * op.region_count}`", meaning(op))
+        yield row(
+            f"`{op.name}({arguments(op)}){' {...}' * len(op.get_irdl_definition().regions)}`", meaning(op)
+        )
     yield ""
 
 

@@ -464,7 +464,7 @@ def _elementwise_operands(operation: Operation) -> tuple[Operand, ...]:
 
 
 def _elementwise(operation: Operation) -> Opcode:
-    name = operation.name.title().replace("_", "")
+    name = operation.class_name
     OPCODES[name] = Opcode(
         name,
         _FIRST_ELEMENTWISE_CODE + list(OPERATIONS).index(operation.name),

@@ -11,10 +11,14 @@ from typing import ClassVar, Self
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation
+from xdsl.irdl import (
+    irdl_op_definition,
+    prop_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from twc.dialects.base import Op, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.elements import SHORT_NAMES, DType
 from twc.dialects.errors import Error
 from twc.dialects.interface import ALIGNMENT
@@ -33,33 +37,33 @@ record(Definition)
 record(Step)
 
 
+@irdl_op_definition
 class DataOp(Op):
     """Values that lie at `offset` in the "constants" segment, row-major."""
 
     name = "opcode.data"
-    result_count = 0
-    offset = Setting(int)
-    values = Setting(Values)
+    offset = literal_def(int)
+    values = literal_def(Values)
 
     @property
     def end(self) -> int:
         return self.offset + self.values.array.nbytes
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(isinstance(self.parent_op(), ModuleOp), "belongs directly in the module")
         require(
             self.offset >= 0 and self.offset % ALIGNMENT == 0, f"its offset must be a multiple of {ALIGNMENT}"
         )
 
 
+@irdl_op_definition
 class DefineOp(Op):
     """What a user's instruction means, for the `opcode.custom` ops with its name and its first operand's type."""
 
     name = "opcode.define"
-    result_count = 0
-    definition = Setting(Definition)
+    definition = literal_def(Definition)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(isinstance(self.parent_op(), ModuleOp), "belongs directly in the module")
         self.definition.check()
 
@@ -67,13 +71,17 @@ class DefineOp(Op):
 class InstructionOp(Op):
     """One instruction. `spill` after it says that it saves or restores a value for want of registers."""
 
-    result_count = 0
-    opcode: ClassVar[Opcode]
-    spill = Setting(bool, False)
+    OPCODE: ClassVar[Opcode]
+    instruction_attr = prop_def(InstructionAttr, prop_name="instruction")
+    spill = literal_def(bool, False)
+
+    @property
+    def opcode(self) -> Opcode:
+        return self.OPCODE
 
     @property
     def instruction(self) -> Instruction:
-        return self.properties["instruction"].data  # pyright: ignore[reportAttributeAccessIssue]
+        return self.instruction_attr.data
 
     @property
     def callee(self) -> str | None:
@@ -93,15 +101,9 @@ class InstructionOp(Op):
             KERNEL_INFO.set(op, line.kernel)
         return op
 
-    def _check_form(self) -> None:
-        attribute = self.properties.get("instruction")
-        holds_own = isinstance(attribute, InstructionAttr) and op_class(attribute.data.opcode) is type(self)
-        require(
-            holds_own and not (self.operands or self.results or self.regions), "holds only its instruction"
-        )
+    def verify_(self) -> None:
+        require(op_class(self.instruction.opcode) is type(self), "holds another op's instruction")
         require(isinstance(self.parent_op(), FuncOp), "belongs directly in a function")
-
-    def check(self) -> None:
         # Settings decide the types of temporaries, so they are checked ahead of the function's rules.
         for operand, value in zip(self.opcode.operands, self.instruction.operands, strict=False):
             if operand.role == "setting":
@@ -114,7 +116,7 @@ class InstructionOp(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        instruction = parse_instruction(parser, cls.opcode)
+        instruction = parse_instruction(parser, cls.OPCODE)
         op = cls.from_line(Line(instruction, spill=parser.parse_optional_keyword("spill") is not None))
         if attributes := parser.parse_optional_attr_dict_with_keyword():
             op.attributes.update(attributes.data)
@@ -123,8 +125,13 @@ class InstructionOp(Op):
 
 def _define(opcode: Opcode) -> type[InstructionOp]:
     name = re.sub(r"(?<=.)(?=[A-Z])", "_", opcode.name).lower()
-    members = {"__doc__": opcode.summary, "name": f"opcode.{name}", "opcode": opcode}
-    return type(f"{opcode.name}Op", (InstructionOp,), members)
+    members = {
+        "__doc__": opcode.summary,
+        "name": f"opcode.{name}",
+        "OPCODE": opcode,
+        "__annotations__": {"OPCODE": ClassVar[Opcode]},
+    }
+    return irdl_op_definition(type(f"{opcode.name}Op", (InstructionOp,), members))
 
 
 INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {

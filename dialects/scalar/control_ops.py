@@ -3,31 +3,38 @@
 from collections.abc import Sequence
 
 from xdsl.ir import Attribute, Block, SSAValue
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 
-from twc.dialects.base import Operand, Operands, Setting, require
+from twc.dialects.base import literal_def, require
 from twc.dialects.elements import BOOL
-from twc.dialects.scalar.memory import MEMORY
-from twc.dialects.scalar.value_ops import ScalarOp, require_indices, require_memory
-from twc.dialects.types import INDEX, value_type
+from twc.dialects.scalar.memory import MEMORY, MemoryType
+from twc.dialects.scalar.value_ops import ScalarOp
+from twc.dialects.types import CONDITION, INDEX, value_type
 
 
+@irdl_op_definition
 class YieldOp(ScalarOp):
     """End a block, and hand values to the branch or loop that owns it."""
 
     name = "scalar.yield"
     traits = traits_def(IsTerminator(), Pure())
-    result_count = 0
-    values = Operands(0)
+    values = var_operand_def()
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(isinstance(self.parent_op(), ControlOp), "belongs in a scalar branch or loop")
 
 
 class ControlOp(ScalarOp):
     traits = traits_def(RecursiveMemoryEffect())
-    result_count = None
 
 
 def _require_block(block: Block, arguments: Sequence[Attribute], yielded: Sequence[Attribute]) -> None:
@@ -45,12 +52,15 @@ def _require_carried(op: ControlOp, initial: Sequence[SSAValue]) -> None:
     require(tuple(value.type for value in initial) == tuple(op.result_types), "gives the types it carries")
 
 
+@irdl_op_definition
 class IfOp(ControlOp):
     """Run the first block if the condition holds, else the second."""
 
     name = "scalar.if"
-    region_count = 2
-    condition = Operand(0)
+    condition = operand_def(CONDITION)
+    outputs = var_result_def()
+    then_region = region_def("single_block")
+    else_region = region_def("single_block")
 
     @property
     def then_block(self) -> Block:
@@ -60,36 +70,39 @@ class IfOp(ControlOp):
     def else_block(self) -> Block:
         return self.regions[1].block
 
-    def check(self) -> None:
-        require(self.condition.type == value_type(BOOL), "its condition must be an i1")
+    def verify_(self) -> None:
         for region in self.regions:
             _require_block(region.block, (), self.result_types)
 
 
+@irdl_op_definition
 class ForOp(ControlOp):
     """Run the block, which takes the counter and the carried values, for `range(start, stop, step)`."""
 
     name = "scalar.for"
-    region_count = 1
-    start = Operand(0)
-    stop = Operand(1)
-    initial = Operands(2)
-    step = Setting(int, 1)
+    start = operand_def(INDEX)
+    stop = operand_def(INDEX)
+    initial = var_operand_def()
+    outputs = var_result_def()
+    body = region_def("single_block")
+    step = literal_def(int, 1)
 
-    def check(self) -> None:
-        require_indices("its bounds", self.start, self.stop)
+    def verify_(self) -> None:
         require(0 < self.step < 2**63, "its step must be a positive i64")
         _require_carried(self, self.initial)
         _require_block(self.block, (INDEX, *self.result_types), self.result_types)
 
 
+@irdl_op_definition
 class WhileOp(ControlOp):
     """The first block yields a condition and the carried values. While it holds they go to the second block,
     which yields the next ones; then they are the results."""
 
     name = "scalar.while"
-    region_count = 2
-    initial = Operands(0)
+    initial = var_operand_def()
+    outputs = var_result_def()
+    condition_region = region_def("single_block")
+    body = region_def("single_block")
 
     @property
     def condition_block(self) -> Block:
@@ -99,25 +112,24 @@ class WhileOp(ControlOp):
     def body_block(self) -> Block:
         return self.regions[1].block
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         _require_carried(self, self.initial)
         _require_block(self.condition_block, self.result_types, (value_type(BOOL), *self.result_types))
         _require_block(self.body_block, self.result_types, self.result_types)
 
 
+@irdl_op_definition
 class ParallelOp(ControlOp):
     """Share `range(count)` among the cores, then wait for all. The block takes the counter and memory."""
 
     name = "scalar.parallel"
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())  # even an empty one is a barrier
-    region_count = 1
-    result_count = 1
-    memory = Operand(0)
-    count = Operand(1)
+    memory = operand_def(MemoryType)
+    count = operand_def(INDEX)
+    result = result_def(MemoryType)
+    body = region_def("single_block")
 
-    def check(self) -> None:
-        require_memory(self.memory, self.result)
-        require_indices("its count", self.count)
+    def verify_(self) -> None:
         _require_block(self.block, (INDEX, MEMORY), (MEMORY,))
         parent = self.parent_op()
         while parent is not None:

@@ -1,9 +1,14 @@
 """The call of a user's own instruction."""
 
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.traits import NoMemoryEffect
 
-from twc.dialects.base import Operands, Setting, require
+from twc.dialects.base import literal_def, require
 from twc.dialects.elements import SHORT_NAMES
 from twc.dialects.literals import record
 from twc.dialects.opcode.custom import Definition, Step
@@ -14,15 +19,17 @@ record(Definition)
 record(Step)
 
 
+@irdl_op_definition
 class InstructionOp(ScalarOp):
     """What the definition computes, lane by lane: one opcode if the target has it, else one for each step."""
 
     name = "scalar.instruction"
     traits = traits_def(NoMemoryEffect())
-    inputs = Operands(0)
-    definition = Setting(Definition)
+    inputs = var_operand_def()
+    result = result_def()
+    definition = literal_def(Definition)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         definition = self.definition
         definition.check()
         names = ", ".join(SHORT_NAMES[dtype] for dtype in definition.inputs)

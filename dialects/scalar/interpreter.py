@@ -72,7 +72,7 @@ class _Core:
 def _lanes(op: ops.AccessOp, args: PythonValues, dtype: DType, lanes: int) -> tuple[int, int]:
     """How many lanes are active, and the bytes between them."""
     count = min(max(int(args[-1]), 0), lanes) if op.masked else lanes
-    return count, int(args[op.operand_count]) if op.strided else dtype.itemsize
+    return count, int(args[-len(op.lane_operands)]) if op.strided else dtype.itemsize
 
 
 def _padded(values: Array, filler: int) -> list[int]:

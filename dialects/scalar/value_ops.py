@@ -3,14 +3,18 @@
 from typing import ClassVar
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    result_def,
+    traits_def,
+)
 from xdsl.traits import NoMemoryEffect, Pure
 
-from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.elements import BOOL, Number, is_float, is_integer, value_range
 from twc.dialects.interface import Segment
 from twc.dialects.operations import OPERATIONS, Combiner, Operation
-from twc.dialects.scalar.memory import is_memory
 from twc.dialects.types import INDEX, dtype_of, lanes_of, value_type
 from twc.dialects.values import Values
 
@@ -19,22 +23,16 @@ class ScalarOp(Op):
     """The base of the dialect's ops."""
 
 
-def require_indices(what: str, *values: SSAValue | None) -> None:
-    require(all(value is None or value.type == INDEX for value in values), f"{what} must be i64")
-
-
-def require_memory(*values: SSAValue) -> None:
-    require(all(map(is_memory, values)), "takes memory first, and gives memory if it changes it")
-
-
+@irdl_op_definition
 class ConstantOp(ScalarOp):
     """A scalar constant."""
 
     name = "scalar.constant"
     traits = traits_def(Pure())
-    value = Setting[Number](bool | int | float)
+    result = result_def()
+    value = literal_def[Number](bool | int | float)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(lanes_of(self.result.type) == 1, "is a scalar; broadcast it for a SIMD value")
         dtype = dtype_of(self.result.type)
         if not is_float(dtype):
@@ -51,10 +49,19 @@ def constant_of(value: SSAValue) -> Number | None:
 class ElementwiseOp(ScalarOp):
     """An entry of OPERATIONS, lane by lane. A scalar operand counts for every lane."""
 
-    operation: ClassVar[Operation]
-    inputs = Operands(0)
+    result = result_def()
 
-    def check(self) -> None:
+    OPERATION: ClassVar[Operation]
+
+    @property
+    def operation(self) -> Operation:
+        return self.OPERATION
+
+    @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands)
+
+    def verify_(self) -> None:
         dtypes = [dtype_of(operand.type) for operand in self.operands]
         dtype = self.operation.result_type(dtypes, dtype_of(self.result.type))
         widths = {lanes_of(operand.type) for operand in self.operands} - {1}
@@ -67,114 +74,128 @@ def _define(operation: Operation) -> type[ElementwiseOp]:
     members = {
         "__doc__": operation.summary,
         "name": f"scalar.{operation.name}",
-        "operation": operation,
+        "OPERATION": operation,
+        "__annotations__": {"OPERATION": ClassVar[Operation]},
         "traits": traits_def(NoMemoryEffect() if operation.traps_on_integers else Pure()),
     }
-    return type(f"{operation.name.title().replace('_', '')}Op", (ElementwiseOp,), members)
+    operands = {name: operand_def() for name in operation.operand_names}
+    return irdl_op_definition(type(f"{operation.class_name}Op", (ElementwiseOp,), members | operands))
 
 
 ELEMENTWISE: dict[str, type[ElementwiseOp]] = {name: _define(entry) for name, entry in OPERATIONS.items()}
 
 
+@irdl_op_definition
 class BroadcastOp(ScalarOp):
     """A scalar in every lane."""
 
     name = "scalar.broadcast"
     traits = traits_def(Pure())
-    source = Operand(0)
+    source = operand_def()
+    result = result_def()
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         is_widened = self.source.type == value_type(dtype_of(self.result.type))
         require(is_widened and lanes_of(self.result.type) > 1, "makes a SIMD value of a scalar of its type")
 
 
+@irdl_op_definition
 class IotaOp(ScalarOp):
     """The lane numbers 0, 1, 2, ..."""
 
     name = "scalar.iota"
     traits = traits_def(Pure())
+    result = result_def()
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         type = self.result.type
         require(lanes_of(type) > 1 and dtype_of(type) != BOOL, "gives a SIMD value of numbers")
 
 
+@irdl_op_definition
 class ReduceOp(ScalarOp):
     """All the lanes combined into a scalar, in any order."""
 
     name = "scalar.reduce"
     traits = traits_def(Pure())
-    source = Operand(0)
-    combiner = Setting[Combiner](Combiner)
+    source = operand_def()
+    result = result_def()
+    combiner = literal_def[Combiner](Combiner)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         dtype = dtype_of(self.source.type)
         is_narrowed = lanes_of(self.source.type) > 1 and self.result.type == value_type(dtype)
         require(is_narrowed, "makes a scalar of a SIMD value of its type")
         OPERATIONS[self.combiner].result_type([dtype, dtype])
 
 
+@irdl_op_definition
 class SliceOp(ScalarOp):
     """The lanes from `start` on, as many as the result has."""
 
     name = "scalar.slice"
     traits = traits_def(Pure())
-    source = Operand(0)
-    start = Setting(int, 0)
+    source = operand_def()
+    result = result_def()
+    start = literal_def(int, 0)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(dtype_of(self.source.type) == dtype_of(self.result.type), "keeps the element type")
         lanes = lanes_of(self.source.type)
         is_inside = lanes > 1 and 0 <= self.start <= lanes - lanes_of(self.result.type)
         require(is_inside, f"takes lanes that {self.source.type} does not have")
 
 
+@irdl_op_definition
 class CheckIndexOp(ScalarOp):
     """The index, plus `size` if it is negative. It is an error outside [-size, size)."""
 
     name = "scalar.check_index"
     traits = traits_def(NoMemoryEffect())
-    index = Operand(0)
-    size = Operand(1)
+    index = operand_def()
+    size = operand_def()
+    result = result_def()
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         dtype = dtype_of(self.index.type)
         require(is_integer(dtype) and self.result.type == self.index.type, "takes and gives one integer type")
         require(self.size.type == value_type(dtype), "its size is a scalar of the index's type")
 
 
+@irdl_op_definition
 class AddressOp(ScalarOp):
     """Where a segment of main memory starts; `index` is the number of an input or output."""
 
     name = "scalar.address"
     traits = traits_def(Pure())
-    segment = Setting[Segment](Segment)
-    index = Setting(int, 0)
+    result = result_def(INDEX)
+    segment = literal_def[Segment](Segment)
+    index = literal_def(int, 0)
 
-    def check(self) -> None:
-        require_indices("an address", self.result)
+    def verify_(self) -> None:
         require(self.index >= 0, "its index cannot be negative")
 
 
+@irdl_op_definition
 class ConstantAddressOp(ScalarOp):
     """Where `values` lie in main memory, row-major and aligned."""
 
     name = "scalar.constant_address"
     traits = traits_def(Pure())
-    values = Setting(Values)
-
-    def check(self) -> None:
-        require_indices("an address", self.result)
+    result = result_def(INDEX)
+    values = literal_def(Values)
 
 
+@irdl_op_definition
 class ArgumentOp(ScalarOp):
     """One of the numbers that a run of the program is given."""
 
     name = "scalar.argument"
     traits = traits_def(Pure())
-    index = Setting(int)
+    result = result_def()
+    index = literal_def(int)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(self.result.type == value_type(dtype_of(self.result.type)), "is a scalar")
         require(self.index >= 0, "its index cannot be negative")
 

@@ -12,9 +12,15 @@ from typing import Any, Literal
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import ParametrizedAttribute, TypeAttribute
-from xdsl.irdl import irdl_attr_definition
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    result_def,
+    var_operand_def,
+)
 
-from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.elements import INT64, Array, DType
 from twc.dialects.errors import Error
 from twc.dialects.types import INDEX, dtype_of, shape_of
@@ -63,133 +69,150 @@ def to_array(numbers: Numbers, shape: tuple[int, ...], dtype: DType) -> Array:
 class SimOp(Op):
     def verify_(self) -> None:
         require(isinstance(self.parent_op(), ModuleOp), "belongs directly in the module")
-        super().verify_()
 
 
+@irdl_op_definition
 class MachineOp(SimOp):
     """A machine of the module's target. `engine` and `threads` matter only to opcodes."""
 
     name = "sim.machine"
-    engine = Setting[str](Literal["reference", "native"], "reference")
-    threads = Setting(int, 1)
-    max_steps = Setting[int](int, 50_000_000)
+    result = result_def(MachineType)
+    engine = literal_def[str](Literal["reference", "native"], "reference")
+    threads = literal_def(int, 1)
+    max_steps = literal_def[int](int, 50_000_000)
 
-    def check(self) -> None:
-        require(isinstance(self.result.type, MachineType), "gives a !sim.machine")
+    def verify_(self) -> None:
+        super().verify_()
         require(self.threads > 0 and self.max_steps > 0, "'threads' and 'max_steps' must be positive")
 
 
 class DataOp(SimOp):
     """Gives a tensor, or an i64 for an argument of a Scalar Lang program."""
 
+    result = result_def()
+
     @property
     def form(self) -> tuple[tuple[int, ...], DType]:
         type = self.result.type
         return (shape_of(type), dtype_of(type)) if isinstance(type, TensorType) else ((), INT64)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
+        super().verify_()
         require(
             isinstance(self.result.type, TensorType) or self.result.type == INDEX, "gives a tensor or an i64"
         )
         require(math.prod(self.form[0]) <= MOST_ELEMENTS, f"gives at most {MOST_ELEMENTS} elements")
 
 
+@irdl_op_definition
 class InputOp(DataOp):
     """A tensor, or an i64 argument of a Scalar Lang program: one number for all elements, or a list."""
 
     name = "sim.input"
-    values = Setting[Numbers](Numbers)
+    result = result_def()
+    values = literal_def[Numbers](Numbers)
 
-    def check(self) -> None:
-        super().check()
+    def verify_(self) -> None:
+        super().verify_()
         shape, dtype = self.form
         to_array(self.values, () if isinstance(self.values, int | float) else shape, dtype)
 
 
+@irdl_op_definition
 class RandomOp(DataOp):
     """Seeded random data: normal floats, any value of an 8-bit integer, and 0 or 1 of a wider one."""
 
     name = "sim.random"
-    seed = Setting(int, 0)
+    result = result_def()
+    seed = literal_def(int, 0)
 
-    def check(self) -> None:
-        super().check()
+    def verify_(self) -> None:
+        super().verify_()
         require(self.seed >= 0, "'seed' cannot be negative")
 
 
+@irdl_op_definition
 class RunOp(SimOp):
     """Runs the module's public function on inputs, at whatever level it is by then."""
 
     name = "sim.run"
-    machine = Operand(0)
-    inputs = Operands(1)
+    machine = operand_def(MachineType)
+    inputs = var_operand_def()
+    result = result_def(RunType)
 
-    def check(self) -> None:
-        require(isinstance(self.machine.type, MachineType), "takes a !sim.machine first")
+    def verify_(self) -> None:
+        super().verify_()
         require(
             all(isinstance(x.owner, DataOp) for x in self.inputs), "takes inputs from sim.input or sim.random"
         )
-        require(isinstance(self.result.type, RunType), "gives a !sim.run")
 
 
 class ReportOp(SimOp):
     """Looks at what a run gave."""
 
-    result_count = 0
-    run = Operand(0)
-
-    def check(self) -> None:
-        require(isinstance(self.run.type, RunType), "takes a !sim.run")
+    run = operand_def(RunType)
 
 
+@irdl_op_definition
 class ExpectOutputOp(ReportOp):
     """Checks an output. A float may be off by `tolerance` times the largest expected magnitude."""
 
     name = "sim.expect_output"
-    values = Setting[Numbers](Numbers)
-    index = Setting(int, 0)
-    tolerance = Setting[float](int | float, 1e-5)
+    run = operand_def(RunType)
+    values = literal_def[Numbers](Numbers)
+    index = literal_def(int, 0)
+    tolerance = literal_def[float](int | float, 1e-5)
 
-    def check(self) -> None:
-        super().check()
+    def verify_(self) -> None:
+        super().verify_()
         require(self.index >= 0 and self.tolerance >= 0, "'index' and 'tolerance' cannot be negative")
 
 
+@irdl_op_definition
 class ExpectStatusOp(ReportOp):
     """Checks the status that a Scalar Lang program halts with."""
 
     name = "sim.expect_status"
-    status = Setting[int | float](bool | int | float)
+    run = operand_def(RunType)
+    status = literal_def[int | float](bool | int | float)
 
 
+@irdl_op_definition
 class ExpectMemoryOp(ReportOp):
     """Checks the 64-bit words of a Scalar Lang program's memory, from the address `word` on."""
 
     name = "sim.expect_memory"
-    word = Setting(int)
-    values = Setting(tuple[int, ...])
+    run = operand_def(RunType)
+    word = literal_def(int)
+    values = literal_def(tuple[int, ...])
 
-    def check(self) -> None:
-        super().check()
+    def verify_(self) -> None:
+        super().verify_()
         require(self.word >= 0, "'word' cannot be negative")
 
 
+@irdl_op_definition
 class ExpectCyclesOp(ReportOp):
     """Checks that the modelled cycles lie between two bounds. Only opcodes have cycles to check."""
 
     name = "sim.expect_cycles"
-    at_least = Setting(int, 0)
-    at_most = Setting(int)
+    run = operand_def(RunType)
+    at_least = literal_def(int, 0)
+    at_most = literal_def(int)
 
 
+@irdl_op_definition
 class ExpectErrorOp(ReportOp):
     """Checks that the run stops with an error whose text contains `message`."""
 
     name = "sim.expect_error"
-    message = Setting(str, "")
+    run = operand_def(RunType)
+    message = literal_def(str, "")
 
 
+@irdl_op_definition
 class PrintOp(ReportOp):
     """Prints all that a run gave, as comments."""
 
     name = "sim.print"
+    run = operand_def(RunType)

@@ -4,10 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.irdl import traits_def
+from xdsl.dialects.builtin import TensorType
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.traits import Pure
 
-from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.elements import Array
 from twc.dialects.errors import Error, UnsupportedError
 from twc.dialects.interpreter import Interpreter
@@ -19,17 +27,18 @@ from twc.dialects.tile.lang.registry import BuiltKernel, build_kernel, find_kern
 from twc.dialects.types import shape_of
 
 
+@irdl_op_definition
 class CustomOp(Op):
     """Computed by the kernel that a user registered under the name `op`, which gets `options` by name."""
 
     name = "tensor.custom"
     traits = traits_def(Pure())
-    result_count = None
-    inputs = Operands(0)
-    op = Setting(str)
-    options = Setting[tuple[tuple[str, Any], ...]](tuple[tuple[str, object], ...], ())
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    op = literal_def(str)
+    options = literal_def[tuple[tuple[str, Any], ...]](tuple[tuple[str, object], ...], ())
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(self.results, "gives at least one tensor")
         for value in (*self.operands, *self.results):
             form_of(value)
@@ -53,16 +62,18 @@ class CustomOp(Op):
         return outputs
 
 
+@irdl_op_definition
 class PinOp(Op):
     """Its operand. The kernel that computes that runs in `tiles`, with the axes of `order` outermost first."""
 
     name = "tensor.pin"
     traits = traits_def(Pure())
-    source = Operand(0)
-    tiles = Setting(tuple[int, ...])
-    order = Setting(tuple[int, ...])
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+    tiles = literal_def(tuple[int, ...])
+    order = literal_def(tuple[int, ...])
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         rank = len(shape_of(self.source.type))
         require(self.result.type == self.source.type, "gives its operand's type")
         require(

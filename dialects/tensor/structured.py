@@ -8,13 +8,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from twc.dialects import operations
 from twc.dialects.access import Access, is_dense, looked_up, positions, strided
-from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.body import Body
 from twc.dialects.elements import Array, is_integer
 from twc.dialects.literals import record
@@ -37,14 +46,15 @@ class IterationOp(Op):
     """Evaluates `body` at each point of `extents`, on the elements of its inputs that `reads` picks."""
 
     traits = traits_def(Pure())
-    inputs = Operands(0)
-    extents = Setting(tuple[int, ...])
-    reads = Setting(tuple[Access, ...])
-    write = Setting(Access)
-    combiner = Setting[Combiner | None](Combiner | None, None)
-    body = Setting(Body)
+    inputs = var_operand_def(TensorType)
+    result = result_def(TensorType)
+    extents = literal_def(tuple[int, ...])
+    reads = literal_def(tuple[Access, ...])
+    write = literal_def(Access)
+    combiner = literal_def[Combiner | None](Combiner | None, None)
+    body = literal_def(Body)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(all(extent > 0 for extent in self.extents), "extents must be positive")
         require(len(self.reads) == len(self.inputs), "needs one read per input")
         dtypes = tuple(dtype_of(tensor.type) for tensor in self.inputs)
@@ -74,18 +84,21 @@ class IterationOp(Op):
         ]
 
 
+@irdl_op_definition
 class GenericOp(IterationOp):
     """Maps and reduces: `write` reaches each result element once, and `combiner` reduces its 0 strides."""
 
     name = "tensor.generic"
+    inputs = var_operand_def(TensorType)
+    result = result_def(TensorType)
 
     @property
     def reduced(self) -> tuple[int, ...]:
         """The dimensions along which it reduces."""
         return tuple(d for d, stride in enumerate(self.write.strides) if stride == 0 and self.extents[d] > 1)
 
-    def check(self) -> None:
-        super().check()
+    def verify_(self) -> None:
+        super().verify_()
         covers = self.write.span(self.extents) == (0, size_of(self.result) - 1) and not self.write.lookups
         require(covers and is_dense(self.extents, self.write.strides), "must write each result element once")
         require(self.combiner or not self.reduced, "a write stride of 0 needs a combiner")
@@ -99,6 +112,7 @@ class GenericOp(IterationOp):
         return result
 
 
+@irdl_op_definition
 class OverwriteOp(IterationOp):
     """A copy of `destination` with the body's values written in row-major order of the points.
 
@@ -106,11 +120,12 @@ class OverwriteOp(IterationOp):
     """
 
     name = "tensor.overwrite"
-    destination = Operand(0)
-    inputs = Operands(1)
+    destination = operand_def(TensorType)
+    inputs = var_operand_def(TensorType)
+    result = result_def(TensorType)
 
-    def check(self) -> None:
-        super().check()
+    def verify_(self) -> None:
+        super().verify_()
         require(self.destination.type == self.result.type, "the result must have the destination's type")
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
@@ -131,6 +146,7 @@ class Place(NamedTuple):
     access: Access
 
 
+@irdl_op_definition
 class AssembleOp(Op):
     """Lays pieces side by side to fill the result, as concatenation and padding do.
 
@@ -139,10 +155,11 @@ class AssembleOp(Op):
 
     name = "tensor.assemble"
     traits = traits_def(Pure())
-    pieces = Operands(0)
-    places = Setting(tuple[Place, ...])
+    pieces = var_operand_def(TensorType)
+    result = result_def(TensorType)
+    places = literal_def(tuple[Place, ...])
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(len(self.places) == len(self.pieces), "needs one place per piece")
         for piece, (extents, access) in zip(self.pieces, self.places, strict=True):
             require(dtype_of(piece.type) == dtype_of(self.result.type), "pieces must have the result's type")
@@ -158,15 +175,16 @@ class AssembleOp(Op):
         return result
 
 
+@irdl_op_definition
 class YieldOp(Op):
     """Ends a region with the values that it gives to the op around it."""
 
     name = "tensor.yield"
     traits = traits_def(IsTerminator(), Pure())
-    result_count = 0
-    values = Operands(0)
+    values = var_operand_def(TensorType)
 
 
+@irdl_op_definition
 class FusedOp(Op):
     """Generics that run in one loop nest. Each starts with the dimensions `loops`, and none reduces those.
 
@@ -175,15 +193,15 @@ class FusedOp(Op):
 
     name = "tensor.fused"
     traits = traits_def(RecursiveMemoryEffect())
-    result_count = None
-    region_count = 1
-    loops = Setting(tuple[int, ...])
+    outputs = var_result_def(TensorType)
+    body = region_def("single_block")
+    loops = literal_def(tuple[int, ...])
 
     @property
     def stages(self) -> list[GenericOp]:
         return [op for op in self.block.ops if isinstance(op, GenericOp)]
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         end, count = self.block.last_op, len(self.loops)
         only_generics = len(self.stages) == len(self.block.ops) - 1 and not self.block.args
         require(isinstance(end, YieldOp) and only_generics, "holds only generics and a yield")

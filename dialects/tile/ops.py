@@ -9,7 +9,14 @@ from typing import Literal
 
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.traits import (
     MemoryAllocEffect,
     MemoryFreeEffect,
@@ -22,33 +29,26 @@ from xdsl.traits import (
 )
 
 from twc.dialects.access import Access, Lookup
-from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.body import Body
 from twc.dialects.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, is_integer
 from twc.dialects.errors import Error
 from twc.dialects.module import Annotation
 from twc.dialects.operations import OPERATIONS, Combiner
 from twc.dialects.scalar.ops import MEMORY, ParallelOp
-from twc.dialects.tile.buffer_type import is_buffer, layout_of
-from twc.dialects.types import INDEX, dtype_of, value_type
+from twc.dialects.tile.buffer_type import BufferType, is_buffer, layout_of
+from twc.dialects.types import CONDITION, INDEX, dtype_of, value_type
 from twc.dialects.values import Values
 
 CONSTANT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.constants", tuple[int, ...], ())
 """On a kernel: the positions of the arguments for which every call passes a `tile.constant`."""
 
 
-def _require_indices(*values: SSAValue) -> None:
-    require(all(value.type == INDEX for value in values), "indices and sizes must be i64")
-
-
 def _require_same_shape(*buffers: SSAValue) -> None:
     require(len({layout_of(buffer).shape for buffer in buffers}) == 1, "its buffers must have one shape")
 
 
-def _is_condition(value: SSAValue) -> bool:
-    return value.type == value_type(BOOL)
-
-
+@irdl_op_definition
 class AllocOp(Op):
     """A row-major buffer, which may reuse an earlier one's bytes. Inside a parallel loop, each core has its own.
 
@@ -57,36 +57,39 @@ class AllocOp(Op):
 
     name = "tile.alloc"
     traits = traits_def(MemoryAllocEffect())
-    address = Setting[int | None](int | None, None)
+    result = result_def(BufferType)
+    address = literal_def[int | None](int | None, None)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(layout_of(self.result).is_row_major, "must give a static row-major buffer")
         require((self.address or 0) >= 0, "its address cannot be negative")
 
 
+@irdl_op_definition
 class DeallocOp(Op):
     """Ends the life of an allocation, whose bytes may then serve another."""
 
     name = "tile.dealloc"
     traits = traits_def(MemoryFreeEffect())
-    result_count = 0
-    buffer = Operand(0)
+    buffer = operand_def(BufferType)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         owner = self.buffer.owner
         require(
             isinstance(owner, AllocOp) and owner.parent is self.parent, "needs an allocation of its own block"
         )
 
 
+@irdl_op_definition
 class ConstantOp(Op):
     """A read-only buffer in main memory."""
 
     name = "tile.constant"
     traits = traits_def(Pure())
-    values = Setting(Values)
+    result = result_def(BufferType)
+    values = literal_def(Values)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         layout, array = layout_of(self.result), self.values.array
         fits = (
             layout.is_row_major
@@ -96,6 +99,7 @@ class ConstantOp(Op):
         require(fits, "must give a row-major buffer in main memory, with its values' size and type")
 
 
+@irdl_op_definition
 class ViewOp(Op):
     """The same memory with another shape and strides, from `offset + sum(steps[i] * indices[i])` elements on.
 
@@ -104,10 +108,11 @@ class ViewOp(Op):
 
     name = "tile.view"
     traits = traits_def(Pure())
-    source = Operand(0)
-    numbers = Operands(1)
-    steps = Setting(tuple[int, ...], ())
-    offset = Setting(int, 0)
+    source = operand_def(BufferType)
+    numbers = var_operand_def(INDEX)
+    result = result_def(BufferType)
+    steps = literal_def(tuple[int, ...], ())
+    offset = literal_def(int, 0)
 
     @property
     def indices(self) -> tuple[SSAValue, ...]:
@@ -117,14 +122,13 @@ class ViewOp(Op):
     def sizes(self) -> tuple[SSAValue, ...]:
         return self.numbers[len(self.steps) :]
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)
         require(
             (source.dtype, source.space) == (result.dtype, result.space), "cannot change the type or space"
         )
         expected = len(self.steps) + result.shape.count(None)
         require(len(self.numbers) == expected, "needs one index per step and one size per '?'")
-        _require_indices(*self.numbers)
         if not self.numbers and source.is_row_major and 0 not in result.shape:
             low, high = Access(result.strides, self.offset).span(result.static_shape)
             require(
@@ -133,6 +137,7 @@ class ViewOp(Op):
             )
 
 
+@irdl_op_definition
 class PackOp(Op):
     """A constant laid out anew at compile time: cut into `tiles`, each contiguous and padded with zeros.
 
@@ -141,14 +146,15 @@ class PackOp(Op):
 
     name = "tile.pack"
     traits = traits_def(Pure())
-    source = Operand(0)
-    tiles = Setting(tuple[int, ...])
+    source = operand_def(BufferType)
+    result = result_def(BufferType)
+    tiles = literal_def(tuple[int, ...])
 
     @staticmethod
     def packed_shape(shape: tuple[int, ...], tiles: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(math.ceil(size / tile) for size, tile in zip(shape, tiles, strict=True)) + tiles
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)
         valid = len(self.tiles) == len(source.shape) and all(tile > 0 for tile in self.tiles)
         require(valid, "needs one positive tile size per dimension")
@@ -161,6 +167,7 @@ class PackOp(Op):
         require(fits, f"must give a row-major buffer of shape {list(shape)} in main memory")
 
 
+@irdl_op_definition
 class ForOp(Op):
     """Runs its block for `start`, `start + step`, ... below `stop`. Cores share a `parallel` loop's iterations.
 
@@ -169,16 +176,14 @@ class ForOp(Op):
 
     name = "tile.for"
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
-    result_count = 0
-    region_count = 1
-    start = Operand(0)
-    stop = Operand(1)
-    keep_going = Operands(2)
-    step = Setting(int, 1)
-    parallel = Setting(bool, False)
+    start = operand_def(INDEX)
+    stop = operand_def(INDEX)
+    keep_going = var_operand_def(BufferType)
+    body = region_def("single_block")
+    step = literal_def(int, 1)
+    parallel = literal_def(bool, False)
 
-    def check(self) -> None:
-        _require_indices(self.start, self.stop)
+    def verify_(self) -> None:
         require(self.step > 0, "its step must be positive")
         require(self.block.arg_types == (INDEX,), "its block takes one i64")
         require(not (self.parallel and inside_parallel_loop(self)), "parallel loops cannot nest")
@@ -188,40 +193,39 @@ class ForOp(Op):
         require(not (flags and self.parallel), "a parallel loop cannot end early")
 
 
+@irdl_op_definition
 class IfOp(Op):
     """Runs its first block if `condition` is true, else its second."""
 
     name = "tile.if"
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
-    result_count = 0
-    region_count = 2
-    condition = Operand(0)
+    condition = operand_def(CONDITION)
+    then_region = region_def("single_block")
+    else_region = region_def("single_block")
 
-    def check(self) -> None:
-        require(_is_condition(self.condition), "its condition must be i1")
+    def verify_(self) -> None:
         require(not any(region.block.args for region in self.regions), "its blocks take no arguments")
 
 
+@irdl_op_definition
 class CheckOp(Op):
     """Stops the run with `message` unless `condition` is true."""
 
     name = "tile.check"
-    result_count = 0
-    condition = Operand(0)
-    message = Setting(str)
-
-    def check(self) -> None:
-        require(_is_condition(self.condition), "its condition must be i1")
+    condition = operand_def(CONDITION)
+    message = literal_def(str)
 
 
+@irdl_op_definition
 class LoadOp(Op):
     """The first element of a buffer, as a scalar."""
 
     name = "tile.load"
     traits = traits_def(MemoryReadEffect())
-    buffer = Operand(0)
+    buffer = operand_def(BufferType)
+    result = result_def()
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(
             self.result.type == value_type(layout_of(self.buffer).dtype),
             "must give the buffer's element type",
@@ -232,28 +236,31 @@ class WritingOp(Op):
     """An op whose only effect is to write its first operand."""
 
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
-    result_count = 0
-    destination = Operand(0)
+    destination = operand_def(BufferType)
 
 
+@irdl_op_definition
 class FillOp(WritingOp):
     """Sets every element to a scalar. A machine with DMA uses that."""
 
     name = "tile.fill"
-    value = Operand(1)
+    destination = operand_def(BufferType)
+    value = operand_def()
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         fits = self.value.type == value_type(layout_of(self.destination).dtype)
         require(fits, "its value must have the buffer's element type")
 
 
+@irdl_op_definition
 class CopyOp(WritingOp):
     """Copies between buffers that do not overlap. To or from main memory, a machine with DMA uses that."""
 
     name = "tile.copy"
-    source = Operand(1)
+    destination = operand_def(BufferType)
+    source = operand_def(BufferType)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         _require_same_shape(self.destination, self.source)
         require(
             layout_of(self.destination).dtype == layout_of(self.source).dtype,
@@ -261,6 +268,7 @@ class CopyOp(WritingOp):
         )
 
 
+@irdl_op_definition
 class ComputeOp(WritingOp):
     """Evaluates `body` at each point of its buffers' common shape; an input may also be a scalar.
 
@@ -270,18 +278,19 @@ class ComputeOp(WritingOp):
     """
 
     name = "tile.compute"
-    inputs = Operands(1)
-    combiner = Setting[Combiner | None](Combiner | None, None)
-    accumulate = Setting(bool, False)
-    ordered = Setting(bool, False)
-    lookups = Setting(tuple[tuple[Lookup, ...], ...], ())
-    body = Setting(Body)
+    destination = operand_def(BufferType)
+    inputs = var_operand_def()
+    combiner = literal_def[Combiner | None](Combiner | None, None)
+    accumulate = literal_def(bool, False)
+    ordered = literal_def(bool, False)
+    lookups = literal_def(tuple[tuple[Lookup, ...], ...], ())
+    body = literal_def(Body)
 
     @property
     def operand_lookups(self) -> tuple[tuple[Lookup, ...], ...]:
         return self.lookups or ((),) * len(self.operands)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         _require_same_shape(self.destination, *filter(is_buffer, self.inputs))
         layout = layout_of(self.destination)
         require(
@@ -320,6 +329,7 @@ class ComputeOp(WritingOp):
                 require(valid, "a lookup needs a buffer, a plain integer input and a positive size")
 
 
+@irdl_op_definition
 class MatmulOp(WritingOp):
     """`destination[m..., n] = sum(lhs[m..., k...] * rhs[k..., n])`, added to what is there if `accumulate`.
 
@@ -328,12 +338,13 @@ class MatmulOp(WritingOp):
     """
 
     name = "tile.matmul"
-    lhs = Operand(1)
-    rhs = Operand(2)
-    accumulate = Operand(3)
-    prefetched = Operands(4)
+    destination = operand_def(BufferType)
+    lhs = operand_def(BufferType)
+    rhs = operand_def(BufferType)
+    accumulate = operand_def(CONDITION)
+    prefetched = var_operand_def(BufferType)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         out, lhs, rhs = (layout_of(buffer) for buffer in (self.destination, self.lhs, self.rhs))
         fits = out.shape and len(rhs.shape) > 1 and lhs.shape == out.shape[:-1] + rhs.shape[:-1]
         require(
@@ -343,9 +354,9 @@ class MatmulOp(WritingOp):
             all(layout_of(x).shape == rhs.shape[:-1] for x in self.prefetched), "prefetches need shape [k...]"
         )
         require(product_type(lhs.dtype, rhs.dtype) == out.dtype, "cannot multiply these element types")
-        require(_is_condition(self.accumulate), "'accumulate' must be i1")
 
 
+@irdl_op_definition
 class CallScalarOp(WritingOp):
     """Calls a function of the scalar dialect, which writes the first `written` buffers and reads the others.
 
@@ -353,9 +364,10 @@ class CallScalarOp(WritingOp):
     """
 
     name = "tile.call_scalar"
-    rest = Operands(1)
-    callee = Setting(str)
-    written = Setting(int, 1)
+    destination = operand_def(BufferType)
+    rest = var_operand_def()
+    callee = literal_def(str)
+    written = literal_def(int, 1)
 
     @property
     def function(self) -> FuncOp:
@@ -364,8 +376,8 @@ class CallScalarOp(WritingOp):
             raise Error(f"there is no function @{self.callee}")
         return function
 
-    def check(self) -> None:
-        _require_indices(*(x for x in self.operands if not is_buffer(x)))
+    def verify_(self) -> None:
+        require(all(is_buffer(x) or x.type == INDEX for x in self.operands), "takes buffers and i64 indices")
         writes = 0 < self.written <= len(self.operands) and all(map(is_buffer, self.operands[: self.written]))
         require(writes, "must write at least one buffer, and only buffers")
         count = sum(1 + layout_of(x).shape.count(None) if is_buffer(x) else 1 for x in self.operands)
@@ -376,6 +388,7 @@ class CallScalarOp(WritingOp):
         require(not forks, "its function runs on one core and calls no other; use a parallel tile loop")
 
 
+@irdl_op_definition
 class NestOp(Op):
     """A fused kernel that is not tiled yet: computes on whole views, which all start with the dimensions `loops`.
 
@@ -386,12 +399,11 @@ class NestOp(Op):
 
     name = "tile.nest"
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
-    result_count = 0
-    region_count = 1
-    loops = Setting(tuple[int, ...])
-    tiles = Setting(tuple[int, ...], ())
+    body = region_def("single_block")
+    loops = literal_def(tuple[int, ...])
+    tiles = literal_def(tuple[int, ...], ())
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         pairs = zip(self.tiles, self.loops, strict=False)
         fits = len(self.tiles) == len(self.loops) and all(0 < size <= extent for size, extent in pairs)
         require(fits or not self.tiles, "needs no tiles, or a size within each loop")

@@ -9,12 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Data, SSAValue, TypeAttribute
-from xdsl.irdl import irdl_attr_definition, traits_def
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryAllocEffect, NoMemoryEffect
 
-from twc.dialects.base import Op, Operand, Operands, require
+from twc.dialects.base import Op, require
 from twc.dialects.elements import SHORT_NAMES, DType
 from twc.dialects.errors import Error
 from twc.dialects.literals import parse_literal
@@ -70,53 +77,62 @@ def _require_elements(vector: SSAValue, elements: Sequence[SSAValue]) -> None:
 
 
 class VecOp(Op):
-    traits = traits_def(MemoryAllocEffect())
+    """The base of the dialect's ops."""
 
 
+@irdl_op_definition
 class AllocateOp(VecOp):
     """A vector of the elements, or of zeros if none are given."""
 
     name = "vec.allocate"
-    elements = Operands(0)
+    traits = traits_def(MemoryAllocEffect())
+    elements = var_operand_def()
+    result = result_def(VectorType)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         length = form_of(self.result).length
         require(len(self.operands) in (0, length), f"takes {length} elements or none")
         _require_elements(self.result, self.elements)
 
 
+@irdl_op_definition
 class CopyOp(VecOp):
     """An equal vector with storage of its own."""
 
     name = "vec.copy"
-    vector = Operand(0)
+    traits = traits_def(MemoryAllocEffect())
+    vector = operand_def(VectorType)
+    result = result_def(VectorType)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(form_of(self.vector) == form_of(self.result), "gives the type that it takes")
 
 
+@irdl_op_definition
 class ModifyOp(VecOp):
     """The vector with one element replaced."""
 
     name = "vec.modify"
-    vector = Operand(0)
-    index = Operand(1)
-    element = Operand(2)
+    traits = traits_def(MemoryAllocEffect())
+    vector = operand_def(VectorType)
+    index = operand_def(INDEX)
+    element = operand_def()
+    result = result_def(VectorType)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         require(form_of(self.vector) == form_of(self.result), "gives the type that it takes")
-        require(self.index.type == INDEX, "its index must be an i64")
         _require_elements(self.vector, [self.element])
 
 
+@irdl_op_definition
 class ReadOp(VecOp):
     """One element."""
 
     name = "vec.read"
     traits = traits_def(NoMemoryEffect())
-    vector = Operand(0)
-    index = Operand(1)
+    vector = operand_def(VectorType)
+    index = operand_def(INDEX)
+    result = result_def()
 
-    def check(self) -> None:
-        require(self.index.type == INDEX, "its index must be an i64")
+    def verify_(self) -> None:
         _require_elements(self.vector, [self.result])

@@ -96,7 +96,7 @@ class _LoopRewriter:
         line = self._line(op.operands[position])
         if line is None or line.stride.constant == 0:
             return
-        has_offset = "offset" in op.declared_settings
+        has_offset = "offset" in op.literals
         address = line.base + op.offset if has_offset else line.base
         base, offset = base_and_offset(address)
         if base.constant is not None and abs(base.constant) <= LARGEST_OFFSET:

@@ -56,7 +56,7 @@ def inline_before(anchor: Operation, block: Block) -> None:
 def reshape(op: Any, operands: Sequence[SSAValue], types: Sequence[Any], **settings: Any) -> Any:
     """Replace a branch or loop by one with the same blocks and at least the same results."""
     blocks = [region.detach_block(0) for region in op.regions]
-    new = type(op).build(operands, types, blocks=blocks, location=op.location, **(op.settings | settings))
+    new = type(op).build(operands, types, blocks=blocks, location=op.location, **(op.literals | settings))
     op.parent.insert_op_before(new, op)
     erase(op, new.results[: len(op.results)])
     return new

@@ -109,7 +109,7 @@ def rebuild(op: NamedOp, *operands: Tensor, **changes: Any) -> Tensor:
     """An op like `op`, with its location, on other operands."""
     shape, dtype = form_of(op.result)
     with tl.at(op.location):
-        return tl.make(type(op), *operands, given=Form(shape, dtype), **op.settings | changes)
+        return tl.make(type(op), *operands, given=Form(shape, dtype), **op.literals | changes)
 
 
 def is_operation(value: SSAValue, *names: str) -> bool:

@@ -26,9 +26,9 @@ class ReplaceBuiltIn(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: NamedOp, rewriter: PatternRewriter) -> None:
         if op.name in KERNELS and find_kernel(
-            op.name, [form_of(x) for x in op.operands], op.settings, self.target
+            op.name, [form_of(x) for x in op.operands], op.literals, self.target
         ):
-            options = tuple(op.settings.items())
+            options = tuple(op.literals.items())
             rewriter.replace(
                 op,
                 CustomOp.build(

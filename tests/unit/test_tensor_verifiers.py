@@ -33,7 +33,7 @@ constant(values = Values(f32, [1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1], [1.0])) | at 
 broadcast(%f) : tensor<2000000x2000000xf32> | beyond the limit of 2**40 elements
 add(%v, %m) | shapes (4,) and (2, 3) do not broadcast together
 add(%v, %q) | add needs operands of one type, not f32 and i8
-add(%v) | add takes 2 operands, not 1
+add(%v) | Expected 2 operands, but got 1
 gelu(%q) | needs floats, not int8
 softmax(%q, axes = [0]) | needs floats, not int8
 layer_norm(%v, axes = [1], epsilon = 0.1) | [1] are not distinct axes of the shape (4,)

@@ -223,7 +223,7 @@ def _is_cheap_to_hoist(node: Node) -> bool:
         return False
     if node.operation is None:
         return node.kind in ops.PURE
-    divides = ops.ELEMENTWISE[node.operation].operation.traps_on_integers and is_integer(node.dtype)
+    divides = ops.ELEMENTWISE[node.operation].OPERATION.traps_on_integers and is_integer(node.dtype)
     return not divides or bool(node.operands[1].constant)
 
 

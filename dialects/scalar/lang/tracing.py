@@ -95,7 +95,7 @@ def _rebuild(
             flat[node] = node
         else:
             operands = [flat[operand] for operand in node.operands]
-            if node.kind.operation.traps_on_integers and is_integer(node.dtype) and not operands[1].constant:
+            if node.kind.OPERATION.traps_on_integers and is_integer(node.dtype) and not operands[1].constant:
                 operands[1] = apply("select", divides(node, operands[1]), operands[1], 1)
             flat[node] = apply(node.operation, *operands, dtype=node.dtype)
     return flat

@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, SSAValue
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.traits import RecursiveMemoryEffect
 
-from twc.dialects.base import Op, Operand, Operands, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.elements import BOOL, INT64
 from twc.dialects.tensor.ops.named import Form, form_of
 from twc.dialects.tensor.structured import YieldOp
@@ -34,34 +42,37 @@ def _check_yield(op: Op, block: Block) -> None:
         form_of(result)
 
 
+@irdl_op_definition
 class CheckOp(Op):
     """Stops the run with `message` unless `condition` is true."""
 
     name = "tensor.check"
-    result_count = 0
-    condition = Operand(0)
-    message = Setting(str)
+    condition = operand_def(TensorType)
+    message = literal_def(str)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         _check_condition(self.condition)
 
 
+@irdl_op_definition
 class IfOp(Op):
     """Runs its first region if `condition` is true, else its second."""
 
     name = "tensor.if"
     traits = traits_def(RecursiveMemoryEffect())
-    result_count = None
-    region_count = 2
-    condition = Operand(0)
+    condition = operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    then_region = region_def("single_block")
+    else_region = region_def("single_block")
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         _check_condition(self.condition)
         for region in self.regions:
             require(not region.block.args, "a branch takes no arguments")
             _check_yield(self, region.block)
 
 
+@irdl_op_definition
 class ForOp(Op):
     """Runs its region `count` times, on the iteration number and the tensors that the last run yielded.
 
@@ -70,13 +81,13 @@ class ForOp(Op):
 
     name = "tensor.for"
     traits = traits_def(RecursiveMemoryEffect())
-    result_count = None
-    region_count = 1
-    count = Operand(0)
-    initial = Operands(1)
-    keep_going = Setting[int | None](int | None, None)
+    count = operand_def(TensorType)
+    initial = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    body = region_def("single_block")
+    keep_going = literal_def[int | None](int | None, None)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         count, carried = form_of(self.count), tuple(value.type for value in self.initial)
         require((count.size, count.dtype) == (1, INT64), f"needs one int64 as its count, not {count}")
         require(carried == self.result_types, "its results must have the types of the initial values")

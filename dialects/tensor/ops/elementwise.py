@@ -4,8 +4,14 @@ import math
 from typing import ClassVar
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+)
 
-from twc.dialects.base import Operand, Operands, Setting, require
+from twc.dialects.base import literal_def, require
 from twc.dialects.elements import Array, is_float, is_integer
 from twc.dialects.operations import OPERATIONS, Operation
 from twc.dialects.tensor.ops.named import (
@@ -25,33 +31,47 @@ GELU_CUBIC = 0.044715
 class ElementwiseOp(NamedOp):
     """The base of the op that each entry of OPERATIONS gets."""
 
-    operation: ClassVar[Operation]
-    inputs = Operands(0)
+    OPERATION: ClassVar[Operation]
+
+    @property
+    def operation(self) -> Operation:
+        return self.OPERATION
+
+    @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands)
 
     @classmethod
     def rule(cls, given: Form | None, *inputs: Form) -> Form:
-        dtype = cls.operation.result_type([form.dtype for form in inputs], given.dtype if given else None)
+        dtype = cls.OPERATION.result_type([form.dtype for form in inputs], given.dtype if given else None)
         return Form(broadcast_shapes(*(form.shape for form in inputs)), dtype)
 
     @classmethod
     def meaning(cls, result: Form, *inputs: Array) -> Array:
-        return cls.operation.evaluate(inputs, result.dtype)
+        return cls.OPERATION.evaluate(inputs, result.dtype)
 
 
 def _define(operation: Operation) -> type[ElementwiseOp]:
-    members = {"name": f"tensor.{operation.name}", "operation": operation, "__doc__": operation.summary}
-    return type(f"{operation.name.title().replace('_', '')}Op", (ElementwiseOp,), members)
+    members = {
+        "name": f"tensor.{operation.name}",
+        "OPERATION": operation,
+        "__annotations__": {"OPERATION": ClassVar[Operation]},
+        "__doc__": operation.summary,
+    }
+    operands = {name: operand_def(TensorType) for name in operation.operand_names}
+    return irdl_op_definition(type(f"{operation.class_name}Op", (ElementwiseOp,), members | operands))
 
 
 ELEMENTWISE_OPS: dict[str, type[ElementwiseOp]] = {name: _define(entry) for name, entry in OPERATIONS.items()}
 
 
+@irdl_op_definition
 class GeluOp(NamedOp):
     """x times the normal distribution function of x, which `approximate` computes with tanh."""
 
     name = "tensor.gelu"
-    source = Operand(0)
-    approximate = Setting(bool, False)
+    source = operand_def(TensorType)
+    approximate = literal_def(bool, False)
 
     @staticmethod
     def rule(given: Form, source: Form, *, approximate: bool) -> Form:
@@ -73,13 +93,14 @@ def _check_quantization(source: Form, scale: Form, zero_point: Form) -> None:
     check_broadcasts_to(zero_point.shape, source.shape)
 
 
+@irdl_op_definition
 class QuantizeOp(NamedOp):
     """round(source / scale) + zero_point, saturated to the zero point's type."""
 
     name = "tensor.quantize"
-    source = Operand(0)
-    scale = Operand(1)
-    zero_point = Operand(2)
+    source = operand_def(TensorType)
+    scale = operand_def(TensorType)
+    zero_point = operand_def(TensorType)
 
     @staticmethod
     def rule(given: Form, source: Form, scale: Form, zero_point: Form) -> Form:
@@ -94,13 +115,14 @@ class QuantizeOp(NamedOp):
         return OPERATIONS["saturate"].evaluate([steps + zero_point.astype(working)], result.dtype)
 
 
+@irdl_op_definition
 class DequantizeOp(NamedOp):
     """(source - zero_point) * scale, in the scale's type."""
 
     name = "tensor.dequantize"
-    source = Operand(0)
-    scale = Operand(1)
-    zero_point = Operand(2)
+    source = operand_def(TensorType)
+    scale = operand_def(TensorType)
+    zero_point = operand_def(TensorType)
 
     @staticmethod
     def rule(given: Form, source: Form, scale: Form, zero_point: Form) -> Form:

@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    var_operand_def,
+)
 
 from twc.dialects import operations
 from twc.dialects.access import check_indices, positions, row_major
-from twc.dialects.base import Operand, Operands, Setting, require
+from twc.dialects.base import literal_def, require
 from twc.dialects.elements import Array, is_integer
 from twc.dialects.errors import Error
 from twc.dialects.operations import OPERATIONS, Combiner
@@ -23,11 +29,12 @@ from twc.dialects.tensor.ops.named import (
 )
 
 
+@irdl_op_definition
 class ReshapeOp(NamedOp):
     """The same elements in the same row-major order, in the result's shape."""
 
     name = "tensor.reshape"
-    source = Operand(0)
+    source = operand_def(TensorType)
 
     @staticmethod
     def rule(given: Form, source: Form) -> Form:
@@ -39,11 +46,12 @@ class ReshapeOp(NamedOp):
         return source.reshape(result.shape)
 
 
+@irdl_op_definition
 class BroadcastOp(NamedOp):
     """Repeats the source to fill the result's shape."""
 
     name = "tensor.broadcast"
-    source = Operand(0)
+    source = operand_def(TensorType)
 
     @staticmethod
     def rule(given: Form, source: Form) -> Form:
@@ -55,12 +63,13 @@ class BroadcastOp(NamedOp):
         return np.broadcast_to(source, result.shape)
 
 
+@irdl_op_definition
 class TransposeOp(NamedOp):
     """Axis i of the result is axis `permutation[i]` of the source."""
 
     name = "tensor.transpose"
-    source = Operand(0)
-    permutation = Setting(Shape)
+    source = operand_def(TensorType)
+    permutation = literal_def(Shape)
 
     @staticmethod
     def rule(given: Form, source: Form, *, permutation: Shape) -> Form:
@@ -73,13 +82,14 @@ class TransposeOp(NamedOp):
         return source.transpose(permutation)
 
 
+@irdl_op_definition
 class SliceOp(NamedOp):
     """Along each axis, the elements at start, start + step, ..., as many as the result has."""
 
     name = "tensor.slice"
-    source = Operand(0)
-    starts = Setting(Shape)
-    steps = Setting(Shape)
+    source = operand_def(TensorType)
+    starts = literal_def(Shape)
+    steps = literal_def(Shape)
 
     @staticmethod
     def rule(given: Form, source: Form, *, starts: Shape, steps: Shape) -> Form:
@@ -96,12 +106,13 @@ class SliceOp(NamedOp):
         return tails[(*map(slice, result.shape), ...)]
 
 
+@irdl_op_definition
 class ConcatOp(NamedOp):
     """Joins its pieces along `axis`."""
 
     name = "tensor.concat"
-    pieces = Operands(0)
-    axis = Setting(int)
+    pieces = var_operand_def(TensorType)
+    axis = literal_def(int)
 
     @staticmethod
     def rule(given: Form, *pieces: Form, axis: int) -> Form:
@@ -125,13 +136,14 @@ def padded_shape(shape: Shape, pads: Pads) -> Shape:
     return tuple(size + sum(pair) for size, pair in zip(shape, pads, strict=True))
 
 
+@irdl_op_definition
 class PadOp(NamedOp):
     """Surrounds the source with copies of `fill`."""
 
     name = "tensor.pad"
-    source = Operand(0)
-    fill = Operand(1)
-    pads = Setting(Pads)
+    source = operand_def(TensorType)
+    fill = operand_def(TensorType)
+    pads = literal_def(Pads)
 
     @staticmethod
     def rule(given: Form, source: Form, fill: Form, *, pads: Pads) -> Form:
@@ -156,13 +168,14 @@ def indexed_shape(shape: Shape, indices: Sequence[Form], axis: int) -> Shape:
     return (*shape[:axis], *picked, *shape[end:])
 
 
+@irdl_op_definition
 class GatherOp(NamedOp):
     """source[:, ..., i, j, ...] with the indices from `axis` on. Negative ones count from the end."""
 
     name = "tensor.gather"
-    source = Operand(0)
-    indices = Operands(1)
-    axis = Setting(int, 0)
+    source = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    axis = literal_def(int, 0)
 
     @staticmethod
     def rule(given: Form, source: Form, *indices: Form, axis: int) -> Form:
@@ -175,6 +188,7 @@ class GatherOp(NamedOp):
         return source[(*[slice(None)] * axis, *indices)]
 
 
+@irdl_op_definition
 class ScatterOp(NamedOp):
     """A copy of the destination, with `updates` written in order where a gather would read.
 
@@ -182,11 +196,11 @@ class ScatterOp(NamedOp):
     """
 
     name = "tensor.scatter"
-    destination = Operand(0)
-    updates = Operand(1)
-    indices = Operands(2)
-    axis = Setting(int, 0)
-    combiner = Setting[Combiner | None](Combiner | None, None)
+    destination = operand_def(TensorType)
+    updates = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    axis = literal_def(int, 0)
+    combiner = literal_def[Combiner | None](Combiner | None, None)
 
     @staticmethod
     def rule(

@@ -5,14 +5,19 @@ The builder and the verifier share the rule; the interpreter and constant foldin
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    result_def,
+    traits_def,
+)
 from xdsl.traits import ConstantLike, Pure
 
-from twc.dialects.base import Op, Setting, require
+from twc.dialects.base import Op, literal_def, require
 from twc.dialects.elements import FLOAT32, INT32, STORAGE_ONLY, Array, DType, is_float
 from twc.dialects.errors import Error
 from twc.dialects.limits import check_shape
@@ -104,8 +109,11 @@ class NamedOp(Op):
     """
 
     traits = traits_def(Pure())
-    rule: ClassVar[Callable[..., Form]]
-    meaning: ClassVar[Callable[..., Any]]
+    result = result_def(TensorType)
+
+    if TYPE_CHECKING:
+        rule: ClassVar[Callable[..., Form]]
+        meaning: ClassVar[Callable[..., Any]]
 
     @classmethod
     def infer(cls, given: Form | None, operands: Sequence[Form], settings: dict[str, Any]) -> Form:
@@ -121,21 +129,22 @@ class NamedOp(Op):
         with np.errstate(all="ignore"):
             return np.asarray(cls.meaning(result, *arrays, **settings)).astype(result.dtype, copy=False)
 
-    def check(self) -> None:
+    def verify_(self) -> None:
         given = form_of(self.result)
-        inferred = self.infer(given, [form_of(operand) for operand in self.operands], self.settings)
+        inferred = self.infer(given, [form_of(operand) for operand in self.operands], self.literals)
         require(inferred == given, f"gives {inferred}, not {given}")
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return self.compute(form_of(self.result), inputs, self.settings)
+        return self.compute(form_of(self.result), inputs, self.literals)
 
 
+@irdl_op_definition
 class ConstantOp(NamedOp):
     """A tensor that is known at compile time."""
 
     name = "tensor.constant"
     traits = traits_def(Pure(), ConstantLike())
-    values = Setting(Values)
+    values = literal_def(Values)
 
     @staticmethod
     def rule(given: Form, *, values: Values) -> Form:

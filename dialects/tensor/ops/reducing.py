@@ -1,9 +1,14 @@
 """Ops that combine many elements: products, windows, reductions and normalizations."""
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+)
 
 from twc.dialects import operations
-from twc.dialects.base import Operand, Setting, require
+from twc.dialects.base import literal_def, require
 from twc.dialects.elements import BOOL, INT8, INT32, UINT8, Array, DType, is_float
 from twc.dialects.errors import Error
 from twc.dialects.limits import check_shape
@@ -39,12 +44,13 @@ def _working(array: Array, result: Form) -> Array:
     return array.astype(working_type(result.dtype), copy=False)
 
 
+@irdl_op_definition
 class MatmulOp(NamedOp):
     """The matrix product over the last two axes; the others broadcast. int8 and uint8 may be mixed."""
 
     name = "tensor.matmul"
-    lhs = Operand(0)
-    rhs = Operand(1)
+    lhs = operand_def(TensorType)
+    rhs = operand_def(TensorType)
 
     @staticmethod
     def rule(given: Form, lhs: Form, rhs: Form) -> Form:
@@ -87,17 +93,18 @@ def _windows(
     return every[tuple(steps)].squeeze((source.ndim, source.ndim + 1))
 
 
+@irdl_op_definition
 class ConvOp(NamedOp):
     """Correlates (batch, channel, *space) with (filter, channel of its group, *window), padded by `fill`."""
 
     name = "tensor.conv"
-    source = Operand(0)
-    weights = Operand(1)
-    fill = Operand(2)
-    strides = Setting(Shape)
-    dilations = Setting(Shape)
-    pads = Setting(Pads)
-    groups = Setting(int, 1)
+    source = operand_def(TensorType)
+    weights = operand_def(TensorType)
+    fill = operand_def(TensorType)
+    strides = literal_def(Shape)
+    dilations = literal_def(Shape)
+    pads = literal_def(Pads)
+    groups = literal_def(int, 1)
 
     @staticmethod
     def rule(
@@ -140,16 +147,17 @@ class ConvOp(NamedOp):
         return np.moveaxis(np.concatenate([np.tensordot(x, w, summed) for x, w in pairs], -1), -1, 1)
 
 
+@irdl_op_definition
 class PoolOp(NamedOp):
     """Combines each window of (batch, channel, *space). The padding takes no part."""
 
     name = "tensor.pool"
-    source = Operand(0)
-    combiner = Setting[Combiner](Combiner)
-    window = Setting(Shape)
-    strides = Setting(Shape)
-    dilations = Setting(Shape)
-    pads = Setting(Pads)
+    source = operand_def(TensorType)
+    combiner = literal_def[Combiner](Combiner)
+    window = literal_def(Shape)
+    strides = literal_def(Shape)
+    dilations = literal_def(Shape)
+    pads = literal_def(Pads)
 
     @staticmethod
     def rule(
@@ -181,13 +189,14 @@ class PoolOp(NamedOp):
         return operations.reduce(combiner, windows, tuple(range(source.ndim, windows.ndim)))
 
 
+@irdl_op_definition
 class ReduceOp(NamedOp):
     """Combines the elements along `axes`, which the result lacks. None give the combiner's identity."""
 
     name = "tensor.reduce"
-    source = Operand(0)
-    combiner = Setting[Combiner](Combiner)
-    axes = Setting(Shape)
+    source = operand_def(TensorType)
+    combiner = literal_def[Combiner](Combiner)
+    axes = literal_def(Shape)
 
     @staticmethod
     def rule(given: Form, source: Form, *, combiner: Combiner, axes: Shape) -> Form:
@@ -206,12 +215,13 @@ def _check_normalization(source: Form, axes: Shape) -> Form:
     return source
 
 
+@irdl_op_definition
 class SoftmaxOp(NamedOp):
     """exp(x) over its sum along `axes`."""
 
     name = "tensor.softmax"
-    source = Operand(0)
-    axes = Setting(Shape)
+    source = operand_def(TensorType)
+    axes = literal_def(Shape)
 
     @staticmethod
     def rule(given: Form, source: Form, *, axes: Shape) -> Form:
@@ -224,13 +234,14 @@ class SoftmaxOp(NamedOp):
         return powers / powers.sum(axes, keepdims=True)
 
 
+@irdl_op_definition
 class LayerNormOp(NamedOp):
     """(x - mean) / sqrt(variance + epsilon), with the mean and variance taken along `axes`."""
 
     name = "tensor.layer_norm"
-    source = Operand(0)
-    axes = Setting(Shape)
-    epsilon = Setting(float)
+    source = operand_def(TensorType)
+    axes = literal_def(Shape)
+    epsilon = literal_def(float)
 
     @staticmethod
     def rule(given: Form, source: Form, *, axes: Shape, epsilon: float) -> Form:

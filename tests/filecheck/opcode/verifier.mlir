@@ -264,7 +264,7 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.halt: holds only its instruction
+// CHECK: opcode.halt: holds another op's instruction
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     "opcode.halt"() <{instruction = #opcode.instruction<Barrier()>}> : () -> ()

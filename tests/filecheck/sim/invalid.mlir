@@ -6,7 +6,7 @@
 // CHECK: sim.machine: 'threads' and 'max_steps' must be positive
 %m = sim.machine(threads = 0) : !sim.machine
 // -----
-// CHECK: sim.machine: gives a !sim.machine
+// CHECK: sim.machine: result 'result' at position 0 does not verify
 %m = sim.machine() : i64
 // -----
 // CHECK: sim.input: 3 values do not fill the shape [2, 2]
@@ -31,7 +31,7 @@
 %x = sim.random(seed = -1) : i64
 // -----
 %x = sim.random() : i64
-// CHECK: sim.run: takes a !sim.machine first
+// CHECK: sim.run: operand 'machine' at position 0 does not verify
 %run = sim.run(%x) : !sim.run
 // -----
 %m = sim.machine() : !sim.machine
@@ -39,11 +39,11 @@
 %run = sim.run(%m, %m) : !sim.run
 // -----
 %m = sim.machine() : !sim.machine
-// CHECK: sim.run: gives a !sim.run
+// CHECK: sim.run: result 'result' at position 0 does not verify
 %run = sim.run(%m) : i64
 // -----
 %m = sim.machine() : !sim.machine
-// CHECK: sim.print: takes a !sim.run
+// CHECK: sim.print: operand 'run' at position 0 does not verify
 sim.print(%m)
 // -----
 %m = sim.machine() : !sim.machine
