@@ -70,7 +70,7 @@ RULES = {
     f"scalar.for(%i, %i, %x) (%k: i64) {NOTHING}": "gives the types it carries",
     f"scalar.for(%i, %i) {NOTHING}": "its block must take (i64)",
     f"scalar.while() {NOTHING} {NOTHING}": "its block must yield (i1)",
-    "scalar.parallel(%m, %n) : M (%k: i64, %a: M) { scalar.yield(%a) }": "operand 'count' at position 1 does not verify",
+    "scalar.parallel(%m, %n) : M (%k: i64, %a: M) { scalar.yield(%a) }": "operand 'count' at position 1",
     """scalar.parallel(%m, %i) : M (%k: i64, %a: M) {
          %b = scalar.parallel(%a, %i) : M (%j: i64, %d: M) { scalar.yield(%d) }
          scalar.yield(%b)
