@@ -14,12 +14,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
-from twc.dialects.base import verify
-from twc.dialects.entry import check_signature
-from twc.dialects.errors import Error
-from twc.dialects.limits import MAX_IR_NESTING, MAX_TENSOR_NESTING
-from twc.dialects.locations import broken_rule
-from twc.dialects.module import (
+from twc.dialects.core.entry import check_signature
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_IR_NESTING, MAX_TENSOR_NESTING
+from twc.dialects.core.locations import broken_rule
+from twc.dialects.core.module import (
     KERNEL_INFO,
     MEMORY_PLAN,
     SIGNATURE,
@@ -28,12 +27,13 @@ from twc.dialects.module import (
     callees_first,
     functions,
 )
+from twc.dialects.core.op import verify
+from twc.dialects.core.types import shape_of
 from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.memory import check_versions
 from twc.dialects.scalar.ops import ParallelOp
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
 from twc.dialects.tile.ops import DeallocOp, ForOp, root_buffer
-from twc.dialects.types import shape_of
 
 
 def verify_module(module: ModuleOp) -> None:

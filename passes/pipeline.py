@@ -6,10 +6,17 @@ from typing import Literal, get_args
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.passes import ModulePass
 
-from twc.dialects.errors import Error
-from twc.dialects.module import entry_function
+from twc.dialects.core.errors import Error
+from twc.dialects.core.module import entry_function
 from twc.dialects.scalar.ops import MEMORY
-from twc.passes.accelerator.stage_tiles import StageTiles
+from twc.passes.buffers.bufferize import Bufferize
+from twc.passes.buffers.deallocate import Deallocate
+from twc.passes.buffers.pack_constants import PackConstants
+from twc.passes.buffers.plan_arena import PlanArena
+from twc.passes.buffers.reuse_in_place import ReuseInPlace
+from twc.passes.fusion.fuse_elementwise import FuseElementwise
+from twc.passes.fusion.fuse_loops import FuseLoops
+from twc.passes.fusion.split_reductions import SplitReductions
 from twc.passes.opcode.allocate_registers import AllocateRegisters
 from twc.passes.opcode.coalesce_moves import CoalesceMoves
 from twc.passes.opcode.find_instructions import FindInstructions
@@ -23,6 +30,8 @@ from twc.passes.scalar.fold import ScalarFold
 from twc.passes.scalar.hoist_invariants import HoistInvariants
 from twc.passes.scalar.lower_vectors import LowerVectors
 from twc.passes.scalar.reduce_addresses import ReduceAddresses
+from twc.passes.schedule.accelerator.stage_tiles import StageTiles
+from twc.passes.schedule.cpu.tile_loops import TileLoops
 from twc.passes.tensor.decompose import Decompose
 from twc.passes.tensor.fold_constants import FoldConstants
 from twc.passes.tensor.fold_scales import FoldScales
@@ -32,17 +41,8 @@ from twc.passes.tensor.keep_quantized import KeepQuantized
 from twc.passes.tensor.merge_duplicates import MergeDuplicates
 from twc.passes.tensor.multiply_integers import MultiplyIntegers
 from twc.passes.tensor.simplify import Simplify
-from twc.passes.tile.bufferize import Bufferize
-from twc.passes.tile.deallocate import Deallocate
-from twc.passes.tile.fuse_elementwise import FuseElementwise
-from twc.passes.tile.fuse_loops import FuseLoops
-from twc.passes.tile.pack_constants import PackConstants
-from twc.passes.tile.plan_arena import PlanArena
-from twc.passes.tile.reuse_in_place import ReuseInPlace
-from twc.passes.tile.split_reductions import SplitReductions
-from twc.passes.tile.tile_loops import TileLoops
-from twc.passes.tile.tile_to_scalar import TileToScalar
-from twc.passes.tile.use_custom_kernels import UseCustomKernels
+from twc.passes.tensor.use_custom_kernels import UseCustomKernels
+from twc.passes.to_scalar.tile_to_scalar import TileToScalar
 
 Level = Literal["tensor", "tile", "scalar", "opcode"]
 LEVELS: tuple[Level, ...] = get_args(Level)

@@ -6,8 +6,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.target import Target, parse_settings
-from twc.dialects.target_attribute import set_target
+from twc.dialects.target.attribute import set_target
+from twc.dialects.target.description import Target, parse_settings
 
 
 @dataclass(frozen=True)

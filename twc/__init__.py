@@ -4,12 +4,12 @@ import importlib
 import time
 from typing import TYPE_CHECKING, Any
 
-from twc.dialects.errors import Error, ExecutionError, TargetError, UnsupportedError, VerificationError
+from twc.dialects.core.errors import Error, ExecutionError, TargetError, UnsupportedError, VerificationError
 
 if TYPE_CHECKING:
     from twc.compiler import ir, lower, parse
     from twc.custom_ops import custom_op, kernel_for
-    from twc.dialects.target import Target
+    from twc.dialects.target.description import Target
     from twc.instructions import instruction
     from twc.ir_module import IR
     from twc.opcode_log import log_opcodes
@@ -58,7 +58,7 @@ _MODULE_OF = {
     "Profile": "twc.profile",
     "Program": "twc.program",
     "Runtime": "twc.runtime",
-    "Target": "twc.dialects.target",
+    "Target": "twc.dialects.target.description",
     "custom_op": "twc.custom_ops",
     "instruction": "twc.instructions",
     "ir": "twc.compiler",

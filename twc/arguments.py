@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import BFLOAT16, FLOAT32, Array, DType, is_float
-from twc.dialects.errors import Error
-from twc.dialects.interface import TensorSpec
+from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array, DType, is_float
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import TensorSpec
 
 
 class UnknownShapeError(Error):

@@ -16,8 +16,8 @@ from xxhash import xxh3_128
 import twc
 from twc import twx
 from twc.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
-from twc.dialects.errors import Error
-from twc.dialects.target import Target
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target
 from twc.model_kinds import constants_path, is_path, kind_of, note_constants
 from twc.onnx.external import external_file
 from twc.plugins import has_users_code

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.files import write_atomically
 
 DEFAULT_BYTES = 4 << 30

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from twc.arguments import check_type
 from twc.cache import cached, fingerprint, is_unchanged, key_of
-from twc.dialects.errors import Error
-from twc.dialects.target import Target, TargetLike
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target, TargetLike
 from twc.model_kinds import is_path, kind_of
 from twc.program import Program
 from twc.twx import load

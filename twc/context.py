@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.dialects.func import Func
 from xdsl.ir import Dialect
 
-from twc.dialects.elements import Array
-from twc.dialects.interpreter import MachineSettings, Outcome
-from twc.dialects.module import Twc
-from twc.dialects.target_attribute import TargetAttr
+from twc.dialects.core.elements import Array
+from twc.dialects.core.interpreter import MachineSettings, Outcome
+from twc.dialects.core.module import Twc
+from twc.dialects.target.attribute import TargetAttr
 
 DIALECTS = ("tensor", "tile", "vec", "scalar", "opcode", "sim")
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import as_dtype
-from twc.dialects.target import Target
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import as_dtype
+from twc.dialects.target.description import Target
 from twc.dialects.tensor.builder import Tensor, as_tensor
 from twc.dialects.tensor.builder.graph import Node, refusal
 from twc.dialects.tensor.custom import CustomOp

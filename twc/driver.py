@@ -6,12 +6,12 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.errors import Error, TooSmallError
-from twc.dialects.float_mode import standard_floats
-from twc.dialects.module import entry_function
+from twc.dialects.core.errors import Error, TooSmallError
+from twc.dialects.core.float_mode import standard_floats
+from twc.dialects.core.module import entry_function
 from twc.dialects.opcode.assemble import assemble
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import TARGET_KEY, TargetAttr, get_target, set_target
+from twc.dialects.target.attribute import TARGET_KEY, TargetAttr, get_target, set_target
+from twc.dialects.target.description import Target
 from twc.fitting import fit
 from twc.frontends import build_module
 from twc.model_kinds import is_path

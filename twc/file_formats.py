@@ -4,7 +4,7 @@ import os
 import re
 from enum import Enum
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 
 
 class Format(Enum):

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.input_files import input_at
 from twc.file_formats import Format, check_suffix
 

@@ -6,9 +6,9 @@ A pass can only estimate. It stops at the first kernel that does not fit, and ti
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from twc.dialects.errors import SpillError, TargetError, TooSmallError
-from twc.dialects.target import Target
-from twc.dialects.target_keys import flatten
+from twc.dialects.core.errors import SpillError, TargetError, TooSmallError
+from twc.dialects.target.description import Target
+from twc.dialects.target.keys import flatten
 
 _Result = TypeVar("_Result")
 Attempt = Callable[[Target, int], _Result]

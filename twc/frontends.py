@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from twc.arguments import check_type
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.verifier import verify_module
 from twc.ir_module import IR
 from twc.ir_text import parse_module, read_text

@@ -9,10 +9,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from twc.dialects.elements import BOOL, FLOAT32, INT64, SHORT_NAMES, STORAGE_ONLY, DType, as_dtype
-from twc.dialects.errors import Error
-from twc.dialects.locations import located, user_location
-from twc.dialects.module import entry_function
+from twc.dialects.core.elements import BOOL, FLOAT32, INT64, SHORT_NAMES, STORAGE_ONLY, DType, as_dtype
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.module import entry_function
+from twc.dialects.core.types import dtype_of, value_type
 from twc.dialects.opcode.custom import DEFINED, Definition, Step, check_header
 from twc.dialects.scalar import builder as sl
 from twc.dialects.scalar import ops
@@ -20,9 +21,8 @@ from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Leaf, Node, reachable, refuse, separate_graph, substitute
 from twc.dialects.scalar.lang.instructions import LOOKUP, call
 from twc.dialects.scalar.lang.tracing import flatten
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import set_target
-from twc.dialects.types import dtype_of, value_type
+from twc.dialects.target.attribute import set_target
+from twc.dialects.target.description import Target
 from twc.passes.pipeline import FINISH_SCALAR
 from twc.plugins import define
 

@@ -13,11 +13,11 @@ import safetensors
 import safetensors.numpy
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.elements import BFLOAT16, UINT8, UINT16, Array
-from twc.dialects.errors import Error
-from twc.dialects.literals import LiteralAttr
-from twc.dialects.memo import cached_property
-from twc.dialects.values import Values
+from twc.dialects.core.elements import BFLOAT16, UINT8, UINT16, Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.literals import LiteralAttr
+from twc.dialects.core.memo import cached_property
+from twc.dialects.core.values import Values
 from twc.file_formats import Format
 from twc.files import write_atomically
 from twc.model_kinds import constants_path, note_constants

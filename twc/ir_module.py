@@ -7,10 +7,10 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from twc.arguments import check_type
-from twc.dialects.elements import Array
-from twc.dialects.module import functions
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import get_target
+from twc.dialects.core.elements import Array
+from twc.dialects.core.module import functions
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 from twc.ir_constants import keep_printed, stored_constants
 from twc.ir_text import parse_module, print_module, save_text
 from twc.pass_manager import PassLike, apply_passes, collector_paused, resolve

@@ -13,12 +13,12 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 
 from twc.context import CompilerContext
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_OPS
+from twc.dialects.core.locations import line_location
+from twc.dialects.core.module import TRUSTED, functions
 from twc.dialects.input_files import note_input
-from twc.dialects.limits import MAX_OPS
-from twc.dialects.locations import line_location
-from twc.dialects.module import TRUSTED, functions
 from twc.file_formats import Format
 from twc.files import is_stream, write_atomically
 from twc.ir_constants import ConstantFiles, as_comments, stored_constants, write_constants

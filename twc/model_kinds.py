@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.input_files import note_input
 from twc.files import check_path
 

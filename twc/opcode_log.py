@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import SHORT_NAMES
+from twc.dialects.core.elements import SHORT_NAMES
 from twc.dialects.opcode.listing import format_instruction
 from twc.engines.protocol import CounterLayout
 from twc.engines.reference.engine import ReferenceExecutable

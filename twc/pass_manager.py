@@ -18,10 +18,10 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
 from twc.context import CompilerContext
-from twc.dialects.entry import signature_of
-from twc.dialects.errors import Error, VerificationError
-from twc.dialects.memo import compilation
-from twc.dialects.module import SIGNATURE, TRUSTED, entry_function, functions
+from twc.dialects.core.entry import signature_of
+from twc.dialects.core.errors import Error, VerificationError
+from twc.dialects.core.memo import compilation
+from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, functions
 from twc.dialects.verifier import verify_module
 from twc.passes.pipeline import ALL_PASSES, passes_to
 from twc.passes.set_target import SetTarget

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.input_files import note_input
 from twc.files import check_path
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from twc.dialects.elements import FLOAT32, INT64, Array
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.elements import FLOAT32, INT64, Array
+from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines import protocol as column
 from twc.engines.protocol import MAC_TYPES, SPACES, STATES, CounterLayout, Timeline
 from twc.program import Program, kernel_name

@@ -8,11 +8,11 @@ from typing import Any, overload
 import numpy as np
 
 from twc.arguments import check_type
-from twc.dialects.elements import SHORT_NAMES, Array
-from twc.dialects.errors import Error, ExecutionError
-from twc.dialects.interface import KernelInfo, TensorSpec
-from twc.dialects.limits import check_memory, check_shape
-from twc.dialects.memo import cached_property
+from twc.dialects.core.elements import SHORT_NAMES, Array
+from twc.dialects.core.errors import Error, ExecutionError
+from twc.dialects.core.interface import KernelInfo, TensorSpec
+from twc.dialects.core.limits import check_memory, check_shape
+from twc.dialects.core.memo import cached_property
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in
@@ -20,7 +20,7 @@ from twc.dialects.opcode.encoding import BY_CODE, decode, encode
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.legality import check_assembly
 from twc.dialects.opcode.listing import format_instruction, listing
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.file_formats import Format
 from twc.files import write_atomically
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from twc.arguments import as_array, as_words, checked_out, conform, in_order, whole_number
-from twc.dialects.elements import INT64, Array, DType, Number
-from twc.dialects.errors import Error, ExecutionError
-from twc.dialects.interface import align
+from twc.dialects.core.elements import INT64, Array, DType, Number
+from twc.dialects.core.errors import Error, ExecutionError
+from twc.dialects.core.interface import align
 from twc.dialects.opcode.assembly import aligned_bytes
-from twc.dialects.target_host import available_cores
+from twc.dialects.target.host import available_cores
 from twc.engines.protocol import KERNEL_TRACK, CounterLayout, Executable, Timeline, total_cycles
 from twc.program import Program
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import twc
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.scalar.builder import (
     Address,
     Argument,
@@ -45,7 +45,7 @@ from twc.dialects.scalar.builder import (
 )
 from twc.dialects.scalar.lang.programs import DEFAULT_WORDS
 from twc.dialects.scalar.lang.values import promoting
-from twc.dialects.target import TargetLike
+from twc.dialects.target.description import TargetLike
 from twc.program import Program
 
 __all__ = [

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.elements import UINT8, Array
-from twc.dialects.interpreter import MachineSettings, Outcome
+from twc.dialects.core.elements import UINT8, Array
+from twc.dialects.core.interpreter import MachineSettings, Outcome
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.opcode.ops import is_allocated
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
 from twc.passes.pipeline import passes_to
 from twc.passes.sim.run import arguments_of
 from twc.program import Program

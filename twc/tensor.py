@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from twc.dialects import elements
+from twc.dialects.core import elements
 from twc.dialects.tensor import builder
 from twc.dialects.tensor.builder import *  # noqa: F403
 from twc.dialects.tensor.builder import Gelu, LayerNorm, Relu, Softmax, Tensor, abs, concatenate, mod

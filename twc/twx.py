@@ -12,15 +12,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from xxhash import xxh3_128
 
-from twc.dialects.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
 from twc.dialects.input_files import note_input
-from twc.dialects.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
-from twc.dialects.target import Target
-from twc.dialects.target_host import available_cores
+from twc.dialects.target.description import Target
+from twc.dialects.target.host import available_cores
 from twc.files import check_path
 from twc.program import EncodedInstructions, Program
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import SHORT_NAMES, UINT8, Array
-from twc.dialects.errors import Error
-from twc.dialects.interface import ALIGNMENT, align
+from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import ALIGNMENT, align
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.opcode.encoding import WORD_BYTES

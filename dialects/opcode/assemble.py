@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error
-from twc.dialects.interface import KernelInfo, MemoryPlan
-from twc.dialects.limits import check_memory
-from twc.dialects.locations import sources
-from twc.dialects.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import KernelInfo, MemoryPlan
+from twc.dialects.core.limits import check_memory
+from twc.dialects.core.locations import sources
+from twc.dialects.core.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction

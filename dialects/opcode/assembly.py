@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from twc.dialects.elements import UINT8, Array
-from twc.dialects.interface import ALIGNMENT, KernelInfo, MemoryPlan, Signature
+from twc.dialects.core.elements import UINT8, Array
+from twc.dialects.core.interface import ALIGNMENT, KernelInfo, MemoryPlan, Signature
 from twc.dialects.opcode.instruction import Instruction
 
 

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from twc.dialects.elements import Array, DType, Number
-from twc.dialects.interface import Segment, Space
+from twc.dialects.core.elements import Array, DType, Number
+from twc.dialects.core.interface import Segment, Space
 
 
 class Core(Protocol):

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from twc.dialects.elements import (
+from twc.dialects.core.elements import (
     BY_SHORT_NAME,
     INT64,
     SHORT_NAMES,
@@ -18,11 +18,11 @@ from twc.dialects.elements import (
     is_integer,
     value_range,
 )
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode.instruction import Instruction, Opcode, Operand
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, OPCODES
-from twc.dialects.operations import OPERATIONS
-from twc.dialects.target import InstructionCost, Target
+from twc.dialects.target.description import InstructionCost, Target
 
 MOST_OPERANDS = 6
 MOST_STEPS = 256

@@ -10,9 +10,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from twc.dialects.elements import FLOAT64, INT64, SHORT_NAMES, DType, Number, is_float
-from twc.dialects.errors import Error
-from twc.dialects.float_mode import standard_floats
+from twc.dialects.core.elements import FLOAT64, INT64, SHORT_NAMES, DType, Number, is_float
+from twc.dialects.core.errors import Error
+from twc.dialects.core.float_mode import standard_floats
 from twc.dialects.opcode.instruction import Instruction, Opcode, OperandValue, Register
 from twc.dialects.opcode.instruction_set import OPCODES
 

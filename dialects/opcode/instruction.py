@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from twc.dialects.elements import BOOL, INT64, SHORT_NAMES, DType, Number
-from twc.dialects.errors import VerificationError
-from twc.dialects.memo import cached_property
-from twc.dialects.operations import Operation
+from twc.dialects.core.elements import BOOL, INT64, SHORT_NAMES, DType, Number
+from twc.dialects.core.errors import VerificationError
+from twc.dialects.core.memo import cached_property
+from twc.dialects.core.operations import Operation
 
 MOST_REGISTERS_IN_GROUP = 8
 

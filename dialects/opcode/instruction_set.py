@@ -11,14 +11,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from twc.dialects.elements import FLOAT32, INT32, INT64, SHORT_NAMES, UINT8, Array, DType
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import Segment, Space
-from twc.dialects.limits import MAX_MEMORY_BYTES
+from twc.dialects.core.elements import FLOAT32, INT32, INT64, SHORT_NAMES, UINT8, Array, DType
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import Segment, Space
+from twc.dialects.core.limits import MAX_MEMORY_BYTES
+from twc.dialects.core.operations import FLOAT, INTEGER, NUMERIC, OPERATIONS, Combiner, Operation
 from twc.dialects.opcode.core import Core
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Opcode, Operand, OperandType
-from twc.dialects.operations import FLOAT, INTEGER, NUMERIC, OPERATIONS, Combiner, Operation
-from twc.dialects.target import LARGEST_MATRIX_SIDE
+from twc.dialects.target.description import LARGEST_MATRIX_SIDE
 
 FIRST_CUSTOM_CODE = 0x8000
 """Codes from here on are for the opcodes that a program defines for itself."""

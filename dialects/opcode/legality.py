@@ -4,7 +4,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from twc.dialects.elements import (
+from twc.dialects.core.elements import (
     FLOAT32,
     INT8,
     INT32,
@@ -15,7 +15,8 @@ from twc.dialects.elements import (
     is_float,
     kind,
 )
-from twc.dialects.errors import Error, VerificationError
+from twc.dialects.core.errors import Error, VerificationError
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.custom import CustomOpcode
@@ -27,8 +28,7 @@ from twc.dialects.opcode.instruction import (
     Register,
     group_size,
 )
-from twc.dialects.operations import OPERATIONS
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 
 MATRIX_TYPES = {INT8: "int8", UINT8: "int8", FLOAT32: "float32"}
 """The types that a matrix unit can take, as target files spell them."""

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 
-from twc.dialects.elements import DType, Number
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.elements import DType, Number
+from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode.instruction import Instruction, Opcode, Operand
 from twc.dialects.opcode.instruction_set import Halt, Jump, JumpCompare, JumpIf, Return
 

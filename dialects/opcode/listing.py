@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from twc.dialects.elements import SHORT_NAMES
+from twc.dialects.core.elements import SHORT_NAMES
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import Instruction, Operand, OperandValue
 

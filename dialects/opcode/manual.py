@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import FLOAT32, SHORT_NAMES
+from twc.dialects.core.elements import FLOAT32, SHORT_NAMES
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, REQUIRED, Opcode, Operand, Register
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, LIBRARY_FUNCTIONS, OPCODES
 from twc.dialects.opcode.listing import format_instruction
-from twc.dialects.operations import OPERATIONS
 
 _HEADER_FIELDS = {
     "code": (encoding.CODE_BIT, encoding.TYPE_BIT),

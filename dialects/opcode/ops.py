@@ -18,20 +18,20 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.elements import SHORT_NAMES, DType
-from twc.dialects.errors import Error
-from twc.dialects.interface import ALIGNMENT
-from twc.dialects.literals import record
-from twc.dialects.locations import broken_rule
-from twc.dialects.module import KERNEL_INFO, functions
+from twc.dialects.core.elements import SHORT_NAMES, DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import ALIGNMENT
+from twc.dialects.core.literals import record
+from twc.dialects.core.locations import broken_rule
+from twc.dialects.core.module import KERNEL_INFO, functions
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.values import Values
 from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction, Opcode, Register
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.legality import check_fixed
 from twc.dialects.opcode.lines import Custom, Invoke, Line, Temporary
 from twc.dialects.opcode.syntax import ALL_OPCODES, InstructionAttr, parse_instruction, print_instruction
-from twc.dialects.values import Values
 
 record(Definition)
 record(Step)

@@ -17,8 +17,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
-from twc.dialects.elements import BY_SHORT_NAME, INT64, SHORT_NAMES, DType
-from twc.dialects.literals import format_number, parse_literal
+from twc.dialects.core.elements import BY_SHORT_NAME, INT64, SHORT_NAMES, DType
+from twc.dialects.core.literals import format_number, parse_literal
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Opcode, Operand, Register
 from twc.dialects.opcode.instruction_set import OPCODES, Call
 from twc.dialects.opcode.lines import PSEUDO_OPCODES, Custom, Invoke, Temporary

@@ -12,11 +12,11 @@ from itertools import pairwise
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from twc.dialects.base import require
-from twc.dialects.elements import INT64, SHORT_NAMES, DType, is_float, value_range
-from twc.dialects.errors import Error
-from twc.dialects.locations import broken_rule
-from twc.dialects.module import functions, is_private
+from twc.dialects.core.elements import INT64, SHORT_NAMES, DType, is_float, value_range
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import broken_rule
+from twc.dialects.core.module import functions, is_private
+from twc.dialects.core.op import require
 from twc.dialects.opcode.instruction import Instruction, Operand, Register
 from twc.dialects.opcode.instruction_set import Call, Return
 from twc.dialects.opcode.legality import check_instruction
@@ -29,8 +29,8 @@ from twc.dialects.opcode.ops import (
     read_lines,
 )
 from twc.dialects.opcode.syntax import format_type
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 
 _ARGUMENT = Operand("an argument", "source")
 

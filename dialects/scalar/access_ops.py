@@ -5,12 +5,12 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
-from twc.dialects.base import literal_def, require
-from twc.dialects.elements import FLOAT32, INT8, INT32, INT64, UINT8, DType
-from twc.dialects.interface import Space
+from twc.dialects.core.elements import FLOAT32, INT8, INT32, INT64, UINT8, DType
+from twc.dialects.core.interface import Space
+from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.types import CONDITION, INDEX, dtype_of, lanes_of, value_type
 from twc.dialects.scalar.memory import MemoryType
 from twc.dialects.scalar.value_ops import ScalarOp
-from twc.dialects.types import CONDITION, INDEX, dtype_of, lanes_of, value_type
 
 MATRIX_TYPES = (INT8, UINT8, FLOAT32)
 

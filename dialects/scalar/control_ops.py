@@ -14,11 +14,11 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 
-from twc.dialects.base import literal_def, require
-from twc.dialects.elements import BOOL
+from twc.dialects.core.elements import BOOL
+from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.types import CONDITION, INDEX, value_type
 from twc.dialects.scalar.memory import MEMORY, MemoryType
 from twc.dialects.scalar.value_ops import ScalarOp
-from twc.dialects.types import CONDITION, INDEX, value_type
 
 
 @irdl_op_definition

@@ -8,12 +8,12 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoMemoryEffect
 
-from twc.dialects.base import literal_def, require
-from twc.dialects.elements import SHORT_NAMES
-from twc.dialects.literals import record
+from twc.dialects.core.elements import SHORT_NAMES
+from twc.dialects.core.literals import record
+from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.types import dtype_of, lanes_of, value_type
 from twc.dialects.opcode.custom import Definition, Step
 from twc.dialects.scalar.value_ops import ScalarOp
-from twc.dialects.types import dtype_of, lanes_of, value_type
 
 record(Definition)
 record(Step)

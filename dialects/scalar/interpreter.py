@@ -14,18 +14,18 @@ from xdsl.interpreter import (
     register_impls,
 )
 
-from twc.dialects import operations
-from twc.dialects.elements import FLOAT32, INT64, UINT8, Array, DType
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import Space
-from twc.dialects.interpreter import Halted
+from twc.dialects.core import operations
+from twc.dialects.core.elements import FLOAT32, INT64, UINT8, Array, DType
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import Space
+from twc.dialects.core.interpreter import Halted
+from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.opcode import instruction_set
 from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.sim.memory import Memory
-from twc.dialects.target_attribute import get_target
-from twc.dialects.types import dtype_of, lanes_of
+from twc.dialects.target.attribute import get_target
 
 
 class _Core:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from xdsl.ir import Block, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 
-from twc.dialects.errors import VerificationError
-from twc.dialects.locations import located
+from twc.dialects.core.errors import VerificationError
+from twc.dialects.core.locations import located
 
 
 @irdl_attr_definition

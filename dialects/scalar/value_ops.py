@@ -11,12 +11,12 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoMemoryEffect, Pure
 
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.elements import BOOL, Number, is_float, is_integer, value_range
-from twc.dialects.interface import Segment
-from twc.dialects.operations import OPERATIONS, Combiner, Operation
-from twc.dialects.types import INDEX, dtype_of, lanes_of, value_type
-from twc.dialects.values import Values
+from twc.dialects.core.elements import BOOL, Number, is_float, is_integer, value_range
+from twc.dialects.core.interface import Segment
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.operations import OPERATIONS, Combiner, Operation
+from twc.dialects.core.types import INDEX, dtype_of, lanes_of, value_type
+from twc.dialects.core.values import Values
 
 
 class ScalarOp(Op):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from twc.dialects.elements import FLOAT64, Array, DType, is_float, is_integer, value_range
+from twc.dialects.core.elements import FLOAT64, Array, DType, is_float, is_integer, value_range
 
 
 def may_be_index(dtype: DType) -> bool:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 
-from twc.dialects.base import require
-from twc.dialects.elements import INT64, Array
-from twc.dialects.errors import Error, ExecutionError
-from twc.dialects.interpreter import MachineSettings, Outcome
+from twc.dialects.core.elements import INT64, Array
+from twc.dialects.core.errors import Error, ExecutionError
+from twc.dialects.core.interpreter import MachineSettings, Outcome
+from twc.dialects.core.op import require
 from twc.dialects.sim import ops
 from twc.dialects.sim.data import difference, random_array
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
 
 
 def expects_error(run: ops.RunOp) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twc.dialects.elements import UINT8, Array, Number
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import MemoryPlan, Segment, Space
-from twc.dialects.target import Target
-from twc.dialects.values import Values
+from twc.dialects.core.elements import UINT8, Array, Number
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import MemoryPlan, Segment, Space
+from twc.dialects.core.values import Values
+from twc.dialects.target.description import Target
 
 # Segments lie this far apart in main memory, so no stray address reaches from one into the next.
 _SEGMENT_SPAN = 1 << 40

@@ -20,11 +20,11 @@ from xdsl.irdl import (
     var_operand_def,
 )
 
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.elements import INT64, Array, DType
-from twc.dialects.errors import Error
-from twc.dialects.types import INDEX, dtype_of, shape_of
-from twc.dialects.values import Values, as_array
+from twc.dialects.core.elements import INT64, Array, DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.types import INDEX, dtype_of, shape_of
+from twc.dialects.core.values import Values, as_array
 
 MOST_ELEMENTS = 1 << 28
 

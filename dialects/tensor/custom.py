@@ -15,16 +15,16 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.interpreter import Interpreter
-from twc.dialects.module import functions
-from twc.dialects.target import Target
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.interpreter import Interpreter
+from twc.dialects.core.module import functions
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.types import shape_of
+from twc.dialects.target.description import Target
 from twc.dialects.tensor.ops import form_of
 from twc.dialects.tile.interpreter import TileFunctions
 from twc.dialects.tile.lang.registry import BuiltKernel, build_kernel, find_kernel
-from twc.dialects.types import shape_of
 
 
 @irdl_op_definition

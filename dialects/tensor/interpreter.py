@@ -13,8 +13,8 @@ from xdsl.interpreter import (
     register_impls,
 )
 
-from twc.dialects.errors import ExecutionError
-from twc.dialects.target_attribute import get_target
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.dialect import NAMED_OPS
 from twc.dialects.tensor.ops import CheckOp, ForOp, IfOp

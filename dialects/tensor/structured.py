@@ -21,14 +21,14 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
-from twc.dialects import operations
-from twc.dialects.access import Access, is_dense, looked_up, positions, strided
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.body import Body
-from twc.dialects.elements import Array, is_integer
-from twc.dialects.literals import record
-from twc.dialects.operations import OPERATIONS, Combiner
-from twc.dialects.types import dtype_of, shape_of
+from twc.dialects.core import operations
+from twc.dialects.core.access import Access, is_dense, looked_up, positions, strided
+from twc.dialects.core.body import Body
+from twc.dialects.core.elements import Array, is_integer
+from twc.dialects.core.literals import record
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.operations import OPERATIONS, Combiner
+from twc.dialects.core.types import dtype_of, shape_of
 
 
 def size_of(tensor: SSAValue) -> int:

@@ -12,11 +12,11 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from twc.dialects.access import row_major
-from twc.dialects.elements import SHORT_NAMES, DType
-from twc.dialects.errors import Error
-from twc.dialects.interface import Space
-from twc.dialects.types import dtype_of
+from twc.dialects.core.access import row_major
+from twc.dialects.core.elements import SHORT_NAMES, DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import Space
+from twc.dialects.core.types import dtype_of
 
 
 class Layout(NamedTuple):

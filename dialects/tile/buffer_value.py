@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import INT64
+from twc.dialects.core.elements import INT64
 from twc.dialects.tile.buffer_type import Layout
 from twc.dialects.vec.builder import FromValues, Vector
 

@@ -14,12 +14,13 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, SSAValue
 
-from twc.dialects.access import Lookup
-from twc.dialects.body import Body
-from twc.dialects.elements import DType, Number
-from twc.dialects.errors import Error
-from twc.dialects.interface import Space
-from twc.dialects.operations import Combiner
+from twc.dialects.core.access import Lookup
+from twc.dialects.core.body import Body
+from twc.dialects.core.elements import DType, Number
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import Space
+from twc.dialects.core.operations import Combiner
+from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import buffer_type, layout_of
 from twc.dialects.tile.emitter import at, building, emit, emit_pure, nested
@@ -34,7 +35,6 @@ from twc.dialects.tile.index import (
     minimum,
     scalar_constant,
 )
-from twc.dialects.types import INDEX, value_type
 
 __all__ = [
     "Buffer",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from twc.dialects.base import Op
-from twc.dialects.errors import Error
-from twc.dialects.locations import user_location
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import user_location
+from twc.dialects.core.op import Op
 
 _Op = TypeVar("_Op", bound=Op)
 

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from twc.dialects.elements import BOOL, INT64, DType, Number
-from twc.dialects.errors import Error
-from twc.dialects.locations import located, user_location
-from twc.dialects.misuse import refuses_other_operators
+from twc.dialects.core.elements import BOOL, INT64, DType, Number
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.misuse import refuses_other_operators
+from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
 from twc.dialects.tile.emitter import emit_pure, is_user_code
-from twc.dialects.types import INDEX, value_type
 
 
 @refuses_other_operators("comparisons of indices do not combine; nest `with when(...)` to require several")

@@ -7,17 +7,17 @@ import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 from xdsl.ir import Block
 
-from twc.dialects import operations
-from twc.dialects.access import Lookup, looked_up, positions
-from twc.dialects.elements import Array
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import MemoryPlan, Space
-from twc.dialects.interpreter import Interpreter as Runner
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core import operations
+from twc.dialects.core.access import Lookup, looked_up, positions
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import MemoryPlan, Space
+from twc.dialects.core.interpreter import Interpreter as Runner
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.scalar.ops import ELEMENTWISE
 from twc.dialects.sim.memory import Memory
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.tile.windows import Window, packed

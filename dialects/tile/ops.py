@@ -28,17 +28,17 @@ from xdsl.traits import (
     SymbolTable,
 )
 
-from twc.dialects.access import Access, Lookup
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.body import Body
-from twc.dialects.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, is_integer
-from twc.dialects.errors import Error
-from twc.dialects.module import Annotation
-from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.core.access import Access, Lookup
+from twc.dialects.core.body import Body
+from twc.dialects.core.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, is_integer
+from twc.dialects.core.errors import Error
+from twc.dialects.core.module import Annotation
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.operations import OPERATIONS, Combiner
+from twc.dialects.core.types import CONDITION, INDEX, dtype_of, value_type
+from twc.dialects.core.values import Values
 from twc.dialects.scalar.ops import MEMORY, ParallelOp
 from twc.dialects.tile.buffer_type import BufferType, is_buffer, layout_of
-from twc.dialects.types import CONDITION, INDEX, dtype_of, value_type
-from twc.dialects.values import Values
 
 CONSTANT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.constants", tuple[int, ...], ())
 """On a kernel: the positions of the arguments for which every call passes a `tile.constant`."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twc.dialects.access import Access, Lookup, row_major, strided
-from twc.dialects.elements import Array
-from twc.dialects.errors import ExecutionError
+from twc.dialects.core.access import Access, Lookup, row_major, strided
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import ExecutionError
 
 
 class Window(NamedTuple):

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
-from twc.dialects.elements import INT64, SHORT_NAMES, DType, as_dtype
-from twc.dialects.misuse import refuses_other_operators
+from twc.dialects.core.elements import INT64, SHORT_NAMES, DType, as_dtype
+from twc.dialects.core.misuse import refuses_other_operators
+from twc.dialects.core.types import value_type
 from twc.dialects.scalar.lang.graph import Node, refuse
 from twc.dialects.scalar.lang.values import (
     Constant,
@@ -15,7 +16,6 @@ from twc.dialects.scalar.lang.values import (
     converted,
     keeps_arguments,
 )
-from twc.dialects.types import value_type
 from twc.dialects.vec import ops
 
 _LONGEST_REBUILT = 64

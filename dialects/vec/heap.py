@@ -7,8 +7,8 @@ known at compile time, so allocating and freeing are a few loads and stores, and
 from collections.abc import Iterable
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import INT64
-from twc.dialects.interface import align
+from twc.dialects.core.elements import INT64
+from twc.dialects.core.interface import align
 from twc.dialects.vec.ops import Form
 
 _WORD = INT64.itemsize

@@ -21,11 +21,11 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryAllocEffect, NoMemoryEffect
 
-from twc.dialects.base import Op, require
-from twc.dialects.elements import SHORT_NAMES, DType
-from twc.dialects.errors import Error
-from twc.dialects.literals import parse_literal
-from twc.dialects.types import INDEX, value_type
+from twc.dialects.core.elements import SHORT_NAMES, DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.literals import parse_literal
+from twc.dialects.core.op import Op, require
+from twc.dialects.core.types import INDEX, value_type
 
 LONGEST = 2**24
 

@@ -12,16 +12,16 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.errors import TargetError, VerificationError
-from twc.dialects.locations import located
-from twc.dialects.module import MEMORY_PLAN, SIGNATURE, callee_of, callees_first, entry_function
+from twc.dialects.core.errors import TargetError, VerificationError
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import MEMORY_PLAN, SIGNATURE, callee_of, callees_first, entry_function
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.lines import JUMPS, Invoke, Line, Parameter
 from twc.dialects.opcode.ops import unallocated_functions, write_lines
 from twc.dialects.opcode.syntax import format_type
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 from twc.passes.opcode.allocator import Allocator
 from twc.passes.opcode.demand import Demand, File
 from twc.passes.opcode.flow import Flow

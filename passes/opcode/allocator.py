@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from twc.dialects.elements import INT64
-from twc.dialects.errors import TooSmallError
-from twc.dialects.locations import located
+from twc.dialects.core.elements import INT64
+from twc.dialects.core.errors import TooSmallError
+from twc.dialects.core.locations import located
 from twc.dialects.opcode.instruction import Register
 from twc.dialects.opcode.instruction_set import Call, Jump, LoadImmediate, Move
 from twc.dialects.opcode.lines import (

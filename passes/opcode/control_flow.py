@@ -7,16 +7,16 @@ from typing import Any
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from twc.dialects.elements import BOOL, STORAGE_ONLY
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.locations import located
+from twc.dialects.core.elements import BOOL, STORAGE_ONLY
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.locations import located
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.lines import Source, Temporary, jump, label, read
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.bounds import HIGHEST, LOWEST
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.passes.opcode.expansion import select_call
 from twc.passes.opcode.selector import ConstantPool, Selector, type_of
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Address, Argument, CoreCount, CoreId, Iota, LoadImmediate
 from twc.dialects.opcode.lines import Invoke, Temporary
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.passes.opcode.flow import Flow, Loop
 
 File: TypeAlias = Literal["r", "v"]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from twc.dialects.interface import Space
+from twc.dialects.core.interface import Space
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.lines import Line, Temporary, read, written

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from twc.dialects.elements import INT32, INT64, DType, value_range
+from twc.dialects.core.elements import INT32, INT64, DType, value_range
+from twc.dialects.core.types import lanes_of
+from twc.dialects.core.values import Values
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.custom import Definition, Step, opcode_of
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, group_size
 from twc.dialects.opcode.lines import Source
 from twc.dialects.scalar.instruction_op import InstructionOp
-from twc.dialects.types import lanes_of
-from twc.dialects.values import Values
 from twc.passes.opcode.selector import Selector
 
 

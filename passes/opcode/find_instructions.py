@@ -16,8 +16,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import DType, Number, is_float, value_range
-from twc.dialects.errors import TargetError
+from twc.dialects.core.elements import DType, Number, is_float, value_range
+from twc.dialects.core.errors import TargetError
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode.custom import DEFINED, Definition, Step, opcode_of
 from twc.dialects.opcode.encoding import immediate_bits
 from twc.dialects.opcode.instruction import Instruction
@@ -29,9 +30,8 @@ from twc.dialects.opcode.ops import (
     unallocated_functions,
     write_lines,
 )
-from twc.dialects.operations import OPERATIONS
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 from twc.passes.opcode.flow import Flow
 
 MOST_MATCHES_COMPARED = 32

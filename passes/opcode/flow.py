@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from twc.dialects.elements import DType
-from twc.dialects.memo import cached_property
+from twc.dialects.core.elements import DType
+from twc.dialects.core.memo import cached_property
 from twc.dialects.opcode.instruction import group_size
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line, Temporary, read, result_type, written
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 
 
 @dataclass(eq=False)

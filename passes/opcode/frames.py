@@ -6,12 +6,12 @@ There is no recursion, so each function has a static frame, which starts beyond 
 import heapq
 from collections import defaultdict
 
-from twc.dialects.elements import DType
-from twc.dialects.errors import SpillError
-from twc.dialects.interface import ALIGNMENT, MemoryPlan, align
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import SpillError
+from twc.dialects.core.interface import ALIGNMENT, MemoryPlan, align
 from twc.dialects.opcode.instruction import Instruction, OperandValue, Register
 from twc.dialects.opcode.instruction_set import Address, Load, Store
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 
 WORD = 8
 

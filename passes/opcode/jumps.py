@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from twc.dialects.elements import is_float
+from twc.dialects.core.elements import is_float
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Jump, JumpCompare, JumpIf
 from twc.dialects.opcode.lines import JUMPS, Label, Line, retargeted

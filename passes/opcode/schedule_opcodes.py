@@ -17,8 +17,8 @@ from twc.dialects.opcode.instruction import Instruction, group_size
 from twc.dialects.opcode.instruction_set import Barrier
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Parameter, result_type
 from twc.dialects.opcode.ops import unallocated_functions, write_lines
-from twc.dialects.target import Target, VectorUnit
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.opcode.demand import UNLIMITED, Demand, File
 from twc.passes.opcode.dependences import Dependences
 from twc.passes.opcode.flow import Flow

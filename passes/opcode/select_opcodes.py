@@ -16,17 +16,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import is_float
-from twc.dialects.errors import UnsupportedError
-from twc.dialects.locations import located
-from twc.dialects.module import TRUSTED, functions, is_private, replace_body
+from twc.dialects.core.elements import is_float
+from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import TRUSTED, functions, is_private, replace_body
+from twc.dialects.core.types import INDEX
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Gather, Halt, Load
 from twc.dialects.opcode.lines import Line, Parameter, Temporary, read, written
 from twc.dialects.opcode.ops import DataOp, block_of, declare_instructions, is_flat
 from twc.dialects.scalar import ops
-from twc.dialects.target_attribute import get_target
-from twc.dialects.types import INDEX
+from twc.dialects.target.attribute import get_target
 from twc.passes.opcode.control_flow import FlowSelector
 from twc.passes.opcode.jumps import tidy_jumps
 from twc.passes.opcode.selector import ConstantPool

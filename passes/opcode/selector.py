@@ -7,21 +7,21 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Operation, SSAValue
 
-from twc.dialects.elements import BOOL, INT64, DType, is_float
-from twc.dialects.errors import UnsupportedError
-from twc.dialects.interface import align
-from twc.dialects.locations import located, node_location
-from twc.dialects.module import KERNEL_INFO
+from twc.dialects.core.elements import BOOL, INT64, DType, is_float
+from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.interface import align
+from twc.dialects.core.locations import located, node_location
+from twc.dialects.core.module import KERNEL_INFO
+from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.types import dtype_of, lanes_of
+from twc.dialects.core.values import Values
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.opcode.lines import Invoke, Line, Source, Temporary, result_type
 from twc.dialects.opcode.ops import DataOp
-from twc.dialects.operations import OPERATIONS
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import wrap
-from twc.dialects.target import Target
-from twc.dialects.types import dtype_of, lanes_of
-from twc.dialects.values import Values
+from twc.dialects.target.description import Target
 
 _Add = isa.OPCODES["Add"]
 

@@ -2,7 +2,7 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.module import functions
+from twc.dialects.core.module import functions
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.ops import read_lines
 from twc.passes.opcode.flow import find_loops

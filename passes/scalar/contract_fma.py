@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import STORAGE_ONLY
+from twc.dialects.core.elements import STORAGE_ONLY
+from twc.dialects.core.types import dtype_of
 from twc.dialects.scalar.ops import ELEMENTWISE
-from twc.dialects.types import dtype_of
 from twc.passes.scalar.rewriting import erase, insert_before, walk
 
 _Add, _Multiply, _Fma = (ELEMENTWISE[name] for name in ("add", "multiply", "fma"))

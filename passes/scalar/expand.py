@@ -12,10 +12,10 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import FLOAT32, STORAGE_ONLY, is_float
-from twc.dialects.module import functions
+from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY, is_float
+from twc.dialects.core.module import functions
+from twc.dialects.core.types import INDEX, dtype_of
 from twc.dialects.scalar import ops
-from twc.dialects.types import INDEX, dtype_of
 from twc.passes.scalar.float_functions import FUNCTIONS
 from twc.passes.scalar.rewriting import Lifter, Rule, rebuild, walk
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import FLOAT32, INT32
+from twc.dialects.core.elements import FLOAT32, INT32
 
 _EXP = (1.0, 0.49999985, 0.12499788, 0.02083456, 0.0026186141, 0.00025905334)
 _LOG = (-0.4999999, 0.33333945, -0.25001776, 0.1996224, -0.16570312, 0.14916353, -0.14307743, 0.08738836)

@@ -10,10 +10,10 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.elements import is_float
-from twc.dialects.module import functions
+from twc.dialects.core.elements import is_float
+from twc.dialects.core.module import functions
+from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.scalar import ops
-from twc.dialects.types import dtype_of, lanes_of
 from twc.passes.scalar.rewriting import Lifter, Rule, erase, inline_before, rebuild
 
 _RULES: dict[type[Operation], Rule] = {

@@ -12,12 +12,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import is_integer
+from twc.dialects.core.elements import is_integer
+from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.opcode.instruction import group_size
 from twc.dialects.scalar import ops
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import get_target
-from twc.dialects.types import dtype_of, lanes_of
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 from twc.passes.scalar.rewriting import LOOPS, blocks_of, insert_before
 
 _SHARE_OF_REGISTERS = 4

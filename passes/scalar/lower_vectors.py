@@ -19,16 +19,16 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.errors import UnsupportedError
-from twc.dialects.interface import align
-from twc.dialects.locations import located
-from twc.dialects.module import MEMORY_PLAN, entry_function, functions
+from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.interface import align
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import MEMORY_PLAN, entry_function, functions
+from twc.dialects.core.types import INDEX
+from twc.dialects.core.values import Values, as_array
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.emission import emit
 from twc.dialects.scalar.lang.graph import Leaf
 from twc.dialects.scalar.memory import memory_among
-from twc.dialects.types import INDEX
-from twc.dialects.values import Values, as_array
 from twc.dialects.vec import ops as vec
 from twc.dialects.vec.heap import Heap, block_size, fill
 from twc.passes.scalar.rewriting import blocks_of, inline_before, leaf, reshape, walk

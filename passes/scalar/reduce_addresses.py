@@ -14,12 +14,12 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.module import TRUSTED, functions
+from twc.dialects.core.module import TRUSTED, functions
+from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import LARGEST_OFFSET, base_and_offset
 from twc.dialects.scalar.lang.emission import existing
 from twc.dialects.scalar.lang.graph import Node, separate_graph
-from twc.dialects.types import INDEX
 from twc.passes.scalar.dce import remove_dead_ops
 from twc.passes.scalar.rewriting import LOOPS, leaf, materialize, reshape, walk
 

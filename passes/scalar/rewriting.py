@@ -7,11 +7,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 import twc.dialects.scalar.builder as sl
+from twc.dialects.core.types import dtype_of
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import counter_bounds
 from twc.dialects.scalar.lang.emission import create_op, existing
 from twc.dialects.scalar.lang.graph import Leaf, Node, reachable, separate_graph
-from twc.dialects.types import dtype_of
 
 Rule = Callable[[Any, Sequence[sl.Value]], sl.Value]
 """Gives the value of an op from those of its operands."""

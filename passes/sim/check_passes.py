@@ -7,11 +7,11 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.elements import INT64, Array
-from twc.dialects.entry import signature_of
-from twc.dialects.errors import Error
-from twc.dialects.interpreter import MachineSettings, Outcome
-from twc.dialects.module import entry_function
+from twc.dialects.core.elements import INT64, Array
+from twc.dialects.core.entry import signature_of
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interpreter import MachineSettings, Outcome
+from twc.dialects.core.module import entry_function
 from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.scalar.ops import ArgumentOp
 from twc.dialects.sim.data import difference, random_array

@@ -7,16 +7,16 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from twc.dialects.base import require
-from twc.dialects.elements import INT64, Array
-from twc.dialects.entry import signature_of
-from twc.dialects.errors import Error
-from twc.dialects.interface import Signature
-from twc.dialects.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
-from twc.dialects.module import MEMORY_PLAN, entry_function
+from twc.dialects.core.elements import INT64, Array
+from twc.dialects.core.entry import signature_of
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import Signature
+from twc.dialects.core.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
+from twc.dialects.core.module import MEMORY_PLAN, entry_function
+from twc.dialects.core.op import require
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.sim.memory import Memory
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.tile.interpreter import TileFunctions
 from twc.dialects.vec.interpreter import VecFunctions

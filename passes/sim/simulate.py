@@ -7,9 +7,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.base import require
-from twc.dialects.elements import Array
-from twc.dialects.interpreter import Interpreter, MachineSettings, Outcome
+from twc.dialects.core.elements import Array
+from twc.dialects.core.interpreter import Interpreter, MachineSettings, Outcome
+from twc.dialects.core.op import require
 from twc.dialects.sim.interpreter import SimFunctions
 from twc.dialects.sim.ops import RunOp, SimOp
 

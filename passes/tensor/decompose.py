@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.module import functions, replace_body
+from twc.dialects.core.module import functions, replace_body
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
 from twc.passes.tensor import decompose_arithmetic as arithmetic

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from twc.dialects.operations import identity
+from twc.dialects.core.operations import identity
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.elementwise import GELU_CUBIC

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twc.dialects.access import Access, positions
-from twc.dialects.elements import INT64
+from twc.dialects.core.access import Access, positions
+from twc.dialects.core.elements import INT64
+from twc.dialects.core.values import Values
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.movement import padded_shape
 from twc.dialects.tensor.ops.named import Pads, Shape, broadcast_shapes, working_type
-from twc.dialects.values import Values
 from twc.passes.tensor.emitter import Emitter, Index
 from twc.passes.tensor.views import View, compacted, main_operand, strides_in_order
 

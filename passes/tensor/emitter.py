@@ -8,15 +8,15 @@ import numpy as np
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Block, SSAValue
 
-from twc.dialects.access import Access, Lookup
-from twc.dialects.base import Op
-from twc.dialects.body import Body, BodyBuilder
-from twc.dialects.elements import Array, DType, Number
-from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.core.access import Access, Lookup
+from twc.dialects.core.body import Body, BodyBuilder
+from twc.dialects.core.elements import Array, DType, Number
+from twc.dialects.core.op import Op
+from twc.dialects.core.operations import OPERATIONS, Combiner
+from twc.dialects.core.values import Values
 from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp
 from twc.dialects.tensor.ops.named import Shape, working_type
 from twc.dialects.tensor.structured import AssembleOp, GenericOp, OverwriteOp, Place
-from twc.dialects.values import Values
 from twc.passes.tensor.views import View, compacted, main_operand, strides_in_order
 
 

@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import Array
-from twc.dialects.errors import ExecutionError
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.ops import (
     BroadcastOp,
     CheckOp,
@@ -24,7 +25,6 @@ from twc.dialects.tensor.ops import (
     constant_of,
     form_of,
 )
-from twc.dialects.values import MOST_WRITTEN_OUT, Values
 from twc.passes.tensor.rewriting import Rules, replace
 from twc.passes.tensor.views import compacted
 

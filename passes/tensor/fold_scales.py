@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import FLOAT32, FLOAT64, Array
+from twc.dialects.core.elements import FLOAT32, FLOAT64, Array
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import ConvOp, ElementwiseOp, MatmulOp, constant_of, form_of

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import FLOAT32, FLOAT64, INT32, Array, is_float, value_range
+from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32, Array, is_float, value_range
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor

@@ -8,9 +8,9 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.errors import Error
-from twc.dialects.locations import located
-from twc.dialects.module import calls, functions, is_private
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import calls, functions, is_private
 from twc.passes.tensor.rewriting import replace
 
 MOST_INLINED_OPS = 100_000

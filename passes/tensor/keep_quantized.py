@@ -13,7 +13,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import INT32, STORAGE_ONLY
+from twc.dialects.core.elements import INT32, STORAGE_ONLY
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
-from twc.dialects.module import functions
+from twc.dialects.core.module import functions
 from twc.dialects.tensor.ops import NamedOp, form_of
 
 

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from twc.dialects.elements import Array
-from twc.dialects.module import functions
+from twc.dialects.core.elements import Array
+from twc.dialects.core.module import functions
+from twc.dialects.core.values import MOST_WRITTEN_OUT
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import ELEMENTWISE_OPS, BroadcastOp, CheckOp, Form, NamedOp, constant_of, form_of
-from twc.dialects.values import MOST_WRITTEN_OUT
 
 Rule: TypeAlias = Callable[[Any], Tensor | None]
 """Gives what should replace an op's result, or None to leave it."""

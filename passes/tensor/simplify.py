@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.elements import STORAGE_ONLY, is_float
+from twc.dialects.core.elements import STORAGE_ONLY, is_float
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor

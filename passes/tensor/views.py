@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from twc.dialects.access import Access, is_dense, row_major
-from twc.dialects.elements import Array, DType, Number
+from twc.dialects.core.access import Access, is_dense, row_major
+from twc.dialects.core.elements import Array, DType, Number
+from twc.dialects.core.values import Values
 from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.named import Shape, with_rank
 from twc.dialects.tensor.structured import size_of
-from twc.dialects.values import Values
 
 
 def compacted(array: Array) -> Array:

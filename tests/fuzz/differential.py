@@ -14,10 +14,10 @@ from programs import random_case
 
 import twc
 from twc.context import CompilerContext
-from twc.dialects.interpreter import MachineSettings
+from twc.dialects.core.interpreter import MachineSettings
+from twc.dialects.core.types import tensor_type
+from twc.dialects.core.values import Values
 from twc.dialects.sim import ops as sim
-from twc.dialects.types import tensor_type
-from twc.dialects.values import Values
 from twc.dialects.verifier import verify_module
 from twc.passes.sim.run import run
 

@@ -13,7 +13,7 @@ from programs import RULE_FILES
 from twc.dialects.tensor import builder as tensor_lang
 from twc.dialects.tile import builder
 from twc.passes.opcode.frames import SpillArea
-from twc.passes.tile import tile_loops
+from twc.passes.schedule.cpu import tile_loops
 
 SLICE = 120
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", SLICE))

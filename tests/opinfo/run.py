@@ -28,7 +28,7 @@ from verdicts import (
     silence_dynamo_statistics,
 )
 
-from twc.dialects.target_host import available_cores
+from twc.dialects.target.host import available_cores
 
 MOST_SECONDS = 600
 STARTED = Outcome(INTERNAL, f"the process crashed, was interrupted or took over {MOST_SECONDS} s")

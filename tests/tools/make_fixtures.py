@@ -10,7 +10,7 @@ from released import INPUT, WEIGHTS, surface  # noqa: E402
 
 import twc  # noqa: E402
 import twc.tensor as twct  # noqa: E402
-from twc.dialects.locations import line_location  # noqa: E402
+from twc.dialects.core.locations import line_location  # noqa: E402
 from twc.dialects.tensor.builder import at  # noqa: E402
 
 folder = TESTS / "fixtures" / twc.__version__

@@ -4,8 +4,8 @@ import numpy as np
 
 import twc
 import twc.tensor as twct
-from twc.dialects.interpreter import Interpreter
-from twc.dialects.module import entry_function
+from twc.dialects.core.interpreter import Interpreter
+from twc.dialects.core.module import entry_function
 from twc.dialects.tensor.builder import build_module, put_along_axis, scatter
 from twc.dialects.tensor.interpreter import TensorFunctions
 

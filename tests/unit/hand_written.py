@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from twc import Program, Target
-from twc.dialects.interface import MemoryPlan, Signature, TensorSpec
+from twc.dialects.core.interface import MemoryPlan, Signature, TensorSpec
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.instruction import Register
 from twc.dialects.opcode.instruction_set import OPCODES

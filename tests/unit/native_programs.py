@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT8, is_float, value_range
-from twc.dialects.interface import MemoryPlan, Signature, TensorSpec
+from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT8, is_float, value_range
+from twc.dialects.core.interface import MemoryPlan, Signature, TensorSpec
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import Register
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines.native import engine as native
 from twc.engines.native.cpu import Cpu
 from twc.engines.reference import engine as reference

@@ -12,7 +12,7 @@ from twc.cli.main import build_parser
 from twc.cli.opt import Opt
 from twc.context import CompilerContext
 from twc.dialects.opcode.instruction_set import OPCODES
-from twc.dialects.target_keys import _all_keys
+from twc.dialects.target.keys import _all_keys
 from twc.pass_manager import available_passes, is_users
 
 MODULES = ("twc", "twc.tensor", "twc.tile", "twc.scalar", "twc.vector", "twc.onnx")

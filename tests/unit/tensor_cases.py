@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import SHORT_NAMES, is_float
+from twc.dialects.core.elements import SHORT_NAMES, is_float
 
 _seeds = collections.defaultdict(itertools.count)
 """One sequence for each test, so that its data do not depend on which tests ran before."""

@@ -8,9 +8,9 @@ from xdsl.context import Context
 
 import twc
 import twc.tensor as twct
-from twc.dialects.elements import is_float
-from twc.dialects.interpreter import Interpreter
-from twc.dialects.module import entry_function
+from twc.dialects.core.elements import is_float
+from twc.dialects.core.interpreter import Interpreter
+from twc.dialects.core.module import entry_function
 from twc.dialects.tensor.builder import build_module
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.verifier import verify_module

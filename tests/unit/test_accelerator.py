@@ -10,7 +10,7 @@ from accelerator_cases import CASES, Draw, machine
 import twc
 import twc.tensor as twct
 import twc.tile
-from twc.dialects.errors import TargetError
+from twc.dialects.core.errors import TargetError
 
 NPU = twc.Target.load("npu16")
 ROUNDS = max(1, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 200)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import twc
-from twc.dialects.target_keys import _all_keys
+from twc.dialects.target.keys import _all_keys
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

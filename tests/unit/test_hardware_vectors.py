@@ -10,8 +10,8 @@ from hand_written import ENGINES, build, op, r0, r1, spec
 
 import twc
 import twc.tensor as twct
-from twc.dialects.elements import BY_SHORT_NAME
-from twc.dialects.interface import KernelInfo, Signature
+from twc.dialects.core.elements import BY_SHORT_NAME
+from twc.dialects.core.interface import KernelInfo, Signature
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import Instruction, Register
 from twc.dialects.opcode.instruction_set import OPCODES

@@ -9,8 +9,8 @@ import pytest
 from hand_written import build, op, r0, r1, v0, v4
 
 import twc
-from twc.dialects.elements import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT8, SHORT_NAMES, is_float
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.elements import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT8, SHORT_NAMES, is_float
+from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode.encoding import decode, encode, words_of
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Register
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, LIBRARY_FUNCTIONS, OPCODES

@@ -7,7 +7,7 @@ from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
 from twc.context import DIALECTS, dialect
-from twc.dialects.literals import LiteralAttr
+from twc.dialects.core.literals import LiteralAttr
 from twc.dialects.tensor.ops import TransposeOp
 
 

@@ -11,7 +11,7 @@ import pytest
 import twc
 import twc.scalar as sl
 import twc.tensor as twct
-from twc.dialects.limits import MAX_OPS
+from twc.dialects.core.limits import MAX_OPS
 
 X = twct.Placeholder(4)
 MAIN = "func.func @main() attributes {twc.signature = #twc.literal<Signature()>} {"

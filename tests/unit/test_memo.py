@@ -2,7 +2,7 @@ import threading
 
 import twc
 import twc.tensor as twct
-from twc.dialects.memo import cached_property, per_compilation
+from twc.dialects.core.memo import cached_property, per_compilation
 
 
 def test_a_compilation_leaves_nothing_remembered():

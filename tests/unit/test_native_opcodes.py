@@ -16,7 +16,7 @@ from native_programs import (
     v,
 )
 
-from twc.dialects.elements import (
+from twc.dialects.core.elements import (
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -34,9 +34,9 @@ from twc.dialects.elements import (
     is_integer,
     kind,
 )
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import instruction_set as isa
-from twc.dialects.operations import OPERATIONS
 from twc.engines.native import engine as native
 from twc.engines.native.translate import CONTROL, RULES
 

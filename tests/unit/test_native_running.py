@@ -17,9 +17,9 @@ from native_programs import AVX2, AVX512, NEON, WIDE, byte_signature, cpu_named,
 
 import twc
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, FLOAT32, INT8, INT32, UINT8, UINT64
-from twc.dialects.errors import ExecutionError, UnsupportedError
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.elements import BOOL, FLOAT32, INT8, INT32, UINT8, UINT64
+from twc.dialects.core.errors import ExecutionError, UnsupportedError
+from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode import instruction_set as isa
 from twc.engines.native import code as native_code
 from twc.engines.native import engine as native

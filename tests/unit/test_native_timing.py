@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from native_programs import byte_signature, cpu_named, program_of, r, v
 
-from twc.dialects.elements import FLOAT32, INT8, INT32, INT64, UINT8
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.elements import FLOAT32, INT8, INT32, INT64, UINT8
+from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode import instruction_set as isa
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines.native import engine as native
 from twc.engines.protocol import CYCLES, KERNEL_TRACK, NANOSECONDS, CounterLayout, Timeline
 from twc.engines.reference import engine as reference

@@ -7,8 +7,8 @@ from onnx_models import Stored, compiled, floats, interpreted, ints, one_node, p
 from tensor_checks import assert_same, interpret, ops_of
 
 import twc
-from twc.dialects.locations import sources
-from twc.dialects.module import SIGNATURE, entry_function
+from twc.dialects.core.locations import sources
+from twc.dialects.core.module import SIGNATURE, entry_function
 from twc.onnx.importer import import_model
 from twc.onnx.loading import load_model
 from twc.onnx.registry import CONVERTERS

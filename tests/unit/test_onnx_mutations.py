@@ -14,7 +14,7 @@ from test_onnx_control import MODELS
 from test_onnx_sequences import NODES, model_of
 
 import twc
-from twc.dialects.module import SIGNATURE, entry_function
+from twc.dialects.core.module import SIGNATURE, entry_function
 from twc.dialects.tensor.ops import form_of
 from twc.onnx.importer import import_model
 from twc.onnx.registry import CONVERTERS

@@ -6,7 +6,7 @@ from onnx import GraphProto, helper
 from onnx_models import parse
 
 import twc
-from twc.dialects.limits import MAX_OPS
+from twc.dialects.core.limits import MAX_OPS
 from twc.onnx import backend
 from twc.onnx.loading import load_model
 

@@ -5,8 +5,8 @@ import pytest
 from hand_written import ENGINES, build, op, r0, r1, r2, spec, v0, v1, v4
 
 import twc
-from twc.dialects.elements import INT32
-from twc.dialects.interface import Signature
+from twc.dialects.core.elements import INT32
+from twc.dialects.core.interface import Signature
 
 I32, F32 = {"dtype": "int32"}, {"dtype": "float32"}
 RESULT = 2048

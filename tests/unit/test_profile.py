@@ -7,7 +7,7 @@ import pytest
 from hand_written import ENGINES, build, op, r0, r1, v0
 
 import twc
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.interface import KernelInfo
 
 PRODUCT = KernelInfo(
     nodes=("/fc/MatMul", "/fc/Add"),

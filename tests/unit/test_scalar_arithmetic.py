@@ -8,11 +8,11 @@ import pytest
 
 import twc
 import twc.scalar as sl
-from twc.dialects.elements import FLOAT32, INT64
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core.elements import FLOAT32, INT64
+from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.values import Values
 from twc.dialects.scalar.builder import ConstantAddress, trace
 from twc.dialects.scalar.lang.folding import RULES
-from twc.dialects.values import Values
 
 EDGES = {
     "f": [0.0, -0.0, 1.0, -1.0, 0.1, 2.0, -4.0, 7.5, 1e-40, 3e38, math.inf, -math.inf, math.nan],

@@ -8,12 +8,12 @@ from scalar_programs import WORDS, Generator, build
 
 import twc
 import twc.scalar as sl
-from twc.dialects.interpreter import Halted, Interpreter
-from twc.dialects.module import MEMORY_PLAN, TRUSTED, entry_function
+from twc.dialects.core.interpreter import Halted, Interpreter
+from twc.dialects.core.module import MEMORY_PLAN, TRUSTED, entry_function
 from twc.dialects.scalar.builder import build_module
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.sim.memory import Memory
-from twc.dialects.target_attribute import get_target
+from twc.dialects.target.attribute import get_target
 from twc.dialects.vec.interpreter import VecFunctions
 
 FUNCTION = """

@@ -7,8 +7,8 @@ import pytest
 
 import twc
 from twc import Target
-from twc.dialects import target_host
-from twc.dialects.target import BUILT_IN, parse_setting
+from twc.dialects.target import host as target_host
+from twc.dialects.target.description import BUILT_IN, parse_setting
 
 NPU16 = Target.load("npu16")
 

@@ -9,8 +9,8 @@ from tensor_checks import AT_TENSOR_LEVEL, COMPILED, assert_same
 import twc
 import twc.scalar as sl
 import twc.tensor as twct
-from twc.dialects.locations import node_location, sources
-from twc.dialects.module import SIGNATURE, entry_function
+from twc.dialects.core.locations import node_location, sources
+from twc.dialects.core.module import SIGNATURE, entry_function
 from twc.dialects.tensor import builder
 
 A, B, IMAGE = twct.Placeholder(3, 4), twct.Placeholder(5, 6), twct.Placeholder(1, 3, 8, 8, axes="bcyx")

@@ -9,7 +9,7 @@ from tensor_cases import CASES, data
 from tensor_checks import assert_same, decomposed, interpret, lowered, ops_of, run_passes
 
 import twc.tensor as twct
-from twc.dialects.elements import STORAGE_ONLY
+from twc.dialects.core.elements import STORAGE_ONLY
 from twc.ir_text import parse_module, print_module
 
 STRUCTURED = {"constant", "reshape", "generic", "overwrite", "assemble", "if", "for", "yield"}

@@ -8,8 +8,8 @@ import pytest
 from hand_written import ENGINES, build, op, r0, r1, v0, v4
 
 import twc
-from twc.dialects.elements import INT32
-from twc.dialects.interface import KernelInfo
+from twc.dialects.core.elements import INT32
+from twc.dialects.core.interface import KernelInfo
 
 
 @pytest.fixture(params=ENGINES)

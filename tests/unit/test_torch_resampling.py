@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch_checks import check, export, randn
 
 import twc
-from twc.dialects.elements import FLOAT32, FLOAT64
+from twc.dialects.core.elements import FLOAT32, FLOAT64
 from twc.layers.positions import Resized, pytorch_nearest
 
 TARGETS = pytest.mark.parametrize("target", ["host", "npu16"])

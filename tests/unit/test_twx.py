@@ -13,7 +13,7 @@ import pytest
 from hand_written import ENGINES, build, op, r0, r1, spec
 
 import twc
-from twc.dialects.interface import KernelInfo, Signature
+from twc.dialects.core.interface import KernelInfo, Signature
 from twc.files import write_atomically
 
 PROGRAM = build(

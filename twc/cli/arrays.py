@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import BFLOAT16, FLOAT32, Array
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array
+from twc.dialects.core.errors import Error
 from twc.dialects.input_files import note_input
 from twc.dialects.sim.data import may_be_index, random_array
 from twc.file_formats import Format

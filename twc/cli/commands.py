@@ -19,9 +19,9 @@ from twc.cli.options import (
     parse_variation,
     program_of,
 )
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error, TargetError
-from twc.dialects.target import BUILT_IN, Target, parse_settings
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error, TargetError
+from twc.dialects.target.description import BUILT_IN, Target, parse_settings
 from twc.file_formats import Format
 from twc.files import check_outputs, together, write_text
 from twc.model_kinds import kind_of

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.input_files import as_one_command
 
 _INTERRUPTED = 130

@@ -13,7 +13,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.verifier import verify_module
 from twc.file_formats import Format
 from twc.files import check_outputs

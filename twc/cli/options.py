@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import twc
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error
-from twc.dialects.target import Target, parse_settings, parse_value
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target, parse_settings, parse_value
 from twc.model_kinds import kind_of
 from twc.program import Program
 

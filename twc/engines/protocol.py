@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol, get_args
 
 import numpy as np
 
-from twc.dialects.elements import INT64, Array, DType, Number
-from twc.dialects.interface import Space
+from twc.dialects.core.elements import INT64, Array, DType, Number
+from twc.dialects.core.interface import Space
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import UNITS, Opcode
 

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64
+from twc.dialects.core.elements import FLOAT64
 from twc.tensor import Tensor
 
 

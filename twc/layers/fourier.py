@@ -3,8 +3,8 @@
 import math
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import FLOAT64
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.tensor import Tensor
 

@@ -3,7 +3,7 @@
 import math
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64
+from twc.dialects.core.elements import FLOAT64
 from twc.tensor import Tensor
 
 _FAR = 25

@@ -1,7 +1,7 @@
 """Linear algebra beyond products."""
 
 import twc.tensor as twct
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.tensor import Tensor
 

@@ -3,7 +3,7 @@
 import math
 
 import twc.tensor as twct
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
 from twc.tensor import Tensor

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, FLOAT64, Array, DType
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core.elements import FLOAT32, FLOAT64, Array, DType
+from twc.dialects.core.operations import OPERATIONS
 
 
 class Resized(NamedTuple):

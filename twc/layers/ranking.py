@@ -1,8 +1,8 @@
 """The highest or lowest elements along an axis, in order."""
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, INT32, INT64, is_float, value_range
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import BOOL, INT32, INT64, is_float, value_range
+from twc.dialects.core.errors import Error
 from twc.layers.loops import accumulate
 from twc.tensor import Tensor
 

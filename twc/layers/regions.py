@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import twc.tensor as twct
-from twc.dialects.elements import INT64
+from twc.dialects.core.elements import INT64
 from twc.layers.resampling import weighted_taps
 from twc.tensor import Tensor
 

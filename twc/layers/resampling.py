@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64, INT32, INT64, Array
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT64, INT32, INT64, Array
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import along, as_shape
 from twc.dialects.tensor.builder.reductions import widened
 from twc.tensor import Tensor

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import INT64, Array
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import INT64, Array
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import Ints, along
 from twc.dialects.tensor.builder.windows import Windows
 from twc.dialects.tensor.ops.reducing import window_counts

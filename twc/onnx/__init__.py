@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.onnx.registry import CONVERTERS, Converter, Float, Floats, Int, Ints
 from twc.plugins import define
 

@@ -16,9 +16,9 @@ import twc
 from twc.arguments import as_array, check_type, whole_number
 from twc.cache import cached, compiler_version, fingerprint, is_in_use, is_unchanged, key_of
 from twc.cache_folder import digest_of, recall, remember
-from twc.dialects.elements import Array, as_dtype
-from twc.dialects.errors import Error
-from twc.dialects.target import Target
+from twc.dialects.core.elements import Array, as_dtype
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target
 from twc.model_kinds import is_path, kind_of
 from twc.onnx.inputs import declared_type, run_time_inputs
 from twc.onnx.loading import load_whole_model

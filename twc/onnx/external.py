@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.input_files import note_input
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.locations import node_location
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.onnx.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
 from twc.onnx.narrow import Narrow, check_narrow_inputs, refuse_narrow, with_narrow_type

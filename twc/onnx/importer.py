@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 import twc.onnx.operators  # noqa: F401 (fills the table)
 import twc.tensor as twct
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.locations import node_location
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying, collected_checks
 from twc.onnx.graph import Scope, Walk

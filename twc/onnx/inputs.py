@@ -9,9 +9,9 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from twc.arguments import UnknownShapeError
-from twc.dialects.elements import DType
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.interface import TensorSpec
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.interface import TensorSpec
 from twc.onnx.loading import element_type
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]

@@ -11,8 +11,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
-from twc.dialects.elements import BOOL, INT8, SHORT_NAMES, UINT8, Array, DType
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import BOOL, INT8, SHORT_NAMES, UINT8, Array, DType
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.onnx.external import external_file
 from twc.onnx.wire import OWN_FILE, parse_without_weights
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from onnx import TensorProto
 
-from twc.dialects.elements import INT8
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import INT8
+from twc.dialects.core.errors import UnsupportedError
 from twc.onnx.loading import NARROW_INTEGERS
 from twc.tensor import Tensor
 

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 
 
 def node_name(node: NodeProto, index: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from twc.dialects.elements import FLOAT32, STORAGE_ONLY
+from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY
 from twc.dialects.tensor.builder.reductions import widened
 from twc.onnx.schemas import Schema
 from twc.tensor import Tensor

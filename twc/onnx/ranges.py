@@ -7,7 +7,7 @@ indices beyond either end, where they stop the run themselves.
 from collections.abc import Callable
 from typing import Any
 
-from twc.dialects.elements import is_integer
+from twc.dialects.core.elements import is_integer
 from twc.layers.checks import require, require_in_range
 from twc.tensor import Tensor
 

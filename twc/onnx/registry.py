@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.memo import cached_property
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.memo import cached_property
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

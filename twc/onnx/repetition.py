@@ -9,8 +9,8 @@ from functools import reduce
 from typing import NamedTuple
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, ExecutionError, UnsupportedError
-from twc.dialects.memo import cached_property
+from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
+from twc.dialects.core.memo import cached_property
 from twc.layers.loops import accumulate
 from twc.layers.tracing import Trace
 from twc.onnx.static import NotConstantError, guessing, is_surely

@@ -6,8 +6,8 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
-from twc.dialects.elements import DType
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.onnx.loading import ELEMENT_TYPES
 from twc.onnx.values import EMPTY_OPTIONAL, SEQUENCE, Value, kind_of
 from twc.tensor import Tensor

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from onnx import FunctionProto, NodeProto
 
-from twc.dialects.errors import Error
-from twc.dialects.limits import MAX_OPS, MAX_TENSOR_NESTING
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_OPS, MAX_TENSOR_NESTING
 
 FunctionKey = tuple[str, str, str]
 

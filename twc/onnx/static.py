@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder import Tensor, constant, placeholders
 from twc.onnx.registry import Static
 

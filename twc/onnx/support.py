@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.onnx.registry import CONVERTERS, find_converter
 from twc.onnx.schemas import find_schema, opsets_of, standard_domain
 from twc.onnx.size import FunctionKey, check_size, function_key

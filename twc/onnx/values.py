@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import twc.tensor as twct
-from twc.dialects.elements import DType
-from twc.dialects.errors import Error
-from twc.dialects.limits import MAX_OPS
-from twc.dialects.memo import cached_property
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_OPS
+from twc.dialects.core.memo import cached_property
 from twc.onnx.static import NotConstantError
 from twc.tensor import Tensor
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import twc
 from twc.arguments import check_type
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.listing import listing
 from twc.profile import Profile
@@ -95,7 +95,7 @@ def _kernels(profile: Profile) -> Markup:
 
 def _tile_texts(ir: "IR") -> dict[str, str]:
     # These load xDSL, which a page for a .twx does not need.
-    from twc.dialects.module import functions
+    from twc.dialects.core.module import functions
     from twc.ir_module import IR
 
     check_type("ir", ir, IR)

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from twc.arguments import check_type
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.file_formats import Format
 from twc.files import write_text

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import twc
 from twc.arguments import UnknownShapeError, conform
-from twc.dialects.elements import Array
-from twc.dialects.entry import signature_of
-from twc.dialects.errors import Error, TargetError
-from twc.dialects.module import entry_function
+from twc.dialects.core.elements import Array
+from twc.dialects.core.entry import signature_of
+from twc.dialects.core.errors import Error, TargetError
+from twc.dialects.core.module import entry_function
 from twc.dialects.sim.data import random_array
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.model_kinds import kind_of
 from twc.profile import Record
 

@@ -10,9 +10,9 @@ from importlib.metadata import packages_distributions
 from typing import Any
 
 from twc.cache import source_digest
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.opcode.custom import DEFINED
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.dialects.tile.lang.registry import KERNELS
 from twc.pass_manager import is_users
 from twc.profile import Record

@@ -14,10 +14,10 @@ import numpy as np
 from twc.arguments import as_array, check_type, whole_number
 from twc.cache import fingerprint, is_compiler_unchanged, is_unchanged, key_of
 from twc.cache_folder import recall, remember
-from twc.dialects.errors import Error, TargetError
-from twc.dialects.target import Target, TargetLike
-from twc.dialects.target_host import available_cores
-from twc.dialects.target_keys import UnknownKeyError
+from twc.dialects.core.errors import Error, TargetError
+from twc.dialects.target.description import Target, TargetLike
+from twc.dialects.target.host import available_cores
+from twc.dialects.target.keys import UnknownKeyError
 from twc.file_formats import Format
 from twc.files import check_outputs, together
 from twc.model_kinds import is_path, kind_of

@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
 from twc.cache import source_digest
-from twc.dialects.errors import Error
-from twc.dialects.target import Target
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target
 from twc.profile import Record
 from twc.sweeps.jobs import Bundle, measure
 from twc.sweeps.remote import measure_apart, seal

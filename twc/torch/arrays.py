@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from twc.dialects.elements import SHORT_NAMES, Array, DType
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import SHORT_NAMES, Array, DType
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.ops import Form
 
 TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in SHORT_NAMES}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.layers.checks import require
 from twc.tensor import Tensor
 from twc.torch.registry import operators

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 
 _NO_GRADIENTS = "twc compiles for inference and computes no gradients"
 

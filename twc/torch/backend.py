@@ -10,7 +10,7 @@ import torch
 import torch._dynamo
 from torch.fx import GraphModule, Node
 
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.runtime import Runtime
 from twc.torch.autograd import Histories, check_no_tangents
 from twc.torch.layouts import Layout, share_memory

@@ -8,8 +8,8 @@ import torch
 from torch.fx import GraphModule
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import BOOL
+from twc.dialects.core.errors import UnsupportedError
 from twc.layers.checks import with_checks
 from twc.layers.loops import accumulate
 from twc.tensor import Tensor

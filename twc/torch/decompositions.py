@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
 
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 from twc.torch.margin_losses import multi_margin_loss, multilabel_margin_loss
 from twc.torch.preconditions import PRECONDITIONS
 

@@ -11,8 +11,8 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx import GraphModule, Interpreter, Node
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, ExecutionError, UnsupportedError
-from twc.dialects.locations import node_location
+from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
+from twc.dialects.core.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.dialects.tensor.builder.checks import collected_checks
 from twc.tensor import Tensor

@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_unflatten
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 
 
 def _spellings(program: ExportedProgram, count: int) -> list[list[str]]:

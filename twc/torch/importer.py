@@ -14,8 +14,8 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.locations import node_location
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.locations import node_location
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying
 from twc.tensor import Tensor

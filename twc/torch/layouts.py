@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from twc.dialects.elements import Array
+from twc.dialects.core.elements import Array
 from twc.torch.arrays import as_array, check_strided
 
 

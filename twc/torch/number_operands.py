@@ -8,8 +8,8 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64, INT64, is_float, value_range
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import FLOAT64, INT64, is_float, value_range
+from twc.dialects.core.errors import UnsupportedError
 from twc.layers.checks import require
 from twc.tensor import Tensor
 from twc.torch.arrays import TORCH_TYPES, form_of

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT64, is_float
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT64, is_float
+from twc.dialects.core.errors import UnsupportedError
 from twc.layers.checks import require
 from twc.tensor import Tensor
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch._ops import OpOverload
 
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 from twc.torch.layouts import Layout
 
 _FILLING = ("fill_", "zero_")

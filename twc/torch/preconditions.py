@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 
 
 def require_between(x: Tensor, lowest: int, highest: int, what: str) -> None:

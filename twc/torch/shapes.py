@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.utils._sympy.numbers import int_oo
 
 from twc.arguments import UnknownShapeError
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 

@@ -8,9 +8,9 @@ from torch.fx import GraphModule
 
 import twc.tensor as twct
 from twc.compiler import lower
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.locations import node_location
-from twc.dialects.target import TargetLike
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.locations import node_location
+from twc.dialects.target.description import TargetLike
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying
 from twc.runtime import Runtime

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, Array, DType
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import BOOL, Array, DType
+from twc.dialects.core.errors import UnsupportedError
 from twc.tensor import Tensor
 from twc.torch.arrays import TORCH_TYPES, element_type
 from twc.torch.layouts import Layout

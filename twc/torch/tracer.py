@@ -15,7 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 import twc.tensor as twct
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor.builder.graph import Node
 from twc.layers.checks import require_in_range
 from twc.tensor import Tensor

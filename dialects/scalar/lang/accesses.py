@@ -6,9 +6,21 @@ from typing import Any, NoReturn, cast, get_args
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Attribute
 
-from twc.dialects.elements import BOOL, FLOAT64, INT32, INT64, UINT64, DType, as_dtype, is_float, is_integer
-from twc.dialects.interface import Segment, Space
-from twc.dialects.misuse import refuses_other_operators
+from twc.dialects.core.elements import (
+    BOOL,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    as_dtype,
+    is_float,
+    is_integer,
+)
+from twc.dialects.core.interface import Segment, Space
+from twc.dialects.core.misuse import refuses_other_operators
+from twc.dialects.core.types import INDEX, value_type
+from twc.dialects.core.values import Values
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.access_ops import MATRIX_TYPES
 from twc.dialects.scalar.lang.folding import split_constant
@@ -24,8 +36,6 @@ from twc.dialects.scalar.lang.values import (
     converted,
     require_lanes,
 )
-from twc.dialects.types import INDEX, value_type
-from twc.dialects.values import Values
 
 WORD_BYTES = 8
 _FARTHEST_WORD = 2**59

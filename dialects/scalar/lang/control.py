@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import BOOL
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import BOOL
+from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory, as_memory
 from twc.dialects.scalar.lang.bounds import counter_bounds
@@ -33,7 +34,6 @@ from twc.dialects.scalar.lang.values import (
     converted,
     keeps_arguments,
 )
-from twc.dialects.types import INDEX
 
 _BODY = "a loop's body"
 _DEEPEST_HARMLESS_BRANCH = 8

@@ -6,15 +6,15 @@ from typing import Any
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from twc.dialects.errors import Error
-from twc.dialects.locations import located
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located
+from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory
 from twc.dialects.scalar.lang.graph import Leaf, Node
 from twc.dialects.scalar.lang.placement import Placed, Scope
 from twc.dialects.scalar.lang.repair import schedule
 from twc.dialects.scalar.lang.values import Value
-from twc.dialects.types import INDEX
 
 
 def existing(value: SSAValue, is_safe: bool = True) -> Value:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from twc.dialects.elements import BOOL, INT64, Number, is_float, value_range
+from twc.dialects.core.elements import BOOL, INT64, Number, is_float, value_range
 
 if TYPE_CHECKING:
     from twc.dialects.scalar.lang.values import Value

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Operation
 
-from twc.dialects.errors import Error
-from twc.dialects.locations import located, user_location
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located, user_location
 
 
 class Leaf(Enum):

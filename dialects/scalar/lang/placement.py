@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from twc.dialects.elements import is_integer
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.limits import MAX_OPS, MAX_SCALAR_NESTING
-from twc.dialects.locations import located
+from twc.dialects.core.elements import is_integer
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.limits import MAX_OPS, MAX_SCALAR_NESTING
+from twc.dialects.core.locations import located
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, in_order

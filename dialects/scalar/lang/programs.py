@@ -8,11 +8,12 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from twc.dialects.errors import Error
-from twc.dialects.interface import MemoryPlan
-from twc.dialects.limits import MAX_MEMORY_BYTES
-from twc.dialects.locations import located
-from twc.dialects.module import MEMORY_PLAN, make_function
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import MemoryPlan
+from twc.dialects.core.limits import MAX_MEMORY_BYTES
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import MEMORY_PLAN, make_function
+from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.scalar.lang.accesses import WORD_BYTES, Halt, InitialMemory, Memory, as_memory
@@ -20,7 +21,6 @@ from twc.dialects.scalar.lang.control import ParallelRange, without_decided_bran
 from twc.dialects.scalar.lang.emission import emit, existing
 from twc.dialects.scalar.lang.graph import Node, current_location, in_order, refuse, separate_graph
 from twc.dialects.scalar.lang.values import Value
-from twc.dialects.types import INDEX
 
 DEFAULT_WORDS = 2**20
 

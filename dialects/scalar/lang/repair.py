@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from twc.dialects.errors import Error
-from twc.dialects.locations import sources
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import sources
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory
 from twc.dialects.scalar.lang.control import If

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from twc.dialects.body import Body, BodyBuilder
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import DType, is_integer
-from twc.dialects.errors import Error
-from twc.dialects.locations import located
+from twc.dialects.core.body import Body, BodyBuilder
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import DType, is_integer
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located
+from twc.dialects.core.types import value_type
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, reachable, separate_graph
 from twc.dialects.scalar.lang.instructions import lookup_of, spell_out_calls
 from twc.dialects.scalar.lang.values import Constant, Value, apply, as_value
-from twc.dialects.types import value_type
 
 _T = TypeVar("_T")
 

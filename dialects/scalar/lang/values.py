@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias, get_args
 import numpy as np
 from xdsl.ir import Attribute
 
-from twc.dialects.elements import (
+from twc.dialects.core.elements import (
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -23,13 +23,13 @@ from twc.dialects.elements import (
     is_integer,
     value_range,
 )
-from twc.dialects.errors import Error, ExecutionError
-from twc.dialects.operations import OPERATIONS, Combiner, Operation
+from twc.dialects.core.errors import Error, ExecutionError
+from twc.dialects.core.operations import OPERATIONS, Combiner, Operation
+from twc.dialects.core.types import dtype_of, value_type
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import LOWEST, UNBOUNDED, Bounds, bounds_of, wrap
 from twc.dialects.scalar.lang.folding import RULES
 from twc.dialects.scalar.lang.graph import Kind, Node, Settings, interned, refuse
-from twc.dialects.types import dtype_of, value_type
 
 ValueLike: TypeAlias = "Value | Number | np.generic"
 _NAMES: dict[Kind, str] = {cls: name for name, cls in ops.ELEMENTWISE.items()}

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from twc.dialects import elements
-from twc.dialects.elements import DType
-from twc.dialects.errors import Error
-from twc.dialects.limits import check_shape
+from twc.dialects.core import elements
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import check_shape
 from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.ops.named import Pads, Shape

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import BOOL, INT8, UINT64, is_float, is_integer, value_range
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core.elements import BOOL, INT8, UINT64, is_float, is_integer, value_range
+from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.tensor.builder.creation import as_tensor, ones_like
 from twc.dialects.tensor.builder.promotion import astype, elementwise, floating, promote
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from twc.dialects.elements import BOOL
+from twc.dialects.core.elements import BOOL
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
 from twc.dialects.tensor.builder.promotion import astype

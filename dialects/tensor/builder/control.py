@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import BOOL, INT64, is_integer
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import BOOL, INT64, is_integer
 from twc.dialects.tensor.builder.checks import carrying, collected_checks, keep_if_checking, with_checks
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.graph import Node, Region, refusal

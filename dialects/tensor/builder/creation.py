@@ -6,15 +6,25 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from twc.dialects.elements import BOOL, FLOAT32, FLOAT64, INT8, INT64, Array, DType, is_float, value_range
-from twc.dialects.errors import Error
-from twc.dialects.limits import MAX_MEMORY_BYTES
+from twc.dialects.core.elements import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT64,
+    Array,
+    DType,
+    is_float,
+    value_range,
+)
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_MEMORY_BYTES
+from twc.dialects.core.values import Values
 from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_flag, as_float, as_int, as_shape
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters
 from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, NamedOp, constant_of, form_of
 from twc.dialects.tensor.ops.named import Shape
-from twc.dialects.values import Values
 
 MAX_POSITIONS = 2**27
 """The most elements that `arange` makes, also for the functions that spell out positions with it."""

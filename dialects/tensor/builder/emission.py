@@ -9,20 +9,20 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, SSAValue
 
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error, ExecutionError
-from twc.dialects.interface import Signature, TensorSpec
-from twc.dialects.interpreter import Interpreter
-from twc.dialects.limits import MAX_TENSOR_NESTING
-from twc.dialects.locations import located
-from twc.dialects.module import SIGNATURE, entry_function, make_function
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error, ExecutionError
+from twc.dialects.core.interface import Signature, TensorSpec
+from twc.dialects.core.interpreter import Interpreter
+from twc.dialects.core.limits import MAX_TENSOR_NESTING
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import SIGNATURE, entry_function, make_function
+from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.builder.creation import Placeholder
 from twc.dialects.tensor.builder.graph import Node, Region, ancestors, refusal
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.tensor.ops import ConstantOp, NamedOp
 from twc.dialects.tensor.structured import YieldOp
-from twc.dialects.values import MOST_WRITTEN_OUT, Values
 
 
 @dataclass(eq=False)

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
-from twc.dialects.base import Op
-from twc.dialects.elements import Array
-from twc.dialects.errors import Error
-from twc.dialects.limits import MAX_OPS
-from twc.dialects.locations import located, user_location
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_OPS
+from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.op import Op
 from twc.dialects.tensor.ops import Form
 
 if TYPE_CHECKING:

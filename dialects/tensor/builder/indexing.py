@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from twc.dialects.elements import BOOL
-from twc.dialects.operations import Combiner
+from twc.dialects.core.elements import BOOL
+from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, make
 from twc.dialects.tensor.builder.graph import refusal

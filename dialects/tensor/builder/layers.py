@@ -2,7 +2,7 @@
 
 import math
 
-from twc.dialects.elements import BOOL
+from twc.dialects.core.elements import BOOL
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import Axes, as_axes, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import (

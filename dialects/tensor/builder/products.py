@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from twc.dialects.elements import BOOL, UINT8
-from twc.dialects.limits import MAX_RANK
+from twc.dialects.core.elements import BOOL, UINT8
+from twc.dialects.core.limits import MAX_RANK
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import as_axes, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import BOOL, FLOAT32, INT64, DType, is_float, is_integer
+from twc.dialects.core.elements import BOOL, FLOAT32, INT64, DType, is_float, is_integer
 from twc.dialects.tensor.builder.arguments import as_dtype
 from twc.dialects.tensor.builder.creation import as_tensor, constant, make
 from twc.dialects.tensor.builder.graph import refusal

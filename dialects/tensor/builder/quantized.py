@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.elements import INT8, INT32, is_integer, value_range
+from twc.dialects.core.elements import INT8, INT32, is_integer, value_range
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import Axis, Ints, along, as_axis
 from twc.dialects.tensor.builder.creation import as_tensor, constant, make, ones

@@ -4,8 +4,8 @@ import builtins
 import math
 from collections.abc import Callable
 
-from twc.dialects.elements import BOOL, INT32, INT64, is_float
-from twc.dialects.operations import Combiner
+from twc.dialects.core.elements import BOOL, INT32, INT64, is_float
+from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Axes, Axis, along, as_axes, as_axis, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import add, exp, isfinite, log, multiply, sqrt, where
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make

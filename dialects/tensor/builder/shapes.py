@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from twc.dialects.errors import Error
-from twc.dialects.limits import MAX_OPS
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import MAX_OPS
 from twc.dialects.tensor.builder.arguments import (
     Axes,
     Axis,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from twc.dialects.elements import Array, DType, Number
+from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.tensor.builder.graph import Node, refusal
 from twc.dialects.tensor.ops import Form
 from twc.dialects.tensor.ops.named import Shape

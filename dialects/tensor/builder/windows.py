@@ -10,7 +10,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 
-from twc.dialects.operations import Combiner
+from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Ints, along, as_flag, as_int, as_ints, as_pads, replaced
 from twc.dialects.tensor.builder.creation import as_tensor, check_generated, constant, make
 from twc.dialects.tensor.builder.graph import refusal

@@ -14,8 +14,8 @@ from xdsl.irdl import (
 )
 from xdsl.traits import RecursiveMemoryEffect
 
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.elements import BOOL, INT64
+from twc.dialects.core.elements import BOOL, INT64
+from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.tensor.ops.named import Form, form_of
 from twc.dialects.tensor.structured import YieldOp
 

@@ -11,9 +11,9 @@ from xdsl.irdl import (
     operand_def,
 )
 
-from twc.dialects.base import literal_def, require
-from twc.dialects.elements import Array, is_float, is_integer
-from twc.dialects.operations import OPERATIONS, Operation
+from twc.dialects.core.elements import Array, is_float, is_integer
+from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.operations import OPERATIONS, Operation
 from twc.dialects.tensor.ops.named import (
     Form,
     NamedOp,

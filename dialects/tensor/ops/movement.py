@@ -10,12 +10,12 @@ from xdsl.irdl import (
     var_operand_def,
 )
 
-from twc.dialects import operations
-from twc.dialects.access import check_indices, positions, row_major
-from twc.dialects.base import literal_def, require
-from twc.dialects.elements import Array, is_integer
-from twc.dialects.errors import Error
-from twc.dialects.operations import OPERATIONS, Combiner
+from twc.dialects.core import operations
+from twc.dialects.core.access import check_indices, positions, row_major
+from twc.dialects.core.elements import Array, is_integer
+from twc.dialects.core.errors import Error
+from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.tensor.ops.named import (
     Form,
     NamedOp,

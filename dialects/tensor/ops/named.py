@@ -17,12 +17,12 @@ from xdsl.irdl import (
 )
 from xdsl.traits import ConstantLike, Pure
 
-from twc.dialects.base import Op, literal_def, require
-from twc.dialects.elements import FLOAT32, INT32, STORAGE_ONLY, Array, DType, is_float
-from twc.dialects.errors import Error
-from twc.dialects.limits import check_shape
-from twc.dialects.types import dtype_of, shape_of, tensor_type
-from twc.dialects.values import Values
+from twc.dialects.core.elements import FLOAT32, INT32, STORAGE_ONLY, Array, DType, is_float
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import check_shape
+from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.types import dtype_of, shape_of, tensor_type
+from twc.dialects.core.values import Values
 
 Shape: TypeAlias = tuple[int, ...]
 Pads: TypeAlias = tuple[tuple[int, int], ...]

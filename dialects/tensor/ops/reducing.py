@@ -7,12 +7,12 @@ from xdsl.irdl import (
     operand_def,
 )
 
-from twc.dialects import operations
-from twc.dialects.base import literal_def, require
-from twc.dialects.elements import BOOL, INT8, INT32, UINT8, Array, DType, is_float
-from twc.dialects.errors import Error
-from twc.dialects.limits import check_shape
-from twc.dialects.operations import Combiner
+from twc.dialects.core import operations
+from twc.dialects.core.elements import BOOL, INT8, INT32, UINT8, Array, DType, is_float
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import check_shape
+from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.ops.movement import PadOp, padded_shape
 from twc.dialects.tensor.ops.named import (
     Form,

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from twc.dialects.errors import Error
-from twc.dialects.locations import located, user_location
-from twc.dialects.target import Target
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located, user_location
+from twc.dialects.target.description import Target
 
 
 class FusedPart(NamedTuple):

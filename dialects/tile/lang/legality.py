@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from twc.dialects.elements import INT64, Array, DType
-from twc.dialects.errors import Error
-from twc.dialects.locations import located
+from twc.dialects.core.elements import INT64, Array, DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import located
+from twc.dialects.core.types import dtype_of
 from twc.dialects.scalar import ops as scalar
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.tile.lang.kernel import FusedPart
 from twc.dialects.tile.lang.unwritten import Unwritten
 from twc.dialects.tile.windows import Window
-from twc.dialects.types import dtype_of
 
 _NOBODY, _SEVERAL = -1, -2
 _ACCESSING = ops.WritingOp | ops.LoadOp

@@ -6,10 +6,12 @@ from typing import Any, get_args
 import numpy as np
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import Array, DType, Number, as_dtype, is_integer
-from twc.dialects.interface import Space
-from twc.dialects.operations import Combiner
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import Array, DType, Number, as_dtype, is_integer
+from twc.dialects.core.interface import Space
+from twc.dialects.core.operations import Combiner
+from twc.dialects.core.types import INDEX
+from twc.dialects.core.values import Values
 from twc.dialects.scalar.ops import ELEMENTWISE
 from twc.dialects.tile import builder, ops
 from twc.dialects.tile.buffer_type import buffer_type
@@ -18,8 +20,6 @@ from twc.dialects.tile.emitter import emit, emit_pure
 from twc.dialects.tile.index import as_int
 from twc.dialects.tile.lang.kernel import refusal, target
 from twc.dialects.tile.lang.views import Span, View, as_view, whole
-from twc.dialects.types import INDEX
-from twc.dialects.values import Values
 
 
 def alloc(shape: Sequence[int | Span], dtype: Any, space: Space | None = None) -> View:

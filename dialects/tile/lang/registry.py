@@ -11,13 +11,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, SSAValue
 
-from twc.dialects.base import verify
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import DType
-from twc.dialects.errors import Error
-from twc.dialects.module import make_function
-from twc.dialects.target import Target
-from twc.dialects.target_attribute import set_target
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.module import make_function
+from twc.dialects.core.op import verify
+from twc.dialects.core.types import dtype_of, shape_of
+from twc.dialects.target.attribute import set_target
+from twc.dialects.target.description import Target
 from twc.dialects.tile.buffer_type import buffer_type
 from twc.dialects.tile.builder import Buffer, building, fill
 from twc.dialects.tile.lang.kernel import Kernel, entered
@@ -25,7 +26,6 @@ from twc.dialects.tile.lang.legality import check_kernel
 from twc.dialects.tile.lang.scalar_code import scalar
 from twc.dialects.tile.lang.views import View
 from twc.dialects.tile.ops import AllocOp
-from twc.dialects.types import dtype_of, shape_of
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.callbacks import call_back
-from twc.dialects.elements import INT64
-from twc.dialects.interface import Space
+from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.elements import INT64
+from twc.dialects.core.interface import Space
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.buffer_value import BufferValue

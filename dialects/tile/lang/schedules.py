@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 from xdsl.ir import Operation
 
-from twc.dialects.callbacks import call_back
+from twc.dialects.core.callbacks import call_back
 from twc.dialects.tile import builder
 from twc.dialects.tile.builder import Int
 from twc.dialects.tile.emitter import current_block

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from xdsl.ir import SSAValue
 
-from twc.dialects.elements import Array
+from twc.dialects.core.elements import Array
 from twc.dialects.tile.buffer_type import layout_of
 
 Part = Callable[[Array], Array]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
-from twc.dialects.elements import DType
-from twc.dialects.interface import Space
-from twc.dialects.misuse import refuses_other_operators
+from twc.dialects.core.elements import DType
+from twc.dialects.core.interface import Space
+from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.tile.builder import Buffer, Index, Int
 from twc.dialects.tile.index import as_int
 from twc.dialects.tile.lang.kernel import refusal

@@ -1,11 +1,11 @@
-"""The primitive operations in LLVM, bit for bit as `twc.dialects.operations` defines them."""
+"""The primitive operations in LLVM, bit for bit as `twc.dialects.core.operations` defines them."""
 
 import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from twc.dialects.elements import FLOAT32, STORAGE_ONLY, DType
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY, DType
+from twc.dialects.core.operations import OPERATIONS
 from twc.engines.native.conversions import bitcast, convert, saturate
 from twc.engines.native.ir import Function, Value, type_of
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from twc.dialects.interface import Space
+from twc.dialects.core.interface import Space
 from twc.engines.native.ir import I32, I64, Operand, Value
 from twc.engines.native.site import Site
 from twc.engines.native.state import SEGMENT_TABLE, Fault

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from twc.dialects.elements import (
+from twc.dialects.core.elements import (
     BFLOAT16,
     BOOL,
     FLOAT16,

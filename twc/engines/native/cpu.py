@@ -5,7 +5,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from twc.dialects.memo import cached_property
+from twc.dialects.core.memo import cached_property
 
 
 @dataclass(frozen=True)

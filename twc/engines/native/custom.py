@@ -1,6 +1,6 @@
 """A user's own instruction: its steps, each translated as the opcode for that operation would be."""
 
-from twc.dialects.elements import INT64, STORAGE_ONLY, UINT16, DType, is_integer, value_range
+from twc.dialects.core.elements import INT64, STORAGE_ONLY, UINT16, DType, is_integer, value_range
 from twc.dialects.opcode.custom import CustomOpcode, Step
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import constant, convert, from_stored, stored_element

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twc.dialects.elements import INT64, Array, Number
-from twc.dialects.memo import cached_property
+from twc.dialects.core.elements import INT64, Array, Number
+from twc.dialects.core.memo import cached_property
 from twc.dialects.opcode.instruction_set import CoreCount
-from twc.dialects.target_host import available_cores
+from twc.dialects.target.host import available_cores
 from twc.engines.native.code import MachineCode, compile_translation, store_support, stored_objects
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.faults import error_of

@@ -2,8 +2,8 @@
 
 import ctypes
 
-from twc.dialects.elements import SHORT_NAMES, UINT64
-from twc.dialects.errors import ExecutionError
+from twc.dialects.core.elements import SHORT_NAMES, UINT64
+from twc.dialects.core.errors import ExecutionError
 from twc.dialects.opcode.instruction_set import CHECK_FAILED
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.opcode.instruction import Instruction, Register
 from twc.dialects.opcode.instruction_set import (
     OPCODES,

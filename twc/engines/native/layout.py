@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from twc.dialects.interface import Segment, align
+from twc.dialects.core.interface import Segment, align
 from twc.engines.native.pieces import power_of_two_above
 from twc.engines.native.state import SEGMENT_TABLE
 from twc.program import Program

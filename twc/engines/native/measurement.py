@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 
-from twc.dialects.elements import INT64, Array
+from twc.dialects.core.elements import INT64, Array
 from twc.dialects.opcode.instruction import UNITS
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines.native.meter import Meter
 from twc.engines.native.timing import BLOCK_SHIFT
 from twc.engines.native.translate import Translation

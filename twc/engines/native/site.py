@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from twc.dialects.elements import INT64, DType
+from twc.dialects.core.elements import INT64, DType
 from twc.dialects.opcode.instruction import Instruction, Register
 from twc.engines.native.conversions import ELEMENTS, constant
 from twc.engines.native.ir import I1, I64, Function, Operand, Value, Variable, type_of

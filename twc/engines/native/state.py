@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 from functools import cache
 from typing import Any
 
-from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT64
+from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT64
 from twc.engines.native.ir import I64, PTR, Operand, Type, Value
 
 POLL_FUEL = 4096

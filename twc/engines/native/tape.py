@@ -8,11 +8,11 @@ import ctypes
 from collections.abc import Sequence
 from enum import IntEnum
 
-from twc.dialects.interface import Space
+from twc.dialects.core.interface import Space
 from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import UNITS, Instruction, Register, group_size
 from twc.dialects.opcode.instruction_set import Slice
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines.native.ir import VOID, Operand, Value
 from twc.engines.native.meter import Meter
 from twc.engines.native.pieces import Span, first_lanes

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT64, kind
-from twc.dialects.float_mode import standard_floats
+from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT64, kind
+from twc.dialects.core.float_mode import standard_floats
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Opcode, Register
-from twc.dialects.target_host import available_cores
+from twc.dialects.target.host import available_cores
 from twc.engines.native import memory, transfers, values
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import convert, to_stored

@@ -1,7 +1,7 @@
 """The opcodes that compute a register from other registers, or from what the core knows."""
 
-from twc.dialects.elements import INT32, is_float
-from twc.dialects.operations import OPERATIONS
+from twc.dialects.core.elements import INT32, is_float
+from twc.dialects.core.operations import OPERATIONS
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import ELEMENTS, convert, resize
 from twc.engines.native.ir import I1, I64, Value, type_of

@@ -4,7 +4,7 @@ import ctypes
 import os
 from typing import TypeVar
 
-from twc.dialects.errors import ExecutionError
+from twc.dialects.core.errors import ExecutionError
 from twc.engines.native.state import Worker
 
 Kept = TypeVar("Kept")

@@ -5,9 +5,9 @@ import ctypes
 import mmap
 from collections.abc import Sequence
 
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import align
-from twc.dialects.target_host import available_cores
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import align
+from twc.dialects.target.host import available_cores
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import Core, Run
 

@@ -4,11 +4,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from twc.dialects.elements import FLOAT32, SHORT_NAMES, UINT8, Array, DType, Number
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import MemoryPlan, Segment, Space
+from twc.dialects.core.elements import FLOAT32, SHORT_NAMES, UINT8, Array, DType, Number
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import MemoryPlan, Segment, Space
 from twc.dialects.opcode.instruction import Instruction, Register
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines.protocol import BELOW_SPILLS
 from twc.engines.reference.memory import MainMemory, Region, run_starts
 from twc.engines.reference.registers import Registers

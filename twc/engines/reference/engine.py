@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twc.dialects.elements import UINT8, Array, Number
-from twc.dialects.errors import ExecutionError
-from twc.dialects.float_mode import standard_floats
+from twc.dialects.core.elements import UINT8, Array, Number
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.float_mode import standard_floats
 from twc.engines.protocol import CounterLayout, Timeline
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey

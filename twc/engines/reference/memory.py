@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twc.dialects.elements import BOOL, INT64, UINT8, Array, DType
-from twc.dialects.errors import ExecutionError
-from twc.dialects.interface import Segment
+from twc.dialects.core.elements import BOOL, INT64, UINT8, Array, DType
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import Segment
 
 SegmentKey = tuple[Segment, int]
 """A segment, with the number of its input, output or (for "private") core."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from twc.dialects.elements import Array
+from twc.dialects.core.elements import Array
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.engines.protocol import CALLS, NANOSECONDS, CounterLayout, Timeline

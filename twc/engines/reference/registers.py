@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twc.dialects.elements import INT64, SHORT_NAMES, Array, DType
-from twc.dialects.errors import ExecutionError
+from twc.dialects.core.elements import INT64, SHORT_NAMES, Array, DType
+from twc.dialects.core.errors import ExecutionError
 from twc.dialects.opcode.instruction import group_size
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 
 
 class _Group(NamedTuple):

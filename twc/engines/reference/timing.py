@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twc.dialects.elements import FLOAT32, INT64, Array
-from twc.dialects.interface import Space
+from twc.dialects.core.elements import FLOAT32, INT64, Array
+from twc.dialects.core.interface import Space
 from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import UNITS, Instruction, Register, group_size
-from twc.dialects.target import Target
+from twc.dialects.target.description import Target
 from twc.engines.protocol import (
     BARRIER,
     BUSY,

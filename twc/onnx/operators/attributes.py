@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.tensor import Tensor
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, INT64, is_float
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import FLOAT32, INT64, is_float
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.layers.checks import require_in_range
 from twc.onnx.operators.attributes import choose
 from twc.onnx.registry import Floats, Ints, operator

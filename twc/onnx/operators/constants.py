@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, INT64, is_float
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import FLOAT32, INT64, is_float
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.onnx.loading import element_type
 from twc.onnx.registry import Ints, operator, operators

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.checks import carrying, collected_checks
 from twc.layers.loops import accumulate
 from twc.onnx.graph import Subgraph

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, FLOAT64, INT64, UINT8, is_float
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT8, is_float
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.onnx.loading import element_type
 from twc.onnx.operators.attributes import choose

@@ -1,9 +1,9 @@
 """Operators that read or write at positions which may come from data."""
 
 import twc.tensor as twct
-from twc.dialects.elements import INT64, is_float
-from twc.dialects.errors import Error, UnsupportedError
-from twc.dialects.operations import Combiner
+from twc.dialects.core.elements import INT64, is_float
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import along, as_axes, as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.layers.indexing import counting, element_coordinates

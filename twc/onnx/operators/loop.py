@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnx import NodeProto
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.checks import collected_checks
 from twc.onnx.graph import Subgraph
 from twc.onnx.inputs import declared_shape

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import twc.tensor as twct
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to

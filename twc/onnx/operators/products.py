@@ -1,8 +1,8 @@
 """Matrix products and determinants."""
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64, is_float
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT64, is_float
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to
 from twc.layers.matrices import determinant

@@ -3,7 +3,7 @@
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, INT32, UINT8, is_float
+from twc.dialects.core.elements import FLOAT32, INT32, UINT8, is_float
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.shapes import select_ranges
 from twc.dialects.tensor.builder.windows import per_channel

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.layers.recurrent import Activation, Cell, gru_cell, lstm_cell, rnn_cell, run_cell
 from twc.onnx.operators.attributes import choose

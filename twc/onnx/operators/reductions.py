@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64, INT64, is_float
+from twc.dialects.core.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.layers.ranking import top_k

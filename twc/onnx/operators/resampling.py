@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, FLOAT64, is_integer
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT32, FLOAT64, is_integer
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import along, as_axes
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel

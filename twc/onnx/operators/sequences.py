@@ -4,8 +4,8 @@ import itertools
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, INT64
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT32, INT64
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.onnx.graph import Subgraph
 from twc.onnx.loading import element_type

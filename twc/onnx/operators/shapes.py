@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 
 import twc.tensor as twct
-from twc.dialects.elements import INT64
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import INT64
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import as_axes, as_axis, as_shape
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.shapes import select_ranges

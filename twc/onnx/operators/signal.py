@@ -1,8 +1,8 @@
 """Fourier transforms and mel filters."""
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT64
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.layers.fourier import fourier_transform
 from twc.onnx.loading import element_type

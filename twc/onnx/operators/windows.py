@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import Windows
 from twc.layers.windows import fold, max_pool_positions

@@ -8,8 +8,8 @@ import torch
 from torch._ops import OpOverload
 
 import twc.tensor as twct
-from twc.dialects.elements import is_float
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import is_float
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.tensor import Tensor
 from twc.torch.arrays import form_of
 from twc.torch.operators import (  # noqa: F401 (they fill the table)

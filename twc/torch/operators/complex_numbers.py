@@ -7,8 +7,8 @@ from typing import Any
 from torch._ops import OpOverload
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64
-from twc.dialects.errors import UnsupportedError
+from twc.dialects.core.elements import FLOAT64
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor.ops import Form
 from twc.layers import complex_numbers as arithmetic
 from twc.layers.complex_numbers import Pair, as_pair

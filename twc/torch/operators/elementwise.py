@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, FLOAT32, DType, is_float
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import BOOL, FLOAT32, DType, is_float
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.ops import Form
 from twc.dialects.tensor.ops.named import working_type
 from twc.layers.checks import require

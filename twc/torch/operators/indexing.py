@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL, INT32, INT64, is_float
-from twc.dialects.errors import Error
-from twc.dialects.operations import Combiner, identity
+from twc.dialects.core.elements import BOOL, INT32, INT64, is_float
+from twc.dialects.core.errors import Error
+from twc.dialects.core.operations import Combiner, identity
 from twc.dialects.tensor.builder.arguments import replaced
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops import Form

@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 
 import twc.tensor as twct
-from twc.dialects.elements import BOOL
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import BOOL
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
 from twc.layers.normalization import group_norm

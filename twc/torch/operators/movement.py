@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64, INT64, is_float
+from twc.dialects.core.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor.builder.arguments import replaced
 from twc.dialects.tensor.builder.shapes import PadMode
 from twc.dialects.tensor.ops import Form

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from twc.dialects.elements import (
+from twc.dialects.core.elements import (
     BOOL,
     INT32,
     STORAGE_ONLY,
@@ -17,7 +17,7 @@ from twc.dialects.elements import (
     is_integer,
     value_range,
 )
-from twc.dialects.errors import Error
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.ops import Form
 from twc.dialects.tensor.ops.named import working_type
 from twc.tensor import Tensor

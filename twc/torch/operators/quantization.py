@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType, is_float, value_range
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType, is_float, value_range
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.arguments import along, as_axis
 from twc.dialects.tensor.builder.graph import ancestors
 from twc.dialects.tensor.builder.reductions import widened

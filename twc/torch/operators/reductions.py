@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, FLOAT64, INT32
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.promotion import floating
 from twc.dialects.tensor.builder.reductions import scan, widened
 from twc.dialects.tensor.ops import Form

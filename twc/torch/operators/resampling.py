@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, FLOAT64, INT32, UINT8, is_float
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32, UINT8, is_float
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops import Form
 from twc.layers.positions import Resized, pytorch_nearest, pytorch_positions, pytorch_step

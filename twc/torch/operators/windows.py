@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT64, INT64, is_float
+from twc.dialects.core.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor.builder.arguments import along, as_pads
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import Windows

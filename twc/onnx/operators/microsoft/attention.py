@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import FLOAT32
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.layers.checks import require, require_in_range
 from twc.onnx.operators.microsoft.domain import DOMAIN, biased, check_shape, refuse_if_given

@@ -1,6 +1,6 @@
 """What the operators of com.microsoft share. No schemas check their nodes, since onnx ships none."""
 
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.tensor import Tensor
 
 DOMAIN = "com.microsoft"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.reductions import widened
 from twc.onnx.operators.microsoft.domain import DOMAIN, biased, check_shape
 from twc.onnx.operators.products import gemm

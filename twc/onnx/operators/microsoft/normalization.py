@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32, INT32
-from twc.dialects.errors import Error
+from twc.dialects.core.elements import FLOAT32, INT32
+from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to
 from twc.layers.checks import require_in_range

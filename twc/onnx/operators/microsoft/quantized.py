@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import twc.tensor as twct
-from twc.dialects.elements import FLOAT32
+from twc.dialects.core.elements import FLOAT32
 from twc.onnx.operators import quantization
 from twc.onnx.operators.microsoft.domain import DOMAIN
 from twc.onnx.operators.normalization import on_flattened_tail

@@ -1,8 +1,8 @@
 """Weights that are quantized in blocks, for products and look-ups in floats."""
 
 import twc.tensor as twct
-from twc.dialects.elements import UINT8
-from twc.dialects.errors import Error, UnsupportedError
+from twc.dialects.core.elements import UINT8
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.builder.arguments import along, as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.layers.checks import require_in_range

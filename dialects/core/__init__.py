@@ -1,0 +1,1 @@
+"""What every level shares: types, values, elementwise operations, locations and errors."""

@@ -1,0 +1,72 @@
+"""Where an op came from: a line of the user's Python or IR, or a node of their model."""
+
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, cast
+
+from xdsl.dialects.builtin import (
+    UNKNOWN_LOC,
+    ArrayAttr,
+    FileLineColLoc,
+    FusedLoc,
+    IntAttr,
+    LocationAttr,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.ir import Operation
+
+from twc.dialects.core.errors import VerificationError
+
+
+@lru_cache(maxsize=4096)
+def line_location(file: str, line: int, column: int = 0) -> LocationAttr:
+    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+
+
+def node_location(name: str) -> LocationAttr:
+    return NameLoc(StringAttr(name), NoneAttr())
+
+
+def user_location() -> LocationAttr:
+    """The innermost line on the call stack that is not twc's own."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] == "twc":
+        frame = frame.f_back
+    return line_location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _parts(location: LocationAttr) -> tuple[LocationAttr, ...]:
+    if isinstance(location, FusedLoc):
+        return cast(ArrayAttr[Any], location.locations).data
+    return (location,) if isinstance(location, FileLineColLoc | NameLoc) else ()
+
+
+def fuse_locations(locations: Iterable[LocationAttr]) -> LocationAttr:
+    parts = list({id(part): part for location in locations for part in _parts(location)}.values())
+    if len(parts) < 2:
+        return parts[0] if parts else UNKNOWN_LOC
+    return FusedLoc(ArrayAttr(parts), NoneAttr())
+
+
+def sources(location: LocationAttr) -> list[str]:
+    """Each `file:line` or node name that the location stands for, once."""
+    names: list[str] = []
+    for part in _parts(location):
+        if isinstance(part, FileLineColLoc):
+            names.append(f"{part.filename.data}:{part.line.data}")
+        elif isinstance(part, NameLoc):
+            names.append(part.desc.data)
+    return list(dict.fromkeys(names))
+
+
+def located(location: LocationAttr, message: str) -> str:
+    """The message, led by the place if one is known."""
+    places = sources(location)
+    return f"{places[0]}: {message}" if places else message
+
+
+def broken_rule(op: Operation, message: object) -> VerificationError:
+    return VerificationError(located(op.location, f"{op.name}: {message}"))

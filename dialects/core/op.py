@@ -1,0 +1,224 @@
+"""What twc's IRDL ops share: properties that hold Python values, one syntax, and errors that name the place.
+
+%r = tensor.reduce(%x, combiner = "add", axes = [1]) : tensor<4xf32>
+tile.for(%start, %stop, step = 16) (%i: i64) { ... }
+"""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, Self, TypeVar, overload
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import AttrConstraint, IRDLOperation, VerificationContext, opt_prop_def, prop_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, NoTerminator
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
+
+from twc.dialects.core.errors import Error
+from twc.dialects.core.literals import LiteralAttr, fits, parse_literal, print_literal
+from twc.dialects.core.locations import broken_rule
+
+_T = TypeVar("_T")
+_REQUIRED: Any = object()
+
+
+class BrokenRule(Error, VerifyException):
+    """Both xDSL's verifier and twc's users know what to do with it."""
+
+
+def require(condition: object, message: str) -> None:
+    """One verifier rule."""
+    if not condition:
+        raise BrokenRule(message)
+
+
+@dataclass(frozen=True)
+class LiteralOf(AttrConstraint[LiteralAttr]):
+    """The constraint on the property `name`: it holds a literal of the Python type `hint`."""
+
+    name: str
+    hint: Any
+
+    def verify(self, attr: Attribute, constraint_context: VerificationContext) -> None:
+        holds = isinstance(attr, LiteralAttr) and fits(attr.data, self.hint)
+        require(holds, f"cannot take this value for '{self.name}'")
+
+    def mapping_type_vars(self, type_var_mapping: Any) -> Self:
+        return self
+
+
+class literal_def(property, Generic[_T]):
+    """Defines an IRDL property that is read and written as a Python value: `axes = literal_def(tuple[int, ...])`.
+
+    `op.axes` is then the tuple, and `op.axes_attr` the attribute. A value equal to the default is not stored.
+    """
+
+    @overload
+    def __init__(self, hint: type[_T], default: _T = ...) -> None: ...
+    @overload
+    def __init__(self, hint: Any, default: Any = ...) -> None: ...
+    def __init__(self, hint: Any, default: Any = _REQUIRED) -> None:
+        self.hint, self.default, self.name = hint, default, ""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        define = prop_def if self.required else opt_prop_def
+        setattr(owner, f"{name}_attr", define(LiteralOf(name, self.hint), prop_name=name))
+
+    @property
+    def required(self) -> bool:
+        return self.default is _REQUIRED
+
+    def is_default(self, value: Any) -> bool:
+        return type(value) is type(self.default) and value == self.default
+
+    def __get__(self, op: Any, owner: type | None = None) -> _T:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if op is None:
+            return self  # pyright: ignore[reportReturnType]
+        attribute = op.properties.get(self.name)
+        return self.default if attribute is None else attribute.data
+
+    def __set__(self, op: Any, value: _T) -> None:
+        if self.is_default(value):
+            op.properties.pop(self.name, None)
+        else:
+            op.properties[self.name] = LiteralAttr(value)
+
+
+@cache
+def literal_defs(kind: type[Operation]) -> dict[str, literal_def[Any]]:
+    """An op's literal properties, in the order of their definition."""
+    members = (item for cls in reversed(kind.__mro__) for item in vars(cls).items())
+    return {name: member for name, member in members if isinstance(member, literal_def)}
+
+
+class Op(IRDLOperation):
+    """An IRDL op with twc's syntax."""
+
+    def __post_init__(self) -> None:
+        """No default is stored, so IRDL need not look for any."""
+
+    @classmethod
+    def build(  # pyright: ignore[reportIncompatibleMethodOverride]
+        cls,
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        *,
+        blocks: Sequence[Block] = (),
+        location: LocationAttr | None = None,
+        **named: Any,
+    ) -> Self:
+        """Besides IRDL's own keywords, it takes a location, a block for each region, and literals by name."""
+        defined = literal_defs(cls)
+        values = {name: named.pop(name) for name in defined if name in named}
+        literals = {name: LiteralAttr(x) for name, x in values.items() if not defined[name].is_default(x)}
+        regions = [Region(block) for block in blocks]
+        if not named:  # IRDL's builder takes twice as long
+            return cls.create(
+                operands=operands,
+                result_types=result_types,
+                properties=literals,
+                regions=regions,
+                location=location,
+            )
+        named = {"regions": regions, **named, "properties": literals | named.get("properties", {})}
+        op = super().build(operands=operands, result_types=result_types, **named)
+        op.location = location or op.location
+        return op
+
+    @property
+    def block(self) -> Block:
+        """The block of the first region."""
+        return self.regions[0].block
+
+    @property
+    def literals(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in literal_defs(type(self))}
+
+    def print(self, printer: Printer) -> None:
+        with printer.in_parens():
+            printer.print_list(self.operands, printer.print_ssa_value)
+            separator = ", " if self.operands else ""
+            for name in literal_defs(type(self)):
+                if name in self.properties:
+                    printer.print_string(f"{separator}{name} = ")
+                    print_literal(printer, getattr(self, name))
+                    separator = ", "
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+        for region in self.regions:
+            printer.print_string(" ")
+            if region.block.args:
+                with printer.in_parens():
+                    printer.print_list(region.block.args, printer.print_block_argument)
+                printer.print_string(" ")
+            printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands: list[SSAValue] = []
+        properties: dict[str, Attribute] = {}
+
+        def parse_argument() -> None:
+            if (operand := parser.parse_optional_unresolved_operand()) is None:
+                start = parser.pos
+                name = parser.parse_identifier(context_msg=": an operand or a property")
+                if name not in literal_defs(cls):
+                    parser.raise_error(_no_such_property(cls, name), start, start + len(name))
+                if name in properties:
+                    parser.raise_error(f"'{name}' is set twice")
+                parser.parse_punctuation("=")
+                properties[name] = LiteralAttr(parse_literal(parser))
+            elif operand.index < len(values := parser.ssa_values.get(operand.operand_name, ())):
+                operands.append(values[operand.index])
+            else:
+                parser.raise_error(f"{operand.span.text} is not defined here", operand.span)
+
+        def parse_region() -> Region:
+            arguments = parser.parse_optional_comma_separated_list(
+                parser.Delimiter.PAREN, parser.parse_argument
+            )
+            return parser.parse_region(arguments or [])
+
+        parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        result_types: list[Attribute] = []
+        if parser.parse_optional_punctuation(":"):
+            result_types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        return cls.create(
+            operands=operands,
+            result_types=result_types,
+            properties=properties,
+            attributes=attributes.data if attributes else {},
+            regions=[parse_region() for _ in cls.get_irdl_definition().regions],
+        )
+
+
+def _no_such_property(kind: type[Op], name: str) -> str:
+    close = difflib.get_close_matches(name, literal_defs(kind), n=1)
+    return f"{kind.name} has no property '{name}'" + "".join(f": did you mean '{each}'?" for each in close)
+
+
+def verify(root: Operation) -> None:
+    """Check every op. Unlike xDSL's `verify`, a failure gives one line, not a print of the module."""
+    for op in root.walk(region_first=True):
+        try:
+            _check_terminators(op)
+            op.verify_()
+        except (DiagnosticException, Error) as error:
+            raise broken_rule(op, " ".join(str(error).split())) from None
+
+
+def _check_terminators(op: Operation) -> None:
+    if op.next_op is not None and op.has_trait(IsTerminator):
+        raise Error("must be the last op of its block")
+    if op.regions and not op.has_trait(NoTerminator):
+        for block in (block for region in op.regions for block in region.blocks):
+            if block.last_op is None or not block.last_op.has_trait(IsTerminator):
+                raise Error("has a block that lacks its terminator")

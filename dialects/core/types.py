@@ -1,0 +1,72 @@
+"""xDSL's builtin types for elements, SIMD values and tensors, built once each."""
+
+from functools import lru_cache
+from typing import cast
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import IntegerType, Signedness, TensorType, VectorType
+from xdsl.ir import Attribute
+
+from twc.dialects.core import elements
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error
+from twc.dialects.core.limits import check_shape
+
+_ELEMENT_TYPES: dict[DType, Attribute] = {
+    elements.BOOL: builtin.i1,
+    elements.FLOAT16: builtin.f16,
+    elements.BFLOAT16: builtin.bf16,
+    elements.FLOAT32: builtin.f32,
+    elements.FLOAT64: builtin.f64,
+    **{
+        dtype: IntegerType(
+            8 * dtype.itemsize, Signedness.UNSIGNED if dtype.kind == "u" else Signedness.SIGNLESS
+        )
+        for dtype in elements.SHORT_NAMES
+        if elements.is_integer(dtype)
+    },
+}
+_DTYPES = {attribute: dtype for dtype, attribute in _ELEMENT_TYPES.items()}
+_DTYPES_BY_ID = {id(attribute): dtype for dtype, attribute in _ELEMENT_TYPES.items()}
+
+INDEX = _ELEMENT_TYPES[elements.INT64]
+CONDITION = _ELEMENT_TYPES[elements.BOOL]
+"""The type of addresses, sizes and loop counters."""
+
+
+@lru_cache(maxsize=1024)
+def value_type(dtype: DType, lanes: int = 1) -> Attribute:
+    """`f32` for one lane, `vector<16xf32>` for more."""
+    return _ELEMENT_TYPES[dtype] if lanes == 1 else VectorType(_ELEMENT_TYPES[dtype], [lanes])
+
+
+@lru_cache(maxsize=1024)
+def tensor_type(shape: tuple[int, ...], dtype: DType) -> TensorType[Attribute]:
+    return TensorType(_ELEMENT_TYPES[dtype], shape)
+
+
+def dtype_of(type: Attribute) -> DType:
+    """The element type of a scalar, vector or tensor type."""
+    element = cast(Attribute, getattr(type, "element_type", type))
+    # Hashing an attribute is slow, and nearly all of them are the objects above.
+    dtype = _DTYPES_BY_ID.get(id(element))
+    if dtype is None and (dtype := _DTYPES.get(element)) is None:
+        raise Error(f"{element} is not an element type")
+    return dtype
+
+
+def lanes_of(type: Attribute) -> int:
+    if not isinstance(type, VectorType):
+        return 1
+    if len(shape := type.get_shape()) != 1 or shape[0] < 2:
+        raise Error(f"a SIMD value has one dimension of at least 2 lanes, unlike {type}")
+    return shape[0]
+
+
+def shape_of(type: Attribute) -> tuple[int, ...]:
+    if not isinstance(type, TensorType):
+        raise Error(f"expected a tensor, not {type}")
+    if min(shape := type.get_shape(), default=0) < 0:
+        raise Error(f"shapes are static, unlike {type}")
+    check_shape(shape)
+    return shape

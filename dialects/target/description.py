@@ -1,0 +1,330 @@
+"""A machine, as a short TOML file describes it. Passes ask it what it has, never what it is called."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from twc.dialects.core.errors import TargetError
+from twc.dialects.input_files import note_input
+from twc.dialects.target.host import host_table
+from twc.dialects.target.keys import (
+    Table,
+    UnknownKeyError,
+    assign,
+    entries,
+    key,
+    merge,
+    read_table,
+    show,
+    toml_lines,
+    write_table,
+)
+
+FORMAT = 1
+"""The newest format of target files that this release reads."""
+
+BUILT_IN = {
+    "host": "this CPU, detected; the default",
+    "simd8": "a fixed CPU-like machine",
+    "scalar": "no vector unit",
+    "npu16": "the reference accelerator",
+}
+
+LARGEST_MATRIX_SIDE = 1024
+
+TargetLike: TypeAlias = "str | os.PathLike[str] | Target"
+
+_BUILT_IN_FILES = Path(__file__).parent / "builtin"
+_MOST_FILE_BYTES = 1 << 20
+_MOST_BASES = 16
+_MOST_CYCLES = 1_000_000
+_MOST_BYTES = 1 << 30
+_MOST_ENERGY = 1_000_000_000
+_SLOW_CYCLES = 8
+_MATRIX_TYPES = ("int8", "float32")
+_KEYS_OF_TIMED = ("dma", "clock_mhz", "queue_depth")
+_MEMORIES = ("main", "scratchpad", "accumulator")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalarUnit:
+    registers: int = key(int, "64-bit registers", 8, 256, default=32)
+    slow_cycles: int = key(int, "cycles of a division or of library maths", 1, _MOST_CYCLES, _SLOW_CYCLES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorUnit:
+    lanes: int = key(int, "32-bit lanes per register", 2, 256)
+    registers: int = key(int, "vector registers", 8, 256, default=32)
+    latency: int = key(int, "cycles from an opcode's end to its result", 0, _MOST_CYCLES, default=4)
+    slow_cycles: int = key(
+        int, "cycles per register of division, square root and library maths", 1, _MOST_CYCLES, _SLOW_CYCLES
+    )
+
+    @property
+    def register_bytes(self) -> int:
+        return 4 * self.lanes
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixUnit:
+    rows: int = key(int, "rows of the block of weights: the depth of a product", 1, LARGEST_MATRIX_SIDE)
+    columns: int = key(int, "columns of the block of weights: results per row", 1, LARGEST_MATRIX_SIDE)
+    max_stream_rows: int = key(int, "most rows that one multiply streams", 1, 65536, default=256)
+    accumulator_bytes: int = key(int, "memory for results, per core", 4, _MOST_BYTES)
+    overlap: bool = key(bool, "whether the next weights load during a multiply", default=True)
+    cycles_per_row: Mapping[str, int] = entries(
+        int, "by operand type; a type not listed runs on the vector unit", _MATRIX_TYPES, 1, _MOST_CYCLES
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scratchpad:
+    bytes: int = key(int, "on-chip memory, per core", 256, _MOST_BYTES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dma:
+    bytes_per_cycle: int = key(int, "bandwidth of main memory, split evenly among the cores", 1, 65536)
+    burst_bytes: int = key(int, "each contiguous run is rounded up to this", 1, 65536, default=16)
+    latency: int = key(int, "cycles from a transfer's end to its data", 0, _MOST_CYCLES, default=100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cache:
+    l1_bytes: int = key(int, "first-level data cache, per core", 1024, _MOST_BYTES, default=32 << 10)
+    l2_bytes: int = key(int, "second-level cache, per core", 1024, _MOST_BYTES, default=512 << 10)
+    l3_bytes: int = key(int, "last-level cache, shared", 0, 1 << 40, default=8 << 20)
+    line_bytes: int = key(int, "a cache line", 4, 4096, default=64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Energy:
+    """An event that is not listed costs nothing."""
+
+    static_mw: float = key(float, "power drawn whatever runs", 0, _MOST_ENERGY, default=0)
+    mac_pj: Mapping[str, float] = entries(
+        float, "per multiply-add issued, by operand type", _MATRIX_TYPES, 0, _MOST_ENERGY
+    )
+    opcode_pj: Mapping[str, float] = entries(
+        float, "per opcode, by unit", ("scalar", "vector", "matrix", "dma"), 0, _MOST_ENERGY
+    )
+    read_pj: Mapping[str, float] = entries(float, "per byte read, by memory", _MEMORIES, 0, _MOST_ENERGY)
+    write_pj: Mapping[str, float] = entries(float, "per byte written, by memory", _MEMORIES, 0, _MOST_ENERGY)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstructionCost:
+    """Enables a user's instruction. None leaves a cost as the instruction's definition has it."""
+
+    cycles: int | None = key(
+        int, "cycles that it holds its unit, per register if vector", 1, _MOST_CYCLES, default=None
+    )
+    latency: int | None = key(int, "cycles from its end to its result", 0, _MOST_CYCLES, default=None)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Target:
+    """A valid machine. Get one from `Target.load`, and a variant of it from `replace`."""
+
+    name: str = key(str, "shown in reports", default="custom")
+    cores: int = key(int, "cores, each with its own units and memories", 1, 1024, default=1)
+    clock_mhz: float = key(float, "turns cycles into seconds", 0.001, 1_000_000, default=1000)
+    queue_depth: int = key(int, "opcodes waiting at each unit", 1, 4096, default=8)
+    scalar: ScalarUnit = key(ScalarUnit, "the scalar unit", default=ScalarUnit())
+    vector: VectorUnit | None = key(VectorUnit, "the vector unit", default=None)
+    matrix: MatrixUnit | None = key(MatrixUnit, "the matrix unit", default=None)
+    scratchpad: Scratchpad | None = key(Scratchpad, "on-chip memory", default=None)
+    dma: Dma | None = key(Dma, "the channel to main memory", default=None)
+    cache: Cache = key(Cache, "the caches of a machine without a scratchpad", default=Cache())
+    energy: Energy | None = key(Energy, "the cost of each event", default=None)
+    instructions: Mapping[str, InstructionCost] = entries(InstructionCost, "users' own instructions")
+
+    @property
+    def timed(self) -> bool:
+        """Whether programs for it have modelled cycles."""
+        return self.scratchpad is not None
+
+    @property
+    def lanes(self) -> int:
+        return self.vector.lanes if self.vector else 1
+
+    @property
+    def summary(self) -> str:
+        parts = [f"{self.cores} core{'s' * (self.cores > 1)}"]
+        parts += [f"{self.lanes} lanes"] if self.vector else []
+        parts += [f"{self.matrix.rows}x{self.matrix.columns} matrix"] if self.matrix else []
+        parts += [f"{self.scratchpad.bytes / 1024:g} KB scratchpad"] if self.scratchpad else []
+        return ", ".join(parts)
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}: {self.summary}>"
+
+    @staticmethod
+    def load(source: TargetLike = "host") -> "Target":
+        """The target with a built-in name, or in a TOML file."""
+        if isinstance(source, Target):
+            return source
+        if not isinstance(source, str | os.PathLike) or not isinstance(os.fspath(source), str):
+            raise TargetError(f"a target is a name, a file or a twc.Target, not a {type(source).__name__}")
+        return _load(source, Path(), 0)
+
+    @staticmethod
+    def from_dict(table: Mapping[str, Any]) -> "Target":
+        """The target that the tables of a TOML file describe."""
+        if not isinstance(table, Mapping):
+            raise TargetError(f"from_dict takes a dict of a target's keys, not a {type(table).__name__}")
+        return _from_table(table, Path(), 0)
+
+    def to_dict(self) -> Table:
+        return {"format": FORMAT, **self._keys()}
+
+    def to_toml(self) -> str:
+        return "\n".join([f"format = {FORMAT}", *toml_lines(Target, self._keys()), ""])
+
+    def replace(self, changes: Mapping[str, Any]) -> "Target":
+        """A variant, by dotted keys: `{"matrix.rows": 32}`. None removes a table or restores a default."""
+        if not isinstance(changes, Mapping):
+            raise TargetError('replace takes a dict such as {"matrix.rows": 32}')
+        table = self._keys()
+        for path, value in changes.items():
+            assign(table, path, value)
+        changed = _build(table)
+        for path, value in changes.items():
+            if value is not None and value is not False:
+                _check_applies(str(path), changed)
+        return changed
+
+    def _keys(self) -> Table:
+        table = write_table(self)
+        # Left out, it goes on following the vector unit's in variants of this target.
+        if self.scalar.slow_cycles == (self.vector.slow_cycles if self.vector else _SLOW_CYCLES):
+            del table["scalar"]["slow_cycles"]
+        if self.timed and self.cache == Cache():
+            del table["cache"]
+        return table
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """The key and value of `matrix.rows=32`, as `Target.replace` takes them."""
+    path, equals, value = (part.strip() for part in text.partition("="))
+    if not (path and equals):
+        raise TargetError(f"'{text}' is not KEY=VALUE, as in matrix.rows=32")
+    return path, parse_value(value)
+
+
+def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    for path, value in map(parse_setting, texts):
+        if path in changes and changes[path] != value:
+            raise TargetError(f"{path} is set twice")
+        changes[path] = value
+    return changes
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, `none`, or a string that needs no quotes."""
+    try:
+        return None if text == "none" else tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def _load(source: "str | os.PathLike[str]", folder: Path, depth: int) -> Target:
+    if source == "host":
+        return _build(host_table())
+    if source in BUILT_IN:
+        return _load_fixed(str(source))
+    path = folder / source
+    note_input(path, "the target")
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise TargetError(
+            f"the target '{path}' is neither built in ({', '.join(BUILT_IN)}) nor a readable file: {reason}"
+        ) from None
+    try:
+        if len(data) > _MOST_FILE_BYTES:
+            raise TargetError("too large for a target file")
+        if not (table := tomllib.loads(data.decode("utf-8-sig"))):
+            raise TargetError("the file has no keys: 'twc targets npu16' prints one to start from")
+        return _from_table({"name": path.stem, **table}, path.parent, depth)
+    except UnicodeDecodeError:
+        raise TargetError(f"{path}: not UTF-8 text: save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise TargetError(f"{path}: not valid TOML: {error}") from None
+    except TargetError as error:
+        named = str(error).startswith(f"{path}: ")
+        raise TargetError(str(error) if named else f"{path}: {error}") from None
+
+
+@cache
+def _load_fixed(name: str) -> Target:
+    return _load(_BUILT_IN_FILES / f"{name}.toml", Path(), 0)
+
+
+def _from_table(source: Mapping[str, Any], folder: Path, depth: int) -> Target:
+    table = dict(source)
+    version, base = table.pop("format", FORMAT), table.pop("base", None)
+    if type(version) is not int or version < 1:
+        raise TargetError(f"format must be a whole number, not {show(version)}: write format = {FORMAT}")
+    if version > FORMAT:
+        raise TargetError(f"format = {version} is newer than this twc, which reads {FORMAT}: upgrade twc")
+    if base is None:
+        return _build(table)
+    if not isinstance(base, str):
+        raise TargetError(f'base must be a name or a path in quotes, not {show(base)}: write base = "npu16"')
+    if depth == _MOST_BASES:
+        raise TargetError("base leads round in a circle: let one file start from a built-in target")
+    return _build(merge(Target, _load(base, folder, depth + 1)._keys(), table))
+
+
+def _build(table: Table) -> Target:
+    target = read_table(Target, table)
+    _check_machine(target)
+    if target.vector and (table.get("scalar") or {}).get("slow_cycles") is None:
+        assign(table, "scalar.slow_cycles", target.vector.slow_cycles)
+    if not target.timed:
+        table["dma"] = None  # it has nowhere to copy to
+    return read_table(Target, table)
+
+
+def _check_applies(path: str, target: Target) -> None:
+    """Refuse to set a key that would change nothing. A file may have one, as it may be another's base."""
+    if path.partition(".")[0] in (("cache",) if target.timed else _KEYS_OF_TIMED):
+        side = "without" if target.timed else "with"
+        raise UnknownKeyError(
+            f"{path} does not apply to {target.name}: only a machine {side} a scratchpad uses it"
+        )
+
+
+def _check_machine(target: Target) -> None:
+    """Refuse keys that are each valid but make no machine together."""
+    matrix, lanes = target.matrix, target.lanes
+    if lanes & (lanes - 1):
+        lower = 1 << (lanes.bit_length() - 1)
+        raise TargetError(f"vector.lanes must be a power of two, not {lanes}: use {lower} or {2 * lower}")
+    if matrix and not target.scratchpad:
+        raise TargetError("a matrix unit reads a scratchpad: add [scratchpad] and [dma], or remove [matrix]")
+    if target.scratchpad and not target.dma:
+        raise TargetError("a scratchpad is filled by DMA: add [dma] with its bytes_per_cycle")
+    if matrix and not matrix.cycles_per_row:
+        raise TargetError("matrix.cycles_per_row lists no type: write cycles_per_row = { int8 = 1 }")
+    if matrix and matrix.accumulator_bytes < 4 * matrix.columns:
+        raise TargetError(
+            f"matrix.accumulator_bytes = {matrix.accumulator_bytes} cannot hold one row of results: "
+            f"make it at least {4 * matrix.columns}, or reduce matrix.columns"
+        )
+    if target.vector and target.scratchpad and target.scratchpad.bytes < 4 * lanes:
+        raise TargetError(
+            f"scratchpad.bytes = {target.scratchpad.bytes} cannot hold one vector register: "
+            f"make it at least {4 * lanes} (a program may need more), or reduce vector.lanes"
+        )
+    if target.energy and not target.timed:
+        raise TargetError("energy needs modelled cycles: add [scratchpad] and [dma], or remove [energy]")

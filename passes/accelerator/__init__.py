@@ -1,1 +1,0 @@
-"""Kernels for machines with a scratchpad: tiles staged by DMA, and products on the matrix unit."""

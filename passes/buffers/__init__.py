@@ -1,0 +1,1 @@
+"""Gives tensors buffers, and buffers their addresses."""

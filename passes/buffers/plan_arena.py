@@ -1,0 +1,116 @@
+"""Needs tiled kernels. Leaves an address on every allocation, and the memories' sizes on the entry function.
+
+Buffers that are never alive together share bytes. Addresses are static, so a function's buffers lie above
+those of the functions that it calls.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+
+from twc.dialects.core.errors import TargetError, TooSmallError
+from twc.dialects.core.interface import MemoryPlan, align
+from twc.dialects.core.locations import located
+from twc.dialects.core.module import KERNEL_INFO, MEMORY_PLAN, callees_first, calls, entry_function
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
+from twc.dialects.tile.buffer_type import layout_of
+from twc.dialects.tile.ops import AllocOp, DeallocOp, area_of
+
+_Ends = dict[str, Counter[str]]
+"""For each planned function, where its buffers end in each area."""
+
+
+@dataclass(eq=False)
+class _Slot:
+    op: AllocOp
+    area: str
+    size: int
+    rivals: list["_Slot"] = field(default_factory=list)
+    """Those in the same area that are alive at the same time."""
+
+
+def _note_memory(call: CallOp, alive: Iterable[_Slot], ends: _Ends) -> None:
+    if (info := KERNEL_INFO.get(call)) is not None:
+        used = Counter[str]()
+        for area, size in (
+            *ends[call.callee.string_value()].items(),
+            *((slot.area, slot.size) for slot in alive),
+        ):
+            used["main" if area in ("shared", "private") else area] += size
+        KERNEL_INFO.set(call, info._replace(memory=tuple((+used).items())))
+
+
+def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot], ends: _Ends) -> None:
+    alive = dict(alive)
+    for op in block.ops:
+        if isinstance(op, AllocOp):
+            slot = _Slot(op, area_of(op), align(layout_of(op.result).nbytes))
+            for rival in alive.values():
+                if rival.area == slot.area:
+                    slot.rivals.append(rival)
+                    rival.rivals.append(slot)
+            alive[op.result] = slot
+            slots.append(slot)
+        elif isinstance(op, DeallocOp):
+            alive.pop(op.buffer, None)
+        elif isinstance(op, CallOp):
+            _note_memory(op, alive.values(), ends)
+        for region in op.regions:
+            _collect(region.block, alive, slots, ends)
+
+
+def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
+    """Place the largest buffers first, each in the lowest gap. Returns where each area ends."""
+    slots: list[_Slot] = []
+    _collect(function.body.block, {}, slots, planned)
+    floor: Counter[str] = Counter()
+    for call in calls(function):
+        floor |= planned[call.callee.string_value()]
+    ends = floor.copy()
+    addresses: dict[_Slot, int] = {}
+    for slot in sorted(slots, key=lambda slot: -slot.size):
+        address = floor[slot.area]
+        for start, size in sorted(
+            (addresses[rival], rival.size) for rival in slot.rivals if rival in addresses
+        ):
+            if address + slot.size <= start:
+                break
+            address = max(address, start + size)
+        addresses[slot] = slot.op.address = address
+        ends[slot.area] = max(ends[slot.area], address + slot.size)
+        _check_fits(slot, address + layout_of(slot.op.result).nbytes, target)
+    return ends
+
+
+def _check_fits(slot: _Slot, end: int, target: Target) -> None:
+    if slot.area == "scratchpad":
+        key, capacity = "scratchpad.bytes", target.scratchpad.bytes if target.scratchpad else 0
+    elif slot.area == "accumulator":
+        key, capacity = "matrix.accumulator_bytes", target.matrix.accumulator_bytes if target.matrix else 0
+    else:
+        return
+    if end > capacity:
+        message = f"needs {end} bytes of {slot.area}, but {key} of {target.name} is {capacity}"
+        problem = located(slot.op.location, message)
+        raise TooSmallError(problem, key, end) if capacity else TargetError(problem)
+
+
+@dataclass(frozen=True)
+class PlanArena(ModulePass):
+    """Give every buffer a fixed address, so that a run allocates nothing."""
+
+    name = "plan-arena"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ends: _Ends = {}
+        for function in callees_first(op):
+            ends[function.sym_name.data] = _plan(function, ends, get_target(op))
+        main = entry_function(op)
+        MEMORY_PLAN.set(main, MemoryPlan(*(ends[main.sym_name.data][area] for area in MemoryPlan._fields)))

@@ -1,0 +1,1 @@
+"""Decides which structured tensor ops run together as one kernel."""

@@ -1,0 +1,203 @@
+"""Needs structured tensor ops. Leaves generics that are worth running tile by tile together in `tensor.fused`.
+
+Each generic in turn tries to join the group of one of its producers. The group keeps those of its loops along
+which the newcomer reads only what was written at the same point, and the target's cost model has the last word.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from twc.dialects.core.locations import fuse_locations
+from twc.dialects.core.memo import per_compilation
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
+from twc.dialects.tensor.custom import PinOp
+from twc.dialects.tensor.ops import ConstantOp, ReshapeOp
+from twc.dialects.tensor.structured import FusedOp, GenericOp, YieldOp, size_of
+from twc.passes.kernel.digits import refine, refine_loops
+from twc.passes.kernel.generics import (
+    erase_unused_reshapes,
+    generic_of,
+    stage_of,
+    unfused_blocks,
+    unshaped,
+    users,
+)
+from twc.passes.kernel.stages import Nest, Stage, lone_nest
+from twc.passes.schedule.accelerator import fusion as accelerator
+from twc.passes.schedule.cpu import cache_model
+
+_MOST_STAGES = 16
+
+
+def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
+    """Both, with dimensions split until they cut the tensors between them at the same positions."""
+    for tensor in dict.fromkeys(ref.buffer for ref in stage.inputs if ref.buffer in nest.writers):
+        cuts = [
+            cut
+            for ref in stage.inputs
+            if ref.buffer is tensor
+            for stride, extent in zip(ref.strides, stage.extents, strict=True)
+            for cut in (stride, stride * extent)
+        ]
+        nest = refine_loops(nest, tensor, cuts)
+        written = zip(nest.writers[tensor].output.strides, nest.loops, strict=False)
+        stage = refine(
+            stage, tensor, [cut for stride, extent in written for cut in (stride, stride * extent)]
+        )
+    return nest, stage
+
+
+def _joined(nest: Nest, stage: Stage) -> Nest:
+    nest, stage = _aligned(nest, stage)
+    links = [(ref, nest.writers[ref.buffer].output) for ref in stage.inputs if ref.buffer in nest.writers]
+    shared: dict[int, int] = {}
+    for loop, extent in enumerate(nest.loops):
+        for d in range(len(stage.extents)):
+            is_free = stage.extents[d] == extent and d not in stage.reduced and d not in shared.values()
+            if is_free and all(
+                ref.access.follows(write.strides[loop], stage.extents, d) for ref, write in links
+            ):
+                shared[loop] = d
+                break
+
+    kept = nest.led_by(list(shared))
+    return Nest(kept.loops, (*kept.stages, stage.led_by(list(shared.values()))))
+
+
+@per_compilation
+def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
+    return (accelerator if target.timed else cache_model).worth_fusing(group, stage, fused, target)
+
+
+@dataclass(eq=False)
+class _Group:
+    """Ops that run as one. Groups run in the order of their `position`."""
+
+    ops: list[Operation]
+    position: int
+    nest: Nest | None = None
+    is_awaited: bool = False
+    """Another group reads it, so it cannot move later."""
+
+
+@dataclass
+class _Grouper:
+    target: Target
+    groups: dict[Operation, _Group] = field(default_factory=dict)
+
+    def add(self, op: Operation, position: int) -> None:
+        owners = (unshaped(x).owner for inner in op.walk() for x in inner.operands)
+        sources = list(
+            dict.fromkeys(self.groups[o] for o in owners if isinstance(o, Operation) and o in self.groups)
+        )
+        group = self._join(op, sources, position) if isinstance(op, GenericOp) else _Group([op], position)
+        self.groups[op] = group
+        for source in sources:
+            source.is_awaited |= source is not group
+
+    def _join(self, op: GenericOp, sources: list[_Group], position: int) -> _Group:
+        alone = lone_nest(stage_of(op))
+        latest = max((source.position for source in sources), default=0)
+
+        def passed(group: _Group) -> tuple[int, int]:
+            sizes = (size_of(x) for x in op.inputs if unshaped(x).owner in group.ops)
+            return max(sizes), group.position
+
+        for group in sorted(sources, key=passed, reverse=True):
+            if (
+                group.nest is None
+                or len(group.ops) >= _MOST_STAGES
+                or (group.is_awaited and group.position < latest)
+            ):
+                continue
+            fused = _joined(group.nest, alone.stages[0])
+            is_pinned = any(isinstance(user, PinOp) for user in users(op.result))
+            if is_pinned and op.reduced and math.prod(fused.loops) < math.prod(alone.loops):
+                continue
+            if _worth_fusing(
+                self._described(group.nest), self._described(alone), self._described(fused), self.target
+            ):
+                group.ops.append(op)
+                group.nest = fused
+                if not group.is_awaited:
+                    group.position = position
+                return group
+        return _Group([op], position, alone)
+
+    def _described(self, nest: Nest) -> Nest:
+        """The nest as the cost models want it. Users that are still to come are expected to join."""
+        members = {stage.output.buffer.owner for stage in nest.stages}
+        read = {ref.buffer for stage in nest.stages for ref in stage.inputs}
+
+        def may_join(user: Operation) -> bool:
+            return user in members or (isinstance(user, GenericOp) and user not in self.groups)
+
+        temporaries = frozenset(x for x in nest.writers if x in read and all(map(may_join, users(x))))
+        constants = frozenset(x for x in read if isinstance(x.owner, ConstantOp))
+        return Nest(nest.loops, nest.stages, temporaries, constants).simplified().anonymous()
+
+
+def _fused_op(group: _Group, nest: Nest, renamed: dict[SSAValue, SSAValue]) -> FusedOp:
+    read: list[SSAValue] = [ref.buffer for stage in nest.stages for ref in stage.inputs]
+    inner = {tensor: renamed.get(tensor, tensor) for tensor in read}
+    block = Block()
+    for stage in nest.stages:
+        block.add_op(generic := generic_of(stage, inner))
+        inner[stage.output.buffer] = generic.result
+    escaping = [x for x in nest.writers if any(user not in group.ops for user in users(x))]
+    location = fuse_locations(stage.location for stage in nest.stages)
+    block.add_op(YieldOp.build([inner[x] for x in escaping], location=location))
+    fused = FusedOp.build((), [x.type for x in escaping], blocks=[block], location=location, loops=nest.loops)
+    renamed.update(zip(escaping, fused.results, strict=True))
+    return fused
+
+
+def _fuse_block(block: Block, target: Target) -> None:
+    grouper = _Grouper(target)
+    reshapes: dict[SSAValue, list[Operation]] = {}
+    for position, op in enumerate(block.ops):
+        if isinstance(op, ReshapeOp):
+            reshapes.setdefault(unshaped(op.result), []).append(op)
+        else:
+            grouper.add(op, position)
+    groups = sorted(set(grouper.groups.values()), key=lambda group: group.position)
+    if all(len(group.ops) == 1 for group in groups):
+        return
+
+    renamed: dict[SSAValue, SSAValue] = {}
+    ordered = [op for x, ops in reshapes.items() if x.owner not in grouper.groups for op in ops]
+    replaced: list[Operation] = []
+    for group in groups:
+        if len(group.ops) > 1 and group.nest:
+            ordered.append(_fused_op(group, group.nest, renamed))
+            replaced += group.ops
+        else:
+            ordered += group.ops
+        ordered += [op for member in group.ops for x in member.results for op in reshapes.get(x, ())]
+
+    for op in list(block.ops):
+        block.detach_op(op)
+    block.add_ops(ordered)
+    for op in replaced:
+        op.drop_all_references()
+    for old, new in renamed.items():
+        old.replace_all_uses_with(new)
+    erase_unused_reshapes(block)
+
+
+@dataclass(frozen=True)
+class FuseLoops(ModulePass):
+    """Group producers, epilogues and row reductions that can share their outer loops."""
+
+    name = "fuse-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for block in unfused_blocks(op):
+            if block.parent_op() is not op:
+                _fuse_block(block, get_target(op))

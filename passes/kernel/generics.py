@@ -1,0 +1,68 @@
+"""Between structured tensor ops and Stage values. A stage names tensors as they were before any reshape."""
+
+from collections.abc import Iterator, Mapping
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from twc.dialects.core.types import dtype_of
+from twc.dialects.tensor.ops import ReshapeOp
+from twc.dialects.tensor.structured import FusedOp, GenericOp, IterationOp, OverwriteOp
+from twc.passes.kernel.stages import Ref, Stage
+
+
+def unshaped(tensor: SSAValue) -> SSAValue:
+    while isinstance(tensor.owner, ReshapeOp):
+        tensor = tensor.owner.source
+    return tensor
+
+
+def users(tensor: SSAValue) -> list[Operation]:
+    """The ops that use a tensor or a reshape of it, once per use."""
+    found: list[Operation] = []
+    pending = [tensor]
+    while pending:
+        for use in pending.pop().uses:
+            if isinstance(use.operation, ReshapeOp):
+                pending.append(use.operation.result)
+            else:
+                found.append(use.operation)
+    return found
+
+
+def stage_of(op: IterationOp) -> Stage:
+    inputs = (Ref(unshaped(x), dtype_of(x.type), *read) for x, read in zip(op.inputs, op.reads, strict=True))
+    output = Ref(op.result, op.body.dtype, *op.write)
+    return Stage(
+        op.extents, output, tuple(inputs), op.body, op.combiner, isinstance(op, OverwriteOp), op.location
+    )
+
+
+def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None) -> GenericOp:
+    """A new op that gives what the stage's output tensor holds."""
+    inputs: list[SSAValue] = [ref.buffer for ref in stage.inputs]
+    return GenericOp.build(
+        [renamed.get(tensor, tensor) for tensor in inputs] if renamed else inputs,
+        [stage.output.buffer.type],
+        location=stage.location,
+        extents=stage.extents,
+        reads=tuple(ref.access for ref in stage.inputs),
+        write=stage.output.access,
+        combiner=stage.combiner,
+        body=stage.body,
+    )
+
+
+def unfused_blocks(root: Operation) -> Iterator[Block]:
+    holders = [op for op in root.walk() if op.regions and not isinstance(op, FusedOp)]
+    return (block for op in holders for region in op.regions for block in region.blocks)
+
+
+def erase_if_unused(op: Operation) -> None:
+    if op.parent is not None and all(result.first_use is None for result in op.results):
+        op.parent.erase_op(op)
+
+
+def erase_unused_reshapes(block: Block) -> None:
+    for op in reversed(list(block.ops)):
+        if isinstance(op, ReshapeOp):
+            erase_if_unused(op)

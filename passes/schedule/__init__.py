@@ -1,0 +1,1 @@
+"""Chooses each kernel's tiles, loop order and pipelining."""

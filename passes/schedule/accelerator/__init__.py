@@ -1,0 +1,1 @@
+"""Schedules for machines with a scratchpad: tiles staged by DMA, and products on the matrix unit."""

@@ -1,0 +1,175 @@
+"""The cycles that a plan will take, by the timing model's rules, and how finely its units take turns.
+
+A core issues in order into short queues, so two units are busy together only if their opcodes alternate. Each
+step is therefore cut into slices. A slice issues a part of the matrix work, and then as much vector work as
+the matrix unit's queue can cover.
+"""
+
+import math
+from typing import NamedTuple
+
+from twc.dialects.target.description import MatrixUnit, Target
+from twc.passes.kernel.stages import Stage
+from twc.passes.schedule.accelerator.grid import ceil_divide
+from twc.passes.schedule.accelerator.plan import Plan, Task
+from twc.passes.schedule.accelerator.products import Product
+from twc.passes.to_scalar.vector_blocks import vector_cycles
+
+# Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a part of a task.
+_STEP_CYCLES = 20
+_STREAM_CYCLES = 8
+_PART_CYCLES = 16
+
+_QUEUE_SHARE = 0.75
+"""How much of the matrix queue's time a slice counts on."""
+_NARROWEST_PART = 4
+"""In registers."""
+
+
+class Cut(NamedTuple):
+    """A task's work in parts: of its stage's dimensions, or of `Product.cut` on the matrix unit."""
+
+    sizes: tuple[int, ...]
+    part: tuple[int, ...]
+    first: int = 0
+    """The slice in which its first part runs, counted over all the steps of a tile."""
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(map(ceil_divide, self.sizes, self.part))
+
+    @property
+    def parts(self) -> int:
+        return math.prod(self.counts)
+
+
+class Schedule(NamedTuple):
+    plan: Plan
+    cuts: tuple[Cut, ...]
+    """One for each task."""
+    slices: int
+    """In each step."""
+    cycles: float
+
+
+def _matrix_cut(product: Product, unit: MatrixUnit, fewest: int) -> Cut:
+    """At least `fewest` parts if it has as many blocks of weights, and each within one item of the batch."""
+    sizes, part = tuple(span.size for span in product.cut), list[int]()
+    for d, (size, block) in enumerate(zip(sizes, product.block(unit), strict=True)):
+        blocks = ceil_divide(size, block)
+        count = blocks if d < len(product.batch) else ceil_divide(blocks, max(1, blocks // fewest))
+        part.append(min(size, ceil_divide(blocks, count) * block))
+        fewest = ceil_divide(fewest, count)
+    return Cut(sizes, tuple(part))
+
+
+def _vector_cut(stage: Stage, lanes: int, first: int, most: int) -> Cut:
+    """At most `most` parts. A last one that is short starts early instead, and repeats some work."""
+    part = list(stage.extents)
+    kept = (d for d, stride in enumerate(stage.output.strides) if stride)
+    reaches = {d: max(abs(ref.strides[d]) for ref in stage.refs) for d in kept}
+    for d in sorted(reaches, key=lambda d: -reaches[d]):
+        size = stage.extents[d]
+        least = min(size, max(ceil_divide(size, most), ceil_divide(_NARROWEST_PART * lanes, reaches[d])))
+        if least > 1:
+            # Whole registers, or an even number of rows, so that the vector unit can alternate between two.
+            grain = lanes if reaches[d] == 1 else 2
+            lengths = range(least, min(size, least + max(3, grain)) + 1)
+            part[d] = min(lengths, key=lambda n: (ceil_divide(size, n) * ceil_divide(n, grain), n % grain))
+            break
+        part[d], most = 1, most // size
+    return Cut(stage.extents, tuple(part), first)
+
+
+def _matrix_time(task: Task, target: Target) -> tuple[float, float]:
+    """The time for one tile, and how much of it a full queue holds."""
+    product, unit = task.product, target.matrix
+    assert product is not None and unit is not None
+    cycles, opcodes = product.block_cost(unit, task.stage.inputs[0].dtype)
+    blocks = math.prod(map(ceil_divide, (span.size for span in product.cut), product.block(unit)))
+    return cycles * blocks * task.steps, cycles * target.queue_depth / opcodes
+
+
+def _with_transfers(plan: Plan, step: float) -> float:
+    """The time of all steps if each computes for `step` cycles, while DMA serves the steps around it."""
+    grid, dma, depth = plan.grid, plan.target.dma, plan.target.queue_depth
+    assert dma is not None
+    # An input that stays on chip makes the first steps heavy, which the light ones cannot make up for.
+    moving = sorted((stream.transfers, *stream.transfer) for stream in plan.streams if stream.transfers)
+    cycles, opcodes = sum(transfer[1] for transfer in moving), sum(transfer[2] for transfer in moving)
+    total, done = min(step, cycles) + 2 * dma.latency, 0
+    for times, own_cycles, own_opcodes in moving:
+        # Transfers beyond the queue's depth hold up the issue of everything else.
+        busy = step + cycles * max(0, 1 - depth / opcodes)
+        total += (times - done) * max(busy, cycles, (busy + cycles + dma.latency) / 2)
+        done, cycles, opcodes = times, cycles - own_cycles, opcodes - own_opcodes
+    return total + (grid.steps - done) * step
+
+
+def _waits(plan: Plan) -> float:
+    """The cycles in a tile for which the units wait on DMA by design."""
+    assert plan.target.dma is not None
+    latency, total = plan.target.dma.latency, 0.0
+    for stream in plan.streams:
+        if stream.kind == "store" and stream.slots < min(2, plan.grid.tiles):
+            total += stream.transfer.cycles + latency
+        elif stream.kind == "gather":
+            total += latency * stream.transfers / plan.grid.tiles
+    return total
+
+
+def _cut_products(plan: Plan, wanted: int) -> tuple[dict[int, Cut], int]:
+    """Cuts for about `wanted` slices a tile, and the slices that a step then has."""
+    steps, cuts, slices = plan.grid.steps_per_tile, dict[int, Cut](), 1
+    for task in plan.tasks:
+        if task.product and plan.target.matrix:
+            cut = cuts[task.number] = _matrix_cut(
+                task.product, plan.target.matrix, ceil_divide(wanted, task.steps)
+            )
+            slices = max(slices, ceil_divide(cut.parts * task.steps, steps))
+    return cuts, slices
+
+
+def _cut_computations(plan: Plan, times: dict[int, float], slices: int) -> dict[int, Cut]:
+    """The tasks follow each other, each with a share of the slices by its time."""
+    cuts, scale, done = dict[int, Cut](), slices / sum(times.values(), 1e-9), 0.0
+    for index, time in times.items():
+        first, end = min(round(done * scale), slices - 1), round((done + time) * scale)
+        cuts[index] = _vector_cut(plan.tasks[index].stage, plan.target.lanes, first, max(1, end - first))
+        done += time
+    return cuts
+
+
+def schedule_of(plan: Plan) -> Schedule:
+    steps, target, tasks = plan.grid.steps_per_tile, plan.target, plan.tasks
+    products = [_matrix_time(task, target) for task in tasks if task.product]
+    matrix, queued = sum(time for time, _ in products), min((queued for _, queued in products), default=0)
+    times = {
+        task.number: task.steps * (vector_cycles(task.stage, task.stage.extents, target) + _PART_CYCLES)
+        for task in tasks
+        if not task.product
+    }
+    vector, hidden = sum(times.values()), 0.0
+    if plan.choice.overlapped:
+        wanted = max(1, math.ceil(min(matrix, vector) / (_QUEUE_SHARE * queued)))
+        cuts, slices = _cut_products(plan, wanted)
+        computations = _cut_computations(plan, times, min(slices * steps, 2 * wanted))
+        cuts, vector, cover = cuts | computations, 0.0, min(queued, matrix / (slices * steps))
+        for index, cut in computations.items():
+            part = vector_cycles(tasks[index].stage, cut.part, target) + _PART_CYCLES + len(tasks)
+            vector, hidden = vector + cut.parts * part, hidden + cut.parts * min(part, cover)
+        hidden = min(hidden, matrix)
+        vector += _PART_CYCLES / 2 * len(products) * slices * steps
+    else:
+        cuts, slices = _cut_products(plan, 1)[0], 1
+        cuts |= {index: Cut(tasks[index].stage.extents, tasks[index].stage.extents) for index in times}
+
+    overhead = _STEP_CYCLES + _STREAM_CYCLES * len(plan.streams)
+    if matrix > vector:
+        overhead = max(overhead - queued, overhead / 4)
+    step = (matrix + vector - hidden + _waits(plan)) / steps + overhead
+    # The pipeline's first and last tiles have nothing to overlap with.
+    ramps = min(plan.lag, plan.grid.tiles) * hidden + plan.lag * steps * (_STEP_CYCLES + slices * len(tasks))
+    return Schedule(
+        plan, tuple(cuts[task.number] for task in tasks), slices, _with_transfers(plan, step) + ramps
+    )

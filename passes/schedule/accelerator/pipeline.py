@@ -1,0 +1,100 @@
+"""Builds a schedule as one loop over steps, in which every piece of work appears once:
+
+    for each step:
+        load what the next step needs
+        for each slice:
+            run a part of each task that is due, on the tile that the task has reached
+        store the tiles that are finished
+
+Conditions switch the pieces on and off at the two ends.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import LocationAttr
+
+from twc.dialects.tile import builder as tile
+from twc.dialects.tile.builder import Buffer, Condition, Int
+from twc.passes.schedule.accelerator.cost_model import Schedule
+from twc.passes.schedule.accelerator.parts import Parts
+from twc.passes.schedule.accelerator.plan import Task
+from twc.passes.schedule.accelerator.positions import Position, digits, guarded, settled, zero_unless
+from twc.passes.schedule.accelerator.transfers import Transfers
+
+
+class _Pipeline:
+    def __init__(
+        self, schedule: Schedule, buffers: Mapping[Any, Buffer], locations: Sequence[LocationAttr]
+    ) -> None:
+        self.schedule, self.locations = schedule, locations
+        self.plan, self.grid = schedule.plan, schedule.plan.grid
+        self.transfers = Transfers(self.plan, buffers)
+
+    def build(self) -> None:
+        grid = self.grid
+        trips = grid.steps + 1 + self.plan.lag * grid.steps_per_tile
+        for number in tile.loop(0, grid.cores, parallel=True):
+            core = digits(number, grid.shares)
+            self.transfers.allocate()
+            for trip in range(trips) if grid.steps == 1 else tile.loop(0, trips):
+                self._step(core, trip)
+
+    def _step(self, core: Sequence[Int], trip: Int) -> None:
+        plan, grid = self.plan, self.grid
+        lags = sorted({task.lag for task in plan.tasks})
+        for lag in sorted({stream.lag for stream in plan.streams if stream.is_input}):
+            ahead = Position(grid, core, trip - lag * grid.steps_per_tile)
+            for _ in guarded(*ahead.exists()):
+                self.transfers.load_all(lag, ahead)
+
+        positions = {lag: Position(grid, core, trip - 1 - lag * grid.steps_per_tile) for lag in lags}
+        if plan.choice.overlapped:
+            self._interleave(positions)
+        else:
+            self._run_in_turn(positions[0])
+
+        for stream in (stream for stream in plan.streams if stream.kind == "store"):
+            position = positions[stream.lag]
+            for _ in guarded(*position.exists(), self._ends_tile(position)):
+                self.transfers.store(stream, position)
+
+    def _ends_tile(self, position: Position) -> Condition:
+        return tile.equal(position.step_in_tile, self.grid.steps_per_tile - 1)
+
+    def _parts(self, task: Task, position: Position) -> Parts:
+        return Parts(
+            task, self.schedule.cuts[task.number], position, self.transfers, self.locations[task.number]
+        )
+
+    def _run_in_turn(self, position: Position) -> None:
+        """The tasks before a split reduction run at a tile's first step, and those after it at the last."""
+        for _ in guarded(*position.exists()):
+            is_due = tile.equal(position.step_in_tile, 0)
+            for is_split, tasks in itertools.groupby(self.plan.tasks, lambda task: task.steps > 1):
+                with tile.when(is_split or is_due):
+                    for parts in (self._parts(task, position) for task in tasks):
+                        for number in tile.loop(0, parts.cut.parts):
+                            parts.run(number)
+                is_due = self._ends_tile(position)
+
+    def _interleave(self, positions: Mapping[int, Position]) -> None:
+        """Each task but a split reduction spreads its parts over all the steps of a tile."""
+        slices, work = self.schedule.slices, list[tuple[Parts, Int, Int]]()
+        for task in sorted(self.plan.tasks, key=lambda task: task.product is None):
+            position = positions[task.lag]
+            parts = self._parts(task, position)
+            start = parts.cut.first - (0 if task.steps > 1 else settled(position.step_in_tile * slices))
+            work.append((parts, start, zero_unless(position.exists(), start + parts.cut.parts)))
+        for turn in tile.loop(0, slices):
+            for parts, start, stop in work:
+                for _ in guarded(turn < stop, not parts.cut.first or turn >= start):
+                    parts.run(settled(turn - start))
+
+
+def build_pipeline(
+    schedule: Schedule, buffers: Mapping[Any, Buffer], locations: Sequence[LocationAttr]
+) -> None:
+    """`buffers` has the start of each of the nest's buffers, and `locations` a location for each stage."""
+    _Pipeline(schedule, buffers, locations).build()

@@ -1,0 +1,163 @@
+"""What a choice of tile sizes implies: the buffers on chip, each stage's task, and the memory needed.
+
+A core walks its share of the grid one step at a time. Where the units overlap, a task that takes its input from
+the matrix unit, or runs there, works on the tile that its producer has just finished.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from twc.dialects.core.interface import Space
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.schedule.accelerator.boxes import box_of, read_on_chip
+from twc.passes.schedule.accelerator.grid import Grid
+from twc.passes.schedule.accelerator.products import Product
+from twc.passes.schedule.accelerator.streams import Input, Source, Staging, Stream, box_transfer
+from twc.passes.schedule.accelerator.workload import Workload
+
+_MOST_SPILL_BYTES = 8192
+
+
+def capacity(target: Target, space: Space) -> int:
+    """The bytes that tiles may take. The rest of the scratchpad is left for spilled registers."""
+    if space == "accumulator":
+        return target.matrix.accumulator_bytes if target.matrix else 0
+    assert target.scratchpad is not None
+    return target.scratchpad.bytes - min(target.scratchpad.bytes // 8, _MOST_SPILL_BYTES)
+
+
+class Choice(NamedTuple):
+    """What the search varies."""
+
+    tile: tuple[int, ...]
+    order: tuple[int, ...]
+    """The nest's loops, outermost first."""
+    unfolded: bool
+    """DMA gives every point of a tile its own place: it unfolds windows and resolves lookups. Otherwise
+    windows share a halo, and a table is on chip whole."""
+    overlapped: bool
+
+
+class Task(NamedTuple):
+    number: int
+    """Its stage's place in the nest."""
+    stage: Stage
+    """One tile of it, whose buffers are Streams; None for an input that nothing reads."""
+    lag: int
+    """How many tiles it runs behind the first task."""
+    steps: int
+    """How many steps its reduction is split over."""
+    product: Product | None
+    """If it runs on the matrix unit."""
+
+
+class Plan:
+    """Check `fits` first: it is false if the stages lack the memory, or cannot pass their results on chip."""
+
+    def __init__(self, workload: Workload, choice: Choice, sources: Sequence[Sequence[Source]]) -> None:
+        self.workload, self.choice, self.target = workload, choice, workload.target
+        self.grid = Grid(workload.extents, choice.tile, choice.order, self.target.cores)
+        self.streams: list[Stream] = []
+        self.tasks: list[Task] = []
+        self.free: dict[Space, int] = {x: capacity(self.target, x) for x in ("scratchpad", "accumulator")}
+        """Negative by as much as a memory overflows."""
+        self._results: list[Stream] = []
+        self._loaded: dict[Any, Stream] = {}
+        self.fits = all(self._add_stage(index, own) for index, own in enumerate(sources))
+        if self.fits:
+            self._keep_resident()
+
+    @property
+    def lag(self) -> int:
+        return max(task.lag for task in self.tasks)
+
+    def _lag_for(self, index: int, sources: Sequence[Source]) -> int:
+        producers = [self.tasks[x] for x in sources if isinstance(x, int) and self.choice.overlapped]
+        return max(
+            (task.lag + bool(task.product or self.workload.roles[index]) for task in producers), default=0
+        )
+
+    def _add_stage(self, index: int, sources: Sequence[Source]) -> bool:
+        stage, roles = self.workload.nest.stages[index], self.workload.roles[index]
+        extents, lag = self.workload.tile_of(index, self.choice.tile), self._lag_for(index, sources)
+        inputs: list[Ref] = []
+        for ref, source in zip(stage.inputs, sources, strict=True):
+            if source is None:
+                inputs.append(Ref(None, ref.dtype, (0,) * len(extents)))
+            elif isinstance(source, Input):
+                inputs.append(self._load(index, source, extents, lag).on_chip())
+            elif (passed := self._pass_on(index, ref, self._results[source], lag)) is not None:
+                inputs.append(passed)
+            else:
+                return False
+        output = self._write(index, extents, lag).on_chip()
+        if min(self.free.values()) < 0:
+            return False
+        local = Stage(extents, output, tuple(inputs), stage.body, stage.combiner)
+        product = None
+        if roles:
+            places = self.workload.places[index]
+            ragged = [d for d in roles.sums if d in places and stage.extents[d] % extents[d]]
+            product = Product.of(local, roles, ragged)
+        steps = self.grid.steps_per_tile if index == self.workload.split else 1
+        self.tasks.append(Task(index, local, lag, steps, product))
+        return True
+
+    def _add(self, stream: Stream) -> Stream:
+        self.streams.append(stream)
+        self.free[stream.space] -= stream.slots * stream.slot_bytes
+        return stream
+
+    def _grow(self, stream: Stream, slots: int) -> None:
+        if slots > stream.slots:
+            self.free[stream.space] -= (slots - stream.slots) * stream.slot_bytes
+            stream.slots = slots
+
+    def _write(self, index: int, extents: tuple[int, ...], lag: int) -> Stream:
+        ref, roles = self.workload.nest.stages[index].output, self.workload.roles[index]
+        box, space = (
+            box_of(ref.strides, extents, roles.column if roles else ()),
+            "accumulator" if roles else "scratchpad",
+        )
+        if ref.buffer in self.workload.nest.temporaries:
+            stream = Stream(ref, index, lag, *Staging("temporary", box), space)
+        else:
+            slots = 1 if roles and not self.choice.overlapped else min(2, self.grid.tiles)
+            stream = Stream(ref, index, lag, "store", box, box_transfer(box, ref, self.target), space, slots)
+            stream.transfers = self.grid.tiles
+        self._results.append(stream)
+        return self._add(stream)
+
+    def _pass_on(self, index: int, ref: Ref, result: Stream, lag: int) -> Ref | None:
+        nest = self.workload.nest
+        written = result.ref.access, nest.stages[result.stage].extents, result.box.strides
+        access = read_on_chip(ref.access, nest.stages[index].extents, *written, len(nest.loops))
+        if access is None or (self.workload.roles[index] and result.space != "scratchpad"):
+            return None
+        self._grow(result, min(lag - result.lag + 1, self.grid.tiles))
+        return result.on_chip(access._replace(offset=access.offset + result.box.origin))
+
+    def _load(self, index: int, source: Input, extents: tuple[int, ...], lag: int) -> Stream:
+        key = (source.key, extents, lag, bool(source.indices) and index)
+        if key not in self._loaded:
+            stream = Stream(source.ref, index, lag, *source.staging(extents), moves=source.moves)
+            stream.level, stream.transfers, stream.slots = self.grid.residences(source.moves)[0]
+            stream.indices = tuple(
+                self._add(Stream(x, index, lag, *Staging("index", box_of(x.strides, extents))))
+                for x in source.indices
+            )
+            self._loaded[key] = self._add(stream)
+        return self._loaded[key]
+
+    def _keep_resident(self) -> None:
+        """Spend the scratchpad that is left on the inputs whose reloading it saves most."""
+        offers = [
+            (stream.transfer.cycles * (stream.transfers - residence.loads), residence, stream)
+            for stream in self._loaded.values()
+            for residence in self.grid.residences(stream.moves)[1:]
+        ]
+        for _, (level, loads, slots), stream in sorted(offers, key=lambda offer: -offer[0]):
+            if level < stream.level and (slots - stream.slots) * stream.slot_bytes <= self.free["scratchpad"]:
+                stream.level, stream.transfers = level, loads
+                self._grow(stream, slots)

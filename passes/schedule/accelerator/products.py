@@ -1,0 +1,138 @@
+"""Contractions as the matrix unit sees them: which operand streams, which is the weights, and the time."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from twc.dialects.core.elements import INT8, UINT8, DType
+from twc.dialects.target.description import MatrixUnit, Target
+from twc.passes.kernel.stages import Stage
+
+# Cycles that the scalar unit needs to issue an opcode from its loop.
+_ISSUE_WEIGHTS = 6
+_ISSUE_MULTIPLY = 4
+
+
+def matrix_type(dtype: DType) -> str:
+    """An operand type as `matrix.cycles_per_row` spells it."""
+    return "int8" if dtype in (INT8, UINT8) else dtype.name
+
+
+def runs_on_matrix_unit(stage: Stage, target: Target) -> bool:
+    if target.matrix is None or stage.contraction is None:
+        return False
+    return matrix_type(stage.inputs[0].dtype) in target.matrix.cycles_per_row
+
+
+class Roles(NamedTuple):
+    """The part that each dimension of a contraction plays. Lists are innermost first."""
+
+    streamed: int
+    """The input whose rows pass through the unit; the other is the weights."""
+    rows: tuple[int, ...]
+    column: tuple[int, ...]
+    """One dimension, or none if the weights are a vector."""
+    sums: tuple[int, ...]
+    """The first is the depth: the one that runs along the unit's rows."""
+    batch: tuple[int, ...]
+
+
+def possible_roles(stage: Stage, constants: Collection[object]) -> Iterator[Roles]:
+    """With each input in turn as the weights; first the one that gives contiguous rows of results."""
+    assert stage.contraction is not None
+    batch, first, second, summed = stage.contraction
+
+    def inner_first(dimensions: Sequence[int]) -> tuple[int, ...]:
+        moving = (d for d in dimensions if stage.extents[d] > 1)
+        return tuple(sorted(moving, key=lambda d: abs(stage.output.strides[d])))
+
+    # Weights that are one value repeated move along no dimension, yet still make a matrix.
+    still = tuple(d for d in batch if not stage.inputs[0].strides[d])
+    batch = tuple(d for d in batch if d not in still)
+    sides = tuple(map(inner_first, ((*first, *still), second) if second else (first, still)))
+    distances = [abs(stage.output.strides[side[0]]) if side else math.inf for side in sides]
+    for streamed in (1, 0) if distances[0] < distances[1] else (0, 1):
+        ref, across = stage.inputs[streamed], sides[1 - streamed]
+        if ref.buffer in constants:  # it will be packed, so any dimension can be made contiguous
+            sums = sorted(summed, key=lambda d: -stage.extents[d])
+        else:
+            sums = sorted(summed, key=lambda d: abs(ref.strides[d]) or math.inf)
+        yield Roles(streamed, sides[streamed], across[:1], tuple(sums), inner_first((*batch, *across[1:])))
+
+
+class Span(NamedTuple):
+    """A dimension of a product on chip."""
+
+    size: int
+    strides: tuple[int, ...]
+    """Of the results, the streamed rows and the weights."""
+    ragged: int | None = None
+    """The stage's dimension that it is, if that is summed and its last tile is short."""
+
+
+class Product(NamedTuple):
+    """One tile of a contraction, with as few dimensions as its buffers allow. Lists are outermost first."""
+
+    batch: tuple[Span, ...]
+    rows: tuple[Span, ...]
+    column: Span
+    sums: tuple[Span, ...]
+
+    @staticmethod
+    def of(stage: Stage, roles: Roles, ragged: Collection[int]) -> "Product":
+        refs = (stage.output, stage.inputs[roles.streamed], stage.inputs[1 - roles.streamed])
+
+        def spans(dimensions: Sequence[int]) -> tuple[Span, ...]:
+            found: list[Span] = []
+            for d in (d for d in dimensions if stage.extents[d] > 1):
+                size, strides = stage.extents[d], tuple(ref.strides[d] for ref in refs)
+                whole = found and d not in ragged and found[0].ragged is None
+                if whole and strides == tuple(stride * found[0].size for stride in found[0].strides):
+                    found[0] = found[0]._replace(size=found[0].size * size)
+                else:
+                    found.insert(0, Span(size, strides, d if d in ragged else None))
+            return tuple(found)
+
+        (column,) = spans(roles.column) or (Span(1, (1, 0, 0)),)
+        return Product(
+            spans(roles.batch), spans(roles.rows), column, spans(roles.sums) or (Span(1, (0, 1, 0)),)
+        )
+
+    @property
+    def cut(self) -> tuple[Span, ...]:
+        """The dimensions along which it can be run a part at a time."""
+        return (*self.batch, self.column, *self.sums)
+
+    def block(self, unit: MatrixUnit) -> tuple[int, ...]:
+        """How much of `cut` one block of weights covers."""
+        depth = unit.rows if self.sums[-1].strides[1] == 1 else 1
+        return (*(1 for _ in self.batch), unit.columns, *(1 for _ in self.sums[1:]), depth)
+
+    def block_cost(self, unit: MatrixUnit, dtype: DType) -> tuple[float, int]:
+        """The cycles and opcodes of loading one block of weights and streaming all the rows through it."""
+        per_row = unit.cycles_per_row[matrix_type(dtype)]
+        *others, longest = sorted(span.size for span in self.rows) or [1]
+        pieces = math.ceil(longest / unit.max_stream_rows)
+        multiplies, stream, load = math.prod(others) * pieces, longest / pieces * per_row, unit.rows * per_row
+        if not unit.overlap:
+            return load + multiplies * (stream + unit.rows + unit.columns - 2), multiplies + 1
+        # Only the last multiply hides the load of the next weights.
+        last = max(stream, load, _ISSUE_WEIGHTS + _ISSUE_MULTIPLY)
+        return (multiplies - 1) * max(stream, _ISSUE_MULTIPLY) + last, multiplies + 1
+
+
+def fewest_matrix_cycles(stage: Stage, roles: Roles, target: Target) -> float:
+    """A time that no tiling of the contraction beats on one core."""
+    unit = target.matrix
+    assert unit is not None
+
+    def size(dimensions: Sequence[int]) -> int:
+        return math.prod(stage.extents[d] for d in dimensions)
+
+    blocks = size(roles.batch) * math.ceil(size(roles.column) / unit.columns)
+    blocks *= math.ceil(size(roles.sums) / unit.rows)
+    rows = max(size(roles.rows), unit.rows) if unit.overlap else size(roles.rows) + unit.rows
+    cycles = blocks * rows * unit.cycles_per_row[matrix_type(stage.inputs[0].dtype)]
+    if roles.column and any(abs(stage.output.strides[d]) == 1 for d in roles.rows):
+        cycles = max(cycles, stage.points // size(roles.sums))  # its results need transposing
+    return cycles

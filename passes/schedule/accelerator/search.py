@@ -1,0 +1,238 @@
+"""Finds the units, tile sizes and loop order for a nest that the cost model likes best.
+
+Dimensions that play one role grow together, along a ladder of sizes. The search climbs all ladders in turn
+from the smallest tile, and then trades one against another until no neighbour is faster.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from twc.dialects.core.memo import per_compilation
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Nest
+from twc.passes.schedule.accelerator.cost_model import Schedule, schedule_of
+from twc.passes.schedule.accelerator.grid import ceil_divide
+from twc.passes.schedule.accelerator.plan import Choice, Plan
+from twc.passes.schedule.accelerator.streams import sources_of
+from twc.passes.schedule.accelerator.workload import Workload, workloads
+
+_RUNG_RATIO = 1.35
+_TRADES = ((1, -1), (1, -2), (2, -2))
+"""The rungs by which one ladder goes up and another down."""
+_GOOD_ENOUGH = 1.015
+_POOR = 1.15
+"""These two are relative to a workload's fewest cycles."""
+_NEGLIGIBLE = 5000
+"""Cycles that are not worth a second search."""
+_LEAST_GAIN = 0.998
+"""A neighbour must be faster by this factor, which ends the search early on a plateau."""
+
+
+@per_compilation
+def _sizes(extent: int, granule: int) -> tuple[int, ...]:
+    """Tile sizes in whole granules that waste little in the last tile, after a few below one granule."""
+    units = ceil_divide(extent, granule)
+    few = range(1, math.isqrt(units) + 2)
+    rungs: dict[int, list[int]] = {}
+    for size in {ceil_divide(units, count) for count in few} | {size for size in few if size <= units}:
+        rungs.setdefault(int(math.log(size, _RUNG_RATIO)), []).append(size)
+    chosen = (min(rung, key=lambda n: (ceil_divide(units, n) * n, -(n & -n), -n)) for rung in rungs.values())
+    small = (granule >> shift for shift in range(1, granule.bit_length()))
+    return tuple(sorted({min(size, extent) for size in (*small, *(n * granule for n in chosen))} | {extent}))
+
+
+class _Ladder(NamedTuple):
+    dimensions: tuple[int, ...]
+    rungs: tuple[tuple[int, ...], ...]
+    start: int
+    """The rung of one granule."""
+
+
+def _ladder(dimensions: Sequence[int], extents: Sequence[int], granules: Sequence[int]) -> _Ladder:
+    """Each dimension, innermost first, grows to its full extent before the next one starts."""
+    rungs = [(1,) * len(dimensions)]
+    for position, d in enumerate(dimensions):
+        last = rungs[-1]
+        rungs += [
+            (*last[:position], size, *last[position + 1 :]) for size in _sizes(extents[d], granules[d])[1:]
+        ]
+    first = min(extents[dimensions[0]], granules[dimensions[0]])
+    return _Ladder(
+        tuple(dimensions), tuple(rungs), next(i for i, rung in enumerate(rungs) if rung[0] >= first)
+    )
+
+
+class _Point(NamedTuple):
+    rungs: tuple[int, ...]
+    order: int
+    unfolded: bool
+    overlapped: bool
+
+
+def _ladders_and_orders(workload: Workload) -> tuple[list[_Ladder], list[tuple[int, ...]]]:
+    target, nest, extents = workload.target, workload.nest, workload.extents
+    loops, summed = range(len(nest.loops)), range(len(nest.loops), len(extents))
+    granules = [1] * len(extents)
+    for stage, places in zip(nest.stages, workload.places, strict=True):
+        for d, place in places.items():
+            if any(abs(ref.strides[d]) == 1 for ref in stage.refs):
+                granules[place] = target.lanes
+    groups = [(d,) for d in reversed(loops)] + [tuple(reversed(summed))]
+    orders = [tuple(loops), (*loops[-1:], *loops[:-1])]
+    if workload.split is not None and (roles := workload.roles[workload.split]):
+        assert target.matrix is not None
+        places = workload.places[workload.split]
+        rows, column, sums, batch = (tuple(places[d] for d in own if d in places) for own in roles[1:])
+        granules[sums[0]] = target.matrix.rows
+        for d in column:
+            granules[d] = target.matrix.columns
+        groups = [rows, column, sums[:1], sums[1:], batch]
+        outer = (*(d for d in loops if d not in (*rows, *column, *batch)), *batch[::-1])
+        orders = [(*outer, *rows[::-1], *column), (*outer, *column, *rows[::-1])]
+    if nest.tiles:  # pinned by the user
+        groups, orders = [group for group in groups if group and group[0] in summed], [tuple(loops)]
+    return [_ladder(group, extents, granules) for group in groups if group], list(dict.fromkeys(orders))
+
+
+class _Search:
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.ladders, self.orders = _ladders_and_orders(workload)
+        foldings = (False, True) if _can_unfold(workload) else (True,)
+        self.sources = {unfolded: sources_of(workload, unfolded) for unfolded in foldings}
+        self.tried: dict[_Point, Schedule | None] = {}
+
+    def plan(self, point: _Point) -> Plan:
+        pinned = self.workload.nest.tiles
+        tile = [*pinned, *(1 for _ in self.workload.extents[len(pinned) :])]
+        for ladder, rung in zip(self.ladders, point.rungs, strict=True):
+            for d, size in zip(ladder.dimensions, ladder.rungs[rung], strict=True):
+                tile[d] = size
+        choice = Choice(tuple(tile), self.orders[point.order], point.unfolded, point.overlapped)
+        return Plan(self.workload, choice, self.sources[point.unfolded])
+
+    def cycles(self, point: _Point) -> float:
+        if point not in self.tried:
+            plan = self.plan(point)
+            self.tried[point] = schedule_of(plan) if plan.fits else None
+        schedule = self.tried[point]
+        return schedule.cycles if schedule else math.inf
+
+    def is_within(self, point: _Point, factor: float) -> bool:
+        return self.cycles(point) <= factor * self.workload.fewest_cycles
+
+    def moved(self, point: _Point, *moves: tuple[int, int]) -> _Point:
+        rungs = list(point.rungs)
+        for ladder, steps in moves:
+            rungs[ladder] = min(max(rungs[ladder] + steps, 0), len(self.ladders[ladder].rungs) - 1)
+        return _Point(tuple(rungs), *point[1:])
+
+    def neighbours(self, point: _Point) -> Iterator[_Point]:
+        ladders = range(len(self.ladders))
+        yield point._replace(order=(point.order + 1) % len(self.orders))
+        for steps, ladder in itertools.product((1, -1, 2, -2), ladders):
+            yield self.moved(point, (ladder, steps))
+        for ladder in ladders:  # a whole dimension has no ragged tile, and a whole sum takes one step
+            yield self.moved(point, (ladder, len(self.ladders[ladder].rungs)))
+        for (up, down), (grown, shrunk) in itertools.product(_TRADES, itertools.permutations(ladders, 2)):
+            if point.rungs[grown] < len(self.ladders[grown].rungs) - 1 and point.rungs[shrunk]:
+                yield self.moved(point, (grown, up), (shrunk, down))
+
+    def smallest(self, unfolded: bool, overlapped: bool) -> _Point:
+        return _Point((0,) * len(self.ladders), 0, unfolded, overlapped)
+
+    def start(self, unfolded: bool, overlapped: bool) -> _Point:
+        """One granule of each dimension, or less if that does not fit."""
+        point = _Point(tuple(ladder.start for ladder in self.ladders), 0, unfolded, overlapped)
+        while self.cycles(point) == math.inf and self.cycles(self.smallest(unfolded, overlapped)) < math.inf:
+            point = self.moved(point, *((ladder, -1) for ladder in range(len(self.ladders))))
+        return point
+
+    def grown(self, point: _Point, ladders: Sequence[int], *, only_if_faster: bool) -> _Point:
+        growing = list(ladders) if self.cycles(point) < math.inf else []
+        while growing:
+            for ladder in list(growing):
+                larger = self.moved(point, (ladder, 2))
+                if larger != point and self.cycles(larger) < (
+                    self.cycles(point) if only_if_faster else math.inf
+                ):
+                    point = larger
+                else:
+                    growing.remove(ladder)
+        return point
+
+    def climb(self, point: _Point) -> _Point:
+        if self.cycles(point) == math.inf:
+            return point
+        point = self.grown(point, range(len(self.ladders)), only_if_faster=True)
+        while not self.is_within(point, _GOOD_ENOUGH):
+            limit = self.cycles(point) * _LEAST_GAIN
+            if (better := next((x for x in self.neighbours(point) if self.cycles(x) < limit), None)) is None:
+                break
+            point = better
+        return point
+
+    def widest(self, unfolded: bool, overlapped: bool) -> _Point:
+        """As many results as fit beside a short stretch of the sum: the other way to save traffic."""
+        loops = len(self.workload.nest.loops)
+        kept = [i for i, ladder in enumerate(self.ladders) if ladder.dimensions[0] < loops]
+        return self.grown(self.start(unfolded, overlapped), kept, only_if_faster=False)
+
+    def best(self) -> Schedule | None:
+        has_matrix = any(self.workload.roles)
+        found: list[_Point] = []
+        for unfolded in self.sources:
+            if not any(self.is_within(point, _GOOD_ENOUGH) for point in found):
+                found.append(self.climb(self.start(unfolded, has_matrix)))
+        point = min(found, key=self.cycles)
+        if has_matrix and self.cycles(point) == math.inf:
+            found += [self.climb(self.start(unfolded, overlapped=False)) for unfolded in self.sources]
+        elif has_matrix and self.cycles(point) > _POOR * self.workload.fewest_cycles + _NEGLIGIBLE:
+            # Without overlap, a tile can have all the accumulators.
+            found += [self.climb(self.widest(point.unfolded, overlapped)) for overlapped in (True, False)]
+        return self.tried[min(found, key=self.cycles)]
+
+
+def _can_unfold(workload: Workload) -> bool:
+    """Whether `Choice.unfolded` matters: an input has lookups, windows or gaps, or DMA could transpose it."""
+    for stage, roles in zip(workload.nest.stages, workload.roles, strict=True):
+        if stage.contraction and not roles:
+            return True
+        for ref in stage.inputs:
+            moving = [(abs(s), e) for s, e in zip(ref.strides, stage.extents, strict=True) if s and e > 1]
+            overlaps = ref.footprint(stage.extents) < math.prod(extent for _, extent in moving)
+            if ref.lookups or overlaps or (moving and min(moving)[0] > 1):
+                return True
+    return False
+
+
+@per_compilation
+def _best_of(workload: Workload) -> Schedule | None:
+    return _Search(workload).best()
+
+
+@per_compilation
+def promising_workloads(nest: Nest, target: Target) -> list[Workload]:
+    """The most promising first."""
+    return sorted(workloads(nest, target), key=lambda workload: workload.fewest_cycles)
+
+
+def best_schedule(nest: Nest, target: Target, limit: float = math.inf) -> Schedule | None:
+    """The fastest way found to run an anonymous nest with all its stages on chip, if one beats `limit`."""
+    best: Schedule | None = None
+    for workload in promising_workloads(nest, target):
+        if (
+            workload.fewest_cycles * _GOOD_ENOUGH < limit
+            and (found := _best_of(workload))
+            and found.cycles < limit
+        ):
+            best, limit = found, found.cycles
+    return best
+
+
+def missing_bytes(nest: Nest, target: Target) -> int:
+    """By how much the scratchpad is at least too small for a nest that has no schedule."""
+    search = _Search(Workload(nest, (None,) * len(nest.stages), target))
+    return -search.plan(search.smallest(unfolded=True, overlapped=False)).free["scratchpad"]

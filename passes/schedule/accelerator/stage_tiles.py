@@ -1,0 +1,136 @@
+"""Needs kernels that are nests. On a machine with a scratchpad, leaves them as pipelines over tiles on chip.
+
+search.py picks each nest's tiles by cost_model.py, and pipeline.py builds the loop.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from twc.dialects.core.errors import TargetError, TooSmallError
+from twc.dialects.core.interface import KernelInfo
+from twc.dialects.core.locations import located
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
+from twc.dialects.tile import builder as tile
+from twc.dialects.tile.buffer_type import layout_of
+from twc.dialects.tile.builder import Buffer
+from twc.passes.kernel.kernels import schedule_nests
+from twc.passes.kernel.stages import Nest, Stage, lone_nest
+from twc.passes.schedule.accelerator.cost_model import Schedule
+from twc.passes.schedule.accelerator.grid import ceil_divide
+from twc.passes.schedule.accelerator.pipeline import build_pipeline
+from twc.passes.schedule.accelerator.products import matrix_type
+from twc.passes.schedule.accelerator.scatter import build_scatter, without_order
+from twc.passes.schedule.accelerator.search import best_schedule, missing_bytes
+
+
+def _in_words(schedule: Schedule) -> str:
+    plan, grid = schedule.plan, schedule.plan.grid
+    tile_sizes, extents = ("x".join(map(str, sizes)) or "1" for sizes in (grid.tile, grid.extents))
+    words = [f"tiles {tile_sizes} of {extents}"]
+    if grid.loops > 1:
+        words.append(f"order {' '.join(map(str, grid.order))}")
+    vector = "vector" if plan.target.vector else "scalar"
+    units = [
+        unit for unit, _ in itertools.groupby("matrix" if task.product else vector for task in plan.tasks)
+    ]
+    words.append((" | " if plan.choice.overlapped else " then ").join(units))
+    if schedule.slices > 1:
+        words.append(f"{schedule.slices} slices")
+    if grid.cores > 1:
+        words.append(f"{grid.cores} cores")
+    return ", ".join(words)
+
+
+class _Kernel:
+    """Builds one nest, and gathers what its profile will say."""
+
+    def __init__(self, buffers: Mapping[Any, Buffer], target: Target) -> None:
+        self.buffers, self.target = dict(buffers), target
+        self.words: list[str] = []
+        self.matrix_macs = Counter[str]()
+
+    def describe(self, info: KernelInfo) -> KernelInfo:
+        return info._replace(
+            matrix_macs=tuple(sorted(self.matrix_macs.items())), schedule="; ".join(self.words)
+        )
+
+    def build(self, nest: Nest) -> None:
+        is_plain = len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)
+        if (is_plain or nest.tiles) and self._pipeline(nest.simplified()):
+            return
+        if nest.tiles:
+            raise self._refusal(nest.simplified(), f"the pinned tiles {list(nest.tiles)}")
+        # The stages run one after another, and pass their results through main memory.
+        for temporary in (buffer for buffer in nest.writers if buffer in nest.temporaries):
+            layout = layout_of(temporary)
+            self.buffers[temporary] = tile.alloc(layout.static_shape, layout.dtype)
+        for stage in nest.stages:
+            with tile.at(stage.location):
+                self._alone(stage, nest.constants)
+
+    def _alone(self, stage: Stage, constants: frozenset[Any]) -> None:
+        if (plain := without_order(stage) if stage.ordered else stage) is None:
+            self.words.append(build_scatter(stage.simplified(), self.buffers, self.target))
+            return
+        nest = replace(lone_nest(plain), constants=constants).simplified()
+        if not (plain.inputs or plain.reduced or plain.body.can_trap):
+            self._fill(nest.stages[0])
+        elif not self._pipeline(nest):
+            raise self._refusal(nest, "even the smallest tiles")
+
+    def _refusal(self, nest: Nest, tiles: str) -> TargetError:
+        missing = missing_bytes(nest.anonymous(), self.target)
+        tiles = located(nest.stages[0].location, tiles)
+        if missing <= 0 or self.target.scratchpad is None:
+            return TargetError(f"{tiles} leave a result on chip where the next stage cannot read it")
+        problem = f"{tiles} do not fit scratchpad.bytes of {self.target.name}, by {missing} bytes or more"
+        return TooSmallError(problem, "scratchpad.bytes", self.target.scratchpad.bytes + 2 * missing)
+
+    def _fill(self, stage: Stage) -> None:
+        """Each core fills a share of the longest dimension."""
+        ref, sizes = stage.output, stage.extents or (1,)
+        strides, longest = ref.strides or (1,), sizes.index(max(sizes))
+        share = ceil_divide(sizes[longest], self.target.cores)
+        for core in tile.loop(0, ceil_divide(sizes[longest], share), parallel=True):
+            size = tile.minimum(share, sizes[longest] - core * share) if sizes[longest] % share else share
+            shape = [size if d == longest else extent for d, extent in enumerate(sizes)]
+            part = self.buffers[ref.buffer].view(shape, strides, ref.offset + core * share * strides[longest])
+            tile.fill(part, stage.body.evaluate(()).item())
+        self.words.append("fill")
+
+    def _pipeline(self, nest: Nest) -> bool:
+        if (schedule := best_schedule(nest.anonymous(), self.target)) is None:
+            return False
+        buffers = {i: self.buffers[x] for i, x in enumerate(nest.buffers) if x not in nest.temporaries}
+        build_pipeline(schedule, buffers, [stage.location for stage in nest.stages])
+        for stage, roles in zip(nest.stages, schedule.plan.workload.roles, strict=True):
+            if roles:
+                self.matrix_macs[matrix_type(stage.inputs[0].dtype)] += stage.points
+        self.words.append(_in_words(schedule))
+        return True
+
+
+def _stage_nest(target: Target, nest: Nest) -> Callable[[KernelInfo], KernelInfo]:
+    kernel = _Kernel({buffer: Buffer(buffer, (), ()) for buffer in nest.buffers}, target)
+    kernel.build(nest)
+    return kernel.describe
+
+
+@dataclass(frozen=True)
+class StageTiles(ModulePass):
+    """Cut kernels into tiles that DMA stages on chip, and overlap transfers, matrix and vector work."""
+
+    name = "stage-tiles"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if (target := get_target(op)).timed:
+            schedule_nests(op, partial(_stage_nest, target))

@@ -1,0 +1,164 @@
+"""The tiles of a ref on their way through the chip, and the cheapest way to bring an input there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from twc.dialects.core.access import Access
+from twc.dialects.core.interface import Space, align
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.schedule.accelerator.boxes import Box, Transfer, box_of, transfer_of
+from twc.passes.schedule.accelerator.products import Roles
+from twc.passes.schedule.accelerator.workload import Workload
+
+_ISSUE_ROW = 10
+"""Cycles to check an index and issue the transfer of its row."""
+
+Kind = Literal["load", "pack", "gather", "index", "store", "temporary"]
+"""A "pack" loads a constant that is laid out in tiles, and a "gather" a row for each of its indices."""
+
+
+class Staging(NamedTuple):
+    """How one tile gets to or from the chip."""
+
+    kind: Kind
+    box: Box
+    transfer: Transfer = Transfer(0, 0)
+
+
+@dataclass(eq=False)
+class Stream:
+    """Its tiles take turns in a ring of slots."""
+
+    ref: Ref
+    stage: int
+    lag: int
+    kind: Kind
+    box: Box
+    transfer: Transfer
+    space: Space = "scratchpad"
+    slots: int = 1
+    moves: frozenset[int] = frozenset()
+    """The grid's dimensions along which an input changes."""
+    level: int = 0
+    """An input keeps its tiles for the grid's loops from this one inwards, and so loads each of them once."""
+    transfers: int = 0
+    """How many tiles a core moves."""
+    indices: tuple["Stream", ...] = ()
+
+    def __post_init__(self) -> None:
+        self.is_input = self.kind in ("load", "pack", "gather")
+        self.slot_bytes = align(self.box.size * self.ref.dtype.itemsize)
+
+    def on_chip(self, access: Access | None = None) -> Ref:
+        if access is None:
+            rank = len(self.ref.strides)
+            steps = zip(self.ref.lookups, self.box.strides[rank:], strict=False)
+            lookups = tuple([lookup._replace(stride=step) for lookup, step in steps])
+            return Ref(self, self.ref.dtype, self.box.strides[:rank], self.box.origin, lookups)
+        return Ref(self, self.ref.dtype, *access)
+
+
+def box_transfer(box: Box, ref: Ref, target: Target) -> Transfer:
+    return transfer_of([axis[:2] for axis in box.axes], ref.dtype.itemsize, target)
+
+
+def _order_like(model: Ref, dimensions: Sequence[int]) -> tuple[int, ...]:
+    """Innermost first as `model` lies; those along which it stays come last."""
+    return tuple(sorted(dimensions, key=lambda d: (abs(model.strides[d]) or math.inf, -d)))
+
+
+def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, ...]:
+    """The layout, innermost first, in which a unit would like an input."""
+    strides = stage.inputs[position].strides
+    if roles is None:
+        moving = [d for d, stride in enumerate(strides) if stride]
+        if stage.contraction and any(stage.output.strides[d] == 1 for d in moving):
+            return _order_like(stage.output, moving)
+        others = (stage.output, *stage.inputs[:position], *stage.inputs[position + 1 :])
+        return _order_like(max(others, key=lambda ref: ref.footprint(stage.extents)), moving)
+    inner = (*roles.sums, *roles.rows) if position == roles.streamed else (*roles.column, *roles.sums)
+    return tuple(d for d in (*inner, *roles.batch) if strides[d])
+
+
+class Input:
+    """An input that a stage reads from main memory. `unfolded` is as in `Choice`."""
+
+    def __init__(self, workload: Workload, index: int, position: int, unfolded: bool) -> None:
+        self.target, self.unfolded = workload.target, unfolded
+        self.stage, roles = workload.nest.stages[index], workload.roles[index]
+        self.ref = ref = self.stage.inputs[position]
+        indices = [self.stage.inputs[lookup.operand] for lookup in ref.lookups]
+        is_gathered = unfolded and not any(x.buffer in workload.nest.writers for x in indices)
+        self.indices = indices if is_gathered else []
+        """Those that DMA resolves."""
+        self.moving = [d for d in range(len(ref.strides)) if any(x.strides[d] for x in (ref, *self.indices))]
+        self.moves = frozenset(place for d, place in workload.places[index].items() if d in self.moving)
+
+        points = math.prod(self.stage.extents[d] for d in self.moving)
+        reaches_once = not ref.lookups and ref.footprint(self.stage.extents) == points
+        self.may_pack = ref.buffer in workload.nest.constants and reaches_once
+        self.inner: tuple[int, ...] = ()
+        if self.may_pack or (unfolded and self.stage.contraction and not roles):
+            self.inner = _best_order(self.stage, roles, position)
+        elif self.indices:
+            self.inner = _order_like(self.stage.output, self.moving)
+        elif roles and position == roles.streamed:
+            self.inner = tuple(d for d in roles.sums[: None if unfolded else 1] if ref.strides[d])
+        self.key = (ref, self.inner, self.moves, self.stage.extents)
+        """Inputs with equal keys can share their tiles."""
+        self._stagings: dict[tuple[int, ...], Staging] = {}
+
+    def staging(self, extents: tuple[int, ...]) -> Staging:
+        key = tuple([extents[d] for d in self.moving])
+        if key not in self._stagings:
+            self._stagings[key] = self._gather(extents) if self.indices else self._copy(extents)
+        return self._stagings[key]
+
+    def _copy(self, extents: tuple[int, ...]) -> Staging:
+        ref, dma = self.ref, self.target.dma
+        assert dma is not None
+        strides = (*ref.strides, *(lookup.stride for lookup in ref.lookups))
+        gap = None if self.unfolded or self.may_pack else (dma.burst_bytes - 1) // ref.dtype.itemsize
+        box = box_of(strides, (*extents, *(lookup.size for lookup in ref.lookups)), self.inner, gap)
+        as_it_is = box_transfer(box, ref, self.target)
+        if (
+            self.may_pack
+            and (packed := transfer_of([(box.size, 1)], ref.dtype.itemsize, self.target)) < as_it_is
+        ):
+            return Staging("pack", box, packed)
+        return Staging("load", box, as_it_is)
+
+    def _gather(self, extents: tuple[int, ...]) -> Staging:
+        ref = self.ref
+        picks = {d for index in self.indices for d, stride in enumerate(index.strides) if stride}
+        # A picked dimension has no length in a row, but still separates the dimensions around it.
+        row = [(1, 0) if d in picks else (extents[d], ref.strides[d]) for d in self.inner if extents[d] > 1]
+        cycles, opcodes = transfer_of(row, ref.dtype.itemsize, self.target)
+        rows = math.prod(extents[d] for d in picks)
+        transfer = Transfer(rows * max(cycles, _ISSUE_ROW), rows * opcodes)
+        return Staging("gather", box_of(ref.strides, extents, self.inner), transfer)
+
+
+Source = Input | int | None
+"""Where a stage gets an input: main memory, the earlier stage with this number, or nowhere if it is unused."""
+
+
+def sources_of(workload: Workload, unfolded: bool) -> list[list[Source]]:
+    """For each input of each stage."""
+    writers: dict[object, int] = {}
+    found: list[list[Source]] = []
+    for index, stage in enumerate(workload.nest.stages):
+        sources = [
+            writers[ref.buffer] if ref.buffer in writers else Input(workload, index, position, unfolded)
+            for position, ref in enumerate(stage.inputs)
+        ]
+        needed = stage.body.used_inputs
+        for position in stage.body.used_inputs:
+            if not (isinstance(source := sources[position], Input) and source.indices):
+                needed = needed | {lookup.operand for lookup in stage.inputs[position].lookups}
+        found.append([source if position in needed else None for position, source in enumerate(sources)])
+        writers[stage.output.buffer] = index
+    return found

@@ -1,0 +1,103 @@
+"""A nest as the tile search sees it: a grid of dimensions to tile, and a unit for each stage."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from twc.dialects.core.memo import cached_property
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Nest, Stage
+from twc.passes.schedule.accelerator.depthwise import with_diagonal_weights
+from twc.passes.schedule.accelerator.products import (
+    Roles,
+    fewest_matrix_cycles,
+    possible_roles,
+    runs_on_matrix_unit,
+)
+from twc.passes.to_scalar.vector_blocks import fewest_vector_cycles
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The grid is the nest's loops, followed by the summed dimensions of the one stage that is `split`.
+
+    All other dimensions are on chip whole.
+    """
+
+    nest: Nest
+    roles: tuple[Roles | None, ...]
+    """For each stage, how it runs on the matrix unit, if it does."""
+    target: Target
+
+    @cached_property
+    def split(self) -> int | None:
+        """The stage whose reduction may take several steps: the largest, on the matrix unit if possible."""
+        stages = self.nest.stages
+        reducing = [i for i, stage in enumerate(stages) if stage.reduced]
+        return max(reducing, key=lambda i: (self.roles[i] is not None, stages[i].points), default=None)
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        if self.split is None:
+            return self.nest.loops
+        stage = self.nest.stages[self.split]
+        return (*self.nest.loops, *(stage.extents[d] for d in stage.reduced))
+
+    @cached_property
+    def places(self) -> tuple[dict[int, int], ...]:
+        """For each stage, the grid's dimension for each of its own that is tiled."""
+        loops = range(len(self.nest.loops))
+        return tuple(
+            {d: place for place, d in enumerate((*loops, *(stage.reduced if i == self.split else ())))}
+            for i, stage in enumerate(self.nest.stages)
+        )
+
+    def tile_of(self, stage: int, tile: tuple[int, ...]) -> tuple[int, ...]:
+        places, extents = self.places[stage], self.nest.stages[stage].extents
+        return tuple(tile[places[d]] if d in places else extent for d, extent in enumerate(extents))
+
+    @cached_property
+    def fewest_cycles(self) -> float:
+        """About the time of its busiest unit under a perfect tiling. The search prunes and stops by it."""
+        target, nest, matrix, vector = self.target, self.nest, 0.0, 0.0
+        assert target.dma is not None
+        moved: dict[object, int] = {}
+        for stage, roles in zip(nest.stages, self.roles, strict=True):
+            if roles:
+                matrix += fewest_matrix_cycles(stage, roles, target)
+            else:
+                vector += fewest_vector_cycles(stage, target)
+            for ref in (ref for ref in stage.refs if ref.buffer not in nest.temporaries):
+                moved[ref.buffer] = ref.footprint(stage.extents) * ref.dtype.itemsize
+        dma = sum(moved.values()) / target.dma.bytes_per_cycle
+        return max(matrix / target.cores, vector / target.cores, dma) + 2 * target.dma.latency
+
+
+def _with_window_apart(stage: Stage, shared: int, shortest: int) -> Stage:
+    """A convolution's taps and channels as two dimensions, so that tiles of channels can share a halo."""
+    for ref in stage.inputs:
+        for d in stage.reduced:
+            for step in ref.strides[:shared]:
+                overlaps = ref.strides[d] == 1 and 0 < step < stage.extents[d]
+                if overlaps and (channels := math.gcd(step, stage.extents[d])) >= shortest:
+                    return stage.split(d, channels)
+    return stage
+
+
+def workloads(nest: Nest, target: Target) -> Iterator[Workload]:
+    """The ways to give the nest's contractions to units."""
+    shortest = target.matrix.rows if target.matrix else target.lanes
+    stages = (
+        _with_window_apart(s, len(nest.loops), max(shortest, 2)) if s.contraction else s for s in nest.stages
+    )
+    nest = replace(nest, stages=tuple(stages))
+    for variant in (nest, None if nest.tiles else with_diagonal_weights(nest, target)):
+        if variant is not None and any(runs_on_matrix_unit(stage, target) for stage in variant.stages):
+            choices = (
+                possible_roles(stage, variant.constants)
+                if runs_on_matrix_unit(stage, target)
+                else (None, None)
+                for stage in variant.stages
+            )
+            yield from (Workload(variant, roles, target) for roles in zip(*choices, strict=True))
+    yield Workload(nest, (None,) * len(nest.stages), target)

@@ -1,0 +1,251 @@
+"""The cost model of a CPU: picks a nest's tile sizes and loop order, and says whether fusing pays.
+
+Costs are rough cycles on the busiest core: arithmetic, plus the bytes that cross each cache boundary.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Nest, Ref, Stage
+from twc.passes.schedule.cpu.product_plan import ProductPlan, blocking, paired, plan_product
+
+_FAR_BYTES_PER_CYCLE = 8
+_L2_BYTES_PER_CYCLE = 32
+_RUN_CYCLES = 12
+"""Each contiguous run from beyond L2 restarts the hardware's prefetcher."""
+_PREFETCHED_SHARE = 0.4
+"""How much of the time to stream packed weights is not hidden behind arithmetic."""
+_L2_SHARE = 0.6
+_FORK_CYCLES = 6000
+_KERNEL_CYCLES = 600
+_PRODUCT_TILE_CYCLES = 600
+"""Each tile starts its streams of panels anew, even from L2."""
+_RAGGED_PENALTY = 1.02
+"""A ragged loop doubles the kernel's code."""
+
+
+class Tiling(NamedTuple):
+    sizes: tuple[int, ...]
+    order: tuple[int, ...]
+    """The loops over tiles, outermost first."""
+    cycles: float
+    shared: tuple[int, ...] = ()
+    """The stages whose rhs is packed once for all tiles."""
+
+
+@per_compilation
+def _run_length(strides: tuple[int, ...], extents: tuple[int, ...]) -> int:
+    length = 1
+    for stride, extent in sorted(zip(map(abs, strides), extents, strict=True)):
+        if stride <= length:
+            length += stride * (extent - 1)
+    return length
+
+
+class _Model:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        nest = replace(nest, stages=tuple(map(paired, nest.stages)))
+        self.nest, self.target = nest, target
+        self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
+        self.blockings = [
+            plan and blocking(s, plan, target) for s, plan in zip(nest.stages, self.plans, strict=True)
+        ]
+        self.l2_room = target.cache.l2_bytes * _L2_SHARE
+
+    def candidates(self, loop: int) -> list[int]:
+        extent = self.nest.loops[loop]
+        units = [1]
+        for stage, plan in zip(self.nest.stages, self.plans, strict=True):
+            if plan and plan.columns == loop:
+                units.append(plan.panel)
+            elif stage.output.strides[loop] == 1 and stage.output.buffer not in self.nest.temporaries:
+                units.append(self.target.lanes)
+        unit = math.lcm(*units)
+        count = math.ceil(extent / unit)
+        parts = [self.target.cores * 2**i for i in range(count.bit_length())]
+        multiples = {math.ceil(count / part) for part in (2, 3, 4, 6, 7, 12, *parts)} | {1, 2}
+        divisors = [size for size in range(2, min(count, 129)) if count % size == 0]
+        multiples.update(divisors[:: len(divisors) // 8 + 1])
+        return sorted({min(multiple * unit, extent) for multiple in multiples} | {extent}, reverse=True)
+
+    def _arithmetic(self, stage: Stage, plan: ProductPlan | None, extents: tuple[int, ...]) -> float:
+        if plan is None:
+            steps = sum(10 if OPERATIONS[s.operation].slow else 1 for s in stage.body.steps if s.operands)
+            run = max(
+                (_run_length(ref.strides, extents) for ref in stage.refs if 0 not in ref.strides), default=1
+            )
+            run = min(run, max(extents, default=1)) if stage.reduced else run
+            vectors = math.ceil(run / self.target.lanes)
+            return math.prod(extents) / run * (vectors * (steps + len(stage.refs)) / 2 + 3) + 10
+        *row_loops, rows = [1, *(extents[d] for d in plan.rows)]
+        depth, columns = math.prod(extents[d] for d in plan.summed), extents[plan.columns]
+        cycles = math.prod(row_loops) * plan.cycles(rows, columns, depth)
+        if plan.in_pairs:
+            cycles += depth * (columns + math.prod(row_loops) * rows) / plan.lanes
+        return cycles * math.prod(extents[d] for d in plan.outer)
+
+    def _packing(
+        self, stage: Stage, plan: ProductPlan, extents: tuple[int, ...], counts: list[int]
+    ) -> tuple[float, bool]:
+        """A tile's cycles to pack the rhs, and whether it is better packed once for all the tiles that read it."""
+        rhs = stage.inputs[plan.rhs]
+        if rhs.buffer in self.nest.constants:
+            return 0, False
+        size = math.prod(extents[d] for d in (*plan.outer, *plan.summed, plan.columns))
+        own = size * (3 / plan.lanes if rhs.strides[plan.columns] == 1 else 1.5)
+        spanned = math.prod(
+            extent for extent, stride in zip(stage.extents, rhs.strides, strict=True) if stride
+        )
+        # The copy must cost less memory than the intermediate that fusion saves.
+        is_small = (
+            spanned == rhs.footprint(stage.extents) < max(x.footprint(stage.extents) for x in stage.refs)
+        )
+        if not plan.in_groups or rhs.buffer in self.nest.writers or not is_small:
+            return own, False
+        readers = math.prod(count for count, stride in zip(counts, rhs.strides, strict=False) if stride == 0)
+        shared = (own + 2 * size * rhs.dtype.itemsize / _FAR_BYTES_PER_CYCLE) / readers
+        shared += _FORK_CYCLES * self.target.cores / math.prod(counts)
+        return min(own, shared), shared < own
+
+    def tiling(self, sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
+        nest = self.nest
+        counts = [math.ceil(extent / size) for extent, size in zip(nest.loops, sizes, strict=True)]
+        tiles = math.prod(counts)
+        turns = math.ceil(tiles / self.target.cores)
+        arithmetic, passing, held = _PRODUCT_TILE_CYCLES * any(self.plans), 0.0, 0.0
+        outside: dict[object, tuple[float, float, Ref, int]] = {}
+        shared: list[int] = []
+        for number, (stage, plan, block) in enumerate(
+            zip(nest.stages, self.plans, self.blockings, strict=True)
+        ):
+            extents = sizes + stage.extents[len(sizes) :]
+            packing, is_shared = self._packing(stage, plan, extents, counts) if plan else (0, False)
+            arithmetic += self._arithmetic(stage, plan, extents) + packing
+            shared += [number] * is_shared
+            kept = 0.0
+            share, width = (block.share, block.columns) if block else (1.0, math.inf)
+            for position, ref in enumerate(stage.refs):
+                size = ref.footprint(extents) * ref.dtype.itemsize
+                is_panelled = plan is not None and position == plan.rhs + 1
+                if ref.buffer not in nest.temporaries:
+                    cycles = size / _FAR_BYTES_PER_CYCLE
+                    if is_panelled and (is_shared or ref.buffer in nest.constants):
+                        cycles *= _PREFETCHED_SHARE
+                    else:
+                        run = min(_run_length(ref.strides, extents), width if is_panelled else size)
+                        cycles += size / ref.dtype.itemsize / run * _RUN_CYCLES
+                    if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
+                        cycles *= 1 / share
+                    outside.setdefault(ref.buffer, (size, cycles, ref, len(outside)))
+                if ref.buffer in nest.temporaries:
+                    passing += size
+                if plan and is_panelled:
+                    kept += min(size, self.l2_room / 4)
+                elif plan and position:
+                    kept += 0 if plan.in_groups and ref.buffer not in nest.temporaries else size * share
+                elif ref.buffer in nest.temporaries:
+                    kept += size / (1 if plan else 2)
+            held = max(held, kept)
+
+        overflow = max(0.0, 1 - self.l2_room / held) if held else 0.0
+        cycles = arithmetic * (1 + overflow / 3) + passing * overflow / _FAR_BYTES_PER_CYCLE
+        if held > self.target.cache.l1_bytes / 2:
+            cycles += passing / _L2_BYTES_PER_CYCLE
+        for _, fetch, ref, _ in outside.values():
+            cycles += fetch / min(self._reuse(ref, outside, counts, order), turns)
+        covered = math.prod(count * size for count, size in zip(counts, sizes, strict=True))
+        cycles *= turns if turns < 3 else turns * math.prod(nest.loops) / covered
+        cycles *= _RAGGED_PENALTY ** sum(
+            extent % size > 0 for extent, size in zip(nest.loops, sizes, strict=True)
+        )
+        forks = tiles > 1 and self.target.cores > 1
+        return Tiling(sizes, order, cycles + _KERNEL_CYCLES + _FORK_CYCLES * forks, tuple(shared))
+
+    def _reuse(
+        self,
+        ref: Ref,
+        outside: dict[object, tuple[float, float, Ref, int]],
+        counts: list[int],
+        order: tuple[int, ...],
+    ) -> int:
+        """How many tiles find the same part of a buffer still in L2."""
+        reuse = 1
+        between = {buffer: size for buffer, (size, *_) in outside.items()}
+        for loop in reversed(order):
+            if sum(between.values()) > self.l2_room / 2:
+                break
+            if ref.strides[loop] == 0:
+                reuse *= counts[loop]
+            for buffer, (_, _, other, _) in outside.items():
+                between[buffer] *= counts[loop] if other.strides[loop] else 1
+        return reuse
+
+    def best(self) -> Tiling:
+        """Improve one loop's tile size at a time, for the loops in their order and with the last one first."""
+        loops = tuple(range(len(self.nest.loops)))
+        orders = {loops, loops[-1:] + loops[:-1]} if any(self.plans) else {loops}
+        candidates = [self.candidates(loop) for loop in loops]
+        tried: dict[tuple[tuple[int, ...], tuple[int, ...]], Tiling] = {}
+
+        def tiling(sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
+            if (sizes, order) not in tried:
+                tried[sizes, order] = self.tiling(sizes, order)
+            return tried[sizes, order]
+
+        for order in sorted(orders):
+            current = tiling(self.nest.loops, order)
+            for loop in order * 2:
+                before, after = current.sizes[:loop], current.sizes[loop + 1 :]
+                options = (tiling((*before, size, *after), order) for size in candidates[loop])
+                current = min(options, key=lambda option: option.cycles)
+        return min(tried.values(), key=lambda option: option.cycles)
+
+
+@per_compilation
+def best_tiling(nest: Nest, target: Target) -> Tiling:
+    """For an anonymous nest."""
+    return _Model(nest, target).best()
+
+
+def _narrows_a_product(group: Nest, fused: Nest, target: Target) -> bool:
+    """Whether the newcomer's layout cuts a product's columns into runs that leave lanes empty."""
+
+    def columns(stage: Stage) -> int:
+        return max(
+            (
+                extent
+                for extent, stride in zip(stage.extents, stage.output.strides, strict=True)
+                if stride == 1
+            ),
+            default=1,
+        )
+
+    return any(
+        before.contraction and columns(after) < min(columns(before), 2 * target.lanes)
+        for before, after in zip(group.stages, fused.stages, strict=False)
+    )
+
+
+def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
+    newcomer = fused.stages[-1]
+    keeps_loops = math.prod(fused.loops) == math.prod(group.loops) >= math.prod(stage.loops)
+    if newcomer.contraction is None and keeps_loops and not _narrows_a_product(group, fused, target):
+        return True
+    # The stages that follow a row reduction gain too, which this one step cannot see.
+    allowance = 1.15
+    if newcomer.contraction is not None:
+        passed = (ref for ref in newcomer.inputs if ref.buffer in fused.temporaries)
+        size = sum(ref.footprint(newcomer.extents) * ref.dtype.itemsize for ref in passed)
+        if (
+            size < target.cache.l2_bytes / 4
+            or sum(member.contraction is not None for member in fused.stages) > 2
+        ):
+            return False
+        # Beyond the last cache, the memory that is saved counts too.
+        allowance = 1.05 if size > target.cache.l3_bytes else 0.95
+    apart = best_tiling(group, target).cycles + best_tiling(stage, target).cycles
+    return best_tiling(fused, target).cycles < apart * allowance

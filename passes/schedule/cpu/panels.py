@@ -1,0 +1,138 @@
+"""Where the panels of a product's rhs come from: packed at compile time, once for a kernel, or tile by tile.
+
+Panels are buffers of [panel, summed..., columns]. The last panel's columns past the edge are never read.
+"""
+
+import math
+from collections.abc import Sequence
+
+from twc.dialects.core.access import Access, row_major
+from twc.dialects.core.body import BodyBuilder
+from twc.dialects.core.elements import INT16
+from twc.dialects.target.description import Target
+from twc.dialects.tile import builder as tile
+from twc.dialects.tile.buffer_type import layout_of
+from twc.passes.kernel.kernels import window
+from twc.passes.kernel.stages import Stage
+from twc.passes.schedule.cpu.product_plan import Blocking, ProductPlan
+from twc.passes.schedule.cpu.transposes import in_blocks, static_shape
+
+
+def _widened(buffer: tile.Buffer) -> tile.Buffer:
+    wide, body = tile.alloc(static_shape(buffer), INT16), BodyBuilder([buffer.dtype])
+    tile.compute(wide, [buffer], body.finish(body.apply("convert", 0, dtype=INT16)))
+    return wide
+
+
+def widened_rows(lhs: tile.Buffer) -> tile.Buffer:
+    """A 16-bit copy with each pair side by side. Windows that overlap go on sharing their elements."""
+    low, high = Access(lhs.strides).span(static_shape(lhs))
+    if lhs.strides[-1] == 1 and high - low < math.prod(static_shape(lhs)):
+        return _widened(lhs.view([high - low + 1], [1], low)).view(lhs.shape, lhs.strides, -low)
+    return _widened(lhs)
+
+
+def _memory_order(plan: ProductPlan, rank: int) -> list[int]:
+    """Between [summed..., columns] and their order in memory, where a pair lies inside its column."""
+    return [*range(rank - 2), rank - 1, rank - 2] if plan.in_pairs else list(range(rank))
+
+
+def _whole_rhs(stage: Stage, plan: ProductPlan) -> tuple[list[int], tile.Buffer]:
+    """Which of the outer dimensions move the rhs, and the rhs as [those..., summed..., columns]."""
+    rhs = stage.inputs[plan.rhs]
+    moving = [i for i, d in enumerate(plan.outer) if rhs.strides[d]]
+    dimensions = (*(plan.outer[i] for i in moving), *plan.summed, plan.columns)
+    return moving, window(rhs, stage.extents).pick(dimensions)
+
+
+def constant_panel(
+    stage: Stage, plan: ProductPlan, blocking: Blocking, corner: Sequence[tile.Int], column: tile.Int
+) -> tile.Buffer:
+    """[summed..., columns] of a constant, which is laid out in the order that the loops reach the panels.
+
+    `corner` has the outer indices, the steps before the cut, and the block's number.
+    """
+    moving, source = _whole_rhs(stage, plan)
+    inner = [stage.extents[d] for d in plan.summed[blocking.cut + 1 :]]
+    units = (1,) * (len(moving) + blocking.cut)
+    tiles = (*units, blocking.size, *inner, min(plan.panel, stage.extents[plan.columns]))
+    numbers = (
+        *(corner[i] for i in moving),
+        *corner[len(plan.outer) :],
+        *(0 for _ in inner),
+        column // plan.panel,
+    )
+    order = _memory_order(plan, len(tiles))
+    packed = tile.pack(source.pick(order), [tiles[d] for d in order])
+    panel = packed[(*(numbers[d] for d in order), *(0 for _ in units))]
+    return panel.pick(_memory_order(plan, len(panel.shape)))
+
+
+def next_panel(
+    panel: tile.Buffer, depth: int, steps_per_line: int, number: tile.Int, count: int
+) -> list[tile.Buffer]:
+    """The share of the following constant panel that register block `number` of `count` prefetches."""
+    shape = static_shape(panel)[:-1]
+    size, total = depth * panel.strides[0], layout_of(panel.root).size
+    width = panel.strides[0] // math.prod(shape[1:])
+    streams = math.ceil(width / steps_per_line / count)
+    step = math.ceil(width / count / streams)
+    share = math.prod(shape) * step
+    strides = [step * stride for stride in row_major(shape)]
+    ahead = [panel.view(shape, strides, size + (number * streams + i) * share) for i in range(streams)]
+    return [x for x in ahead if size < total and not (isinstance(x.offset, int) and x.offset + share > total)]
+
+
+def _copy(destination: tile.Buffer, source: tile.Buffer, target: Target) -> None:
+    for block, (part,) in in_blocks(destination, [source], target):
+        tile.copy(block, part)
+
+
+def shared_panels(stage: Stage, plan: ProductPlan, target: Target) -> tile.Buffer:
+    """All the panels, after the outer dimensions. The cores pack them together, before the first tile."""
+    moving, source = _whole_rhs(stage, plan)
+    *shape, columns = static_shape(source)
+    outer, depths, width = shape[: len(moving)], shape[len(moving) :], min(columns, plan.panel)
+    whole, rest = divmod(columns, width)
+    packed = tile.alloc([*outer, whole + bool(rest), *depths, width], source.dtype)
+    every_step = (slice(None),) * len(depths)
+    for *place, number in tile.points([*outer, whole + bool(rest)], parallel=True):
+
+        def copy(size: int, place: Sequence[tile.Int] = place, number: tile.Int = number) -> None:
+            own = slice(number * width, number * width + size)
+            panel = packed[(*place, number, *every_step, slice(0, size))]
+            _copy(panel, source[(*place, *every_step, own)], target)
+
+        tile.branch(number < whole if rest else True, lambda: copy(width), lambda: copy(rest))
+    strides = dict(zip(moving, packed.strides, strict=False))
+    return packed.view(
+        (*(stage.extents[d] for d in plan.outer), *packed.shape[len(outer) :]),
+        (*(strides.get(i, 0) for i in range(len(plan.outer))), *packed.strides[len(outer) :]),
+    )
+
+
+def tile_panels(group: tile.Buffer, plan: ProductPlan, target: Target, rows: int) -> tile.Buffer:
+    """From [summed..., columns]: a contiguous copy, unless it is one or too few `rows` would use the copy."""
+    if plan.in_pairs:
+        order = _memory_order(plan, len(group.shape))
+        group = _widened(group.pick(order)).pick(order)
+    *depths, columns = static_shape(group)
+    width = min(columns, plan.panel)
+    shape = (math.ceil(columns / width), *depths, width)
+    panels = group.view(shape, (width * group.strides[-1], *group.strides))
+    is_dense = group.strides[-1] == 1
+    if (
+        plan.in_pairs
+        or group.strides == row_major(shape[1:])
+        or (is_dense and not plan.is_worth_packing(rows))
+    ):
+        return panels
+    # A line between panels keeps the rows that are written together out of one set of L1.
+    apart = math.prod(shape[1:]) + (shape[0] > 1) * target.cache.line_bytes // group.dtype.itemsize
+    staged = tile.alloc([shape[0] * apart], group.dtype).view(shape, (apart, *row_major(shape[1:])))
+    # Along the source's rows if it has them, which the hardware prefetches.
+    for step in tile.points(depths) if is_dense else [(slice(None),) * len(depths)]:
+        for column, size in tile.tiles(columns, width):
+            key = (column // width, *step, slice(0, size))
+            _copy(staged[key], panels[key], target)
+    return staged

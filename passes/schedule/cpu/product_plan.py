@@ -1,0 +1,162 @@
+"""How a CPU runs a contraction: which operand is broadcast, which is packed, and what stays in registers and L2."""
+
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from twc.dialects.core.memo import per_compilation
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Stage
+from twc.passes.schedule.cpu.transposes import lines_that_stay_cached
+
+_MOST_ROWS = 14
+_PIPES = 2
+_LATENCY = 4
+_L2_BYTES_PER_CYCLE = 22
+_DEEPEST_BYTES = 3072
+"""Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
+_GROUP_COLUMNS = 128
+"""A block of the sum is shallow enough for a group of panels to be this wide."""
+_LARGEST_GROUP_BYTES = 256 << 10
+"""More only takes workspace."""
+_RAGGED_WEIGHTS = 1.03
+"""A narrower last panel doubles the code of the register blocks, which adds up over a model's layers."""
+_STREAMS = 8
+"""How many rows of a matrix the hardware's prefetcher follows at once."""
+
+
+class ProductPlan(NamedTuple):
+    """`output[rows..., columns] = sum(lhs[rows..., summed...] * rhs[summed..., columns])`, for each `outer`."""
+
+    rhs: int
+    """The input that moves along the columns. The other one is the lhs."""
+    outer: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: int
+    summed: tuple[int, ...]
+    lanes: int
+    """The elements in one register."""
+    panel: int
+    """The columns of one register block, and so of one packed panel of the rhs."""
+    most_rows: int
+    register_bytes: int
+    in_pairs: bool
+    """Both operands are widened to 16 bits, and a 32-bit lane takes two steps of the sum at once."""
+    in_groups: bool
+    """The rhs is packed at run time, several panels at once."""
+
+    def is_worth_packing(self, rows: int) -> bool:
+        """Whether enough register blocks read a panel to pay for a copy at run time."""
+        return rows > 2 * self.most_rows
+
+    def row_blocks(self, rows: int) -> list[tuple[int, int]]:
+        """How many register blocks of which height: all alike if they can be, else differing by one row."""
+        nearly_full = range(self.most_rows, self.most_rows * 3 // 4, -1)
+        fewest = math.ceil(rows / self.most_rows)
+        count = next((rows // height for height in nearly_full if rows % height == 0), fewest)
+        height, taller = divmod(rows, count)
+        return [(taller, height + 1)] * bool(taller) + [(count - taller, height)]
+
+    @per_compilation
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        """The modelled time of one rows x depth by depth x columns product."""
+
+        def block(height: int, width: int) -> float:
+            vectors = math.ceil(width / self.lanes)
+            sums, loads = height * vectors, height + vectors
+            streaming = vectors * self.register_bytes / _L2_BYTES_PER_CYCLE
+            step = (
+                max(sums / _PIPES, loads / _PIPES, _LATENCY, streaming)
+                + 0.15 * loads
+                + vectors * self.register_bytes / 256
+                + 0.3
+            )
+            return step * depth + sums + 15
+
+        widths = (columns // self.panel, self.panel), (columns % self.panel > 0, columns % self.panel)
+        return sum(m * n * block(height, width) for m, height in self.row_blocks(rows) for n, width in widths)
+
+
+def paired(stage: Stage) -> Stage:
+    """An 8-bit contraction with its last two steps as a dimension of their own, if they come out even."""
+    if stage.contraction and stage.inputs[0].dtype.itemsize == 1:
+        last = stage.contraction.summed[-1]
+        if last == len(stage.extents) - 1 and stage.extents[last] % 2 == 0 and stage.extents[last] > 2:
+            return stage.split(last, 2)
+    return stage
+
+
+def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
+    """None if plain vector loops suit the stage better, as they do a dot product or a depthwise convolution."""
+    if (roles := stage.contraction) is None or target.vector is None:
+        return None
+    kept = (*roles.batch, *roles.first, *roles.second)
+    columns = min(kept, key=lambda d: abs(stage.output.strides[d]), default=None)
+    if columns is None or columns in roles.batch:
+        return None
+    rhs = int(columns in roles.second)
+    rows, others = (roles.first, roles.second) if rhs else (roles.second, roles.first)
+    row_count = math.prod(stage.extents[d] for d in rows)
+    is_constant = stage.inputs[rhs].buffer in constants
+    if stage.inputs[rhs].strides[columns] != 1 and not is_constant and row_count < 4:
+        return None
+
+    lhs = stage.inputs[1 - rhs]
+    lhs_run = max(stage.extents[d] * (lhs.strides[d] == 1) for d in roles.summed)
+    sum_fills_more_lanes = stage.extents[columns] * 4 < target.lanes <= lhs_run
+    if sum_fills_more_lanes and is_constant and stage.output.dtype.kind == "f":
+        return None
+
+    outer = tuple(sorted(d for d in (*roles.batch, *others) if d != columns))
+    registers, register_bytes = target.vector.registers, target.vector.register_bytes
+    lanes = max(register_bytes // stage.output.dtype.itemsize, 1)
+    depth = math.prod(stage.extents[d] for d in roles.summed)
+    in_pairs = (
+        stage.inputs[0].dtype.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
+    )
+    row_bytes = lhs.strides[rows[-1]] * lhs.dtype.itemsize if rows else 1
+    apart = min(lines_that_stay_cached(row_bytes, target), _MOST_ROWS)
+    in_groups = not (is_constant or in_pairs)
+    dimensions = rhs, outer, rows, columns, roles.summed
+    plans = [
+        ProductPlan(*dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs, in_groups)
+        for vectors in (4, 3, 2, 1)
+        # The sums share the registers with a row of the rhs, a broadcast of the lhs and a pair's product.
+        if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, apart)) > 0
+    ]
+    height, width = stage.extents[rows[-1]] if rows else 1, stage.extents[columns]
+    ragged = _RAGGED_WEIGHTS if is_constant else 1
+    return min(plans, key=lambda x: x.cycles(height, width, depth) * (ragged if width % x.panel else 1))
+
+
+class Blocking(NamedTuple):
+    """The part of a product's rhs that is held in L2 at a time."""
+
+    cut: int
+    """Which of the summed dimensions goes in blocks. Those before it go one step at a time."""
+    size: int
+    share: float
+    """Of the whole sum, in one block."""
+    columns: int
+    """Of a group of whole panels."""
+
+
+def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
+    """An rhs that is read in place goes a few rows at a time, so that it is read along them."""
+    extents = [stage.extents[d] for d in plan.summed]
+    itemsize = 2 if plan.in_pairs else stage.inputs[plan.rhs].dtype.itemsize
+    l2_bytes = target.cache.l2_bytes
+    room = min(l2_bytes // 2, _LARGEST_GROUP_BYTES) if plan.in_groups else l2_bytes // 6
+    width = _GROUP_COLUMNS if plan.in_groups else plan.panel
+    most = max(min(room // width, _DEEPEST_BYTES) // itemsize, 64)
+    rows, columns = math.prod(stage.extents[d] for d in plan.rows), stage.extents[plan.columns]
+    is_wide = columns > 4 * plan.panel and stage.inputs[plan.rhs].strides[plan.columns] == 1
+    if plan.in_groups and is_wide and not plan.is_worth_packing(rows):
+        most = max(_STREAMS, 2 * rows)
+    cut = next(i for i in range(len(extents)) if math.prod(extents[i + 1 :]) <= most)
+    inner, extent = math.prod(extents[cut + 1 :]), extents[cut]
+    fewest = math.ceil(extent / (most // inner))
+    blocks = next((count for count in range(fewest, 2 * fewest) if extent % count == 0), fewest)
+    size = math.ceil(extent / blocks)
+    panels = room // (size * inner * plan.panel * itemsize) if plan.in_groups else 1
+    return Blocking(cut, size, size * inner / math.prod(extents), max(panels, 1) * plan.panel)

@@ -1,0 +1,62 @@
+"""Elementwise work on a CPU whose input lies across its output: in square blocks, through a copy in L1."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from twc.dialects.target.description import Target
+from twc.dialects.tile import builder as tile
+
+_L1_WAY_BYTES = 4096
+"""A page: first-level caches grow by ways, not by sets."""
+_SIDE = 64
+
+
+def static_shape(buffer: tile.Buffer) -> list[int]:
+    return [size for size in buffer.shape if isinstance(size, int)]
+
+
+def lines_that_stay_cached(stride_bytes: int, target: Target) -> int:
+    """Of lines this far apart. A large power of two puts them all in one set, where other data needs a way too."""
+    sets = _L1_WAY_BYTES // max(math.gcd(stride_bytes, _L1_WAY_BYTES), target.cache.line_bytes)
+    return sets * (max(target.cache.l1_bytes // _L1_WAY_BYTES, 8) - 1)
+
+
+def in_blocks(
+    output: tile.Buffer, inputs: Sequence[tile.Buffer], target: Target
+) -> Iterator[tuple[tile.Buffer, list[tile.Buffer]]]:
+    """The operands whole, unless walking along the output would push an input's lines out before their next use."""
+    shape = static_shape(output)
+
+    def dense(buffer: tile.Buffer) -> int | None:
+        return next((d for d, size in enumerate(shape) if buffer.strides[d] == 1 and size >= 8), None)
+
+    def is_crossed(buffer: tile.Buffer, along: int) -> bool:
+        stride = abs(buffer.strides[along]) * buffer.dtype.itemsize
+        is_apart = stride >= target.cache.line_bytes and dense(buffer) not in (None, along)
+        return is_apart and shape[along] > lines_that_stay_cached(stride, target)
+
+    along = dense(output)
+    across = None if along is None else next((dense(x) for x in inputs if is_crossed(x, along)), None)
+    if along is None or across is None:
+        yield output, list(inputs)
+        return
+    others = [d for d in range(len(shape)) if d not in (along, across)]
+    for place in tile.points([shape[d] for d in others]):
+        for row, height in tile.tiles(shape[across], _SIDE):
+            for column, width in tile.tiles(shape[along], _SIDE):
+                key = (*place, slice(row, row + height), slice(column, column + width))
+                result, *blocks = (x.pick((*others, across, along))[key] for x in (output, *inputs))
+                yield (
+                    result,
+                    [
+                        _staged(b) if b.strides[0] == 1 and is_crossed(x, along) else b
+                        for x, b in zip(inputs, blocks, strict=True)
+                    ],
+                )
+
+
+def _staged(block: tile.Buffer) -> tile.Buffer:
+    """A copy in the same layout, without the gaps."""
+    staged = tile.alloc(static_shape(block)[::-1], block.dtype).pick((1, 0))
+    tile.copy(staged, block)
+    return staged

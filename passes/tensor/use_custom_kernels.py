@@ -1,0 +1,48 @@
+"""Needs named tensor ops. Leaves a `tensor.custom` for each one that a user's kernel replaces."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import (
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+    op_type_rewrite_pattern,
+)
+
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
+from twc.dialects.tensor.custom import CustomOp
+from twc.dialects.tensor.ops import NamedOp, form_of
+from twc.dialects.tile.lang.registry import KERNELS, find_kernel
+
+
+@dataclass
+class ReplaceBuiltIn(RewritePattern):
+    target: Target
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: NamedOp, rewriter: PatternRewriter) -> None:
+        if op.name in KERNELS and find_kernel(
+            op.name, [form_of(x) for x in op.operands], op.literals, self.target
+        ):
+            options = tuple(op.literals.items())
+            rewriter.replace(
+                op,
+                CustomOp.build(
+                    op.operands, op.result_types, location=op.location, op=op.name, options=options
+                ),
+            )
+
+
+@dataclass(frozen=True)
+class UseCustomKernels(ModulePass):
+    """Hand built-in ops over to the kernels that users registered for them."""
+
+    name = "use-custom-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if KERNELS:
+            PatternRewriteWalker(ReplaceBuiltIn(get_target(op)), apply_recursively=False).rewrite_module(op)

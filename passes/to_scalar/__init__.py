@@ -1,0 +1,1 @@
+"""Turns tile ops into Scalar Lang."""

@@ -1,0 +1,159 @@
+"""Copies, fills and products of whole tiles as DMA and matrix opcodes, in Scalar Lang.
+
+Dimensions are merged where the strides allow, and loops cover what one opcode cannot.
+"""
+
+from collections.abc import Callable, Sequence
+
+import twc.dialects.scalar.builder as sl
+from twc.dialects.core.errors import TargetError, UnsupportedError
+from twc.dialects.target.description import Target
+from twc.passes.schedule.accelerator.boxes import DMA_DIMENSIONS
+from twc.passes.schedule.accelerator.grid import ceil_divide
+from twc.passes.schedule.accelerator.products import matrix_type
+from twc.passes.to_scalar.descriptor import Descriptor, Dimension, Size, sorted_dimensions, walk
+
+_UNROLLED_CYCLES = 144
+"""Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""
+_MOST_UNROLLED = 9
+
+
+def _take(loops: list[Dimension], wanted: Callable[[Dimension], bool], *strides: int) -> Dimension:
+    """Remove the longest wanted dimension; without one, a dimension of size 1 with `strides` stands in."""
+    found = [position for position, dimension in enumerate(loops) if wanted(dimension)]
+    if not found:
+        return Dimension(1, strides)
+    sizes = [dimension.size if isinstance(dimension.size, int) else 1 << 62 for dimension in loops]
+    return loops.pop(max(found, key=sizes.__getitem__))
+
+
+def _transfer_shape(*buffers: Descriptor) -> tuple[Size, list[Dimension], list[Dimension]]:
+    """The bytes of a run, the dimensions that one opcode covers, and those that are left for loops."""
+    itemsize = buffers[0].dtype.itemsize
+    rest = sorted_dimensions(buffers[0].shape, *(buffer.byte_strides for buffer in buffers))
+    run = _take(rest, lambda dimension: set(dimension.strides) == {itemsize})
+    counts = [_take(rest, lambda _: True) for _ in range(min(len(rest), DMA_DIMENSIONS))]
+    counts.sort(key=lambda dimension: -abs(dimension.strides[0]))
+    return run.size * itemsize, counts, rest
+
+
+def lower_dma_copy(memory: sl.Memory, destination: Descriptor, source: Descriptor) -> sl.Memory:
+    run, counts, rest = _transfer_shape(destination, source)
+    sizes = [count.size for count in counts]
+    dst_strides, src_strides = ([count.strides[side] for count in counts] for side in (0, 1))
+
+    def transfer(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        dst, src = addresses
+        return (
+            sl.Dma(
+                memory,
+                dst,
+                src,
+                run,
+                sizes,
+                dst_strides,
+                src_strides,
+                dst_space=destination.space,
+                src_space=source.space,
+            ),
+        )
+
+    return walk(rest, (destination.address, source.address), (memory,), transfer)[0]
+
+
+def lower_dma_fill(memory: sl.Memory, destination: Descriptor, value: sl.Value) -> sl.Memory:
+    run, counts, rest = _transfer_shape(destination)
+    sizes, strides = [count.size for count in counts], [count.strides[0] for count in counts]
+
+    def fill(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        return (sl.DmaFill(memory, addresses[0], value, run, sizes, strides, space=destination.space),)
+
+    return walk(rest, (destination.address,), (memory,), fill)[0]
+
+
+class _Blocks:
+    """A dimension in blocks that the matrix unit can take."""
+
+    def __init__(self, size: Size, most: int) -> None:
+        self.size = size
+        if isinstance(size, int):
+            self.count: Size = ceil_divide(size, most)
+            # Equal blocks, since a short last one would not hide the load of the next weights.
+            self.step = ceil_divide(size, self.count) if size > 0 else most
+        elif size.bounds[1] <= most:
+            self.count, self.step = 1, most
+        else:
+            end = size + (most - 1)
+            self.count = (
+                sl.apply("divide", end, most) if most & (most - 1) else end >> (most.bit_length() - 1)
+            )
+            self.step = most
+
+    def loop(self, *strides: int) -> Dimension:
+        return Dimension(self.count, tuple(stride * self.step for stride in strides))
+
+    def length(self, start: sl.Value) -> Size:
+        if isinstance(self.size, int) and self.size % self.step == 0:
+            return self.step
+        return sl.apply("minimum", self.size - start, self.step)
+
+
+def lower_matrix_product(
+    memory: sl.Memory,
+    destination: Descriptor,
+    lhs: Descriptor,
+    rhs: Descriptor,
+    accumulate: sl.Value,
+    target: Target,
+) -> sl.Memory:
+    """Load each block of `rhs` as weights once, and stream all the rows of `lhs` through it."""
+    unit = target.matrix
+    if unit is None or matrix_type(lhs.dtype) not in unit.cycles_per_row:
+        raise TargetError(f"this product needs matrix.cycles_per_row.{matrix_type(lhs.dtype)}")
+    if (lhs.space, rhs.space) != ("scratchpad", "scratchpad"):
+        raise UnsupportedError("the matrix unit takes its operands from the scratchpad")
+    *out_rows, out_column = destination.byte_strides
+    *weight_rows, weight_column = rhs.byte_strides
+    rank, itemsize, zero = len(out_rows), lhs.dtype.itemsize, sl.Constant(0)
+
+    rows = sorted_dimensions(destination.shape[:rank], out_rows, lhs.byte_strides[:rank])
+    stream_size, (out_stride, stride) = _take(rows, lambda _: True, 0, 0)
+    sums = sorted_dimensions(rhs.shape[:-1], lhs.byte_strides[rank:], weight_rows)
+    depth_size, (_, weight_row) = _take(sums, lambda loop: loop.strides[0] == itemsize, itemsize, 0)
+    stream, depth = _Blocks(stream_size, unit.max_stream_rows), _Blocks(depth_size, unit.rows)
+    columns = _Blocks(destination.shape[-1], unit.columns if out_column == destination.dtype.itemsize else 1)
+
+    row_loops = [
+        *(Dimension(size, (*strides, 0)) for size, strides in rows),
+        stream.loop(out_stride, stride, 1),
+    ]
+    # Besides the three addresses, these move a block's first column, its first row, and a count that is 0
+    # only where the accumulators may be overwritten.
+    block_loops = [
+        columns.loop(out_column, 0, weight_column, 1, 0, 0),
+        *(Dimension(size, (0, *strides, 0, 0, 1)) for size, strides in sums),
+        depth.loop(0, itemsize, weight_row, 0, 1, 1),
+    ]
+    cycles = max(stream.step, 1) * unit.cycles_per_row[matrix_type(lhs.dtype)]
+    unroll = min(_UNROLLED_CYCLES // cycles, _MOST_UNROLLED)
+    has_row_loop = bool(rows) or not isinstance(stream.count, int) or stream.count > 1
+    overwrites_until = sl.apply("select", accumulate, -1, zero)
+
+    def block(places: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        out, source, weights, column, row, summed = places
+        adds = accumulate if summed.constant == 0 else summed > overwrites_until
+
+        def multiply(places: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+            dst, src, start = places
+            return (
+                sl.MatrixMultiply(
+                    memory, dst, out_stride, src, stride, stream.length(start), lhs.dtype, adds
+                ),
+            )
+
+        shape = depth.length(row), columns.length(column)
+        memory = sl.LoadWeights(memory, weights, rhs.dtype, *shape, weight_row, weight_column)
+        return walk(row_loops, (out, source, zero), (memory,), multiply, unroll)
+
+    starts = (destination.address, lhs.address, rhs.address, zero, zero, zero)
+    return walk(block_loops, starts, (memory,), block, 1 if has_row_loop else unroll)[0]
