@@ -3,6 +3,7 @@
 import math
 import os
 
+import microsoft_nodes
 import numpy as np
 import onnx
 import pytest
@@ -73,7 +74,7 @@ def change_a_field(d, model):
 def mutant(seed):
     d = Draw(seed)
     if d.int(0, 3):
-        model = d.pick(*KINDS.values())(d).model
+        model = d.pick(*KINDS.values(), *microsoft_nodes.KINDS.values())(d).model
     else:
         model = parse(d.pick(*MODELS.values())[0]) if d.int(0, 2) else model_of(d.pick(*NODES.values()))
     if d.int(0, 4):

@@ -238,6 +238,9 @@ class Subgraph(NamedTuple):
     graph: GraphProto
     scope: Scope
 
+    def __repr__(self) -> str:
+        return "a graph"
+
     def __call__(self, *inputs: Value) -> list[Value]:
         names = [value.name for value in self.graph.input]
         if len(names) != len(inputs):

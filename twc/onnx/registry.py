@@ -60,7 +60,8 @@ class Converter:
         if len(inputs) > len(positional) and inspect.Parameter.VAR_POSITIONAL not in kinds:
             raise UnsupportedError(f"is supported with at most {len(positional)} inputs, not {len(inputs)}")
         for parameter, given in zip(positional, inputs, strict=False):
-            if given is None and getattr(parameter.annotation, "__name__", None) == "Tensor":
+            is_tensor = getattr(parameter.annotation, "__name__", None) == "Tensor"
+            if given is None and is_tensor and parameter.default is parameter.empty:
                 raise Error(f"needs the input {parameter.name!r}")
         for name in attributes:
             if name not in self.signature.parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
