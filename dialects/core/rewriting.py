@@ -1,0 +1,75 @@
+"""Runs xDSL rewrite patterns with xDSL's walker, quickly and without losing locations."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, UnknownLoc
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import (
+    PatternRewriter,
+    PatternRewriterListener,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
+
+from twc.dialects.core.errors import Error
+
+
+@cache
+def _matched_type(match_and_rewrite: Callable[..., Any]) -> Any:
+    """The annotation that `op_type_rewrite_pattern` tests for. Without one, a pattern sees every op."""
+    return inspect.getclosurevars(match_and_rewrite).nonlocals.get("expected_type", Operation)
+
+
+class _Refusal(BaseException):
+    """Carries an Error past the walker, which would add a print of the whole module to an Exception."""
+
+
+class PatternSet(RewritePattern):
+    """Tries the patterns for an op's type in order, until one rewrites it."""
+
+    def __init__(self, patterns: Iterable[RewritePattern], remove_dead: bool) -> None:
+        self.patterns, self.remove_dead = tuple(patterns), remove_dead
+        self.location: LocationAttr = UNKNOWN_LOC
+        self._by_type: dict[type[Operation], list[RewritePattern]] = {}
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if self.remove_dead and is_trivially_dead(op):
+            rewriter.erase(op)
+            return
+        if (patterns := self._by_type.get(type(op))) is None:
+            patterns = [x for x in self.patterns if isinstance(op, _matched_type(type(x).match_and_rewrite))]
+            self._by_type[type(op)] = patterns
+        self.location = op.location
+        try:
+            for pattern in patterns:
+                pattern.match_and_rewrite(op, rewriter)
+                if rewriter.has_done_action:
+                    return
+        except Error as error:
+            raise _Refusal(error) from None
+
+    def locate(self, new: Operation) -> None:
+        if isinstance(new.location, UnknownLoc):
+            new.location = self.location
+
+
+def apply_patterns(
+    root: Operation, patterns: Iterable[RewritePattern], *, remove_dead: bool = True, **walk: bool
+) -> bool:
+    """Rewrite the ops inside a module or function, and say whether any changed.
+
+    A new op without a location gets that of the matched op. With `remove_dead`, ops without effects whose
+    results are unused go as well. Other keywords are those of `PatternRewriteWalker`.
+    """
+    pattern = PatternSet(patterns, remove_dead)
+    listener = PatternRewriterListener(operation_insertion_handler=[pattern.locate])
+    walker = PatternRewriteWalker(pattern, listener=listener, post_walk_func=None, **walk)
+    try:
+        return walker.rewrite_region(root.regions[0])
+    except _Refusal as refusal:
+        error = refusal.args[0]
+    raise error
