@@ -70,6 +70,7 @@ def as_array(name: str, value: Any, expected: object = "numbers") -> Array:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
             value = torch.Tensor.detach(value).resolve_neg()
+            value = value.as_strided(value.shape, value.stride())  # fails if the storage has shrunk
             if value.dtype == torch.bfloat16:  # which NumPy's DLPack does not know
                 return np.from_dlpack(value.view(torch.int16)).view(BFLOAT16)
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):

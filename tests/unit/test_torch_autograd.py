@@ -89,6 +89,12 @@ def test_a_result_that_becomes_a_leaf():
     assert y.grad.item() == 2
 
 
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacrev])
+def test_gradients_within_the_function_are_refused(transform):
+    with pytest.raises(twc.UnsupportedError, match="no gradients"):
+        on_twc(lambda x: transform(lambda y: (y * y).sum())(x))(randn(2))
+
+
 def test_tangents_are_refused():
     with forward_ad.dual_level(), pytest.raises(twc.UnsupportedError, match="forward mode"):
         on_twc(lambda x: x * 2)(forward_ad.make_dual(randn(2), randn(2)))
@@ -100,13 +106,20 @@ def test_modes_stay_as_the_function_sets_them(target):
         torch.set_grad_enabled(False)
         with torch.autocast("cpu"):
             y = x @ x
-        z = x @ x
-        torch.set_autocast_dtype("cpu", torch.float16)
-        return y, z
+        return y, x @ x
 
     compiled = on_twc(function, target=target)
-    for size in 2, 2, 3, 4:
+    for size in 2, 2, 3:
         y, z = compiled(torch.ones(size, size, requires_grad=True))
         assert (y.dtype, z.dtype, z.requires_grad) == (torch.bfloat16, torch.float32, False)
-        assert not torch.is_grad_enabled() and torch.get_autocast_dtype("cpu") == torch.float16
-        torch.set_grad_enabled(True), torch.set_autocast_dtype("cpu", torch.bfloat16)
+        assert not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        torch.set_grad_enabled(True)
+
+
+def test_other_global_state_is_set_by_every_call():
+    compiled = on_twc(lambda x: torch.use_deterministic_algorithms(True) or x + 1)
+    for _ in range(2):
+        compiled(randn(1))
+        was_set = torch.are_deterministic_algorithms_enabled()
+        torch.use_deterministic_algorithms(False)
+        assert was_set

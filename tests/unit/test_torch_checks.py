@@ -46,17 +46,23 @@ def test_sizes_that_break_a_guard(prepared):
 
 def test_guards_between_nested_inputs(prepared):
     class Nested(nn.Module):
-        def forward(self, table, *rest, **named):
-            a, b, c = table["a"], rest[0], named["key"]
+        def forward(self, table, *rest, key):
+            a, b, c = table["a"], rest[0], key
             return a + 1 if b.shape[0] > c.shape[0] and a.shape[0] != 7 else a
 
-    shapes = {"table": {"a": AUTO}, "rest": (AUTO,), "named": {"key": AUTO}}
+    shapes = {"table": {"a": AUTO}, "rest": (AUTO,), "key": AUTO}
     program = prepared(Nested(), ({"a": randn(8)}, randn(5)), {"key": randn(3)}, dynamic_shapes=shapes)
     names = [spec.name for spec in twc.lower(program).inputs]
     assert twc.lower(program, shapes={names[1]: (4,)}).inputs[1].shape == (4,)
     for name, size in zip(names, (7, 3, 6), strict=True):
         with pytest.raises(twc.Error, match=f"guard .*{name} is \\[{size}\\]"):
             twc.lower(program, shapes={name: (size,)})
+
+
+def test_a_guard_that_fixes_a_size():
+    program = export(lambda x: x + 1 if len(x) % 2 == 0 else x - 1, randn(8), dynamic_shapes=[(AUTO,)])
+    with pytest.raises(twc.Error, match=r"guard arguments_0.size\(\)\[0\] == 8"):
+        twc.lower(program, shapes={"arguments_0": (5,)})
 
 
 def test_a_guard_on_a_number():

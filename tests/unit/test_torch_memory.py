@@ -250,6 +250,13 @@ def test_inputs_results_and_weights_can_still_be_resized(target):
     assert_same(twc.Runtime().execute(program, randn(4)), expected)
 
 
+def test_an_input_whose_storage_was_freed():
+    program, x = twc.lower(export(torch.relu, randn(4))), randn(4)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(twc.Error, match="not an array on the CPU"):
+        twc.Runtime().execute(program, x)
+
+
 def test_ir_keeps_the_weights_that_it_was_made_with():
     model, x = nn.Linear(30, 30).requires_grad_(False), randn(30)
     ir, expected = twc.ir(export(model, x)), model(x)

@@ -55,6 +55,8 @@ def test_arithmetic_is_pythons(function, x, target):
 def test_numbers_promote_weakly(target):
     def function(x, n):
         s, i = x[0].item(), n[0].item()
+        x = x.clone()
+        x[1] = s / 2e19
         scaled = x * (s * s / 1e40), x[1] * (s / 1e20), n * (s / 1e20), n[1] + i, n.byte() / (i * 100)
         return scaled, x[1].half() * i, x > s / 3, torch.full((2,), s / 7), torch.tensor(i), x.clamp(max=i)
 

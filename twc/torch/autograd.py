@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from twc.dialects.core.errors import UnsupportedError
 
-_NO_GRADIENTS = "twc compiles for inference and computes no gradients"
+NO_GRADIENTS = "twc compiles for inference and computes no gradients"
 
 
 class _NoGradient(torch.autograd.Function):
@@ -22,7 +22,7 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise UnsupportedError(_NO_GRADIENTS)
+        raise UnsupportedError(NO_GRADIENTS)
 
 
 def _example(node: Any) -> Any:
@@ -72,4 +72,4 @@ def check_no_tangents(arguments: Sequence[Any]) -> None:
     if forward_ad._current_level >= 0 and any(
         isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in arguments
     ):
-        raise UnsupportedError(f"{_NO_GRADIENTS}, in forward mode either")
+        raise UnsupportedError(f"{NO_GRADIENTS}, in forward mode either")

@@ -17,6 +17,7 @@ from twc.dialects.tensor.builder import at
 from twc.dialects.tensor.builder.checks import collected_checks
 from twc.tensor import Tensor
 from twc.torch.arrays import element_type
+from twc.torch.autograd import NO_GRADIENTS
 from twc.torch.control import HIGHER_ORDER
 from twc.torch.decompositions import aten
 from twc.torch.layouts import Layout
@@ -33,6 +34,7 @@ _MISFITS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeErro
 
 # These concern only autograd, which tracing has switched off.
 _FOR_AUTOGRAD = ("_enter_inference_mode", "_exit_inference_mode", "_lower_version_count_by_1")
+_DIFFERENTIATING = ("_autograd_grad", "backward", "grad")
 
 
 @contextmanager
@@ -113,6 +115,8 @@ class Walk(Interpreter):
         return self._call(target, lambda x, *rest, **named: getattr(x, target)(*rest, **named), args, kwargs)
 
     def _call(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        if name in _DIFFERENTIATING:
+            raise UnsupportedError(NO_GRADIENTS)
         if name in ("item", "_local_scalar_dense") and isinstance(args[0], torch.Tensor):
             value = self.tracer.value(args[0])
             return args[0].item() if value.is_constant else Number.of(value)

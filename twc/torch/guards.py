@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,50 +22,42 @@ def _spellings(program: ExportedProgram, count: int) -> list[list[str]]:
     examples = program.example_inputs or tree_unflatten(range(count), program.call_spec.in_spec)
     for own, (path, _) in zip(spellings, tree_flatten_with_path(examples)[0], strict=False):
         argument: Any = path[1]
-        if hasattr(argument, "key"):
-            roots = [f"L[{argument.key!r}]", f"L[**][{argument.key!r}]"]
-        else:  # the items of *args are named args_0, args_1, ...
-            name = names[argument.idx] if argument.idx < len(names) else f"args_{argument.idx}"
-            roots = [f"L[{name!r}]", re.sub(r"(.*)_(\d+)", r"L['\1'][\2]", name)]
-        own += [root + keystr(path[2:]) for root in roots if root.startswith("L[")]
+        name = argument.key if hasattr(argument, "key") else dict(enumerate(names)).get(argument.idx, "")
+        own.append(f"L[{name!r}]{keystr(path[2:])}")
+        if item := re.fullmatch(r"(.+)_(\d+)", name):  # those of *args are named args_0, args_1, ...
+            own.append(f"L[{item[1]!r}][{item[2]}]{keystr(path[2:])}")
     return spellings
 
 
-def _renamed(guard: str, spellings: list[list[str]], names: Sequence[str]) -> str:
-    pairs = [(spelling, name) for own, name in zip(spellings, names, strict=True) for spelling in own]
-    # A keyword may have gone into **kwargs, whose name the program does not keep.
-    for spelling, name in sorted(pairs, key=lambda pair: "L[**]" in pair[0]):
-        guard = re.sub(re.escape(spelling).replace(r"L\[\*\*\]", r"L\['\w+'\]"), name, guard)
-    return guard
+def guards_on(program: ExportedProgram, names: Sequence[str]) -> list[str]:
+    """The guards, as Python in which the flattened inputs have these names."""
+    guards = list(program._guards_code)
+    for spellings, name in zip(_spellings(program, len(names)) if guards else (), names, strict=False):
+        for spelling in spellings:
+            guards = [guard.replace(spelling, name) for guard in guards]
+    return guards
 
 
-def check_guards(program: ExportedProgram, arguments: Sequence[Any]) -> None:
-    """`arguments` are those of the graph, at the sizes that it is compiled for."""
-    specs = program.graph_signature.input_specs
-    inputs = [
-        (spec.arg.name, x)
-        for spec, x in zip(specs, arguments, strict=True)
-        if spec.kind == InputKind.USER_INPUT
-    ]
-    if not program._guards_code:
-        return
-    spellings = _spellings(program, len(inputs))
-    scope = {**SYMPY_INTERP, "math": math, "torch": torch, "inf": math.inf, "inputs": [x for _, x in inputs]}
-    for guard in program._guards_code:
-        shown = _renamed(guard, spellings, [name for name, _ in inputs])
+def check_guards(program: ExportedProgram, inputs: Mapping[str, Any]) -> None:
+    """`inputs` are the flattened ones by name, at the sizes that the graph is compiled for."""
+    scope = {**SYMPY_INTERP, "math": math, "torch": torch, "inf": math.inf, "inputs": inputs}
+    codes = guards_on(program, [f"inputs[{name!r}]" for name in inputs])
+    for code, guard in zip(codes, guards_on(program, list(inputs)), strict=True):
         try:
-            # A guard is Python, which PyTorch runs as well when it runs the program.
-            holds = eval(_renamed(guard, spellings, [f"inputs[{i}]" for i in range(len(inputs))]), scope)
+            holds = eval(code, scope)  # as PyTorch does when it runs the program
         except ArithmeticError:
             holds = False
         except (AttributeError, LookupError, NameError, SyntaxError, TypeError, ValueError) as error:
             raise Error(
-                f"cannot tell whether the guard {shown} holds for other sizes: export the model at these"
+                f"cannot tell whether the guard {guard} holds for other sizes: export the model at these"
             ) from error
         if not holds:
-            sizes = [
-                f"{name} is {list(x.shape) if torch.is_tensor(x) else x}"
-                for name, x in inputs
-                if name in shown
-            ]
-            raise Error(f"the model was exported under the guard {shown}, but {' and '.join(sizes)}")
+            used = {name: x for name, x in inputs.items() if f"inputs[{name!r}]" in code}
+            sizes = (f"{name} is {list(x.shape) if torch.is_tensor(x) else x}" for name, x in used.items())
+            raise Error(f"the model was exported under the guard {guard}, but {' and '.join(sizes)}")
+
+
+def input_names(program: ExportedProgram) -> list[str]:
+    """Of the flattened inputs that the model's caller gives."""
+    specs = program.graph_signature.input_specs
+    return [spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT]

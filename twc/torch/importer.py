@@ -21,7 +21,7 @@ from twc.dialects.tensor.builder.checks import carrying
 from twc.tensor import Tensor
 from twc.torch.arrays import check_strided
 from twc.torch.graph import placeholder, run_graph, tracing
-from twc.torch.guards import check_guards
+from twc.torch.guards import check_guards, input_names
 from twc.torch.layouts import Layout, share_memory
 from twc.torch.numbers import Number
 from twc.torch.shapes import Shapes, input_shapes
@@ -71,7 +71,8 @@ def import_program(
                     _fixed(tracer, spec, stored, copy) if example is None else sizes[node.name][0]
                 )
         if shapes:
-            check_guards(program, arguments)
+            by_name = {spec.arg.name: x for spec, x in zip(specs, arguments, strict=True)}
+            check_guards(program, {name: by_name[name] for name in input_names(program)})
         storages = [tracer.storage(x) if isinstance(x, torch.Tensor) else None for x in arguments]
         results = run_graph(tracer, program.graph_module, arguments)
         if tracer.uses_offsets and inputs and not originals:
@@ -103,9 +104,7 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
 
 def _example_inputs(program: ExportedProgram) -> dict[str, Any]:
     """By name, the real ones, if the program has kept them."""
-    specs = program.graph_signature.input_specs
-    names = [spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT]
-    return dict(zip(names, tree_leaves(program.example_inputs or ()), strict=False))
+    return dict(zip(input_names(program), tree_leaves(program.example_inputs or ()), strict=False))
 
 
 def _hint(number: Any) -> int:
@@ -167,10 +166,7 @@ def _written(
 
 def _check_writes(program: ExportedProgram, written: dict[str, Tensor], outputs: list[Tensor]) -> None:
     """A program changes nothing but its outputs, so a write must be among those or it would be lost."""
-    inputs = [
-        spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
-    ]
-    examples = _example_inputs(program)
+    inputs, examples = input_names(program), _example_inputs(program)
     for name, value in written.items():
         if name not in inputs:
             raise UnsupportedError(

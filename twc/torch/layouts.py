@@ -105,7 +105,7 @@ class Layout(NamedTuple):
 
     def allocated(self, count: int | None = None) -> torch.Tensor:
         """A tensor on a new storage of `count` elements, by default as few as it needs."""
-        if count is None and not self.offset:
+        if not self.offset and (count or 0) <= self.end:
             return self.with_signs(
                 torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
             )

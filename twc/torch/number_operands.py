@@ -12,7 +12,7 @@ from twc.dialects.core.elements import FLOAT64, INT64, is_float, value_range
 from twc.dialects.core.errors import UnsupportedError
 from twc.layers.checks import require
 from twc.tensor import Tensor
-from twc.torch.arrays import TORCH_TYPES, form_of
+from twc.torch.arrays import TORCH_TYPES, element_type
 from twc.torch.assertions import ASSERTIONS
 from twc.torch.layouts import Layout
 from twc.torch.numbers import ARITHMETIC, Number
@@ -34,10 +34,12 @@ def call_with_numbers(tracer: Tracer, name: str, target: Callable[..., Any], arg
     if name in ASSERTIONS:
         op = target if isinstance(target, OpOverload) else getattr(torch.ops.aten, name).default
         return ASSERTIONS[name](*tree_map_only(Number, Number.value, in_schema_order(op, args, kwargs)))
-    if name.startswith("_check") or name == "_assert":
+    if name in ("_assert", "_check"):
         return require(args[0].as_bool(), next((x for x in args if isinstance(x, str)), "a check failed"))
     if name in ("select", "select_scatter") and isinstance(index := args[-1], Number):
         return _select(tracer, index.as_int(), *args[:-1])
+    if name == "setitem" and not numbers_in(args[:2]):
+        return target(*args[:2], _filled(tracer, Layout.dense((), args[0].dtype), args[2]))
     # With stand-ins, PyTorch says what type the result has for Python numbers, which promote weakly.
     examples, named_examples = tree_map_only(Number, lambda x: x.kind(1), (args, kwargs))
     try:
@@ -48,7 +50,7 @@ def call_with_numbers(tracer: Tracer, name: str, target: Callable[..., Any], arg
     if not isinstance(model, torch.Tensor):
         raise UnsupportedError(DEPENDS_ON_DATA)
     if name in _FILLING and numbers_in([args, kwargs]) == numbers_in(args[_FILLING[name] :][:1]):
-        return _filled(tracer, model, args[_FILLING[name]])
+        return _filled(tracer, Layout.of(model), args[_FILLING[name]])
     floats = [x.dtype.to_real() for x in tensors_in([args, kwargs]) if x.dtype.to_real().is_floating_point]
     args, kwargs = tree_map_only(Number, lambda x: _operand(tracer, x, floats, model), (args, kwargs))
     try:
@@ -69,15 +71,15 @@ def _operand(tracer: Tracer, number: Number, floats: list[torch.dtype], model: t
     return tracer.new(Layout.dense((), TORCH_TYPES[value.dtype]), value)
 
 
-def _filled(tracer: Tracer, model: torch.Tensor, given: Any) -> torch.Tensor:
-    shape, dtype = form_of(model)
-    if model.is_complex():
+def _filled(tracer: Tracer, layout: Layout, given: Any) -> torch.Tensor:
+    shape, dtype = layout.shape, element_type(layout.dtype)
+    if layout.dtype.is_complex:
         raise UnsupportedError("a number from data cannot fill a complex tensor")
     numbers = [Number.of(x) for x in tree_leaves(given)]
     wide = [x.as_float() if is_float(dtype) or x.kind is float else x.as_int() for x in numbers]
     values = twct.stack([_narrowed(x, dtype) for x in wide])
     values = values.reshape(shape) if values.size > 1 else twct.broadcast_to(values[0], shape)
-    return tracer.new(Layout.of(model), values)
+    return tracer.new(layout, values)
 
 
 def _narrowed(x: Tensor, dtype: Any) -> Tensor:

@@ -11,6 +11,7 @@ from torch.utils._sympy.numbers import int_oo
 
 from twc.arguments import UnknownShapeError
 from twc.dialects.core.errors import Error
+from twc.torch.guards import guards_on, input_names
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 
@@ -82,10 +83,7 @@ def input_shapes(
             raise UnknownShapeError(name, [*map(str, labels.values()), *dimensions])
         wanted = [expression.subs(known).subs(labels) for expression in expressions]
         if len(sizes) != len(wanted) or not all(map(_solve, expressions, sizes, [known] * len(sizes))):
-            raise Error(
-                f"{name!r} is {wanted}, which {sizes} does not fit; only a dimension that was exported "
-                "with dynamic_shapes can change"
-            )
+            raise Error(f"{name!r} is {wanted}, which {sizes} does not fit; {_why_fixed(program, name)}")
     for size in symbolic:
         if size.node.hint is not None:
             _solve(_expression(size), size.node.hint, known)
@@ -94,6 +92,14 @@ def input_shapes(
     return {
         name: [int(_expression(size).subs(known)) for size in sizes] for name, sizes in dimensions.items()
     }
+
+
+def _why_fixed(program: ExportedProgram, name: str) -> str:
+    """`len(x)` and the like fix a dimension that was meant to be dynamic, and leave a guard that says so."""
+    guards = guards_on(program, input_names(program))
+    if fixing := [guard for guard in guards if guard.startswith(f"{name}.size()") and " == " in guard]:
+        return f"the model was exported under the guard {' and '.join(fixing)}"
+    return "only a dimension that was exported with dynamic_shapes can change"
 
 
 def _check_range(name: str, size: int | None, bounds: Any) -> None:

@@ -173,6 +173,8 @@ class Specialization:
             return _Result(self._add_number(x.value()), is_number=True)
         if not isinstance(x, torch.Tensor):
             return x
+        if not x.is_cpu:
+            raise UnsupportedError(f"the model gives a result on {x.device}, not on the CPU")
         if same := [i for i, fake in enumerate(fakes) if fake is x]:
             return _Result(same[0])
         storage, layout = tracer.storage(x), Layout.of(x)
