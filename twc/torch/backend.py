@@ -28,7 +28,8 @@ MOST_CHANGES = 2
 """A buffer that changes more often, while the parameters do not, becomes an input."""
 
 # Otherwise Dynamo keeps recurrent layers from every back end, and PyTorch runs them without a word.
-# Assigning to the setting would change it for this thread alone.
+# Each thread has its own value of the setting, and new threads have the default.
+torch._dynamo.config.allow_rnn = True
 torch._dynamo.config._config["allow_rnn"].default = True  # pyright: ignore[reportAttributeAccessIssue]
 
 

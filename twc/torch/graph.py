@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Interpreter, Node
 
 import twc.tensor as twct
 from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
+from twc.dialects.core.float_mode import standard_floats
 from twc.dialects.core.locations import node_location
 from twc.dialects.tensor.builder import at
 from twc.dialects.tensor.builder.checks import collected_checks
@@ -22,7 +23,7 @@ from twc.torch.control import HIGHER_ORDER
 from twc.torch.decompositions import aten
 from twc.torch.layouts import Layout
 from twc.torch.number_operands import call_with_numbers, numbers_in
-from twc.torch.numbers import Number
+from twc.torch.numbers import METHODS, Number
 from twc.torch.schemas import mapped
 from twc.torch.tracer import Tracer
 
@@ -41,7 +42,12 @@ _DIFFERENTIATING = ("_autograd_grad", "backward", "grad")
 def tracing(*, exact_strides: bool, autocast: bool) -> Generator[Tracer]:
     """Afterwards the modes of autograd and autocast are as before, whatever the graph has set."""
     # Without autograd, composite operators such as linear and layer_norm reach the tracer whole.
-    with torch.inference_mode(), torch.autocast("cpu", enabled=autocast), collected_checks() as checks:
+    with (
+        torch.inference_mode(),
+        torch.autocast("cpu", enabled=autocast),
+        standard_floats(),
+        collected_checks() as checks,
+    ):
         yield Tracer(checks, exact_strides)
 
 
@@ -111,7 +117,9 @@ class Walk(Interpreter):
 
     def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
         if isinstance(args[0], Number):
-            raise UnsupportedError("it is not supported for a number from data")
+            if target not in METHODS:
+                raise UnsupportedError("it is not supported for a number from data")
+            return self.call_function(METHODS[target], args, kwargs)
         return self._call(target, lambda x, *rest, **named: getattr(x, target)(*rest, **named), args, kwargs)
 
     def _call(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:

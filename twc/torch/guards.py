@@ -19,7 +19,8 @@ def _spellings(program: ExportedProgram, count: int) -> list[list[str]]:
     signature = program.module_call_graph[0].signature
     names = (signature and signature.forward_arg_names) or []
     spellings = [[f"L['flat_args'][{position}]"] for position in range(count)]
-    examples = program.example_inputs or tree_unflatten(range(count), program.call_spec.in_spec)
+    structure: Any = program.call_spec.in_spec
+    examples = program.example_inputs or tree_unflatten(range(count), structure)
     for own, (path, _) in zip(spellings, tree_flatten_with_path(examples)[0], strict=False):
         argument: Any = path[1]
         name = argument.key if hasattr(argument, "key") else dict(enumerate(names)).get(argument.idx, "")

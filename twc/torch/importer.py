@@ -124,7 +124,7 @@ def _input_layout(
     offset = _hint(example.storage_offset()) or (
         original.storage_offset() if torch.is_tensor(original) else 0
     )
-    layout = Layout(sizes, strides, offset, example.dtype)
+    layout = Layout(sizes, strides, int(offset), example.dtype)
     if sizes == tuple(shape) and not layout.overlaps_itself:
         return layout
     if not layout.is_whole and any("as_strided" in op.__name__ for op in operators):

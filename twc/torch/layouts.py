@@ -122,4 +122,5 @@ def share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     if not -second.nbytes() < second.data_ptr() - first.data_ptr() < first.nbytes():
         return False
     unsigned = (Layout.of(x)._replace(is_conj=False, is_neg=False).on(x.untyped_storage()) for x in (a, b))
-    return np.shares_memory(*map(as_array, unsigned))
+    ours, theirs = map(as_array, unsigned)
+    return np.shares_memory(ours, theirs)

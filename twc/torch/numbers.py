@@ -251,3 +251,5 @@ _BY_TARGETS: dict[tuple[Any, ...], Callable[..., Number]] = {
 }
 ARITHMETIC = {target: function for targets, function in _BY_TARGETS.items() for target in targets}
 """By the function that a graph calls."""
+METHODS = {f"__{target.__name__.rstrip('_')}__": target for target in ARITHMETIC}
+"""The functions that a number's special methods stand for."""
