@@ -32,6 +32,11 @@ def _celu(_: Tensor, alpha: float) -> None:
         raise Error("alpha cannot be 0")
 
 
+def _two_parts(a: Tensor, b: Tensor) -> None:
+    if a.dtype != b.dtype:
+        raise Error(f"the parts of a complex number must have one type, not {a.dtype} and {b.dtype}")
+
+
 def _before_decomposing(check: Callable[..., None]) -> Callable[..., Any]:
     def decline(*arguments: Any) -> Any:
         check(*arguments)
@@ -45,8 +50,10 @@ PRECONDITIONS = {
     for name, check in {
         "binary_cross_entropy": _binary_cross_entropy,
         "celu": _celu,
+        "complex": _two_parts,
         "max_unpool2d": _max_unpool,
         "max_unpool3d": _max_unpool,
         "one_hot": _one_hot,
+        "polar": _two_parts,
     }.items()
 }
