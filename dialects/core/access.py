@@ -26,6 +26,10 @@ class Lookup(NamedTuple):
     stride: int
     size: int
 
+    def distances(self, indices: Array) -> Array:
+        check_indices(indices, self.size)
+        return indices.astype(INT64) % self.size * self.stride
+
 
 @record
 class Access(NamedTuple):
@@ -56,6 +60,10 @@ class Access(NamedTuple):
         return low >= 0 and high < stride
 
 
+def ceil_divide(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -84,9 +92,7 @@ def looked_up(lookups: Sequence[Lookup], elements: Sequence[Array]) -> Array:
     """What the lookups add to each position, given each input's elements over the iteration space."""
     total = np.zeros((), INT64)
     for lookup in lookups:
-        indices = elements[lookup.operand]
-        check_indices(indices, lookup.size)
-        total = total + indices.astype(INT64) % lookup.size * lookup.stride
+        total = total + lookup.distances(elements[lookup.operand])
     return total
 
 

@@ -18,10 +18,9 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.emitter import emit, nested
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp
+from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp, matrix_type
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.stages import Nest, Ref
-from twc.passes.to_scalar.dma_and_matrix import matrix_type
 
 
 class Outliner:

@@ -6,12 +6,14 @@ Dimensions are merged where the strides allow, and loops cover what one opcode c
 from collections.abc import Callable, Sequence
 
 import twc.dialects.scalar.builder as sl
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, UnsupportedError
 from twc.dialects.target.description import Target
-from twc.passes.schedule.accelerator.boxes import DMA_DIMENSIONS
-from twc.passes.schedule.accelerator.grid import ceil_divide
-from twc.passes.schedule.accelerator.products import matrix_type
+from twc.dialects.tile.ops import matrix_type
 from twc.passes.to_scalar.descriptor import Descriptor, Dimension, Size, sorted_dimensions, walk
+
+DMA_DIMENSIONS = 2
+"""What one opcode covers besides its contiguous run."""
 
 _UNROLLED_CYCLES = 144
 """Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""

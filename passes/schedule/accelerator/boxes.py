@@ -7,9 +7,7 @@ from typing import NamedTuple
 from twc.dialects.core.access import Access
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.target.description import Target
-
-DMA_DIMENSIONS = 2
-"""What one opcode covers besides its contiguous run."""
+from twc.passes.to_scalar.dma_and_matrix import DMA_DIMENSIONS
 
 _WIDEST_GAP = 4
 """A box takes in the gaps of a stride only up to this many times its length."""

@@ -8,9 +8,9 @@ the matrix unit's queue can cover.
 import math
 from typing import NamedTuple
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.target.description import MatrixUnit, Target
 from twc.passes.kernel.stages import Stage
-from twc.passes.schedule.accelerator.grid import ceil_divide
 from twc.passes.schedule.accelerator.plan import Plan, Task
 from twc.passes.schedule.accelerator.products import Product
 from twc.passes.to_scalar.vector_blocks import vector_cycles

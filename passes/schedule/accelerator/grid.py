@@ -3,11 +3,8 @@
 import math
 from typing import NamedTuple
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.memo import per_compilation
-
-
-def ceil_divide(number: int, divisor: int) -> int:
-    return -(-number // divisor)
 
 
 @per_compilation

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar.ops import ELEMENTWISE
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.builder import Condition, Index, Int
 from twc.dialects.tile.emitter import emit_pure
 from twc.dialects.tile.index import index_value
-from twc.passes.schedule.accelerator.grid import Grid, ceil_divide
+from twc.passes.schedule.accelerator.grid import Grid
 
 
 def _quotient(number: Int, divisor: int, limit: int) -> Int:

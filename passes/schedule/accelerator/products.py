@@ -4,18 +4,14 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from twc.dialects.core.elements import INT8, UINT8, DType
+from twc.dialects.core.elements import DType
 from twc.dialects.target.description import MatrixUnit, Target
+from twc.dialects.tile.ops import matrix_type
 from twc.passes.kernel.stages import Stage
 
 # Cycles that the scalar unit needs to issue an opcode from its loop.
 _ISSUE_WEIGHTS = 6
 _ISSUE_MULTIPLY = 4
-
-
-def matrix_type(dtype: DType) -> str:
-    """An operand type as `matrix.cycles_per_row` spells it."""
-    return "int8" if dtype in (INT8, UINT8) else dtype.name
 
 
 def runs_on_matrix_unit(stage: Stage, target: Target) -> bool:

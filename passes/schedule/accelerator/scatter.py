@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.interface import align
 from twc.dialects.target.description import Target
@@ -18,7 +19,6 @@ from twc.dialects.tile.builder import Buffer, Int
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.stages import Ref, Stage
 from twc.passes.schedule.accelerator.boxes import Box, box_of
-from twc.passes.schedule.accelerator.grid import ceil_divide
 from twc.passes.schedule.accelerator.plan import capacity
 from twc.passes.schedule.accelerator.transfers import box_views, dot, for_points, looked_up
 

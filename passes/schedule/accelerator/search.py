@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest
 from twc.passes.schedule.accelerator.cost_model import Schedule, schedule_of
-from twc.passes.schedule.accelerator.grid import ceil_divide
 from twc.passes.schedule.accelerator.plan import Choice, Plan
 from twc.passes.schedule.accelerator.streams import sources_of
 from twc.passes.schedule.accelerator.workload import Workload, workloads

@@ -14,6 +14,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import located
@@ -22,12 +23,11 @@ from twc.dialects.target.description import Target
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.builder import Buffer
+from twc.dialects.tile.ops import matrix_type
 from twc.passes.kernel.kernels import schedule_nests
 from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.accelerator.cost_model import Schedule
-from twc.passes.schedule.accelerator.grid import ceil_divide
 from twc.passes.schedule.accelerator.pipeline import build_pipeline
-from twc.passes.schedule.accelerator.products import matrix_type
 from twc.passes.schedule.accelerator.scatter import build_scatter, without_order
 from twc.passes.schedule.accelerator.search import best_schedule, missing_bytes
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from twc.dialects.core.access import Lookup, row_major
+from twc.dialects.core.access import Lookup, ceil_divide, row_major
 from twc.dialects.core.elements import INT64
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar.ops import ELEMENTWISE, CheckIndexOp
@@ -15,7 +15,6 @@ from twc.dialects.tile.emitter import emit, emit_pure
 from twc.dialects.tile.index import index_value
 from twc.passes.schedule.accelerator.boxes import Box
 from twc.passes.schedule.accelerator.depthwise import Diagonal
-from twc.passes.schedule.accelerator.grid import ceil_divide
 from twc.passes.schedule.accelerator.plan import Plan
 from twc.passes.schedule.accelerator.positions import Position, remainder
 from twc.passes.schedule.accelerator.streams import Stream

@@ -1,0 +1,257 @@
+"""The strided view, which every level of the compiler uses to say which elements of a tensor or buffer it means.
+
+Its numbers are Python ints or any values with `+` and `*`, such as Tile Lang's indices or Scalar Lang's values.
+Strides are always ints. The questions about what a view reaches, from `span` on, need ints throughout.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from twc.dialects.core.access import Access, Lookup, is_dense, row_major, strided
+from twc.dialects.core.elements import Array, DType
+from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.interface import Space
+from twc.dialects.core.memo import per_compilation
+
+Base = TypeVar("Base")
+Int = TypeVar("Int", bound=Any)
+_View = TypeVar("_View", bound="View[Any, Any]")
+
+
+@dataclass(frozen=True, eq=False)
+class Extent(Generic[Int]):
+    """A length that may be known only at run time. Layout and tiling go by `bound`, trip counts by `size`."""
+
+    size: Int
+    bound: int
+
+
+def size_of(extent: Int | Extent[Int]) -> Int:
+    return extent.size if isinstance(extent, Extent) else extent  # pyright: ignore[reportUnknownMemberType]
+
+
+def bound_of(extent: object) -> int | None:
+    """None for a run-time length whose bound is not recorded, such as a `?` of tile IR."""
+    return extent.bound if isinstance(extent, Extent) else extent if isinstance(extent, int) else None
+
+
+def dot(indices: Iterable[Int], strides: Iterable[int], start: Int = 0) -> Int:
+    """The position of a point. Missing indices are 0."""
+    return sum((index * stride for index, stride in zip(indices, strides, strict=False)), start)
+
+
+@dataclass(frozen=True)
+class View(Generic[Base, Int]):
+    """Element `point` lies at position `offset + dot(point, strides)` of `base`, moved by any `lookups`.
+
+    `base` is whatever names the memory: an SSA value, an address, an array. Positions count elements.
+    """
+
+    base: Base
+    dtype: DType
+    extents: tuple[Int | Extent[Int], ...]
+    strides: tuple[int, ...]
+    offset: Int = 0  # pyright: ignore[reportAssignmentType]
+    lookups: tuple[Lookup, ...] = ()
+    space: Space = "main"
+
+    @classmethod
+    def dense(cls, base: Base, dtype: DType, shape: Sequence[int]) -> Self:
+        """All of `base`, in row-major order."""
+        return cls(base, dtype, tuple[Any, ...](shape), row_major(shape))
+
+    @property
+    def shape(self) -> tuple[Int, ...]:
+        return tuple(map(size_of, self.extents))
+
+    @property
+    def access(self) -> Access:
+        """The record that stands for it in a structured op, which holds the extents of all its operands."""
+        return Access(self.strides, self.offset, self.lookups)
+
+    def on(self, base: Any) -> Self:
+        """The same positions of other memory."""
+        return type(self)(base, self.dtype, self.extents, self.strides, self.offset, self.lookups, self.space)
+
+    def strided(self, extents: Iterable[Int | Extent[Int]], strides: Iterable[int], offset: Int = 0) -> Self:
+        """Other extents and strides, from `offset` elements after this view's first."""
+        start = self.offset + offset
+        return type(self)(
+            self.base, self.dtype, tuple(extents), tuple(strides), start, self.lookups, self.space
+        )
+
+    def window(
+        self, starts: Sequence[Int], extents: Sequence[Int | Extent[Int]], steps: Sequence[int] = ()
+    ) -> Self:
+        """A slice of the leading dimensions."""
+        strides = [stride * step for stride, step in zip(self.strides, steps, strict=False)]
+        return self.strided(
+            (*extents, *self.extents[len(extents) :]),
+            (*strides, *self.strides[len(strides) :]),
+            dot(starts, self.strides),
+        )
+
+    def permuted(self, order: Sequence[int]) -> Self:
+        """These dimensions in this order. Any others are held at 0."""
+        return self.strided([self.extents[d] for d in order], [self.strides[d] for d in order])
+
+    def broadcast(self, extents: Sequence[Int | Extent[Int]]) -> Self:
+        """Stretched to `extents` by NumPy's rules. The caller has checked that they fit."""
+        new = len(extents) - len(self.extents)
+        kept = zip(self.extents, self.strides, extents[new:], strict=True)
+        strides = [0 if bound_of(own) == 1 != bound_of(wanted) else stride for own, stride, wanted in kept]
+        return self.strided(extents, [0] * new + strides)
+
+    def split(self, d: int, inner: int) -> Self:
+        """With dimension `d` as two, of which the second has extent `inner`."""
+        extents: Any = self.extents
+        return self.strided(
+            (*extents[:d], self.shape[d] // inner, inner, *extents[d + 1 :]),
+            (*self.strides[:d], self.strides[d] * inner, *self.strides[d:]),
+        )
+
+    def composed(self, write: View[Any, int], then: _View) -> _View | None:
+        """What `then` reaches at those points at which `write` reaches the positions that this view does.
+
+        That is where to find a tensor's elements, if the op that wrote them through `write` took them from, or
+        moved them to, `then`. None if no strides say it.
+        """
+        # A position is a number whose digits are the indices of `write`.
+        order = sorted((d for d, s in enumerate(write.strides) if s), key=lambda d: -write.strides[d])
+        own = self.with_lookups_as_dimensions()
+        positions = [self.offset - write.offset, *own.strides]
+        moved = [0] * len(positions)
+        for size, (stride, step) in dimensions(write.permuted(order), then.permuted(order)):
+            digits = [abs(position) // stride * (1 if position > 0 else -1) for position in positions]
+            low, high = Access(tuple(digits[1:]), digits[0]).span(own.shape)
+            if stride < 0 or low < 0 or high >= size:
+                return None
+            positions = [position - digit * stride for position, digit in zip(positions, digits, strict=True)]
+            moved = [total + digit * step for total, digit in zip(moved, digits, strict=True)]
+        if any(position for position, size in zip(positions, (2, *own.shape), strict=True) if size > 1):
+            return None
+        placed = self.placed(then.base, moved[1:], then.offset + moved[0])
+        lookups = placed.lookups + then.lookups
+        return type(then)(
+            then.base, then.dtype, self.extents, placed.strides, placed.offset, lookups, then.space
+        )
+
+    def reshaped(self, shape: Sequence[int]) -> Self | None:
+        """The same elements in row-major order, or None if no strides give them this shape."""
+        new = View[None, int].dense(None, self.dtype, shape)
+        new = new.strided(shape, [s if size != 1 else 0 for s, size in zip(new.strides, shape, strict=True)])
+        return new.composed(View.dense(None, self.dtype, self.shape), self)
+
+    def with_lookups_as_dimensions(self) -> Self:
+        """Everything that it may reach, whatever the indices in the data are."""
+        if not self.lookups:
+            return self
+        extents: Any = (*self.extents, *(lookup.size for lookup in self.lookups))
+        strides = (*self.strides, *(lookup.stride for lookup in self.lookups))
+        return type(self)(self.base, self.dtype, extents, strides, self.offset, (), self.space)
+
+    def placed(self, base: Any, strides: Sequence[int], offset: Int) -> Self:
+        """The same elements in another layout. `strides` has those of the lookups after the dimensions'."""
+        rank = len(self.extents)
+        lookups = [x._replace(stride=s) for x, s in zip(self.lookups, strides[rank:], strict=False)]
+        return type(self)(base, self.dtype, self.extents, tuple(strides[:rank]), offset, tuple(lookups))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest and highest positions that it can reach."""
+        return self.access.span(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the dimensions that move reach each of the positions 0, 1, 2, ... exactly once."""
+        return not self.offset and not self.lookups and is_dense(self.shape, self.strides)
+
+    @property
+    def is_injective(self) -> bool:
+        """Whether it is plain to see that no two points have one position."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return False
+            reach += stride * (size - 1)
+        return not self.lookups
+
+    def footprint(self, tile: tuple[int, ...] | None = None) -> int:
+        """How many different elements it, or a tile of it, reaches; a little fewer if windows overlap unevenly."""
+        return _footprint(self.strides, self.lookups, self.extents if tile is None else tile)
+
+    def check(self, size: int) -> None:
+        """Raise an ExecutionError unless it stays within a buffer of `size` elements."""
+        low, high = self.span
+        if 0 not in self.shape and (low < 0 or high >= size):
+            raise ExecutionError(f"reaches positions {low} to {high} of a buffer of {size} elements")
+
+    def over(self, flat: Array) -> Array:
+        """Its elements, lookups aside, as a NumPy view of the flat array that stands for `base`."""
+        self.check(flat.size)
+        return strided(flat, self.shape, self.strides, self.offset)
+
+    def positions(self, inputs: Sequence[Array] = ()) -> Array:
+        """The position of each point, given the elements of the inputs that its lookups read."""
+        total = np.asarray(dot(np.indices(self.shape, sparse=True), self.strides, self.offset), np.int64)
+        for lookup in self.lookups:
+            total = total + lookup.distances(inputs[lookup.operand])
+        return total
+
+
+@per_compilation
+def _footprint(strides: tuple[int, ...], lookups: tuple[Lookup, ...], extents: tuple[Any, ...]) -> int:
+    steps = [(abs(s), e) for s, e in zip(strides, extents, strict=True) if s and e > 1]
+    steps += [(abs(lookup.stride), lookup.size) for lookup in lookups]
+    count, unit, length = 1, 1, 1  # `count` separate runs of `length` elements that lie `unit` apart
+    for stride, extent in sorted(steps):
+        if stride % unit == 0 and stride // unit <= length:
+            length += stride // unit * (extent - 1)
+        elif stride >= unit * length:
+            count, unit, length = count * length, stride, extent
+    return min(count * length, math.prod(extents))
+
+
+class Dimension(NamedTuple):
+    """One dimension of several views of one shape."""
+
+    size: Any
+    strides: tuple[int, ...]
+
+
+def dimensions(*views: View[Any, Any], among: slice = slice(None)) -> list[Dimension]:
+    """The views' dimensions of more than one step, with neighbours merged wherever all their strides allow."""
+    found: list[Dimension] = []
+    for size, *own in zip(views[0].shape[among], *(view.strides[among] for view in views), strict=True):
+        if isinstance(size, int) and size == 1:
+            continue
+        if found and isinstance(size, int) and found[-1].strides == tuple(stride * size for stride in own):
+            size = found.pop().size * size
+        found.append(Dimension(size, tuple(own)))
+    return found
+
+
+def merged(views: Sequence[_View], start: int = 0, stop: int | None = None) -> list[_View]:
+    """The views with as few dimensions as possible from `start` to before `stop`."""
+    found = dimensions(*views, among=slice(start, stop))
+
+    def spliced(old: tuple[Any, ...], new: Iterable[Any]) -> tuple[Any, ...]:
+        return (*old[:start], *new, *(() if stop is None else old[stop:]))
+
+    return [
+        view.strided(
+            spliced(view.extents, [x.size for x in found]),
+            spliced(view.strides, [x.strides[i] for x in found]),
+        )
+        for i, view in enumerate(views)
+    ]
