@@ -30,8 +30,8 @@ from twc.dialects.core.module import (
 from twc.dialects.core.op import verify
 from twc.dialects.core.types import shape_of
 from twc.dialects.opcode.verifier import check_flat_code
-from twc.dialects.scalar.memory import check_versions
 from twc.dialects.scalar.ops import ParallelOp
+from twc.dialects.scalar.ops.memory import check_versions
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tile.ops import DeallocOp, ForOp, root_buffer
 

@@ -17,10 +17,10 @@ from twc.dialects.core.types import dtype_of, value_type
 from twc.dialects.opcode.custom import DEFINED, Definition, Step, check_header
 from twc.dialects.scalar import builder as sl
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Leaf, Node, reachable, refuse, separate_graph, substitute
 from twc.dialects.scalar.lang.instructions import LOOKUP, call
 from twc.dialects.scalar.lang.tracing import flatten
+from twc.dialects.scalar.ops import InstructionOp
 from twc.dialects.target.attribute import set_target
 from twc.dialects.target.description import Target
 from twc.passes.pipeline import FINISH_SCALAR

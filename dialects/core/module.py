@@ -47,6 +47,9 @@ SIGNATURE = Annotation[Signature | None]("twc.signature", Signature, None)
 MEMORY_PLAN = Annotation("twc.memory", MemoryPlan, MemoryPlan())
 """On the entry function, once buffers have addresses."""
 
+ARGUMENT_COUNT = Annotation("twc.arguments", int, 0)
+"""On the entry function of a Scalar Lang program. It stays the same when passes find some arguments unused."""
+
 KERNEL_INFO = Annotation[KernelInfo | None]("twc.kernel", KernelInfo, None)
 """On each call of a kernel."""
 

@@ -10,14 +10,21 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo, MemoryPlan
 from twc.dialects.core.limits import check_memory
 from twc.dialects.core.locations import sources
-from twc.dialects.core.module import MEMORY_PLAN, SIGNATURE, TRUSTED, entry_function, functions, is_private
+from twc.dialects.core.module import (
+    ARGUMENT_COUNT,
+    MEMORY_PLAN,
+    SIGNATURE,
+    TRUSTED,
+    entry_function,
+    functions,
+    is_private,
+)
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, Argument, Call, Halt, Load, Return, Store
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line
 from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
-from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 
 
 def _finished_lines(function: FuncOp) -> list[Line]:

@@ -14,12 +14,13 @@ from twc.dialects.scalar.lang.accesses import (
     LoadWeights,
     MatrixMultiply,
     Memory,
+    ParallelRange,
     Prefetch,
     Read,
     Store,
     Write,
 )
-from twc.dialects.scalar.lang.control import For, If, LoopVariables, ParallelRange, Range, While
+from twc.dialects.scalar.lang.control import For, If, LoopVariables, Range, While
 from twc.dialects.scalar.lang.graph import Node, at
 from twc.dialects.scalar.lang.instructions import Lookup
 from twc.dialects.scalar.lang.programs import build_function, build_module

@@ -1,14 +1,13 @@
 from xdsl.ir import Dialect
 
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.instruction_op import InstructionOp
 
 Scalar = Dialect(
     "scalar",
     [
         ops.ConstantOp,
         *ops.ELEMENTWISE.values(),
-        InstructionOp,
+        ops.InstructionOp,
         ops.BroadcastOp,
         ops.IotaOp,
         ops.ReduceOp,

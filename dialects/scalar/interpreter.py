@@ -23,7 +23,7 @@ from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.opcode import instruction_set
 from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.instruction_op import InstructionOp
+from twc.dialects.scalar.ops import InstructionOp
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
 

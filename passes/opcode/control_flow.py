@@ -14,8 +14,8 @@ from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.lines import Source, Temporary, jump, label, read
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.bounds import HIGHEST, LOWEST
+from twc.dialects.scalar.ops import InstructionOp
 from twc.dialects.target.description import Target
 from twc.passes.opcode.expansion import select_call
 from twc.passes.opcode.selector import ConstantPool, Selector, type_of

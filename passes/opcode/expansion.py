@@ -9,7 +9,7 @@ from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.custom import Definition, Step, opcode_of
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, group_size
 from twc.dialects.opcode.lines import Source
-from twc.dialects.scalar.instruction_op import InstructionOp
+from twc.dialects.scalar.ops import InstructionOp
 from twc.passes.opcode.selector import Selector
 
 

@@ -28,7 +28,7 @@ from twc.dialects.core.values import Values, as_array
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.emission import emit
 from twc.dialects.scalar.lang.graph import Leaf
-from twc.dialects.scalar.memory import memory_among
+from twc.dialects.scalar.ops.memory import memory_among
 from twc.dialects.vec import ops as vec
 from twc.dialects.vec.heap import Heap, block_size, fill
 from twc.passes.scalar.rewriting import blocks_of, inline_before, leaf, reshape, walk

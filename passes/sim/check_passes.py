@@ -11,8 +11,7 @@ from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interpreter import MachineSettings, Outcome
-from twc.dialects.core.module import entry_function
-from twc.dialects.scalar.arguments import ARGUMENT_COUNT
+from twc.dialects.core.module import ARGUMENT_COUNT, entry_function
 from twc.dialects.scalar.ops import ArgumentOp
 from twc.dialects.sim.data import difference, random_array
 from twc.dialects.sim.interpreter import expects_error

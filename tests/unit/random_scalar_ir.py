@@ -9,10 +9,9 @@ from xdsl.ir import Block
 
 from twc.dialects.core.elements import BOOL, INT8, INT16, INT32, INT64
 from twc.dialects.core.interface import MemoryPlan
-from twc.dialects.core.module import MEMORY_PLAN, make_function
+from twc.dialects.core.module import ARGUMENT_COUNT, MEMORY_PLAN, make_function
 from twc.dialects.core.types import INDEX, dtype_of, lanes_of, value_type
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.arguments import ARGUMENT_COUNT
 from twc.dialects.target.attribute import set_target
 
 MEMORY_BYTES = 1 << 15

@@ -1,11 +1,12 @@
 """Scalar Lang's memory: an immutable value, of which each store, transfer or call makes a new version."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, cast, get_args
 
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Attribute
 
+from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import (
     BOOL,
     FLOAT64,
@@ -22,9 +23,9 @@ from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.core.values import Values
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.access_ops import MATRIX_TYPES
+from twc.dialects.scalar.lang.control import BODY, If, new_counter
 from twc.dialects.scalar.lang.folding import split_constant
-from twc.dialects.scalar.lang.graph import Kind, Leaf, Node, Settings, refuse
+from twc.dialects.scalar.lang.graph import Control, Kind, Leaf, Node, Parts, Settings, refuse
 from twc.dialects.scalar.lang.values import (
     Broadcast,
     Constant,
@@ -36,6 +37,7 @@ from twc.dialects.scalar.lang.values import (
     converted,
     require_lanes,
 )
+from twc.dialects.scalar.ops.accesses import MATRIX_TYPES
 
 WORD_BYTES = 8
 _FARTHEST_WORD = 2**59
@@ -148,8 +150,6 @@ def Read(
     dtype = as_dtype(dtype)
     step, active = _lane_operands(dtype, lanes, stride, count)
     if active is not None and lanes == 1:
-        from twc.dialects.scalar.lang.control import If
-
         return If(active > 0, Read(memory, address, dtype, space=space, checked=checked), 0)
     if step is not None and step.constant == 0 and active is None:
         return Broadcast(Read(memory, address, dtype, space=space, checked=checked), lanes)
@@ -173,8 +173,6 @@ def Write(
     value = as_value(value)
     step, active = _lane_operands(value.dtype, value.lanes, stride, count)
     if active is not None and value.lanes == 1:
-        from twc.dialects.scalar.lang.control import If
-
         return If(active > 0, Write(memory, address, value, space=space, checked=checked), memory)
     base, extra, settings = _access(address, space, step, active, checked)
     return _effect(ops.StoreOp, memory, (base, value, *extra), settings)
@@ -344,3 +342,15 @@ def Halt(status: ValueLike = 0, memory: Memory | None = None) -> Memory:
     value = _scalar(status, "a status")
     value = value.astype(FLOAT64 if is_float(value.dtype) else INT64)
     return _effect(ops.HaltOp, InitialMemory().placeholder() if memory is None else memory, (value,))
+
+
+def ParallelRange(count: ValueLike, memory: Memory, body: Callable[[Value, Memory], Memory]) -> Memory:
+    """Run `body(i, memory)` for each `i` in `range(count)`, shared among the cores, and wait for all."""
+    trips, memory = as_index(count, "a loop's count"), as_memory(memory)
+    if trips.bounds[1] <= 0:
+        return memory
+    counter, variable = new_counter(Constant(0), trips, 1), memory.new_variable()
+    # A single trip is still a parallel loop, since only one core may run it, and an empty one is a barrier.
+    written = as_memory(call_back(BODY, body, Constant(0) if trips.constant == 1 else counter, variable))
+    parts = Parts((trips,), (memory,), (), (written,))
+    return Control.of(ops.ParallelOp, parts, (variable,), (counter,)).result(0)

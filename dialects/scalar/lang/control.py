@@ -7,7 +7,6 @@ from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.lang.accesses import Memory, as_memory
 from twc.dialects.scalar.lang.bounds import counter_bounds
 from twc.dialects.scalar.lang.graph import (
     Control,
@@ -35,7 +34,7 @@ from twc.dialects.scalar.lang.values import (
     keeps_arguments,
 )
 
-_BODY = "a loop's body"
+BODY = "a loop's body"
 _DEEPEST_HARMLESS_BRANCH = 8
 """Below this, a choice between values that cannot trap computes both, so that long chains do not nest."""
 
@@ -126,7 +125,7 @@ def _loop(
     # A memory that the loop only reads stays the version that it was, so it can still be used afterwards.
     carried = zip(variables, parts.initial, parts.second, strict=True)
     unchanged: dict[Node, Node] = {
-        v: start for v, start, update in carried if isinstance(v, Memory) and update is v
+        v: start for v, start, update in carried if v.type == ops.MEMORY and update is v
     }
     kept = [index for index, variable in enumerate(variables) if variable not in unchanged]
     if unchanged:
@@ -180,11 +179,11 @@ def For(initial: Any, condition: Callable[..., ValueLike], body: Callable[..., A
     variables = [start.new_variable() for start in starts]
     if (test := _as_condition(call_back("a loop's condition", condition, *variables))).lanes > 1:
         refuse(f"a loop's condition must be a scalar, not {test}")
-    updates = _next_values(variables, call_back(_BODY, body, *variables))
+    updates = _next_values(variables, call_back(BODY, body, *variables))
     return _loop(ops.WhileOp, Parts((), starts, (test,), updates), variables)
 
 
-def _new_counter(start: Value, stop: Value, step: int) -> Value:
+def new_counter(start: Value, stop: Value, step: int) -> Value:
     counter = Value(Leaf.VARIABLE, INDEX)
     counter.bounds = counter_bounds(start.bounds, stop.bounds, step)
     return counter
@@ -202,21 +201,9 @@ def Range(
         if last.constant <= first.constant:
             return starts
         if last.constant <= first.constant + step:
-            return _next_values(starts, call_back(_BODY, body, first, *starts))
-    counter, variables = _new_counter(first, last, step), [value.new_variable() for value in starts]
+            return _next_values(starts, call_back(BODY, body, first, *starts))
+    counter, variables = new_counter(first, last, step), [value.new_variable() for value in starts]
     parts = Parts(
-        (first, last), starts, (), _next_values(variables, call_back(_BODY, body, counter, *variables))
+        (first, last), starts, (), _next_values(variables, call_back(BODY, body, counter, *variables))
     )
     return _loop(ops.ForOp, parts, variables, (counter,), (("step", step),))
-
-
-def ParallelRange(count: ValueLike, memory: Memory, body: Callable[[Value, Memory], Memory]) -> Memory:
-    """Run `body(i, memory)` for each `i` in `range(count)`, shared among the cores, and wait for all."""
-    trips, memory = as_index(count, "a loop's count"), as_memory(memory)
-    if trips.bounds[1] <= 0:
-        return memory
-    counter, variable = _new_counter(Constant(0), trips, 1), memory.new_variable()
-    # A single trip is still a parallel loop, since only one core may run it, and an empty one is a barrier.
-    written = as_memory(call_back(_BODY, body, Constant(0) if trips.constant == 1 else counter, variable))
-    parts = Parts((trips,), (memory,), (), (written,))
-    return Control.of(ops.ParallelOp, parts, (variable,), (counter,)).result(0)

@@ -116,7 +116,7 @@ class _Emitter:
         results = self.results[placed.node] = {}
         first, second = (self.data(scope.roots) for scope in placed.scopes)
         for index, a, b in zip(placed.live, first, second, strict=True):
-            op = ops.ELEMENTWISE["select"].build((condition, a, b), (a.type,), location=placed.node.location)
+            op = ops.SelectOp.build((condition, a, b), (a.type,), location=placed.node.location)
             block.add_op(op)
             results[index] = op.result
 

@@ -4,18 +4,15 @@ A rule gives a simpler value, a number or None. A constant operand of a commutat
 Constant terms of int64 sums move outwards, where a load or store takes them as its offset.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 from twc.dialects.core.elements import BOOL, INT64, Number, is_float, value_range
 
-if TYPE_CHECKING:
-    from twc.dialects.scalar.lang.values import Value
-
-Folded: TypeAlias = "Value | Number | None"
+Value: TypeAlias = Any
+"""A Scalar Lang value. Its class is built on these rules, so it cannot be named here."""
+Folded: TypeAlias = Value | Number | None
 
 
 def split_constant(x: Value, operation: str = "add") -> tuple[Value, Value] | None:

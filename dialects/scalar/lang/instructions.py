@@ -8,9 +8,9 @@ import numpy as np
 from twc.dialects.core.elements import SHORT_NAMES, is_integer
 from twc.dialects.core.types import value_type
 from twc.dialects.opcode.custom import MOST_TABLE_ENTRIES, Definition, Step
-from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Node, at, reachable, refuse
 from twc.dialects.scalar.lang.values import Constant, Value, ValueLike, apply, as_value
+from twc.dialects.scalar.ops import InstructionOp
 
 LOOKUP = "lookup"
 """The name under which a lookup on its own is a call."""

@@ -10,10 +10,10 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located
 from twc.dialects.core.types import value_type
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.instruction_op import InstructionOp
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, reachable, separate_graph
 from twc.dialects.scalar.lang.instructions import lookup_of, spell_out_calls
 from twc.dialects.scalar.lang.values import Constant, Value, apply, as_value
+from twc.dialects.scalar.ops import InstructionOp
 
 _T = TypeVar("_T")
 

@@ -9,8 +9,8 @@ from twc.dialects.core.elements import FLOAT32, INT8, INT32, INT64, UINT8, DType
 from twc.dialects.core.interface import Space
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.types import CONDITION, INDEX, dtype_of, lanes_of, value_type
-from twc.dialects.scalar.memory import MemoryType
-from twc.dialects.scalar.value_ops import ScalarOp
+from twc.dialects.scalar.ops.memory import MemoryType
+from twc.dialects.scalar.ops.values import ScalarOp
 
 MATRIX_TYPES = (INT8, UINT8, FLOAT32)
 

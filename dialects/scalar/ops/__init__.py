@@ -4,7 +4,9 @@ Block order is execution order. Exactly one version of memory is current at any 
 ignore values of type `!scalar.memory`. Addresses, offsets, strides and sizes are in bytes.
 """
 
-from twc.dialects.scalar.access_ops import (
+from typing import Any
+
+from twc.dialects.scalar.ops.accesses import (
     AccessOp,
     CheckOp,
     DmaFillOp,
@@ -17,9 +19,10 @@ from twc.dialects.scalar.access_ops import (
     PrefetchOp,
     StoreOp,
 )
-from twc.dialects.scalar.control_ops import ForOp, IfOp, ParallelOp, WhileOp, YieldOp
-from twc.dialects.scalar.memory import MEMORY, MemoryType, is_memory
-from twc.dialects.scalar.value_ops import (
+from twc.dialects.scalar.ops.control import ControlOp, ForOp, IfOp, ParallelOp, WhileOp, YieldOp
+from twc.dialects.scalar.ops.instruction import InstructionOp
+from twc.dialects.scalar.ops.memory import MEMORY, MemoryType, is_memory
+from twc.dialects.scalar.ops.values import (
     ELEMENTWISE,
     PURE,
     AddressOp,
@@ -48,6 +51,7 @@ __all__ = [
     "CheckOp",
     "ConstantAddressOp",
     "ConstantOp",
+    "ControlOp",
     "DmaFillOp",
     "DmaOp",
     "ElementwiseOp",
@@ -55,6 +59,7 @@ __all__ = [
     "GatherOp",
     "HaltOp",
     "IfOp",
+    "InstructionOp",
     "IotaOp",
     "LoadOp",
     "LoadWeightsOp",
@@ -71,3 +76,11 @@ __all__ = [
     "constant_of",
     "is_memory",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The elementwise ops by the names of their classes: `AddOp`, `ShiftLeftOp` and so on."""
+    for kind in ELEMENTWISE.values():
+        if kind.__name__ == name:
+            return kind
+    raise AttributeError(f"the scalar dialect has no {name}")

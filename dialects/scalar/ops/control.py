@@ -17,8 +17,8 @@ from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure,
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.types import CONDITION, INDEX, value_type
-from twc.dialects.scalar.memory import MEMORY, MemoryType
-from twc.dialects.scalar.value_ops import ScalarOp
+from twc.dialects.scalar.ops.memory import MEMORY, MemoryType
+from twc.dialects.scalar.ops.values import ScalarOp
 
 
 @irdl_op_definition

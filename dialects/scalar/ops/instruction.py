@@ -13,7 +13,7 @@ from twc.dialects.core.literals import record
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.types import dtype_of, lanes_of, value_type
 from twc.dialects.opcode.custom import Definition, Step
-from twc.dialects.scalar.value_ops import ScalarOp
+from twc.dialects.scalar.ops.values import ScalarOp
 
 record(Definition)
 record(Step)
