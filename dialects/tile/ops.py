@@ -435,11 +435,6 @@ def product_type(lhs: DType, rhs: DType) -> DType | None:
     return lhs if lhs == rhs and lhs.itemsize >= FLOAT32.itemsize else None
 
 
-def matrix_type(dtype: DType) -> str:
-    """An operand type as a target's `matrix.cycles_per_row` spells it."""
-    return "int8" if dtype in (INT8, UINT8) else dtype.name
-
-
 def inside_parallel_loop(op: Operation) -> bool:
     parent = op.parent_op()
     while parent is not None and not (isinstance(parent, ForOp) and parent.parallel):

@@ -14,11 +14,12 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import fuse_locations, located, sources
 from twc.dialects.core.module import KERNEL_INFO, TRUSTED, functions, make_function
+from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.emitter import emit, nested
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp, matrix_type
+from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.stages import Nest, Ref
 

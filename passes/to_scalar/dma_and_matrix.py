@@ -8,12 +8,9 @@ from collections.abc import Callable, Sequence
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, UnsupportedError
+from twc.dialects.opcode.timing import DMA_DIMENSIONS, matrix_type, row_cycles
 from twc.dialects.target.description import Target
-from twc.dialects.tile.ops import matrix_type
 from twc.passes.to_scalar.descriptor import Descriptor, Dimension, Size, sorted_dimensions, walk
-
-DMA_DIMENSIONS = 2
-"""What one opcode covers besides its contiguous run."""
 
 _UNROLLED_CYCLES = 144
 """Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""
@@ -136,7 +133,7 @@ def lower_matrix_product(
         *(Dimension(size, (0, *strides, 0, 0, 1)) for size, strides in sums),
         depth.loop(0, itemsize, weight_row, 0, 1, 1),
     ]
-    cycles = max(stream.step, 1) * unit.cycles_per_row[matrix_type(lhs.dtype)]
+    cycles = max(stream.step, 1) * row_cycles(unit, lhs.dtype)
     unroll = min(_UNROLLED_CYCLES // cycles, _MOST_UNROLLED)
     has_row_loop = bool(rows) or not isinstance(stream.count, int) or stream.count > 1
     overwrites_until = sl.apply("select", accumulate, -1, zero)

@@ -9,8 +9,8 @@ from twc.dialects.core.elements import INT64
 from twc.dialects.core.interface import ALIGNMENT
 from twc.dialects.core.operations import identity
 from twc.dialects.target.description import Target
+from twc.passes.kernel.vector_cost import Blocking, Loop, best_blocking, loops_of
 from twc.passes.to_scalar.descriptor import Descriptor, Dimension, walk
-from twc.passes.to_scalar.vector_blocks import Blocking, Loop, best_blocking, loops_of
 from twc.passes.to_scalar.vector_plan import Computation
 
 _TYPICAL_SIZE = 64

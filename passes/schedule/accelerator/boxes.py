@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from twc.dialects.core.access import Access
 from twc.dialects.core.memo import per_compilation
+from twc.dialects.opcode.timing import DMA_DIMENSIONS, transfer_cycles
 from twc.dialects.target.description import Target
-from twc.passes.to_scalar.dma_and_matrix import DMA_DIMENSIONS
 
 _WIDEST_GAP = 4
 """A box takes in the gaps of a stride only up to this many times its length."""
@@ -81,11 +81,9 @@ def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, target: Target) 
             lengths.append(length)
         end = unit * length
     run, *counts = lengths
-    burst = target.dma.burst_bytes
-    moved = math.prod(counts) * math.ceil(run * itemsize / burst) * burst
-    return Transfer(
-        moved * target.cores / target.dma.bytes_per_cycle, math.prod(sorted(counts)[:-DMA_DIMENSIONS])
-    )
+    bus = target.dma.burst_bytes, target.cores, target.dma.bytes_per_cycle
+    cycles = transfer_cycles(math.prod(counts), run * itemsize, *bus)
+    return Transfer(cycles, math.prod(sorted(counts)[:-DMA_DIMENSIONS]))
 
 
 @per_compilation

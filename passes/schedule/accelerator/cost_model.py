@@ -11,9 +11,9 @@ from typing import NamedTuple
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.target.description import MatrixUnit, Target
 from twc.passes.kernel.stages import Stage
+from twc.passes.kernel.vector_cost import vector_cycles
 from twc.passes.schedule.accelerator.plan import Plan, Task
 from twc.passes.schedule.accelerator.products import Product
-from twc.passes.to_scalar.vector_blocks import vector_cycles
 
 # Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a part of a task.
 _STEP_CYCLES = 20

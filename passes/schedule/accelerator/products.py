@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from twc.dialects.core.elements import DType
+from twc.dialects.opcode.timing import drain_cycles, matrix_type, row_cycles, weights_cycles
 from twc.dialects.target.description import MatrixUnit, Target
-from twc.dialects.tile.ops import matrix_type
 from twc.passes.kernel.stages import Stage
 
 # Cycles that the scalar unit needs to issue an opcode from its loop.
@@ -106,12 +106,12 @@ class Product(NamedTuple):
 
     def block_cost(self, unit: MatrixUnit, dtype: DType) -> tuple[float, int]:
         """The cycles and opcodes of loading one block of weights and streaming all the rows through it."""
-        per_row = unit.cycles_per_row[matrix_type(dtype)]
         *others, longest = sorted(span.size for span in self.rows) or [1]
         pieces = math.ceil(longest / unit.max_stream_rows)
-        multiplies, stream, load = math.prod(others) * pieces, longest / pieces * per_row, unit.rows * per_row
+        multiplies, load = math.prod(others) * pieces, weights_cycles(unit, dtype)
+        stream = longest / pieces * row_cycles(unit, dtype)
         if not unit.overlap:
-            return load + multiplies * (stream + unit.rows + unit.columns - 2), multiplies + 1
+            return load + multiplies * (stream + drain_cycles(unit)), multiplies + 1
         # Only the last multiply hides the load of the next weights.
         last = max(stream, load, _ISSUE_WEIGHTS + _ISSUE_MULTIPLY)
         return (multiplies - 1) * max(stream, _ISSUE_MULTIPLY) + last, multiplies + 1
@@ -128,7 +128,7 @@ def fewest_matrix_cycles(stage: Stage, roles: Roles, target: Target) -> float:
     blocks = size(roles.batch) * math.ceil(size(roles.column) / unit.columns)
     blocks *= math.ceil(size(roles.sums) / unit.rows)
     rows = max(size(roles.rows), unit.rows) if unit.overlap else size(roles.rows) + unit.rows
-    cycles = blocks * rows * unit.cycles_per_row[matrix_type(stage.inputs[0].dtype)]
+    cycles = blocks * rows * row_cycles(unit, stage.inputs[0].dtype)
     if roles.column and any(abs(stage.output.strides[d]) == 1 for d in roles.rows):
         cycles = max(cycles, stage.points // size(roles.sums))  # its results need transposing
     return cycles

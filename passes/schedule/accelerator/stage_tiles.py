@@ -18,12 +18,12 @@ from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import located
+from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile import builder as tile
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.builder import Buffer
-from twc.dialects.tile.ops import matrix_type
 from twc.passes.kernel.kernels import schedule_nests
 from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.accelerator.cost_model import Schedule

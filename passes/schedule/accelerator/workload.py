@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from twc.dialects.core.memo import cached_property
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest, Stage
+from twc.passes.kernel.vector_cost import fewest_vector_cycles
 from twc.passes.schedule.accelerator.depthwise import with_diagonal_weights
 from twc.passes.schedule.accelerator.products import (
     Roles,
@@ -14,7 +15,6 @@ from twc.passes.schedule.accelerator.products import (
     possible_roles,
     runs_on_matrix_unit,
 )
-from twc.passes.to_scalar.vector_blocks import fewest_vector_cycles
 
 
 @dataclass(frozen=True)

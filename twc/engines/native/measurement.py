@@ -8,8 +8,8 @@ import numpy as np
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.target.description import Target
+from twc.engines.clock import BLOCK_SHIFT
 from twc.engines.native.meter import Meter
-from twc.engines.native.timing import BLOCK_SHIFT
 from twc.engines.native.translate import Translation
 from twc.engines.protocol import Timeline
 
@@ -53,14 +53,10 @@ class Measurement:
         meter.steps, meter.registers = self._hold(tables.steps), self._hold(tables.registers)
         meter.accesses = self._hold(tables.accesses.copy())
         meter.queue_depth, meter.running_cores, meter.target_cores = target.queue_depth, cores, target.cores
-        meter.dma_latency, meter.burst_bytes = dma.latency, dma.burst_bytes
-        meter.bytes_per_cycle = dma.bytes_per_cycle
+        meter.burst_bytes, meter.bytes_per_cycle = dma.burst_bytes, dma.bytes_per_cycle
         if matrix:
-            meter.matrix_rows, meter.matrix_drain = matrix.rows, matrix.rows + matrix.columns - 2
-            meter.overlap, meter.accumulator_blocks = (
-                matrix.overlap,
-                (matrix.accumulator_bytes >> BLOCK_SHIFT) + 1,
-            )
+            meter.overlap = matrix.overlap
+            meter.accumulator_blocks = (matrix.accumulator_bytes >> BLOCK_SHIFT) + 1
         blocks = meter.accumulator_blocks + (scratchpad.bytes >> BLOCK_SHIFT) + 1
         meter.written, meter.touched = self._zeros(blocks), self._zeros(blocks)
         meter.ready = self._zeros(target.scalar.registers + (vector.registers if vector else 0))

@@ -3,6 +3,7 @@
 import ctypes
 
 from twc.dialects.opcode.instruction import UNITS
+from twc.engines.clock import STATE
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.ir import I64, PTR, VOID, Function, Module, Operand, Value
 from twc.engines.native.state import Record, fields
@@ -21,12 +22,11 @@ class Meter(ctypes.Structure):
         ("pending", ctypes.c_int64 * EXECUTED),
         # The rest is for timed targets. First come the tape and the target.
         *fields(pointers="steps accesses registers"),
-        *fields(numbers="queue_depth dma_latency burst_bytes bytes_per_cycle"),
+        *fields(numbers="queue_depth burst_bytes bytes_per_cycle"),
         *fields(numbers="target_cores running_cores"),
-        *fields(numbers="matrix_rows matrix_drain overlap accumulator_blocks resolution event_capacity"),
-        # Then the state of the reference engine's Clock, under the same names.
-        *fields(numbers="next_issue last_stall finish charged weights_loaded streamed"),
-        *fields(numbers="matrix_started scalars_ready"),
+        *fields(numbers="overlap accumulator_blocks resolution event_capacity"),
+        # Then the state of the Clock, and when the last scalar register will be ready.
+        *fields(numbers=" ".join((*STATE, "scalars_ready"))),
         *fields(pointers="ready queues written touched events"),
         *((name, ctypes.c_int64 * len(UNITS)) for name in ("queue_heads", "free", "accounted")),
         ("event_counts", ctypes.c_int64 * (KERNEL_TRACK + 1)),

@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from twc.dialects.core.interface import Space
-from twc.dialects.opcode.custom import CustomOpcode
-from twc.dialects.opcode.instruction import UNITS, Instruction, Register, group_size
-from twc.dialects.opcode.instruction_set import Slice
+from twc.dialects.opcode.instruction import UNITS, Instruction
+from twc.dialects.opcode.timing import timing_of
 from twc.dialects.target.description import Target
 from twc.engines.native.ir import VOID, Operand, Value
 from twc.engines.native.meter import Meter
 from twc.engines.native.pieces import Span, first_lanes
 from twc.engines.native.state import Record, fields
-from twc.engines.protocol import DMA, SCALAR, SPACES
+from twc.engines.protocol import SCALAR, SPACES
 
 
 class Rule(IntEnum):
@@ -25,19 +24,17 @@ class Rule(IntEnum):
 
     FIXED = 0
     DRAIN = 1
-    BURST = 2
-    TRANSFER = 3
-    WEIGHTS = 4
-    STREAM = 5
+    TRANSFER = 2
+    STREAM = 3
 
 
-_RULES = {"drain": Rule.DRAIN, "transfer": Rule.TRANSFER, "weights": Rule.WEIGHTS, "stream": Rule.STREAM}
+_RULES = {"drain": Rule.DRAIN, "transfer": Rule.TRANSFER, "stream": Rule.STREAM}
 
 
 class Step(ctypes.Structure):
     """An opcode. Three ranges of the register list follow each other: scalar sources, vector sources, result.
 
-    `cycles` is for the whole opcode, or on the matrix unit for a row. From this one on, `plain_steps` opcodes
+    `cycles` is for the whole opcode, or for a row of a multiply. From this one on, `plain_steps` opcodes
     of the block need only the scalar unit and its registers, for `plain_cycles` in all.
     """
 
@@ -105,7 +102,7 @@ class Tape:
     def add(self, instruction: Instruction) -> None:
         """Add an opcode, whose accesses have been noted."""
         if instruction not in self._described:
-            self._described[instruction] = (*self._cost(instruction), *self._list_registers(instruction))
+            self._described[instruction] = self._describe(instruction)
         self._block.append((*self._described[instruction], self._first_access, len(self.accesses)))
         self._first_access = len(self.accesses)
 
@@ -119,61 +116,13 @@ class Tape:
         self.steps += reversed(backwards)
         self._block.clear()
 
-    def _covers(self, instruction: Instruction, position: int) -> range:
-        """The registers of an operand, numbered as in `registers`."""
-        register = instruction.operands[position]
-        if type(register) is not Register:
-            return range(0)
-        if register.file == "r":
-            return range(register.number, register.number + 1)
-        first = self._target.scalar.registers + register.number
-        dtype, lanes = instruction.type_of(instruction.opcode.operands[position])
-        return range(first, first + group_size(dtype, lanes, self._target.lanes))
-
-    def _list_registers(self, instruction: Instruction) -> list[int]:
-        has_result, scalar_count = instruction.opcode.has_destination, self._target.scalar.registers
-        positions = range(has_result, len(instruction.operands))
-        sources = {register for position in positions for register in self._covers(instruction, position)}
+    def _describe(self, instruction: Instruction) -> tuple[int, ...]:
+        """The fields of its Step up to `end`."""
+        timing, opcode = timing_of(instruction, self._target), instruction.opcode
         bounds = [len(self.registers)]
-        for part in (
-            [register for register in sources if register < scalar_count],
-            [register for register in sources if register >= scalar_count],
-            self._covers(instruction, 0) if has_result else (),
-        ):
+        for part in (timing.scalar_sources, timing.vector_sources, timing.results):
             self.registers += part
             bounds.append(len(self.registers))
-        return bounds
-
-    def _cost(self, instruction: Instruction) -> tuple[int, ...]:
-        target, opcode, size = self._target, instruction.opcode, instruction.dtype.itemsize
-        unit, rule, cycles, latency = UNITS.index(instruction.unit), _RULES.get(opcode.cost, Rule.FIXED), 1, 0
-        if isinstance(opcode, CustomOpcode):
-            cycles, latency = opcode.definition.cost_on(target)
-            cycles *= self._vector_cycles(instruction) if instruction.unit == "vector" else 1
-        elif instruction.unit == "vector":
-            assert target.vector is not None
-            cycles, latency = self._vector_cycles(instruction), target.vector.latency
-        elif instruction.unit == "matrix":
-            assert target.matrix is not None
-            cycles = target.matrix.cycles_per_row["int8" if size == 1 else "float32"]
-        elif opcode.cost == "slow":
-            cycles = target.scalar.slow_cycles
-        elif unit == SCALAR and opcode.accesses_memory and instruction.get("space") == "main":
-            unit, rule = DMA, Rule.BURST
+        unit, rule = UNITS.index(timing.unit), _RULES.get(opcode.cost, Rule.FIXED)
         gives_scalar = opcode.has_destination and instruction.operands[0].file == "r"
-        return unit, rule, cycles, latency, size, gives_scalar
-
-    def _vector_cycles(self, instruction: Instruction) -> int:
-        vector, cost = self._target.vector, instruction.opcode.cost
-        assert vector is not None
-        if cost == "indexed" or (cost == "access" and instruction.get("stride") is not None):
-            return instruction.lanes
-        if instruction.opcode is Slice:
-            return len(self._covers(instruction, 0))
-        cycles = max(
-            group_size(instruction.dtype, instruction.lanes, vector.lanes),
-            *(len(self._covers(instruction, position)) for position in range(len(instruction.operands))),
-        )
-        if cost == "slow":
-            return cycles * vector.slow_cycles
-        return cycles + vector.lanes.bit_length() - 1 if cost == "reduction" else cycles
+        return unit, rule, timing.cycles, timing.latency, instruction.dtype.itemsize, gives_scalar, *bounds

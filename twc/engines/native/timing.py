@@ -1,40 +1,20 @@
-"""The timing model as support code. It mirrors twc/engines/reference/timing.py, which explains it."""
+"""The timing model as support code, which walks the tape and moves a core's clock on by each opcode."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from twc.dialects.opcode.instruction import UNITS
+from twc.dialects.opcode.timing import transfer_cycles
+from twc.engines.clock import BLOCK_SHIFT, Clock
 from twc.engines.native.cpu import Cpu
-from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Operand, Type, Value
+from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Type, Value
 from twc.engines.native.meter import Meter, Words
 from twc.engines.native.state import Core, Record
 from twc.engines.native.tape import Access, Rule, Step
-from twc.engines.native.threads import BARRIER as MEET
-from twc.engines.protocol import (
-    BARRIER,
-    BUSY,
-    BYTES_READ,
-    BYTES_WRITTEN,
-    CYCLES,
-    DMA,
-    EVENT_BUSY,
-    EVENT_END,
-    EVENT_ROW,
-    EVENT_START,
-    KERNEL_TRACK,
-    MATRIX,
-    MATRIX_MACS,
-    SCALAR,
-    SPACES,
-    SPENT,
-    STATES,
-    VECTOR,
-    WORKING,
-)
+from twc.engines.native.threads import BARRIER
+from twc.engines.protocol import BYTES_READ, BYTES_WRITTEN, DMA, MATRIX, MATRIX_MACS, SCALAR, SPACES, VECTOR
 
 TIME_STEPS, END_KERNEL, TIMED_BARRIER = EXPORTS = ("twc_time_steps", "twc_end_kernel", "twc_timed_barrier")
 
-BLOCK_SHIFT = 6
 _ACCUMULATOR = SPACES.index("accumulator")
 
 
@@ -65,14 +45,7 @@ def _time_steps(f: Function) -> None:
 
 
 def _end_kernel(f: Function) -> None:
-    clock = _Clock(f.parameters[0])
-    meter = clock.meter
-    for unit in range(len(UNITS)):
-        clock.wait(unit, meter["finish"])
-    completion = meter["finish"] >> 3
-    clock.counters[CYCLES] += completion - meter["charged"]
-    clock.record(KERNEL_TRACK, meter["charged"], completion)
-    meter["charged"] = completion
+    _Clock(f.parameters[0]).charge()
     f.leave()
 
 
@@ -80,51 +53,50 @@ def _barrier(f: Function) -> None:
     """The cores meet twice, and in between each reads the others' clocks."""
     core, position = Record(f.parameters[0], Core), f.parameters[1]
     clock, latest = _Clock(core["meter"]), f.variable(0)
-    with f.when(f.call(MEET, I1, core.pointer, position)):
+    with f.when(f.call(BARRIER, I1, core.pointer, position)):
         f.leave(f.constant(I1, True))
     with f.range(0, clock.meter["running_cores"]) as other:
         latest.set(f.max(latest.get(), clock.meter.at(other - core["number"])["finish"]))
-    stopped = f.call(MEET, I1, core.pointer, position)
-    clock.wait_until((latest.get() & -8) + BARRIER)
+    stopped = f.call(BARRIER, I1, core.pointer, position)
+    clock.leave_barrier(latest.get())
     f.leave(stopped)
 
 
 def _record(f: Function) -> None:
-    meter, (_, track, start, end) = Record(f.parameters[0], Meter), f.parameters
-    counts, events = Words(meter.address("event_counts")), meter["events"]
-
-    def latest() -> Words:
-        return Words(f.offset(events, (track * meter["event_capacity"] + f.max(counts[track] - 1, 0)) * 32))
-
-    event = latest()
-    recent = start < event[EVENT_START] + meter["resolution"]
-    runs_on = start.equals(event[EVENT_END]) & meter["row"].equals(event[EVENT_ROW])
-    with f.when(counts[track].equals(0) | ~(recent | runs_on)):
-        counts[track] += 1
-        event = latest()
-        event[EVENT_START], event[EVENT_ROW] = start, meter["row"]
-    event = latest()
-    event[EVENT_END] = end
-    event[EVENT_BUSY] += end - start
+    _Clock(f.parameters[0]).add_event(*f.parameters[1:])
     f.leave()
 
 
-def _ceil_divide(a: Value, b: Value) -> Value:
-    return (a + b - 1) // b
-
-
-class _Clock:
+class _Clock(Clock):
     """Writes the code that moves one core's clock on."""
 
     def __init__(self, meter: Value) -> None:
-        self.f, self.meter = meter.function, Record(meter, Meter)
-        self.counters = Words(self.meter.address("pending"))
-        self.free, self.accounted = Words(self.meter.address("free")), Words(self.meter.address("accounted"))
+        self.f = meter.function
+        self.state = self.meter = Record(meter, Meter)
+        self.max, self.select, self.differs, self.when = self.f.max, self.f.select, Value.differs, self._when
+        self.counters, self.free, self.accounted, self.queue_heads, self.event_counts = (
+            Words(self.meter.address(name))
+            for name in ("pending", "free", "accounted", "queue_heads", "event_counts")
+        )
+        self.queues = Words(self.meter["queues"])
+
+    def _when(self, condition: Value) -> Iterator[None]:
+        with self.f.when(condition):
+            yield
+
+    def latest_event(self, track: Value) -> Words:
+        index = track * self.meter["event_capacity"] + self.f.max(self.event_counts[track] - 1, 0)
+        return Words(self.f.offset(self.meter["events"], index * 32))
+
+    def record(self, track: int, start: Value, end: Value) -> None:
+        with self.f.when(self.meter["events"].differs(0) & end.differs(start), rare=True):
+            self.f.call("record", VOID, self.meter.pointer, track, start, end)
 
     def step(self, step: Record) -> None:
         f, meter, rule = self.f, self.meter, step["rule"]
         unit, hazard, done = f.variable(step["unit"]), f.variable(0), f.variable(0)
         first = Record(meter["accesses"], Access).at(step["first_access"])
+        # An empty transfer or multiply takes only the cycle of its issue.
         with f.when(rule.equals(Rule.TRANSFER)), f.when(self._bytes(first).equals(0)):
             unit.set(SCALAR)
         with f.when(rule.equals(Rule.STREAM)), f.when(first["inner"] <= 0):
@@ -134,39 +106,37 @@ class _Clock:
 
         issue = self._ready(meter["next_issue"], step["scalars"], step["vectors"])
         with f.when(unit.get().equals(SCALAR)):
-            self._issue(f.max(issue, hazard.get()), f.select(step["unit"].equals(SCALAR), step["cycles"], 1))
-            done.set(meter["next_issue"] + step["latency"] * 8)
+            is_empty = step["unit"].differs(SCALAR)
+            self.issue(f.max(issue, hazard.get()), f.select(is_empty, 1, step["cycles"]))
+            done.set(meter["next_issue"] + f.select(is_empty, 0, step["latency"]) * 8)
         for queued in (VECTOR, MATRIX, DMA):
             with f.when(unit.get().equals(queued)):
-                done.set(self._enqueue(queued, step, first, issue, hazard.get()))
+                data = self._ready(hazard.get(), step["vectors"], step["results"])
+                cycles, streams = self._cycles(queued, step, first), rule.equals(Rule.STREAM)
+                done.set(self.enqueue(queued, issue, data, cycles, step["latency"], streams)[1])
 
         self._complete(step, done.get())
         with f.when(rule.equals(Rule.DRAIN), rare=True):
             self.wait_until(meter["finish"])
 
     def issue_plain(self, cycles: Value) -> None:
-        self._issue(self.meter["next_issue"], cycles)
+        self.issue(self.meter["next_issue"], cycles)
         self.meter["finish"] = self.f.max(self.meter["finish"], self.meter["next_issue"])
 
-    def _enqueue(self, unit: int, step: Record, first: Record, issue: Value, hazard: Value) -> Value:
-        f, meter, heads = self.f, self.meter, Words(self.meter.address("queue_heads"))
-        queues, head, depth = Words(meter["queues"]), heads[unit], meter["queue_depth"]
-        oldest = depth * unit + head
-        issue = f.max(issue, queues[oldest])
-        self._issue(issue, 1)
-        ready = self._ready(f.max((issue & -8) + SCALAR, hazard), step["vectors"], step["results"])
-        if unit == MATRIX:
-            start, end, latency = self._schedule_matrix(step, first, ready >> 3)
-        else:
-            start = f.max(ready >> 3, self.free[unit])
-            end = start + (step["cycles"] if unit == VECTOR else self._dma_cycles(step, first))
-            latency = step["latency"] if unit == VECTOR else meter["dma_latency"]
-        queues[oldest] = start * 8 + unit
-        heads[unit] = f.select((head + 1).equals(depth), 0, head + 1)
-        self.wait(unit, meter["last_stall"])
-        self.wait(unit, ready)
-        self._work(unit, start, end)
-        return (end + latency) * 8 + unit
+    def _cycles(self, unit: int, step: Record, source: Record) -> Value:
+        """The sizes of a transfer or a multiply are known only when it runs."""
+        f, cycles = self.f, self.f.variable(step["cycles"])
+        if unit == DMA:
+            with f.when(step["rule"].equals(Rule.TRANSFER)):
+                bus = (self.meter[name] for name in ("burst_bytes", "target_cores", "bytes_per_cycle"))
+                cycles.set(transfer_cycles(source["outer"] * source["inner"], source["run"], *bus))
+        elif unit == MATRIX:
+            with f.when(step["rule"].equals(Rule.STREAM)):
+                rows, run, is_float = source["inner"], source["run"], step["element_bytes"].equals(4)
+                depth, columns = f.select(is_float, run >> 2, run), source.at(1)["run"] >> 2
+                self.counters[f.cast("zext", is_float, "i64") + MATRIX_MACS] += rows * depth * columns
+                cycles.set(rows * step["cycles"])
+        return cycles.get()
 
     def _complete(self, step: Record, done: Value) -> None:
         f, meter = self.f, self.meter
@@ -177,11 +147,6 @@ class _Clock:
             ready[registers[index]] = done
         with self._accesses(step) as access:
             self._mark(access, done)
-
-    def wait_until(self, time: Value) -> None:
-        for unit in range(len(UNITS)):
-            self.wait(unit, time)
-        self.meter["next_issue"] = self.meter["finish"] = (time & -8) + SCALAR
 
     # What an opcode reads and writes
 
@@ -255,63 +220,3 @@ class _Clock:
                         visit(block * 8, I64.with_lanes(lanes))
                     with f.range(middle, last) as block:
                         visit(block * 8, I64)
-
-    # How long it takes
-
-    def _dma_cycles(self, step: Record, access: Record) -> Value:
-        meter, burst = self.meter, self.meter["burst_bytes"]
-        bursts = access["outer"] * access["inner"] * _ceil_divide(access["run"], burst)
-        bursts = self.f.select(step["rule"].equals(Rule.BURST), 1, bursts)
-        return _ceil_divide(bursts * burst * meter["target_cores"], meter["bytes_per_cycle"])
-
-    def _schedule_matrix(self, step: Record, source: Record, ready: Value) -> tuple[Value, Value, Value]:
-        f, meter, per_row = self.f, self.meter, step["cycles"]
-        overlap, drain = meter["overlap"].differs(0), meter["matrix_drain"]
-        earliest = f.max(
-            ready, meter["matrix_started"], f.select(overlap, meter["weights_loaded"], self.free[MATRIX])
-        )
-        start, end, latency = f.variable(earliest), f.variable(0), f.variable(0)
-        with f.when(step["rule"].equals(Rule.WEIGHTS)):
-            meter["weights_loaded"] = earliest + meter["matrix_rows"] * per_row
-            end.set(meter["weights_loaded"])
-        with f.when(step["rule"].equals(Rule.STREAM)):
-            rows, is_float = source["inner"], step["element_bytes"].equals(4)
-            depth, columns = f.select(is_float, source["run"] >> 2, source["run"]), source.at(1)["run"] >> 2
-            self.counters[f.cast("zext", is_float, "i64") + MATRIX_MACS] += rows * depth * columns
-            start.set(f.max(earliest, meter["streamed"]))
-            meter["streamed"] = start.get() + rows * per_row
-            end.set(meter["streamed"] + f.select(overlap, 0, drain))
-            latency.set(f.select(overlap, drain, 0))
-        meter["matrix_started"] = start.get()
-        return start.get(), end.get(), latency.get()
-
-    # Where the time went
-
-    def _issue(self, time: Value, cycles: Operand) -> None:
-        start = time >> 3
-        with self.f.when(start > self.meter["next_issue"] >> 3):
-            self.meter["last_stall"] = time
-            self.wait(SCALAR, time)
-        self._work(SCALAR, start, start + cycles)
-        self.meter["next_issue"] = (start + cycles) * 8 + SCALAR
-
-    def wait(self, unit: int, time: Value) -> None:
-        self._spend(unit, time & 7, time >> 3)
-
-    def _work(self, unit: int, start: Value, end: Value) -> None:
-        self._spend(unit, WORKING, end)
-        start = self.f.max(start, self.free[unit])
-        with self.f.when(end > start):
-            self.counters[BUSY + unit] += end - start
-            self.free[unit] = end
-            self.record(unit, start, end)
-
-    def _spend(self, unit: int, state: Operand, until: Value) -> None:
-        accounted = self.accounted[unit]
-        with self.f.when(until > accounted):
-            self.counters[state + (SPENT + unit * len(STATES))] += until - accounted
-            self.accounted[unit] = until
-
-    def record(self, track: int, start: Value, end: Value) -> None:
-        with self.f.when(self.meter["events"].differs(0) & end.differs(start), rare=True):
-            self.f.call("record", VOID, self.meter.pointer, track, start, end)

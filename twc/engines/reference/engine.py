@@ -11,7 +11,6 @@ from twc.engines.protocol import CounterLayout, Timeline
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey
 from twc.engines.reference.meter import Meter, Observer
-from twc.engines.reference.timing import cycle_of
 from twc.program import Program
 
 # To the compiler's own code, unwritten memory reads as NaN or -1, so that depending on it is soon found out.
@@ -87,7 +86,7 @@ class ReferenceExecutable:
                 return cores[0].status
             if len(waiting) < len(cores):
                 raise self.program.failure(waiting[0].position - 1, "a core waits for one that has halted")
-            latest = max((cycle_of(clock.finish) for clock in clocks), default=0)
+            latest = max((clock.state["finish"] for clock in clocks), default=0)
             for clock in clocks:
                 clock.leave_barrier(latest)
 

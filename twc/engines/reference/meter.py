@@ -9,7 +9,7 @@ from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.engines.protocol import CALLS, NANOSECONDS, CounterLayout, Timeline
 from twc.engines.reference.core import ReferenceCore
-from twc.engines.reference.timing import Access, Clock, Span
+from twc.engines.reference.timing import Access, ReferenceClock, Span
 
 
 class Executed(NamedTuple):
@@ -47,7 +47,7 @@ class Meter:
             events, resolution = (
                 (timeline.events[core.number], timeline.resolution) if timeline else (None, 1)
             )
-            self.clock = Clock(core.target, self.uncharged, self.row, events, resolution)
+            self.clock = ReferenceClock(core.target, self.uncharged, self.row, events, resolution)
         self.accesses: list[Access] = []
         if self.clock or observer:
             core.accesses = self.accesses
@@ -59,7 +59,7 @@ class Meter:
             self.kernel, self.row = position, self.layout.rows[position]
             self.uncharged[CALLS] += 1
             if self.clock:
-                self.clock.row = self.row
+                self.clock.state["row"] = self.row
         self.uncharged[self.layout.columns[opcode, instruction.dtype, instruction.lanes]] += 1
         span = self.clock.step(instruction, self.accesses) if self.clock else None
         if self.observer:

@@ -14,6 +14,7 @@ from twc.dialects.core.body import Body
 from twc.dialects.core.elements import FLOAT32, is_float
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.opcode.timing import reduction_cycles
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.kernel.stages import Stage
 from twc.passes.to_scalar.descriptor import sorted_dimensions
@@ -166,7 +167,7 @@ def _blockings(
                 )
             else:
                 trip = max(rows * row_cycles + block_cycles, chain, issue + work.block_opcodes)
-                end = store if out_stride else result + math.log2(unit.lanes) + 2
+                end = store if out_stride else result + reduction_cycles(unit) + 2
                 trip *= summed * (1 if out_stride else vectors)
                 trip, once = trip + rows * (result + end) + unit.latency + _LOOP_CYCLES, _LOOP_CYCLES
             cycles = others * (once + trip * math.ceil(length / rows))
