@@ -231,14 +231,24 @@ class Dimension(NamedTuple):
 
 def dimensions(*views: View[Any, Any], among: slice = slice(None)) -> list[Dimension]:
     """The views' dimensions of more than one step, with neighbours merged wherever all their strides allow."""
+    return merged_dimensions(views[0].shape[among], *(view.strides[among] for view in views))
+
+
+def merged_dimensions(shape: Sequence[Any], *strides: Sequence[int]) -> list[Dimension]:
     found: list[Dimension] = []
-    for size, *own in zip(views[0].shape[among], *(view.strides[among] for view in views), strict=True):
+    for size, *own in zip(shape, *strides, strict=True):
         if isinstance(size, int) and size == 1:
             continue
         if found and isinstance(size, int) and found[-1].strides == tuple(stride * size for stride in own):
             size = found.pop().size * size
         found.append(Dimension(size, tuple(own)))
     return found
+
+
+def sorted_dimensions(shape: Sequence[Any], *strides: Sequence[int]) -> list[Dimension]:
+    """Merged after sorting them, outermost first by each view's strides in turn, so that more merge."""
+    order = sorted(range(len(shape)), key=lambda d: [-abs(own[d]) for own in strides])
+    return merged_dimensions([shape[d] for d in order], *([own[d] for d in order] for own in strides))
 
 
 def merged(views: Sequence[_View], start: int = 0, stop: int | None = None) -> list[_View]:

@@ -14,10 +14,10 @@ from twc.dialects.core.body import Body
 from twc.dialects.core.elements import FLOAT32, is_float
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.view import sorted_dimensions
 from twc.dialects.opcode.timing import reduction_cycles
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.kernel.stages import Stage
-from twc.passes.to_scalar.descriptor import sorted_dimensions
 
 _LARGEST_GROUP = 8
 _MOST_ROWS = 8
