@@ -4,10 +4,10 @@ from pathlib import Path
 
 from xdsl.irdl import VariadicDef
 
-from twc.context import DIALECTS, dialect
 from twc.dialects.core.literals import LiteralAttr
 from twc.dialects.core.op import literal_defs
-from twc.pass_manager import available_passes, is_users, summary
+from twc.framework.context import DIALECTS, dialect
+from twc.framework.pass_manager import available_passes, is_users, summary
 
 PAGE = Path(__file__).with_name("ops.md")
 

@@ -23,14 +23,14 @@ def every_thread_asked_for():
 @pytest.fixture
 def no_users_code(monkeypatch):
     """As in a new process, which uses the cache. What the test defines is gone after it."""
-    import twc.onnx.operators
+    import twc.frontends.onnx.operators
     from twc.dialects.opcode.custom import DEFINED
     from twc.dialects.tile.lang.registry import KERNELS
-    from twc.onnx.registry import CONVERTERS
+    from twc.frontends.onnx.conversion.registry import CONVERTERS
 
     monkeypatch.setattr(twc, "_imported_at", time.time_ns())
-    monkeypatch.setattr("twc.plugins._plugins", {})
-    monkeypatch.setattr("twc.plugins._has_definitions", False)
+    monkeypatch.setattr("twc.support.plugins._plugins", {})
+    monkeypatch.setattr("twc.support.plugins._has_definitions", False)
     with (
         mock.patch.dict(KERNELS, clear=True),
         mock.patch.dict(DEFINED, clear=True),

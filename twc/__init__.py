@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 from twc.dialects.core.errors import Error, ExecutionError, TargetError, UnsupportedError, VerificationError
 
 if TYPE_CHECKING:
-    from twc.compiler import ir, lower, parse
-    from twc.custom_ops import custom_op, kernel_for
+    from twc.compiler.api import ir, lower, parse
     from twc.dialects.target.description import Target
-    from twc.instructions import instruction
-    from twc.ir_module import IR
-    from twc.opcode_log import log_opcodes
-    from twc.plugins import load_plugin
-    from twc.profile import Profile
-    from twc.program import Program
-    from twc.reports.profile_page import write_report
-    from twc.reports.trace import write_trace
-    from twc.runtime import Runtime
-    from twc.sweeps.sweep import sweep
-    from twc.twx import load
-    from twc.vectors import write_vectors
+    from twc.extensions.custom_ops import custom_op, kernel_for
+    from twc.extensions.instructions import instruction
+    from twc.framework.ir_module import IR
+    from twc.hardware.opcode_log import log_opcodes
+    from twc.hardware.vectors import write_vectors
+    from twc.runtime.execution import Runtime
+    from twc.runtime.profile import Profile
+    from twc.runtime.program import Program
+    from twc.runtime.twx import load
+    from twc.sizing.reports.profile_page import write_report
+    from twc.sizing.reports.trace import write_trace
+    from twc.sizing.sweeps.sweep import sweep
+    from twc.support.plugins import load_plugin
 
 __version__ = "0.1.0"
 _imported_at = time.time_ns()
@@ -54,24 +54,24 @@ __all__ = [
 
 # Each is imported on first use, so that running a compiled program never loads the compiler.
 _MODULE_OF = {
-    "IR": "twc.ir_module",
-    "Profile": "twc.profile",
-    "Program": "twc.program",
-    "Runtime": "twc.runtime",
+    "IR": "twc.framework.ir_module",
+    "Profile": "twc.runtime.profile",
+    "Program": "twc.runtime.program",
+    "Runtime": "twc.runtime.execution",
     "Target": "twc.dialects.target.description",
-    "custom_op": "twc.custom_ops",
-    "instruction": "twc.instructions",
-    "ir": "twc.compiler",
-    "kernel_for": "twc.custom_ops",
-    "load": "twc.twx",
-    "load_plugin": "twc.plugins",
-    "log_opcodes": "twc.opcode_log",
-    "lower": "twc.compiler",
-    "parse": "twc.compiler",
-    "sweep": "twc.sweeps.sweep",
-    "write_report": "twc.reports.profile_page",
-    "write_trace": "twc.reports.trace",
-    "write_vectors": "twc.vectors",
+    "custom_op": "twc.extensions.custom_ops",
+    "instruction": "twc.extensions.instructions",
+    "ir": "twc.compiler.api",
+    "kernel_for": "twc.extensions.custom_ops",
+    "load": "twc.runtime.twx",
+    "load_plugin": "twc.support.plugins",
+    "log_opcodes": "twc.hardware.opcode_log",
+    "lower": "twc.compiler.api",
+    "parse": "twc.compiler.api",
+    "sweep": "twc.sizing.sweeps.sweep",
+    "write_report": "twc.sizing.reports.profile_page",
+    "write_trace": "twc.sizing.reports.trace",
+    "write_vectors": "twc.hardware.vectors",
 }
 _SUBMODULES = ("onnx", "scalar", "tensor", "tile", "vector")
 

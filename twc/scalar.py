@@ -46,7 +46,7 @@ from twc.dialects.scalar.builder import (
 from twc.dialects.scalar.lang.programs import DEFAULT_WORDS
 from twc.dialects.scalar.lang.values import promoting
 from twc.dialects.target.description import TargetLike
-from twc.program import Program
+from twc.runtime.program import Program
 
 __all__ = [
     "Address",

@@ -8,7 +8,7 @@ from twc.dialects.tensor.builder import *  # noqa: F403
 from twc.dialects.tensor.builder import Gelu, LayerNorm, Relu, Softmax, Tensor, abs, concatenate, mod
 
 if TYPE_CHECKING:
-    from twc.runtime import Runtime
+    from twc.runtime.execution import Runtime
 
 bool_ = bool = elements.BOOL
 int8, int16, int32, int64 = elements.INT8, elements.INT16, elements.INT32, elements.INT64
@@ -28,6 +28,6 @@ __all__ += builder.__all__
 def __getattr__(name: str) -> Any:
     if name != "Runtime":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from twc.runtime import Runtime  # building a program needs no engine
+    from twc.runtime.execution import Runtime  # building a program needs no engine
 
     return Runtime

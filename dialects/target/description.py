@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from twc.dialects.core.errors import TargetError
-from twc.dialects.input_files import note_input
+from twc.dialects.core.input_files import note_input
 from twc.dialects.target.host import host_table
 from twc.dialects.target.keys import (
     Table,

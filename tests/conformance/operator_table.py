@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 import onnx
 from node_tests import DISPUTED, DISPUTED_TESTS, FAILED, PASSED, REFUSED, node_tests
 
-from twc.onnx.registry import CONVERTERS
-from twc.onnx.support import why_unsupported
+from twc.frontends.onnx.conversion.registry import CONVERTERS
+from twc.frontends.onnx.conversion.support import why_unsupported
 
 VERDICTS = (PASSED, REFUSED, DISPUTED, FAILED)
 

@@ -12,7 +12,7 @@ from operator_table import operator_table
 from rich.console import Console
 from rich.progress import track
 
-from twc.files import write_atomically
+from twc.support.files import write_atomically
 
 LEAST_PASSED = {"host": 1750, "npu16": 1600}
 TABLE = Path(__file__).parents[2] / "docs" / "onnx-operators.md"

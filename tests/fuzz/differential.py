@@ -13,12 +13,12 @@ from drawing import LARGE
 from programs import random_case
 
 import twc
-from twc.context import CompilerContext
 from twc.dialects.core.interpreter import MachineSettings
 from twc.dialects.core.types import tensor_type
 from twc.dialects.core.values import Values
 from twc.dialects.sim import ops as sim
 from twc.dialects.verifier import verify_module
+from twc.framework.context import CompilerContext
 from twc.passes.sim.run import run
 
 SMALL = 400

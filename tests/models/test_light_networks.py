@@ -14,7 +14,7 @@ from references import assert_close, onnx_runtime_session
 from zoo import images
 
 import twc
-from twc.onnx.inputs import run_time_inputs
+from twc.frontends.onnx.model.inputs import run_time_inputs
 
 FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 NAMES = ["bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "shufflenet"]

@@ -12,7 +12,7 @@ from twc.dialects.target.description import Target
 from twc.engines.native import engine as native
 from twc.engines.native.cpu import Cpu
 from twc.engines.reference import engine as reference
-from twc.program import Program
+from twc.runtime.program import Program
 
 r = [Register("r", number) for number in range(32)]
 v = [Register("v", number) for number in range(256)]

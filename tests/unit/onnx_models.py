@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from tensor_checks import as_tuple, interpret, run_passes
 
 import twc
-from twc.onnx.importer import import_model
+from twc.frontends.onnx.importer import import_model
 
 
 class Stored(NamedTuple):

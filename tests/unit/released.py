@@ -10,10 +10,10 @@ import numpy as np
 import twc
 from twc.cli.main import build_parser
 from twc.cli.opt import Opt
-from twc.context import CompilerContext
 from twc.dialects.opcode.instruction_set import OPCODES
 from twc.dialects.target.keys import _all_keys
-from twc.pass_manager import available_passes, is_users
+from twc.framework.context import CompilerContext
+from twc.framework.pass_manager import available_passes, is_users
 
 MODULES = ("twc", "twc.tensor", "twc.tile", "twc.scalar", "twc.vector", "twc.onnx")
 DIALECTS = ("tensor", "tile", "vec", "scalar", "opcode", "sim")

@@ -11,7 +11,7 @@ import safetensors.numpy
 from command_line import expected, save_model, weights
 
 import twc
-from twc import cache, driver
+from twc.compiler import cache, driver
 
 X = np.random.default_rng(1).standard_normal((3, 20)).astype(np.float32)
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}

@@ -15,9 +15,10 @@ from command_line import expected, save_model
 
 import twc
 import twc.scalar as sl
-from twc import driver, files, progress
 from twc.cli.main import main
 from twc.cli.options import parse_shape
+from twc.compiler import driver
+from twc.support import files, progress
 
 X = np.random.default_rng(1).standard_normal((3, 20)).astype(np.float32)
 

@@ -9,8 +9,8 @@ import pytest
 import twc
 import twc.scalar as sl
 import twc.tensor as twct
-from twc import plugins
 from twc.dialects.opcode.custom import DEFINED
+from twc.support import plugins
 
 ENGINES = ("reference", "native")
 SQUARES = (np.arange(-4, 12) ** 2).astype(np.float32)
@@ -19,7 +19,7 @@ SQUARES = (np.arange(-4, 12) ** 2).astype(np.float32)
 @pytest.fixture(autouse=True)
 def forget_definitions(monkeypatch):
     monkeypatch.setattr(plugins, "_has_definitions", False)
-    monkeypatch.setattr("twc.instructions._definers", {})
+    monkeypatch.setattr("twc.extensions.instructions._definers", {})
     yield
     DEFINED.clear()
 

@@ -6,9 +6,9 @@ from xdsl.ir import Block
 from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
-from twc.context import DIALECTS, dialect
 from twc.dialects.core.literals import LiteralAttr
 from twc.dialects.tensor.ops import TransposeOp
+from twc.framework.context import DIALECTS, dialect
 
 
 @pytest.mark.parametrize("name", DIALECTS)

@@ -6,8 +6,8 @@ from onnx_models import by_onnx_runtime, compiled, interpreted, parse
 from tensor_checks import assert_same, ops_of
 
 import twc
+from twc.frontends.onnx.importer import import_model
 from twc.onnx import backend
-from twc.onnx.importer import import_model
 
 X = np.arange(6, dtype=np.float32).reshape(3, 2) - 1
 YES, NO = np.array(True), np.array(False)

@@ -8,7 +8,7 @@ from onnx_models import Stored, one_node, parse
 from tensor_checks import assert_same, interpret
 
 import twc
-from twc.onnx.importer import import_model
+from twc.frontends.onnx.importer import import_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -9,9 +9,9 @@ from tensor_checks import assert_same, interpret, ops_of
 import twc
 from twc.dialects.core.locations import sources
 from twc.dialects.core.module import SIGNATURE, entry_function
-from twc.onnx.importer import import_model
-from twc.onnx.loading import load_model
-from twc.onnx.registry import CONVERTERS
+from twc.frontends.onnx.conversion.registry import CONVERTERS
+from twc.frontends.onnx.importer import import_model
+from twc.frontends.onnx.model.loading import load_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 OPEN = parse(
@@ -182,7 +182,7 @@ def test_non_zero_of_a_constant():
 @pytest.fixture
 def own_operators(monkeypatch):
     monkeypatch.setitem(CONVERTERS, ("tests", "Shift"), {})
-    monkeypatch.setattr("twc.plugins._has_definitions", False)
+    monkeypatch.setattr("twc.support.plugins._has_definitions", False)
 
 
 @pytest.mark.parametrize("hint", [twc.onnx.Int, "twc.onnx.Int"])

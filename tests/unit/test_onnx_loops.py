@@ -7,8 +7,8 @@ from onnx_models import by_onnx_runtime, compiled, interpreted, parse
 from tensor_checks import assert_same, ops_of
 
 import twc
+from twc.frontends.onnx.importer import import_model
 from twc.onnx import backend
-from twc.onnx.importer import import_model
 
 MOST = 2**63 - 1
 X = np.array([1, 2], np.float32)
@@ -114,7 +114,7 @@ def test_scan_outputs_of_a_loop_that_stops_on_data_are_refused():
 
 
 def test_counters_are_run_ahead_only_so_far(monkeypatch):
-    monkeypatch.setattr("twc.onnx.repetition.MOST_RUN_AHEAD", 50)
+    monkeypatch.setattr("twc.frontends.onnx.conversion.repetition.MOST_RUN_AHEAD", 50)
     with pytest.raises(twc.UnsupportedError, match="whose counters decide a shape runs at most 50 times"):
         import_model(parse(keras()))
 

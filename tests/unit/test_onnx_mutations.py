@@ -17,8 +17,8 @@ from test_onnx_sequences import NODES, model_of
 import twc
 from twc.dialects.core.module import SIGNATURE, entry_function
 from twc.dialects.tensor.ops import form_of
-from twc.onnx.importer import import_model
-from twc.onnx.registry import CONVERTERS
+from twc.frontends.onnx.conversion.registry import CONVERTERS
+from twc.frontends.onnx.importer import import_model
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 500))
 TARGETS = ["host", "npu16", *[None] * (0 if "TWC_FUZZ_COUNT" in os.environ else 11)]

@@ -7,7 +7,7 @@ from onnx_models import compiled, parse
 from tensor_checks import assert_same
 
 import twc
-from twc.onnx.importer import import_model
+from twc.frontends.onnx.importer import import_model
 
 X = np.array([-2, 1, 3], np.float32)
 

@@ -6,8 +6,8 @@ from onnx_models import by_onnx_runtime, compiled, parse
 from tensor_checks import assert_same, ops_of
 
 import twc
+from twc.frontends.onnx.importer import import_model
 from twc.onnx import backend
-from twc.onnx.importer import import_model
 
 INPUTS = {"x": np.arange(30, dtype=np.float32).reshape(2, 5, 3), "k": np.array(-2), "c": np.array(False)}
 

@@ -7,15 +7,17 @@ from onnx_models import parse
 
 import twc
 from twc.dialects.core.limits import MAX_OPS
+from twc.frontends.onnx.model.loading import load_model
 from twc.onnx import backend
-from twc.onnx.loading import load_model
 
 MAIN = "g (float[2] x) => (float[2] y) { y = local.F0(x) }"
 
 
 @pytest.fixture(autouse=True)
 def no_node_is_imported(monkeypatch):
-    monkeypatch.setattr("twc.onnx.graph.Scope._run_node", lambda *_: pytest.fail("a node was imported"))
+    monkeypatch.setattr(
+        "twc.frontends.onnx.conversion.graph.Scope._run_node", lambda *_: pytest.fail("a node was imported")
+    )
 
 
 def many_nodes(count):
@@ -40,7 +42,7 @@ def test_too_many_nodes(tmp_path):
 
 
 def test_subgraphs_count(monkeypatch):
-    monkeypatch.setattr("twc.onnx.size.MAX_OPS", 100)
+    monkeypatch.setattr("twc.frontends.onnx.model.size.MAX_OPS", 100)
     model = parse("g (bool x) => (bool y) { y = Not(x) }")
     branches = {"then_branch": many_nodes(50), "else_branch": many_nodes(50)}
     model.graph.node[0].CopyFrom(helper.make_node("If", ["x"], ["y"], **branches))

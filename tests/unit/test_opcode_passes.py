@@ -10,17 +10,17 @@ from random_scalar_ir import RandomProgram
 
 import twc
 import twc.dialects.scalar.builder as sl
-from twc.context import CompilerContext
 from twc.dialects.core.interpreter import MachineSettings
 from twc.dialects.core.module import TRUSTED, entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.opcode.instruction_set import Move
 from twc.dialects.target.attribute import set_target
 from twc.dialects.verifier import verify_module
+from twc.framework.context import CompilerContext
 from twc.passes.opcode.spills import spills_in_innermost_loops
 from twc.passes.pipeline import TO_OPCODE
 from twc.passes.sim.run import run
-from twc.program import Program
+from twc.runtime.program import Program
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", "12"))
 

@@ -13,7 +13,7 @@ import pytest
 from command_line import expected, save_model
 
 import twc
-from twc.files import write_atomically, write_text
+from twc.support.files import write_atomically, write_text
 
 X = np.random.default_rng(1).standard_normal((3, 20)).astype(np.float32)
 MODEL = ["m.onnx", "--shape=batch=3"]
@@ -137,7 +137,9 @@ def test_what_a_killed_writer_leaves_goes_with_the_next_write():
     def temporaries():
         return len(list(Path().glob(".twc-*")))
 
-    code = "import os, twc.files\nwith twc.files.write_atomically('a'): os.kill(os.getpid(), 9)"
+    code = (
+        "import os, twc.support.files\nwith twc.support.files.write_atomically('a'): os.kill(os.getpid(), 9)"
+    )
     with write_atomically("alive") as file:
         assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
         assert temporaries() == 2

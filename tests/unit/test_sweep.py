@@ -17,7 +17,7 @@ from test_reports import HOSTILE, hostile_model
 import twc
 import twc.tensor as twct
 from twc.cli.main import main
-from twc.reports.sweep_page import pareto_front
+from twc.sizing.reports.sweep_page import pareto_front
 
 VARY = {"matrix.rows+matrix.columns": [8, 16, 32], "dma.bytes_per_cycle": [4, 16]}
 FLAGS = [f"--vary={keys}={','.join(map(str, values))}" for keys, values in VARY.items()]

@@ -10,7 +10,7 @@ from tensor_checks import assert_same, decomposed, interpret, lowered, ops_of, r
 
 import twc.tensor as twct
 from twc.dialects.core.elements import STORAGE_ONLY
-from twc.ir_text import parse_module, print_module
+from twc.framework.ir_text import parse_module, print_module
 
 STRUCTURED = {"constant", "reshape", "generic", "overwrite", "assemble", "if", "for", "yield"}
 

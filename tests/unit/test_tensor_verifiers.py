@@ -6,7 +6,7 @@ import pytest
 
 import twc
 from twc.dialects.verifier import verify_module
-from twc.ir_text import parse_module
+from twc.framework.ir_text import parse_module
 
 ARGUMENTS = {
     "f": "f32",

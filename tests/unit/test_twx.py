@@ -14,7 +14,7 @@ from hand_written import ENGINES, build, op, r0, r1, spec
 
 import twc
 from twc.dialects.core.interface import KernelInfo, Signature
-from twc.files import write_atomically
+from twc.support.files import write_atomically
 
 PROGRAM = build(
     *(op.Call(2), op.Halt()),
@@ -79,14 +79,14 @@ def test_every_truncation_is_reported(path):
     data = path.read_bytes()
     for size in range(1, len(data)):
         with pytest.raises(twc.Error, match="truncated"):
-            twc.twx.from_bytes(data[:size])
+            twc.runtime.twx.from_bytes(data[:size])
 
 
 def test_every_altered_byte_is_reported(path):
     data = path.read_bytes()
     for place in range(len(data)):
         with pytest.raises(twc.Error):
-            twc.twx.from_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+            twc.runtime.twx.from_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
 
 
 def with_header(data, change):
@@ -164,8 +164,8 @@ LARGE = build(
 
 @pytest.mark.parametrize("size", [0, 100, 3 << 20])
 def test_a_large_program_outlives_a_copy_over_its_file(path, monkeypatch, size):
-    monkeypatch.setattr(twc.twx, "_LEAST_BYTES_PER_READER", 1)
-    monkeypatch.setattr(twc.twx, "available_cores", lambda: 3)
+    monkeypatch.setattr(twc.runtime.twx, "_LEAST_BYTES_PER_READER", 1)
+    monkeypatch.setattr(twc.runtime.twx, "available_cores", lambda: 3)
     LARGE.save(path, native=False)
     before = len(os.listdir("/dev/fd"))
     loaded = twc.load(path)

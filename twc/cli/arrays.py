@@ -12,11 +12,11 @@ import numpy as np
 
 from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array
 from twc.dialects.core.errors import Error
-from twc.dialects.input_files import note_input
+from twc.dialects.core.input_files import note_input
 from twc.dialects.sim.data import may_be_index, random_array
-from twc.file_formats import Format
-from twc.files import write_atomically
-from twc.program import Program
+from twc.runtime.program import Program
+from twc.support.file_formats import Format
+from twc.support.files import write_atomically
 
 _MOST_NAMES_SHOWN = 8
 

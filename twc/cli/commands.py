@@ -22,16 +22,16 @@ from twc.cli.options import (
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.target.description import BUILT_IN, Target, parse_settings
-from twc.file_formats import Format
-from twc.files import check_outputs, together, write_text
-from twc.model_kinds import kind_of
-from twc.program import Program
-from twc.reports.csv_file import write_csv
-from twc.runtime import Runtime
-from twc.tables import format_profile, format_sweep, format_table, printable
+from twc.runtime.execution import Runtime
+from twc.runtime.program import Program
+from twc.runtime.tables import format_profile, format_sweep, format_table, printable
+from twc.sizing.reports.csv_file import write_csv
+from twc.support.file_formats import Format
+from twc.support.files import check_outputs, together, write_text
+from twc.support.model_kinds import kind_of
 
 if TYPE_CHECKING:
-    from twc.ir_module import IR
+    from twc.framework.ir_module import IR
 
 _TIMELINE_EVENTS = 3000
 """For each unit, over all cores. It bounds the size of a page or a trace."""
@@ -80,7 +80,9 @@ def compile_model(args: Namespace) -> None:
     elif args.emit == "asm":
         _write_text(args.output, str(program_of(args)), written)
     else:
-        from twc.ir_constants import constants_for_stdout  # loads xDSL, which running a .twx must not
+        from twc.framework.ir_constants import (
+            constants_for_stdout,  # loads xDSL, which running a .twx must not
+        )
 
         ir = twc.ir(args.model, level=args.emit, **compile_options(args))
         if to_stdout:

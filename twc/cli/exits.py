@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from twc.dialects.core.errors import Error
-from twc.dialects.input_files import as_one_command
+from twc.dialects.core.input_files import as_one_command
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

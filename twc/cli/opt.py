@@ -15,12 +15,12 @@ from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
 from twc.dialects.core.errors import Error
 from twc.dialects.verifier import verify_module
-from twc.file_formats import Format
-from twc.files import check_outputs
-from twc.ir_constants import constants_for_stdout
-from twc.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
-from twc.pass_manager import apply_passes, available_passes, collector_paused, resolve, summary
-from twc.plugins import load_plugin
+from twc.framework.ir_constants import constants_for_stdout
+from twc.framework.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
+from twc.framework.pass_manager import apply_passes, available_passes, collector_paused, resolve, summary
+from twc.support.file_formats import Format
+from twc.support.files import check_outputs
+from twc.support.plugins import load_plugin
 
 _SEPARATOR = "// -----"
 

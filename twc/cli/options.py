@@ -9,8 +9,8 @@ import twc
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target, parse_settings, parse_value
-from twc.model_kinds import kind_of
-from twc.program import Program
+from twc.runtime.program import Program
+from twc.support.model_kinds import kind_of
 
 _SHAPE = re.compile(r"[(\[]?\s*(\d+(?:\s*[,x]\s*\d+)*,?)?\s*[)\]]?", re.ASCII)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from twc.dialects.core.errors import Error
-from twc.onnx.registry import CONVERTERS, Converter, Float, Floats, Int, Ints
-from twc.plugins import define
+from twc.frontends.onnx.conversion.registry import CONVERTERS, Converter, Float, Floats, Int, Ints
+from twc.support.plugins import define
 
 __all__ = ["Float", "Floats", "Int", "Ints", "operator"]
 
@@ -22,7 +22,7 @@ def operator(name: str, *, domain: str = "", since: int = 1) -> Callable[[_F], _
     """
     if not (isinstance(name, str) and isinstance(domain, str) and type(since) is int and since > 0):
         raise Error('an operator has a name, a domain and a first opset, as in @operator("Op", since=1)')
-    importlib.import_module("twc.onnx.operators")  # first, so that the user's entry replaces twc's
+    importlib.import_module("twc.frontends.onnx.operators")  # first, so that the user's entry replaces twc's
 
     def register(function: _F) -> _F:
         if not callable(function):
@@ -35,6 +35,6 @@ def operator(name: str, *, domain: str = "", since: int = 1) -> Callable[[_F], _
 
 
 def __getattr__(name: str) -> Any:
-    if name not in ("backend", "importer"):
+    if name != "backend":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

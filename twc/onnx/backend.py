@@ -13,15 +13,15 @@ from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
 import twc
-from twc.arguments import as_array, check_type, whole_number
-from twc.cache import cached, compiler_version, fingerprint, is_in_use, is_unchanged, key_of
-from twc.cache_folder import digest_of, recall, remember
+from twc.compiler.cache import cached, compiler_version, fingerprint, is_in_use, is_unchanged, key_of
+from twc.compiler.cache_folder import digest_of, recall, remember
 from twc.dialects.core.elements import Array, as_dtype
 from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target
-from twc.model_kinds import is_path, kind_of
-from twc.onnx.inputs import declared_type, run_time_inputs
-from twc.onnx.loading import load_whole_model
+from twc.frontends.onnx.model.inputs import declared_type, run_time_inputs
+from twc.frontends.onnx.model.loading import load_whole_model
+from twc.support.arguments import as_array, check_type, whole_number
+from twc.support.model_kinds import is_path, kind_of
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -70,8 +70,8 @@ class PreparedModel(base.BackendRep):
         self._model, self._target, self._runtime = model, Target.load(target), runtime
         self._question = f"inputs that specialize {self._digests} {compiler_version()}"
         if (specialized := recall(self._question) if self._digests else None) is None:
-            importlib.import_module("twc.onnx.operators")  # fills the table
-            from twc.onnx.support import check_support
+            importlib.import_module("twc.frontends.onnx.operators")  # fills the table
+            from twc.frontends.onnx.conversion.support import check_support
 
             check_support(model)
         self._types = {value.name: declared_type(value) for value in run_time_inputs(model.graph)}
@@ -129,8 +129,8 @@ class PreparedModel(base.BackendRep):
         return program
 
     def _lower(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Array]) -> "twc.Program":
-        from twc.onnx.importer import import_model
-        from twc.onnx.static import NotConstantError
+        from twc.frontends.onnx.conversion.static import NotConstantError
+        from twc.frontends.onnx.importer import import_model
 
         try:
             return twc.lower(import_model(self._model, shapes, constants=constants), target=self._target)

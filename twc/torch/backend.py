@@ -11,7 +11,7 @@ import torch._dynamo
 from torch.fx import GraphModule, Node
 
 from twc.dialects.core.errors import Error, UnsupportedError
-from twc.runtime import Runtime
+from twc.runtime.execution import Runtime
 from twc.torch.autograd import Histories, check_no_tangents
 from twc.torch.layouts import Layout, share_memory
 from twc.torch.modes import mode_changes

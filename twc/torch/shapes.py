@@ -9,8 +9,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._sympy.numbers import int_oo
 
-from twc.arguments import UnknownShapeError
 from twc.dialects.core.errors import Error
+from twc.support.arguments import UnknownShapeError
 from twc.torch.guards import guards_on, input_names
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]

@@ -7,13 +7,13 @@ import torch
 from torch.fx import GraphModule
 
 import twc.tensor as twct
-from twc.compiler import lower
+from twc.compiler.api import lower
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
 from twc.dialects.target.description import TargetLike
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying
-from twc.runtime import Runtime
+from twc.runtime.execution import Runtime
 from twc.tensor import Tensor
 from twc.torch.arrays import TORCH_TYPES, as_array, check_plain
 from twc.torch.graph import placeholder, run_graph, tracing

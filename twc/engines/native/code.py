@@ -15,7 +15,7 @@ from twc.engines.native.ir import Module
 from twc.engines.native.jit import Library, compile_modules
 from twc.engines.native.translate import Translation, Variant
 from twc.engines.native.workers import keep_for_ever
-from twc.program import Program
+from twc.runtime.program import Program
 
 
 class _Support(NamedTuple):

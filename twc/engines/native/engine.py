@@ -20,7 +20,7 @@ from twc.engines.native.translate import Translation, Variant
 from twc.engines.native.workers import Team, idle_teams
 from twc.engines.native.workspace import Workspace
 from twc.engines.protocol import Timeline
-from twc.program import Program
+from twc.runtime.program import Program
 
 __all__ = ["Cpu", "NativeExecutable", "assembly", "load", "precompile"]
 

@@ -8,7 +8,7 @@ from twc.dialects.opcode.instruction_set import CHECK_FAILED
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault
 from twc.engines.protocol import BELOW_SPILLS, SPACES
-from twc.program import Program
+from twc.runtime.program import Program
 
 _ON_CHIP = {"scratchpad": "the scratchpad", "accumulator": "the accumulators"}
 

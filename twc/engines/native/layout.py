@@ -5,7 +5,7 @@ from typing import NamedTuple
 from twc.dialects.core.interface import Segment, align
 from twc.engines.native.pieces import power_of_two_above
 from twc.engines.native.state import SEGMENT_TABLE
-from twc.program import Program
+from twc.runtime.program import Program
 
 WEIGHT_ROW_ALIGNMENT = 16
 """The matrix unit's weights are kept as float32, in rows padded to a multiple of this many."""

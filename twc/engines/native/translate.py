@@ -23,7 +23,7 @@ from twc.engines.native.tape import Tape
 from twc.engines.native.threads import BARRIER, POLL
 from twc.engines.native.timing import END_KERNEL, TIME_STEPS, TIMED_BARRIER
 from twc.engines.protocol import CounterLayout
-from twc.program import Program
+from twc.runtime.program import Program
 
 # The opcodes after which control goes straight on. A new one needs a line here, unless it is elementwise.
 RULES: dict[Opcode, Callable[[Site], None]] = {

@@ -11,7 +11,7 @@ from twc.engines.protocol import CounterLayout, Timeline
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey
 from twc.engines.reference.meter import Meter, Observer
-from twc.program import Program
+from twc.runtime.program import Program
 
 # To the compiler's own code, unwritten memory reads as NaN or -1, so that depending on it is soon found out.
 _UNDEFINED = 0xFF

@@ -1,0 +1,91 @@
+"""The compiler's front door. Nothing heavy is imported until a model is not found in the cache."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from twc.compiler.cache import cached, fingerprint, is_unchanged, key_of
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target, TargetLike
+from twc.runtime.program import Program
+from twc.runtime.twx import load
+from twc.support.arguments import check_type
+from twc.support.model_kinds import is_path, kind_of
+
+if TYPE_CHECKING:
+    from twc.framework.ir_module import IR
+    from twc.framework.pass_manager import PassLike
+
+__all__ = ["ir", "lower", "parse"]
+
+
+def lower(
+    model: Any,
+    target: "TargetLike | None" = None,
+    *,
+    inputs: Sequence[Any] | None = None,
+    shapes: Mapping[str, Any] | None = None,
+    passes: "PassLike | Iterable[PassLike]" = (),
+    cache: bool = True,
+) -> Program:
+    """Compile a model to opcodes.
+
+    model: a tensor or a tuple of them, a Scalar Lang program, IR, an ONNX ModelProto, a PyTorch
+        ExportedProgram, or the path of an .onnx, .pt2 or .mlir file.
+    target: a name, a TOML file or a Target. The default is the one that IR carries, or else "host".
+    inputs: the placeholders, in the order that the program is to take them.
+    shapes: sizes by the name of a symbolic dimension, and shapes by the name of an input.
+    passes: applied to the model before the pipeline.
+    cache: whether to look for files and ModelProtos in the cache of compiled code, and add them to it.
+    """
+    check_type("cache", cache, bool)
+    if shapes is not None:
+        check_type("shapes", shapes, Mapping)
+    machine = None if target is None else Target.load(target)
+    is_plain = inputs is None and isinstance(passes, str | list | tuple) and not passes
+    if is_path(model) and kind_of(model) == "program" and is_plain and not (machine or shapes):
+        return load(model)
+
+    def compile_model() -> Program:
+        from twc.compiler.driver import compile_program
+
+        return compile_program(model, machine, inputs, shapes, passes)
+
+    if not (cache and is_plain and (before := fingerprint(model))):
+        return compile_model()
+    key = key_of(before.digests, machine, shapes)
+    return cached(key, compile_model, lambda: is_unchanged(model, before))
+
+
+def ir(
+    model: Any,
+    target: "TargetLike | None" = None,
+    *,
+    level: str | None = None,
+    inputs: Sequence[Any] | None = None,
+    shapes: Mapping[str, Any] | None = None,
+    passes: "PassLike | Iterable[PassLike]" = (),
+) -> "IR":
+    """A model's IR at the level "tensor", "tile", "scalar" or "opcode"; by default, where it starts.
+
+    The other parameters are those of `lower`.
+    """
+    from twc.compiler.driver import lower_module
+    from twc.framework.ir_module import IR
+
+    machine = None if target is None else Target.load(target)
+    return IR(lower_module(model, machine, inputs, shapes, passes, level))
+
+
+def parse(text: str) -> "IR":
+    """The IR in a text, verified. The path of an .mlir file stands for its text."""
+    from twc.compiler.sources import read_module
+    from twc.framework.ir_module import IR
+
+    if isinstance(text, os.PathLike) or (
+        isinstance(text, str) and text.endswith(".mlir") and "\n" not in text
+    ):
+        return ir(text)
+    if not isinstance(text, str):
+        raise Error(f"twc.parse takes the text of IR, not a {type(text).__name__}")
+    return IR(read_module(text))

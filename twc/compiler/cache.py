@@ -1,0 +1,188 @@
+"""The cache of compiled programs: a .twx file for each key, and all that a key covers."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128
+
+import twc
+from twc.compiler.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
+from twc.dialects.core.errors import Error
+from twc.dialects.target.description import Target
+from twc.frontends.onnx.model.external import external_file
+from twc.runtime import twx
+from twc.runtime.program import Program
+from twc.support.model_kinds import constants_path, is_path, kind_of, note_constants
+from twc.support.plugins import has_users_code
+
+_REMEMBERED_FROM_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18
+_LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "ml_dtypes", "torch")
+
+
+class Fingerprint(NamedTuple):
+    """Of a model as it is now. If two are equal, it has not changed in between."""
+
+    digests: list[str]
+    stamps: list[tuple[int, ...]]
+    """These tell of a file that was changed and changed back."""
+
+
+def is_in_use() -> bool:
+    return bool(size_limit()) and not has_users_code()
+
+
+def fingerprint(model: Any) -> Fingerprint | None:
+    """None where the cache is not in use, or the model's contents cannot be known."""
+    kind = kind_of(model)
+    if not is_in_use():
+        return None
+    if not is_path(model):
+        return _proto_fingerprint(model) if kind == "onnx" else None
+    try:
+        return _file_fingerprint(Path(model), kind) if os.path.isfile(model) else None  # a pipe is read once
+    except (Error, OSError):
+        return None  # compiling says what is wrong
+
+
+def is_unchanged(model: Any, before: Fingerprint) -> bool:
+    """Whether what was read of a model's files since then is what the fingerprint describes."""
+    return not is_path(model) or (os.path.exists(model) and fingerprint(model) == before)
+
+
+def key_of(digests: list[str], target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
+    """A digest of all that a compiled program depends on, or None if the shapes make no sense."""
+    try:
+        sizes = {name: np.asarray(value).tolist() for name, value in (shapes or {}).items()}
+        facts = [
+            digests,
+            sizes,
+            target is None,
+            (target or Target.load("host")).to_dict(),
+            compiler_version(),
+        ]
+        return digest_of(json.dumps(facts, sort_keys=True).encode())
+    except (TypeError, ValueError):
+        return None
+
+
+def cached(
+    key: str | None, compile_model: Callable[[], Program], may_store: Callable[[], bool] = lambda: True
+) -> Program:
+    """The program from the cache, or else from `compile_model`. `may_store` is asked after that."""
+    if key is None:
+        return compile_model()
+    path = cache_folder() / f"{key}.twx"
+    with suppress(Error):
+        program = twx.read(path)
+        touch(path)
+        return program
+    program = compile_model()
+    if program.constants.nbytes < size_limit() and is_compiler_unchanged() and may_store():
+        store(path, lambda file: twx.write(program, file, native=not program.target.timed))
+    return program
+
+
+# Models
+
+
+def _proto_fingerprint(model: Any) -> Fingerprint | None:
+    from google.protobuf.message import EncodeError
+
+    from twc.frontends.onnx.model.loading import external_locations
+
+    with suppress(EncodeError, ValueError):  # beyond 2 GB
+        if not external_locations(model):  # which may be anywhere
+            return Fingerprint([digest_of(model.SerializeToString())], [])
+    return None
+
+
+def _file_fingerprint(path: Path, kind: str) -> Fingerprint:
+    stamp, digest = _stamp(path), _file_digest(path)
+    facts, others = [kind, digest], list[Path]()
+    if kind == "ir":
+        facts.append(os.fspath(path))  # it ends up in the program's locations
+        others += filter(Path.is_file, [constants_path(path)])
+        note_constants(constants_path(path))
+    elif kind == "onnx":
+        question = f"data files of {digest} {compiler_version()}"
+        if (names := recall(question)) is None:
+            from twc.frontends.onnx.model.loading import external_locations, load_model
+
+            names = external_locations(load_model(path))
+            if _stamp(path) == stamp:
+                remember(question, names)
+        others += (external_file(name, path) for name in names)
+    stamps = [stamp, *map(_stamp, others)]
+    return Fingerprint([*facts, *map(_file_digest, others)], stamps)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    stat = path.stat()
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _digests(path: Path, *hashes: Any) -> list[str]:
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            for each in hashes:
+                each.update(chunk)
+    return [each.hexdigest() for each in hashes]
+
+
+def _file_digest(path: Path) -> str:
+    """The SHA-256 of the contents, which are read every time: a write through a map leaves no timestamp.
+
+    XXH3 is many times as fast, but can be forged, so it only tells that a large file is as it was before.
+    """
+    if path.stat().st_size < _REMEMBERED_FROM_BYTES:
+        return digest_of(path.read_bytes())
+    question = f"digests of {path.resolve()} {_stamp(path)}"
+    known = recall(question)
+    if known is None or known[:1] != _digests(path, xxh3_128()):
+        remember(question, known := _digests(path, xxh3_128(), hashlib.sha256()))
+    return known[1]
+
+
+# The compiler
+
+
+@cache
+def _sources() -> list[str]:
+    sources: list[str] = []
+    for folder, inner, names in os.walk(os.path.dirname(twc.__file__), followlinks=True):
+        inner[:] = (name for name in inner if name != "__pycache__")
+        sources += (os.path.join(folder, name) for name in names if name.endswith((".py", ".toml")))
+    return sorted(sources)
+
+
+@cache
+def source_digest() -> str:
+    """Of twc's own source, so that a checkout never gets stale code."""
+    digest = xxh3_128()
+    for source in _sources():
+        with open(source, "rb", buffering=0) as file:
+            digest.update(file.read())
+    return digest.hexdigest()
+
+
+@cache
+def compiler_version() -> str:
+    """Covers twc's source and the libraries' installations."""
+    origins = [spec.origin for spec in map(find_spec, _LIBRARIES) if spec and spec.origin]
+    return digest_of(os.fsencode(f"{source_digest()} {[(x, os.stat(x).st_mtime_ns) for x in origins]}"))
+
+
+def is_compiler_unchanged() -> bool:
+    """Whether `compiler_version` describes the code that this process runs."""
+    return not has_users_code() and all(
+        os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources()
+    )

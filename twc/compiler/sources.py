@@ -1,0 +1,55 @@
+"""From anything that twc compiles to a module. Each front end is imported only when it is needed."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from twc.dialects.core.errors import Error
+from twc.dialects.verifier import verify_module
+from twc.framework.ir_module import IR
+from twc.framework.ir_text import parse_module, read_text
+from twc.support.arguments import check_type
+from twc.support.model_kinds import kind_of
+
+
+def read_module(text: str, path: str | None = None) -> ModuleOp:
+    module = parse_module(text, path)
+    verify_module(module)
+    return module
+
+
+def build_module(
+    model: Any, inputs: Sequence[Any] | None, shapes: Mapping[str, Any] | None, borrow: bool = False
+) -> ModuleOp:
+    """A new module, which the caller may change. With `borrow`, it may share a PyTorch model's weights."""
+    kind = kind_of(model)
+    if inputs is not None and kind not in ("tensor", "scalar"):
+        raise Error("inputs= orders the placeholders of a Tensor Lang program, which this is not")
+    if shapes is not None:
+        check_type("shapes", shapes, Mapping)
+    if shapes and kind not in ("onnx", "torch"):
+        raise Error("shapes apply to ONNX and PyTorch models; this program's shapes are fixed already")
+    match kind:
+        case "onnx":
+            from twc.frontends.onnx.importer import import_model
+
+            return import_model(model, shapes)
+        case "torch":
+            from twc.torch.importer import import_program
+
+            return import_program(model, shapes, copy=not borrow)
+        case "scalar":
+            from twc.dialects.scalar.builder import build_module as build_scalars
+
+            return build_scalars(model, inputs)
+        case "tensor":
+            from twc.dialects.tensor.builder import build_module as build_tensors
+
+            return build_tensors(model, inputs)
+        case "ir" if isinstance(model, IR | ModuleOp):
+            return (model.module if isinstance(model, IR) else model).clone()
+        case "ir":
+            return read_module(read_text(model), os.fspath(model))
+    raise Error("this program is compiled already: load it with twc.load, or start again from its model")

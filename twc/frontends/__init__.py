@@ -1,0 +1,1 @@
+"""The importers, which turn other frameworks' models into tensor IR."""

@@ -1,0 +1,1 @@
+"""The ONNX importer. `importer.py` is where it starts."""

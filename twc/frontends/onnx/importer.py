@@ -1,0 +1,84 @@
+"""From an ONNX model to tensor IR."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import ModelProto
+from xdsl.dialects.builtin import ModuleOp
+
+import twc.frontends.onnx.operators  # noqa: F401 (fills the table)
+import twc.tensor as twct
+from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.locations import node_location
+from twc.dialects.tensor.builder import at, build_module
+from twc.dialects.tensor.builder.checks import carrying, collected_checks
+from twc.frontends.onnx.conversion.graph import Scope, Walk
+from twc.frontends.onnx.conversion.support import check_support, local_functions, model_opsets
+from twc.frontends.onnx.conversion.values import EmptyOptional, TensorSequence, Value
+from twc.frontends.onnx.model.inputs import Shapes, input_specs
+from twc.frontends.onnx.model.loading import load_model
+
+__all__ = ["import_model"]
+
+# What Python raises when a converter meets lists of the wrong length, zero divisors and the like.
+_MISFITS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
+
+
+def import_model(
+    model: ModelProto | str | os.PathLike[str],
+    shapes: Shapes | None = None,
+    *,
+    constants: Mapping[str, Array] | None = None,
+) -> ModuleOp:
+    """The model as a module of named tensor ops, each located at its node.
+
+    `shapes` gives sizes to symbolic dimensions and shapes to inputs. `constants` fixes the values of some
+    inputs, which the module then lacks.
+    """
+    path = None
+    if not isinstance(model, ModelProto):
+        path = Path(model)
+        model = load_model(path)
+    graph, constants = model.graph, constants or {}
+    if not graph.output:
+        raise Error("the model has no outputs")
+    check_support(model)
+    inputs: list[twct.Tensor] = []
+    values = {name: twct.constant(array) for name, array in constants.items()}
+    for name, shape, dtype in input_specs(graph, shapes or {}):
+        if name not in constants:
+            with at(node_location(str(name))):
+                values[name] = twct.Placeholder(shape, dtype=dtype, name=name)
+            inputs.append(values[name])
+    walk = Walk(path, local_functions(model))
+    try:
+        with collected_checks() as required:
+            results = Scope(walk, model_opsets(model)).run_graph(graph, values)
+    except Error as error:
+        error.args = (_at_node(walk, str(error)),)
+        raise
+    except _MISFITS as error:
+        raise Error(_at_node(walk, f"its inputs and attributes do not fit together ({error})")) from error
+    outputs = [
+        x for y, value in zip(graph.output, results, strict=True) for x in _outputs(str(y.name), value)
+    ]
+    if not outputs:
+        raise UnsupportedError("a model whose outputs are all empty sequences is not supported")
+    return build_module(carrying([x for _, x in outputs], required), inputs, [name for name, _ in outputs])
+
+
+def _outputs(name: str, value: Value) -> list[tuple[str, twct.Tensor]]:
+    if isinstance(value, EmptyOptional):
+        raise UnsupportedError(f"output {name!r}: an empty optional value is not supported")
+    if isinstance(value, TensorSequence):
+        return [(f"{name}[{position}]", x) for position, x in enumerate(value.tensors())]
+    return [(name, value)]
+
+
+def _at_node(walk: Walk, message: str) -> str:
+    if walk.place is None:
+        return message
+    name, op_type = walk.place
+    return f"node {name!r} ({op_type}): {message.removeprefix(f'{name}: ')}"

@@ -1,0 +1,1 @@
+"""Reading an ONNX model: its file, its stored tensors and its inputs."""

@@ -1,0 +1,114 @@
+"""A model's inputs, with the shapes that it leaves open filled in by the user."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import GraphProto, ValueInfoProto
+
+from twc.dialects.core.elements import DType
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.interface import TensorSpec
+from twc.frontends.onnx.model.loading import element_type
+from twc.support.arguments import UnknownShapeError
+
+Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
+Dimension: TypeAlias = int | str | None
+"""A size, a symbolic name, or nothing."""
+
+
+def run_time_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """Old models list their weights among the inputs. Those are constants."""
+    stored = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in stored]
+
+
+def declared_type(value: ValueInfoProto) -> DType:
+    kind = value.type.WhichOneof("value")
+    try:
+        if kind not in ("tensor_type", None):
+            raise UnsupportedError(f"{kind.removesuffix('_type').replace('_', ' ')}s are not supported")
+        return element_type(value.type.tensor_type.elem_type)
+    except Error as error:
+        raise type(error)(f"input {value.name!r}: {error}") from None
+
+
+def declared_shape(value: ValueInfoProto) -> list[Dimension] | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _symbol(dim.dim_param)
+        for dim in value.type.tensor_type.shape.dim
+    ]
+
+
+def _symbol(name: str) -> str | None:
+    return None if name in ("", "?") else str(name)
+
+
+def _sizes(name: str, given: Any) -> tuple[int, ...]:
+    sizes = tuple(given) if isinstance(given, Sequence) or np.ndim(given) else (given,)
+    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+        raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
+    return tuple(map(int, sizes))
+
+
+def input_specs(graph: GraphProto, shapes: Shapes) -> list[TensorSpec]:
+    """`shapes` gives sizes to symbolic dimensions and shapes to inputs. A shape sets its symbols too."""
+    values = run_time_inputs(graph)
+    dtypes = [declared_type(value) for value in values]
+    declared = {value.name: declared_shape(value) for value in values}
+    if len(declared) != len(values):
+        raise Error("two of the model's inputs have the same name")
+    symbols = list(dict.fromkeys(d for dims in declared.values() for d in dims or () if isinstance(d, str)))
+    sizes: dict[str, int] = {}
+    whole: dict[str, tuple[int, ...]] = {}
+    for name, given in shapes.items():
+        shape = _sizes(name, given)
+        if name in symbols and len(shape) == 1:
+            sizes[name] = shape[0]
+        elif name in declared:
+            whole[name] = shape
+        elif name in symbols:
+            raise Error(f"the dimension {name!r} takes one size, not {given!r}")
+        else:
+            raise UnknownShapeError(name, [*symbols, *declared])
+
+    # Exporters reuse a name for sizes that differ, so only a size given by that name binds every input.
+    named = dict(sizes)
+    for name, shape in whole.items():
+        if (dims := declared[name]) is not None:
+            fixed = [named.get(d) if isinstance(d, str) else d for d in dims]
+            if len(dims) != len(shape) or any(f not in (None, s) for f, s in zip(fixed, shape, strict=True)):
+                shown = ", ".join(
+                    f"{d}={named[d]}" if d in named else str(d).replace("None", "?") for d in dims
+                )
+                raise Error(f"input {name!r} has the shape [{shown}], which {list(shape)} does not fit")
+            sizes = {d: size for d, size in zip(dims, shape, strict=True) if isinstance(d, str)} | sizes
+
+    missing: dict[str, list[str]] = {}
+    for name, dims in declared.items():
+        if name in whole:
+            continue
+        if dims is None or None in dims:
+            missing[name] = (
+                ["N", "..."] if dims is None else [str(d) if type(d) is int else "N" for d in dims]
+            )
+        elif unknown := [d for d in dims if isinstance(d, str) and d not in sizes]:
+            missing |= {symbol: ["N"] for symbol in unknown}
+        else:
+            whole[name] = tuple(sizes[d] if isinstance(d, str) else d or 0 for d in dims)
+    if missing:
+        raise Error(_ask_for(missing))
+    return [TensorSpec(name, whole[name], dtype) for name, dtype in zip(declared, dtypes, strict=True)]
+
+
+def _ask_for(missing: dict[str, list[str]]) -> str:
+    flags = " ".join("--shape " + shlex.quote(f"{name}={','.join(sizes)}") for name, sizes in missing.items())
+    entries = ", ".join(
+        f"{name!r}: {sizes[0] if len(sizes) == 1 else '(' + ', '.join(sizes) + ')'}"
+        for name, sizes in missing.items()
+    )
+    return f"the model leaves sizes open: pass {flags} (in Python, shapes={{{entries}}})"

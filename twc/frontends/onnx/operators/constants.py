@@ -1,0 +1,64 @@
+"""Tensors made from attributes, shapes and sizes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import twc.tensor as twct
+from twc.dialects.core.elements import FLOAT32, INT64, is_float
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor.builder.reductions import widened
+from twc.frontends.onnx.conversion.registry import Ints, operator, operators
+from twc.frontends.onnx.conversion.static import known_floats, known_int
+from twc.frontends.onnx.model.loading import element_type
+from twc.tensor import Tensor
+
+operators(
+    {
+        "Shape": lambda x, *, start=0, end=None: twct.constant(x.shape[start:end], INT64),
+        "Size": lambda x: twct.constant(x.size, INT64),
+    }
+)
+
+
+@operator("Constant")
+def constant(**attributes: Any) -> Tensor:
+    if len(attributes) != 1:
+        raise Error(f"needs exactly one attribute, not {len(attributes)}")
+    ((name, value),) = attributes.items()
+    if name.startswith("value_string"):
+        raise UnsupportedError("strings are not supported")
+    return value if isinstance(value, Tensor) else twct.constant(value, INT64 if "int" in name else FLOAT32)
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Ints, *, value: Tensor | None = None) -> Tensor:
+    return twct.zeros(shape) if value is None else twct.full(shape, value.reshape(()))
+
+
+@operator("EyeLike")
+def eye_like(x: Tensor, *, k: int, dtype: int = 0) -> Tensor:
+    rows, columns = x.shape
+    return twct.eye(rows, columns, k, element_type(dtype) if dtype else x.dtype)
+
+
+@operator("Range")
+def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    named = {"start": start, "limit": limit, "delta": delta}
+    if is_float(start.dtype):
+        (first,), (last,), (step,) = (known_floats(x, name) for name, x in named.items())
+        count = math.ceil((last - first) / step)
+    else:
+        first, last, step = (known_int(x, name) for name, x in named.items())
+        count = -((first - last) // step)
+    start, delta = widened(start.reshape(())), widened(delta.reshape(()))
+    return (start + twct.arange(max(count, 0), dtype=start.dtype) * delta).astype(limit.dtype)
+
+
+@operator("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    """Old exporters spell a range as the NonZero of ones."""
+    if not x.is_constant:
+        raise UnsupportedError("its shape depends on data, which is not supported")
+    return twct.constant(np.argwhere(x.numpy()).T, INT64)

@@ -1,0 +1,173 @@
+"""Test vectors: what a hardware test bench needs to run a program and check what it leaves in memory."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import ALIGNMENT, align
+from twc.dialects.opcode import instruction_set as isa
+from twc.dialects.opcode.assembly import aligned_bytes
+from twc.dialects.opcode.encoding import WORD_BYTES
+from twc.dialects.opcode.instruction import Instruction
+from twc.dialects.opcode.manual import encoding_table
+from twc.engines.protocol import CounterLayout, total_cycles
+from twc.engines.reference.memory import SegmentKey
+from twc.runtime.execution import Call, Runtime
+from twc.runtime.program import Program
+from twc.support.files import check_path, together, write_atomically, write_text
+
+__all__ = ["write_vectors"]
+
+FORMAT = 1
+
+_HEX_CHUNK_BYTES = 1 << 20
+
+
+def write_vectors(
+    program: Program,
+    folder: str | os.PathLike[str],
+    *inputs: Any,
+    kernel: str | None = None,
+    engine: str = "native",
+    max_steps: int | None = None,
+) -> dict[str, Any]:
+    """Write the vectors of a run on `inputs`, or of one kernel call in it. Returns what map.json holds."""
+    check_path(folder)
+    runtime = Runtime(engine, threads=1, max_steps=max_steps)
+    call = Call.prepare(program, inputs)
+    memory = aligned_bytes(program.assembly.memory.shared) if call.memory is None else call.memory
+    call = call._replace(memory=memory, outputs=[np.zeros_like(output) for output in call.outputs])
+    position = None if kernel is None else _only_call(program, kernel)
+    if position is not None:
+        runtime.executable(_patched(program, {position: isa.Halt()})).run(*call)
+        program = _only_kernel(program, position)
+
+    executable = runtime.executable(program)
+    segments = _segments(program, call, memory, executable.cores)
+    bases, size = _lay_out(segments)
+    initial = _image(segments, bases, size)
+    counters = CounterLayout.of(program.assembly).zeros(executable.cores)
+    status = executable.measure(*call, counters, None)
+
+    description = {
+        "format": FORMAT,
+        "target": program.target.to_dict(),
+        "kernel": position,
+        "cores": executable.cores,
+        "opcode_words": len(program.code) // WORD_BYTES,
+        "memory_words": size // WORD_BYTES,
+        "arguments": list(call.arguments),
+        "status": status,
+        "cycles": total_cycles(counters) if program.target.timed else None,
+        **_map(program, segments, bases),
+    }
+    images = {"opcodes": np.frombuffer(program.code, UINT8), "initial": initial}
+    with together():
+        _write_files(Path(folder), program, description, images | {"expected": _image(segments, bases, size)})
+    return description
+
+
+# One kernel alone
+
+
+def _only_call(program: Program, kernel: str) -> int:
+    first, *others = calls = program.calls_named(kernel)
+    if others:
+        raise Error(f"{kernel!r} names the calls at {', '.join(map(str, calls))}: give one of these numbers")
+    if any(each.opcode in (isa.Jump, isa.JumpIf, isa.JumpCompare) for each in program.instructions[:first]):
+        raise Error(f"the kernel {kernel!r} is in or after a loop or branch, so it cannot be run alone")
+    return first
+
+
+def _only_kernel(program: Program, position: int) -> Program:
+    """Skips the calls before this one and halts after it. Positions stay as they are in the listing."""
+    skips = {call: isa.Jump(call + 1) for call in program.assembly.kernels if call < position}
+    return _patched(program, {**skips, position + 1: isa.Halt()})
+
+
+def _patched(program: Program, changes: Mapping[int, Instruction]) -> Program:
+    instructions = [changes.get(position, each) for position, each in enumerate(program.instructions)]
+    kernels = {
+        position: info for position, info in program.assembly.kernels.items() if position not in changes
+    }
+    return Program(replace(program.assembly, instructions=instructions, kernels=kernels), program.target)
+
+
+# Main memory as one image
+
+
+def _segments(program: Program, call: Call, memory: Array, cores: int) -> dict[SegmentKey, Array]:
+    """Views of the call's own arrays, so they show what the run changes."""
+    segments: dict[SegmentKey, Array] = {("shared", 0): memory}
+    segments |= {("private", core): np.zeros(program.assembly.memory.private, UINT8) for core in range(cores)}
+    segments["constants", 0] = program.constants
+    segments |= {("input", index): array.reshape(-1).view(UINT8) for index, array in enumerate(call.inputs)}
+    segments |= {("output", index): array.reshape(-1).view(UINT8) for index, array in enumerate(call.outputs)}
+    return segments
+
+
+def _lay_out(segments: Mapping[SegmentKey, Array]) -> tuple[dict[SegmentKey, int], int]:
+    bases: dict[SegmentKey, int] = {}
+    end = 0
+    for key, data in segments.items():
+        bases[key], end = end, align(end + len(data))
+    return bases, max(end, ALIGNMENT)  # a Verilog memory cannot be empty
+
+
+def _image(segments: Mapping[SegmentKey, Array], bases: Mapping[SegmentKey, int], size: int) -> Array:
+    image = np.zeros(size, UINT8)
+    for key, data in segments.items():
+        image[bases[key] : bases[key] + len(data)] = data
+    return image
+
+
+def _map(
+    program: Program, segments: Mapping[SegmentKey, Array], bases: Mapping[SegmentKey, int]
+) -> dict[str, Any]:
+    places = {key: {"address": bases[key], "bytes": len(data)} for key, data in segments.items()}
+    tensors = {
+        f"{side}s": [
+            {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **places[side, index]}
+            for index, (name, shape, dtype) in enumerate(specs)
+        ]
+        for side, specs in zip(("input", "output"), (program.inputs, program.outputs), strict=True)
+    }
+    listed = [
+        {"segment": segment, "index": index, **place, "compare": segment != "private"}
+        for (segment, index), place in places.items()
+    ]
+    return {**tensors, "segments": listed}
+
+
+# Files
+
+
+def _write_files(
+    folder: Path, program: Program, description: dict[str, Any], images: dict[str, Array]
+) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
+    for name, image in images.items():
+        with write_atomically(folder / f"{name}.bin") as file:
+            file.write(image.data)
+        with write_atomically(folder / f"{name}.hex") as file:
+            for start in range(0, len(image), _HEX_CHUNK_BYTES):
+                words = image[start : start + _HEX_CHUNK_BYTES].view("<u8").astype(">u8")
+                file.write(words.tobytes().hex("\n", WORD_BYTES).encode() + b"\n")
+    opcodes = dict.fromkeys([*isa.OPCODES.values(), *(each.opcode for each in program.instructions)])
+    texts = {
+        "opcodes.txt": str(program),
+        "encodings.json": json.dumps(encoding_table(opcodes), indent=2),
+        "map.json": json.dumps(description, indent=2),
+    }
+    for name, text in texts.items():
+        write_text(folder / name, f"{text}\n")

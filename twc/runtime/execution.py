@@ -1,0 +1,214 @@
+"""Runs programs on one of the engines."""
+
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from twc.dialects.core.elements import INT64, Array, DType, Number
+from twc.dialects.core.errors import Error, ExecutionError
+from twc.dialects.core.interface import align
+from twc.dialects.opcode.assembly import aligned_bytes
+from twc.dialects.target.host import available_cores
+from twc.engines.protocol import KERNEL_TRACK, CounterLayout, Executable, Timeline, total_cycles
+from twc.runtime.program import Program
+from twc.support.arguments import as_array, as_words, checked_out, conform, in_order, whole_number
+
+if TYPE_CHECKING:
+    from twc.runtime.profile import Profile
+
+__all__ = ["End", "Runtime"]
+
+ENGINES = ("native", "reference")
+MOST_THREADS = 1024
+
+# From this size on, starting a result on a cache line is worth the time that it takes.
+_ALIGNED_FROM_BYTES = 1 << 16
+
+_ShapeAndType = tuple[tuple[int, ...], DType]
+
+
+@dataclass(frozen=True, eq=False)
+class End:
+    """How a Scalar Lang program ended."""
+
+    status: Number
+    memory: Array
+    """Its memory as int64 words. View it as another type to read bytes or floats."""
+
+    def __repr__(self) -> str:
+        return f"End(status={self.status}, memory=<{len(self.memory)} words>)"
+
+
+class Call(NamedTuple):
+    """What an Executable takes."""
+
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    arguments: Sequence[int] = ()
+    memory: Array | None = None
+
+    @staticmethod
+    def prepare(program: Program, values: Sequence[Any], out: Any = None) -> "Call":
+        _check_program(program)
+        if program.assembly.signature is None:
+            if out is not None:
+                raise Error("a Scalar Lang program has no outputs for out")
+            arguments = as_words(program.assembly.argument_count, values)
+            return Call((), (), arguments, _allocate(align(program.assembly.memory.shared, 8), zeroed=True))
+        specs = program.inputs
+        given = [
+            as_array(spec.name, value, spec.dtype)
+            for spec, value in zip(specs, in_order(specs, values), strict=True)
+        ]
+        inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
+        if out is not None:
+            return Call(inputs, checked_out(program.outputs, out, given))
+        return Call(inputs, [_new_output(spec.shape, spec.dtype) for spec in program.outputs])
+
+    def result(self, status: Number) -> Any:
+        if self.memory is not None:
+            return End(status, self.memory.view(INT64))
+        return self.outputs[0] if len(self.outputs) == 1 else tuple(self.outputs)
+
+
+def _check_program(program: object) -> None:
+    if not isinstance(program, Program):
+        raise Error(f"a Runtime runs a Program, from twc.lower or twc.load, not a {type(program).__name__}")
+
+
+def _allocate(size: int, zeroed: bool) -> Array:
+    try:
+        return aligned_bytes(size, zeroed)
+    except (MemoryError, ValueError):
+        raise ExecutionError(f"there is not enough memory for {size} bytes of results") from None
+
+
+def _new_output(shape: tuple[int, ...], dtype: DType) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGNED_FROM_BYTES:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, _allocate(size, zeroed=False))
+
+
+class Runtime:
+    """Executes programs. It may be used from several threads at once.
+
+    `threads` is how many host threads may run a program, by default one for each available CPU. `max_steps`
+    stops a program of which one core runs more opcodes than that.
+    """
+
+    def __init__(self, engine: str = "native", threads: int | None = None, max_steps: int | None = None):
+        if not isinstance(engine, str) or engine not in ENGINES:
+            raise Error(f"engine must be 'native' or 'reference', not {engine!r}")
+        threads = available_cores() if threads is None else whole_number("threads", threads, 1, MOST_THREADS)
+        max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1, 1 << 62)
+        self._settings = engine, threads, max_steps
+
+    @property
+    def engine(self) -> str:
+        return self._settings[0]
+
+    @property
+    def threads(self) -> int:
+        return self._settings[1]
+
+    @property
+    def max_steps(self) -> int | None:
+        return self._settings[2]
+
+    def __repr__(self) -> str:
+        return f"Runtime(engine={self.engine!r}, threads={self.threads}, max_steps={self.max_steps})"
+
+    def execute(self, program: Program, *inputs: Any, out: Any = None) -> Any:
+        """Run on inputs in order, or on one dict by name. Gives an array, a tuple of them, or an End."""
+        try:
+            loaded = program.loaded[self._settings]
+        except (AttributeError, KeyError):
+            loaded = self._load(program)
+        executable, names, expected, results, allocate = loaded
+
+        # A small model takes microseconds, so arrays that are already right go straight to the engine.
+        arrays: tuple[Any, ...] = inputs
+        if len(inputs) == 1 and type(inputs[0]) is dict and len(inputs[0]) == len(names):
+            arrays = cast("tuple[Any, ...]", tuple(map(inputs[0].get, names)))
+        if results and _are_ready(arrays, expected):
+            if out is not None:
+                outputs = checked_out(program.outputs, out, arrays)
+            elif len(results) == 1:
+                shape, dtype = results[0]
+                outputs = (allocate(shape, dtype),)
+            else:
+                outputs = tuple(starmap(allocate, results))
+            executable.run(arrays, outputs)
+            return outputs[0] if len(outputs) == 1 else outputs
+
+        call = Call.prepare(program, inputs, out)
+        return call.result(executable.run(*call))
+
+    def profile(self, program: Program, *inputs: Any, timeline: int = 0) -> "Profile":
+        """Run as `execute` does, and count what each kernel did.
+
+        On a timed target, `timeline` asks for about that many events at most for each unit of each core.
+        """
+        from twc.runtime.profile import summarize  # running a program does not need it
+
+        timeline = whole_number("timeline", timeline, 0, 1 << 30)
+        executable = self.executable(program)
+        layout = CounterLayout.of(program.assembly)
+
+        def measure(events: Timeline | None) -> tuple[Any, Array]:
+            call, counters = Call.prepare(program, inputs), layout.zeros(executable.cores)
+            return call.result(executable.measure(*call, counters, events)), counters
+
+        outputs, counters = measure(None)
+        events = None
+        if timeline and program.target.timed:  # its resolution depends on the cycles, hence a second run
+            cycles = total_cycles(counters)
+            resolution = -(-cycles // timeline)
+            capacity = cycles // resolution + 1
+            events = Timeline(resolution, np.zeros((executable.cores, KERNEL_TRACK + 1, capacity, 4), INT64))
+            measure(events)
+        return summarize(program, outputs, counters, events)
+
+    def executable(self, program: Program) -> Executable:
+        """The program as this runtime's engine has loaded it."""
+        return self._load(program).executable
+
+    def _load(self, program: Program) -> "_Loaded":
+        _check_program(program)
+        if self._settings not in program.loaded:
+            engine = importlib.import_module(f"twc.engines.{self.engine}.engine")
+            small = all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs)
+            program.loaded[self._settings] = _Loaded(
+                engine.load(program, self.threads, self.max_steps),
+                [spec.name for spec in program.inputs],
+                [(spec.shape, np.dtype(spec.dtype.type)) for spec in program.inputs],
+                [(spec.shape, spec.dtype) for spec in program.outputs],
+                np.empty if small else _new_output,
+            )
+        return program.loaded[self._settings]
+
+
+class _Loaded(NamedTuple):
+    executable: Executable
+    input_names: list[str]
+    inputs: list[_ShapeAndType]
+    outputs: list[_ShapeAndType]
+    allocate: Callable[[tuple[int, ...], DType], Array]
+
+
+def _are_ready(arrays: Sequence[Any], expected: list[_ShapeAndType]) -> bool:
+    if len(arrays) != len(expected):
+        return False
+    for index, (shape, dtype) in enumerate(expected):
+        array = arrays[index]
+        if type(array) is not np.ndarray or array.dtype is not dtype:
+            return False
+        if array.shape != shape or not array.flags.c_contiguous:
+            return False
+    return True

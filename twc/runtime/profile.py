@@ -1,0 +1,316 @@
+"""What a run cost, in total and kernel by kernel, worked out from an engine's counters."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from twc.dialects.core.elements import FLOAT32, INT64, Array
+from twc.dialects.core.interface import KernelInfo
+from twc.dialects.opcode.instruction import UNITS, Instruction
+from twc.dialects.target.description import Target
+from twc.engines import protocol as column
+from twc.engines.protocol import MAC_TYPES, SPACES, STATES, CounterLayout, Timeline
+from twc.runtime.program import Program, kernel_name
+
+__all__ = ["Profile"]
+
+JSON_FORMAT = 1
+
+Record = dict[str, Any]
+
+_MEMORY_NAMES = {"main": "dram", "scratchpad": "scratchpad", "accumulator": "accumulator"}
+
+
+class Event(NamedTuple):
+    """A stretch of a timeline. Where short stretches were merged, `busy` is less than `end - start`."""
+
+    core: int
+    track: str
+    """A unit, or "kernel"."""
+    start: int
+    end: int
+    busy: int
+    kernel: int
+    """An index into `Profile.kernels`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """What `Runtime.profile` returns. What a target without a scratchpad cannot tell is None."""
+
+    outputs: Any
+    target: Target
+    totals: Record
+    kernels: list[Record]
+    """A flat record for each kernel that ran, in program order, with the fields of `totals` and more."""
+    kernel_opcode_counts: list[dict[str, int]]
+    """For each of `kernels`, how often each opcode ran."""
+    timeline: list[Event]
+
+    @property
+    def cycles(self) -> int | None:
+        return self.totals["cycles"]
+
+    @property
+    def seconds(self) -> float:
+        """Modelled on a timed target, and measured on the others."""
+        return self.totals["seconds"]
+
+    @property
+    def bound_cycles(self) -> int | None:
+        return self.totals["bound_cycles"]
+
+    @property
+    def macs(self) -> int:
+        return self.totals["macs"]
+
+    @property
+    def utilization(self) -> float | None:
+        return self.totals["utilization"]
+
+    @property
+    def busy_cycles(self) -> dict[str, int | None]:
+        """By unit, as a mean over the cores."""
+        return {unit: self.totals[f"{unit}_busy_cycles"] for unit in UNITS}
+
+    @property
+    def limiting_unit(self) -> str | None:
+        return self.totals["limiting_unit"]
+
+    @property
+    def dram_traffic_bytes(self) -> int | None:
+        return self.totals["dram_traffic_bytes"]
+
+    @property
+    def energy_pj(self) -> float | None:
+        return self.totals["energy_pj"]
+
+    @property
+    def opcode_counts(self) -> dict[str, int]:
+        """How often each opcode ran, the commonest first."""
+        return dict(sum(map(Counter, self.kernel_opcode_counts), Counter[str]()).most_common())
+
+    def to_dict(self) -> Record:
+        """Everything but the outputs and the timeline."""
+        return {
+            "format": JSON_FORMAT,
+            "target": self.target.name,
+            **self.totals,
+            "busy_cycles": self.busy_cycles,
+            "opcode_counts": self.opcode_counts,
+            "kernels": self.kernels,
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def __str__(self) -> str:
+        from twc.runtime.tables import format_profile  # which imports this module
+
+        return format_profile(self)
+
+    def __repr__(self) -> str:
+        facts = f"{self.seconds * 1e3:.3g} ms, {self.totals['opcodes']:,} opcodes"
+        if self.target.timed:
+            facts = (
+                f"{self.cycles:,} cycles, utilization {self.utilization:.2f}, limited by {self.limiting_unit}"
+            )
+        return f"<Profile on {self.target.name}: {facts}, {len(self.kernels)} kernels>"
+
+
+def summarize(program: Program, outputs: Any, counters: Array, timeline: Timeline | None) -> Profile:
+    """`counters` and `timeline` are as an engine's `measure` leaves them."""
+    layout, target = CounterLayout.of(program.assembly), program.target
+    positions: list[int | None] = [*layout.rows, None]
+    # Kernels are timed by the core that ends last, so that their times add up to the program's.
+    last_core = int(
+        counters[:, :, column.CYCLES if target.timed else column.NANOSECONDS].sum(axis=1).argmax()
+    )
+    rows = [row for row in range(len(positions)) if counters[:, row, column.EXECUTED :].any()]
+
+    kernels: list[Record] = []
+    works: list[KernelInfo] = []
+    for row in rows:
+        position, counted = positions[row], counters[:, row]
+        calls = max(int(counted[:, column.CALLS].max()), 1)
+        info = _issued_work(counted) if position is None else program.assembly.kernels[position]
+        works.append(_repeated(info, calls))
+        figures = _figures(target, layout, works[-1], counted, last_core)
+        kernels.append({**_identity(program, position, info), "calls": calls, **figures})
+
+    totals = _figures(target, layout, _combined(works), counters.sum(axis=1), last_core)
+    if target.timed:  # each kernel's split is that of its own limiting unit
+        totals |= {field: sum(kernel[field] for kernel in kernels) for field in _SPLIT_FIELDS}
+    opcode_counts = [_opcode_counts(layout, counters[:, row].sum(axis=0).tolist()) for row in rows]
+    return Profile(outputs, target, totals, kernels, opcode_counts, _events(timeline, rows))
+
+
+# The work that was asked for
+
+
+def _identity(program: Program, position: int | None, info: KernelInfo) -> Record:
+    function = "main" if position is None else program.kernel_function(position)
+    return {
+        "name": kernel_name(info) or function,
+        "nodes": ", ".join(info.nodes),
+        "function": function,
+        "position": position,
+        "schedule": info.schedule,
+    }
+
+
+def _issued_work(counted: Array) -> KernelInfo:
+    """Of code outside any kernel, all that is known is what the matrix unit was given."""
+    issued = counted[:, column.MATRIX_MACS : column.EXECUTED].sum(axis=0).tolist()
+    by_type = tuple((name, count) for name, count in zip(MAC_TYPES, issued, strict=True) if count)
+    return KernelInfo(macs=sum(issued), mac_types=by_type, matrix_macs=by_type)
+
+
+def _repeated(info: KernelInfo, calls: int) -> KernelInfo:
+    return info._replace(
+        macs=info.macs * calls,
+        mac_types=tuple((name, count * calls) for name, count in info.mac_types),
+        matrix_macs=tuple((name, count * calls) for name, count in info.matrix_macs),
+    )
+
+
+def _combined(works: Sequence[KernelInfo]) -> KernelInfo:
+    return KernelInfo(
+        macs=sum(work.macs for work in works),
+        mac_types=tuple(entry for work in works for entry in work.mac_types),
+        matrix_macs=tuple(entry for work in works for entry in work.matrix_macs),
+        touched=tuple(entry for work in works for entry in work.touched),
+    )
+
+
+def matrix_peak(target: Target, mac_type: str) -> Fraction:
+    """Multiply-adds a cycle of all cores' matrix units."""
+    matrix = target.matrix
+    if matrix is None or mac_type not in matrix.cycles_per_row:
+        return Fraction(0)
+    return Fraction(target.cores * matrix.rows * matrix.columns, matrix.cycles_per_row[mac_type])
+
+
+def _bound_cycles(target: Target, work: KernelInfo) -> int:
+    assert target.dma is not None
+    vector_peak = target.cores * target.lanes
+    computing = sum(count / (matrix_peak(target, name) + vector_peak) for name, count in work.mac_types)
+    largest = dict(sorted(work.touched))  # what several kernels touch has to move only once
+    return math.ceil(max(computing, Fraction(sum(largest.values()), target.dma.bytes_per_cycle)))
+
+
+def _utilization(target: Target, work: KernelInfo, cycles: int) -> float:
+    peaks = [(count, matrix_peak(target, name)) for name, count in work.matrix_macs]
+    return float(sum(count / peak for count, peak in peaks if peak) / cycles) if cycles else 0.0
+
+
+# What the machine did
+
+_SPLIT_FIELDS = (*(f"waiting_for_{state}_cycles" for state in STATES[: column.WORKING]), "working_cycles")
+
+_TIMED_FIELDS = (
+    *("cycles", "bound_cycles", "utilization", "limiting_unit"),
+    *(f"{unit}_busy_cycles" for unit in UNITS),
+    *_SPLIT_FIELDS,
+    "dram_traffic_bytes",
+    *(f"{name}_{way}_bytes" for name in _MEMORY_NAMES.values() for way in ("read", "written")),
+    "energy_pj",
+)
+
+
+def _figures(
+    target: Target, layout: CounterLayout, work: KernelInfo, counted: Array, last_core: int
+) -> Record:
+    """`counted` has a row of counters for each core."""
+    total: list[int] = counted.sum(axis=0).tolist()
+    record: Record = {
+        "cycles": None,
+        "seconds": int(counted[last_core, column.NANOSECONDS]) / 1e9,
+        "macs": work.macs,
+        **dict.fromkeys(_TIMED_FIELDS),
+        **_executions(layout, total),
+    }
+    if not target.timed:
+        return record
+
+    cycles = int(counted[last_core, column.CYCLES])
+    busy = total[column.BUSY : column.SPENT]
+    limiting = busy.index(max(busy))
+    record |= {
+        "cycles": cycles,
+        "seconds": cycles / (target.clock_mhz * 1e6),
+        "bound_cycles": _bound_cycles(target, work),
+        "utilization": _utilization(target, work, cycles),
+        "limiting_unit": UNITS[limiting],
+        "dram_traffic_bytes": total[column.BYTES_READ] + total[column.BYTES_WRITTEN],
+    }
+    record |= {
+        f"{unit}_busy_cycles": -(-time // target.cores) for unit, time in zip(UNITS, busy, strict=True)
+    }
+    record |= zip(_SPLIT_FIELDS, _split(counted, cycles, limiting), strict=True)
+    for index, space in enumerate(SPACES):
+        record[f"{_MEMORY_NAMES[space]}_read_bytes"] = total[column.BYTES_READ + index]
+        record[f"{_MEMORY_NAMES[space]}_written_bytes"] = total[column.BYTES_WRITTEN + index]
+    record["energy_pj"] = _energy_pj(target, record)
+    return record
+
+
+def _split(counted: Array, cycles: int, unit: int) -> list[int]:
+    """How a unit spent the cycles, on the core where it worked most."""
+    first = column.SPENT + unit * len(STATES)
+    splits = counted[counted[:, column.CYCLES] == cycles, first : first + len(STATES)]
+    return splits[splits[:, column.WORKING].argmax()].tolist()
+
+
+def _executions(layout: CounterLayout, total: list[int]) -> Record:
+    by_unit = dict.fromkeys(UNITS, 0)
+    issued = {**dict(zip(MAC_TYPES, total[column.MATRIX_MACS : column.EXECUTED], strict=True)), "other": 0}
+    for (opcode, dtype, lanes), index in layout.columns.items():
+        by_unit[Instruction(opcode, (), dtype, lanes).unit] += total[index]
+        if opcode.name == "Fma" and (dtype, lanes) != (INT64, 1):  # those compute addresses
+            issued["float32" if dtype == FLOAT32 else "other"] += total[index] * lanes
+        elif opcode.name == "DotHalves":
+            issued["int8"] += 2 * total[index] * lanes
+    return {
+        "opcodes": sum(by_unit.values()),
+        **{f"{unit}_opcodes": count for unit, count in by_unit.items()},
+        **{f"{name}_macs_issued": count for name, count in issued.items()},
+    }
+
+
+def _opcode_counts(layout: CounterLayout, total: list[int]) -> dict[str, int]:
+    counts = Counter[str]()
+    for (opcode, _, _), index in layout.columns.items():
+        counts[opcode.name] += total[index]
+    return dict((+counts).most_common())
+
+
+def _energy_pj(target: Target, record: Record) -> float | None:
+    energy = target.energy
+    if energy is None:
+        return None
+    costs: Iterable[tuple[str, float]] = (
+        ("seconds", energy.static_mw * 1e9),
+        *((f"{name}_macs_issued", cost) for name, cost in energy.mac_pj.items()),
+        *((f"{unit}_opcodes", cost) for unit, cost in energy.opcode_pj.items()),
+        *((f"{_MEMORY_NAMES[space]}_read_bytes", cost) for space, cost in energy.read_pj.items()),
+        *((f"{_MEMORY_NAMES[space]}_written_bytes", cost) for space, cost in energy.write_pj.items()),
+    )
+    return math.fsum(record[field] * cost for field, cost in costs)
+
+
+def _events(timeline: Timeline | None, rows: list[int]) -> list[Event]:
+    if timeline is None:
+        return []
+    # What runs before the first kernel is called is charged to it.
+    kernel_of_row = {row: index for index, row in enumerate(rows)}
+    return [
+        Event(core, track, start, end, busy, kernel_of_row.get(row, 0))
+        for core, tracks in enumerate(timeline.events)
+        for track, events in zip((*UNITS, "kernel"), tracks, strict=True)
+        for start, end, busy, row in events[events[:, column.EVENT_BUSY] > 0].tolist()
+    ]

@@ -1,0 +1,102 @@
+"""Tables for a terminal."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from twc.dialects.opcode.instruction import UNITS
+from twc.runtime.profile import Profile
+
+_NAME_WIDTH = 48
+_FOLDERS = re.compile(r"(?:^|(?<=, ))[^,]*/(?=[^/,]+\.(?:py|mlir):\d)")
+
+# A heading, a field of a profile's records, and how to show it.
+Column = tuple[str, str, Callable[[Any], str]]
+
+
+def printable(text: str) -> str:
+    """A name from a model, without what a terminal would take for a command."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns are aligned to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        (cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row))
+        for row in rows
+    )
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _name(text: str) -> str:
+    """Of a long name, the end of its first node says most."""
+    text = _FOLDERS.sub("", printable(text))
+    if len(text) <= _NAME_WIDTH:
+        return text
+    first, comma, _ = text.partition(", ")
+    return (first if len(first) <= _NAME_WIDTH else f"...{first[3 - _NAME_WIDTH :]}") + (comma and ", ...")
+
+
+_count = "{:,}".format
+_TIMED: list[Column] = [
+    ("kernel", "name", _name),
+    ("cycles", "cycles", _count),
+    ("util", "utilization", "{:.2f}".format),
+    *((unit, f"{unit}_busy_cycles", _count) for unit in UNITS),
+    ("dram bytes", "dram_traffic_bytes", _count),
+    ("limit", "limiting_unit", str),
+]
+_UNTIMED: list[Column] = [
+    ("kernel", "name", _name),
+    ("ms", "seconds", lambda seconds: f"{1e3 * seconds:.3f}"),
+    ("macs", "macs", _count),
+    ("opcodes", "opcodes", _count),
+    ("scalar", "scalar_opcodes", _count),
+    ("vector", "vector_opcodes", _count),
+]
+
+
+def format_profile(profile: Profile, top: int | None = None) -> str:
+    """The kernels in program order, or the `top` slowest, and then the totals."""
+    columns = _TIMED if profile.target.timed else _UNTIMED
+    kernels: Sequence[Mapping[str, Any]] = profile.kernels
+    if top is not None:
+        kernels = sorted(kernels, key=lambda kernel: -kernel["seconds"])[:top]
+    records = [*kernels, {**profile.totals, "name": "total"}]
+    rows = [[show(record[field]) for _, field, show in columns] for record in records]
+    table = format_table([[heading for heading, _, _ in columns], *rows])
+    return f"{table}\n\n{printable(profile.target.name)}: {summary(profile)}"
+
+
+def summary(profile: Profile) -> str:
+    time = f"{1e3 * profile.seconds:.3f} ms"
+    if not profile.target.timed:
+        return f"{time} of wall time while counting opcodes, {profile.macs:,} multiply-adds"
+    energy = "" if profile.energy_pj is None else f", {profile.energy_pj / 1e6:,.3f} uJ"
+    return (
+        f"{profile.cycles:,} modelled cycles ({time} at {profile.target.clock_mhz:g} MHz) against a bound of "
+        f"{profile.bound_cycles:,}; utilization {profile.utilization:.2f}, limited by {profile.limiting_unit}{energy}"
+    )
+
+
+_SWEPT: list[Column] = [
+    ("cycles", "cycles", _count),
+    ("util", "utilization", "{:.2f}".format),
+    ("limit", "limiting_unit", str),
+    ("dram bytes", "dram_traffic_bytes", _count),
+    ("uJ", "energy_pj", lambda energy: f"{energy / 1e6:,.1f}"),
+]
+
+
+def format_sweep(rows: Sequence[Mapping[str, Any]], varied: Sequence[str]) -> str:
+    """`varied` has the keys, with tied ones joined by +. Why a machine is refused follows its row."""
+    columns: list[Column] = [
+        ("model", "model", printable),
+        *((tied, tied.split("+")[0].strip(), str) for tied in varied),
+    ]
+    columns += [column for column in _SWEPT if any(row.get(column[1]) is not None for row in rows)]
+    cells = [["-" if row[field] is None else show(row[field]) for _, field, show in columns] for row in rows]
+    head, *lines = format_table([[heading for heading, _, _ in columns], *cells]).split("\n")
+    reasons = (f"  {printable(row['error'])}" if row["error"] else "" for row in rows)
+    return "\n".join([head, *(line + reason for line, reason in zip(lines, reasons, strict=True))])

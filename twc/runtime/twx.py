@@ -1,0 +1,223 @@
+"""The .twx file: a preamble, a JSON header, and sections of bytes. docs/programs.md gives the layout."""
+
+import json
+import os
+import struct
+import threading
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+from xxhash import xxh3_128
+
+from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
+from twc.dialects.core.errors import Error
+from twc.dialects.core.input_files import note_input
+from twc.dialects.core.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
+from twc.dialects.opcode import encoding
+from twc.dialects.opcode.assembly import Assembly, aligned_bytes
+from twc.dialects.opcode.custom import Definition, opcode_of
+from twc.dialects.target.description import Target
+from twc.dialects.target.host import available_cores
+from twc.runtime.program import EncodedInstructions, Program
+from twc.support.files import check_path
+
+__all__ = ["load"]
+
+MAGIC = b"\x89TWX\r\n\x1a\n"
+VERSION = 1
+"""Goes up only when an older twc would misread a file. Readers skip header keys that they do not know."""
+
+# Magic, version, CRC-32 of all that follows the preamble, size of the header, size of the file.
+_PREAMBLE = struct.Struct("<8sIIQQ")
+
+# A large file ends in a digest that is several times as fast to check as its CRC-32.
+_DIGEST_FROM_BYTES = 1 << 20
+_DIGEST_BYTES = 16
+
+_LEAST_BYTES_PER_READER = 16 << 20
+_MOST_READERS = 8
+
+
+def write(program: Program, file: BinaryIO, native: bool) -> None:
+    if native:
+        from twc.engines.native.engine import precompile  # loading a file must not import LLVM
+
+        precompile(program)
+    file.writelines(_pieces(program, program.sections if native else {}))
+
+
+def to_bytes(program: Program) -> bytes:
+    return b"".join(_pieces(program, {}))
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Read a program that `Program.save` wrote. Like any executable, it must come from someone you trust."""
+    check_path(path)
+    note_input(path, "the model", saved_again_as=".twx")
+    return read(path)
+
+
+def read(path: str | os.PathLike[str]) -> Program:
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size < _DIGEST_FROM_BYTES:  # a pipe has no size
+                return from_bytes(file.read())
+            is_twx = os.pread(file.fileno(), len(MAGIC), 0) == MAGIC
+            return _read(_contents(file.fileno(), size if is_twx else len(MAGIC)))
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
+    except Error as error:
+        raise Error(f"{os.fspath(path)}: {error}") from None
+
+
+def _contents(descriptor: int, size: int) -> Array:
+    """A copy, since a map would change with the file. Touching new memory is slow, so threads share the work."""
+    data, share = aligned_bytes(size, zeroed=False), _LEAST_BYTES_PER_READER
+    share = max(share, -(-size // min(available_cores(), _MOST_READERS)))
+    positions = {start: start for start in range(0, size, share)}
+
+    def fill(start: int) -> None:
+        while count := os.preadv(descriptor, [data[positions[start] : start + share].data], positions[start]):
+            positions[start] += count
+
+    def help_to_fill(start: int) -> None:
+        with suppress(OSError):  # the caller meets it too
+            fill(start)
+
+    helpers = [threading.Thread(target=help_to_fill, args=(start,)) for start in positions if start]
+    for helper in helpers:
+        helper.start()
+    try:
+        fill(0)
+    finally:
+        for helper in helpers:
+            helper.join()
+    for start in positions:
+        fill(start)
+        if positions[start] < min(start + share, size):  # the file has shrunk
+            return data[: positions[start]]
+    data.flags.writeable = False
+    return data
+
+
+def from_bytes(data: bytes) -> Program:
+    copy = aligned_bytes(len(data))
+    copy[:] = np.frombuffer(data, UINT8)
+    copy.flags.writeable = False
+    return _read(copy)
+
+
+def _pieces(program: Program, optional: Mapping[str, bytes]) -> Iterator[Any]:
+    sections = {"code": program.code, "constants": program.constants.data, **optional}
+    places: dict[str, tuple[int, int]] = {}
+    body: list[Any] = []
+    end = 0
+    for name, data in sections.items():
+        places[name] = align(end), len(data)
+        body += [bytes(align(end) - end), data]
+        end = align(end) + len(data)
+
+    header = json.dumps({**_describe(program), "sections": places}, separators=(",", ":")).encode()
+    header = header.ljust(align(_PREAMBLE.size + len(header)) - _PREAMBLE.size)
+    if end >= _DIGEST_FROM_BYTES:
+        digest = xxh3_128(header)
+        for piece in body:
+            digest.update(piece)
+        body.append(digest.digest())
+        end += _DIGEST_BYTES
+    checksum = 0
+    for piece in (header, *body):
+        checksum = zlib.crc32(piece, checksum)
+    yield _PREAMBLE.pack(MAGIC, VERSION, checksum, len(header), _PREAMBLE.size + len(header) + end)
+    yield header
+    yield from body
+
+
+def _describe(program: Program) -> dict[str, Any]:
+    assembly = program.assembly
+    signature = assembly.signature and {
+        side: [(spec.name, spec.shape, SHORT_NAMES[spec.dtype]) for spec in specs]
+        for side, specs in assembly.signature._asdict().items()
+    }
+    return {
+        "encoding": encoding.VERSION,
+        "target": program.target.to_dict(),
+        "signature": signature,
+        "memory": assembly.memory._asdict(),
+        "argument_count": assembly.argument_count,
+        "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
+        "functions": dict(assembly.functions),
+        "is_trusted": assembly.is_trusted,
+        "locations": dict(assembly.locations),
+        "instructions": {opcode.code: opcode.definition.to_json() for opcode in program.own_opcodes},
+    }
+
+
+def _is_intact(data: Array, checksum: int) -> bool:
+    digest = data[-_DIGEST_BYTES:].tobytes()
+    return xxh3_128(data[:-_DIGEST_BYTES].data).digest() == digest or zlib.crc32(data.data) == checksum
+
+
+def _read(data: Array) -> Program:
+    if not len(data) or not MAGIC.startswith(data[: len(MAGIC)].tobytes()):
+        raise Error("not a .twx file" if len(data) else "the file is empty")
+    if len(data) < _PREAMBLE.size:
+        raise Error(f"the file is truncated: it has only {len(data)} bytes")
+    _, version, checksum, header_size, size = _PREAMBLE.unpack_from(data.data)
+    if version > VERSION:
+        raise Error(
+            f"its format version {version} is newer than this twc, which reads {VERSION}: upgrade twc"
+        )
+    if len(data) < size:
+        raise Error(f"the file is truncated: it has {len(data)} of {size} bytes")
+    if version == 0 or len(data) > size or not _is_intact(data[_PREAMBLE.size :], checksum):
+        raise Error("the file is damaged or was altered: its checksum does not match")
+    try:
+        header = json.loads(data[_PREAMBLE.size :][:header_size].tobytes())
+        if (_PREAMBLE.size + header_size) != align(_PREAMBLE.size + header_size):
+            raise ValueError("its size")
+        return _program(header, data[_PREAMBLE.size + header_size :])
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise Error(f"the file is damaged: its header is invalid ({error})") from None
+
+
+def _program(header: dict[str, Any], body: Array) -> Program:
+    if header["encoding"] > encoding.VERSION:
+        raise Error(
+            f"its opcodes have encoding version {header['encoding']}, newer than this twc: upgrade twc"
+        )
+    sections = {name: body[start : start + size] for name, (start, size) in header["sections"].items()}
+    sides = header["signature"]
+    definitions = header.get("instructions", {})
+    own_opcodes = [opcode_of(Definition.from_json(fields), int(code)) for code, fields in definitions.items()]
+    assembly = Assembly(
+        instructions=EncodedInstructions(sections.pop("code").tobytes(), own_opcodes),
+        constants=sections.pop("constants"),
+        memory=_record(MemoryPlan, header["memory"]),
+        signature=sides and Signature(_specs(sides["inputs"]), _specs(sides["outputs"])),
+        argument_count=header["argument_count"],
+        kernels={
+            int(position): _record(KernelInfo, kernel) for position, kernel in header["kernels"].items()
+        },
+        functions={int(position): name for position, name in header["functions"].items()},
+        locations={int(position): place for position, place in header["locations"].items()},
+        is_trusted=header.get("is_trusted") is True,
+    )
+    optional = {name: data.tobytes() for name, data in sections.items()}
+    return Program(assembly, Target.from_dict(header["target"]), optional)
+
+
+def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(name, tuple(shape), BY_SHORT_NAME[dtype]) for name, shape, dtype in entries)
+
+
+def _record(kind: Any, fields: dict[str, Any]) -> Any:
+    return kind(**{name: _frozen(value) for name, value in fields.items() if name in kind._fields})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""Choosing a machine for some models: sweeps over targets, and reports."""
