@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch.testing._internal import common_methods_invocations
+from torch.testing._internal import common_methods_invocations, common_utils
+from torch.testing._internal.opinfo import core
 from torch.utils._pytree import tree_map_only
 
 ERRORS = "errors"
@@ -13,6 +14,8 @@ OPERATORS = {info.full_name: info for info in common_methods_invocations.op_db}
 
 # Dynamo cannot trace this wrapper's seeding, which would leave out attention and all else that may be random.
 common_methods_invocations.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
+# It would search the stack for a running test, which takes longer than making the samples.
+common_utils.extract_test_fn = core.extract_test_fn = lambda: None
 
 
 class Sample(NamedTuple):

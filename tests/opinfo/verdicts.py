@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from samples import OPERATORS
+from ties import OPEN_TIES
 from torch._dynamo.backends.registry import lookup_backend
 from torch.utils._pytree import tree_leaves
 
@@ -119,17 +120,6 @@ def _upheld(ours, theirs, exact):
     return _agreeing(ours, exact.to(ours.dtype)) | ((ours.double() - exact).abs() <= allowed)
 
 
-def _ties_settled(results, x, _, dim=-1, *flags, **options):
-    """Of topk and kthvalue, which promise no order among equals: what the positions pick, and their repeats."""
-    values, positions, *rest = results
-    x = torch.atleast_1d(x)
-    places = positions.unsqueeze(dim) if positions.ndim < x.ndim else positions
-    picked, repeats = x.gather(dim, places), places.sort(dim)[0].diff(dim=dim) == 0
-    if not options.get("sorted", flags[1:] != (False,)):
-        values, picked = values.sort(dim)[0], picked.sort(dim)[0]
-    return [values, torch.zeros_like(positions), picked, repeats, *rest]
-
-
 def _attempt_in_float64(sample):
     torch.set_default_dtype(torch.float64)
     try:
@@ -172,9 +162,8 @@ def judge(name, sample, target):
         return Outcome(REFUSED, str(results))
     if isinstance(results, Exception):
         return _internal(results)
-    if name in ("kthvalue", "topk"):
-        settled = (_ties_settled(each, *sample.args, **sample.kwargs) for each in (results, expected))
-        difference = _difference(*settled)
+    if settle := OPEN_TIES.get(name):
+        difference = _difference(*(settle(x, *sample.args, **sample.kwargs) for x in (results, expected)))
     else:
         difference = _difference(results, expected, lambda: _attempt_in_float64(sample))
     return Outcome(WRONG, difference) if difference else Outcome(RIGHT)

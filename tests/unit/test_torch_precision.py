@@ -101,6 +101,18 @@ def test_floats_wrap_into_narrow_integers(target):
     assert_matches(target, narrow, torch.tensor([-1.5, 300, 1e5, 7.9]))
 
 
+def test_integers_are_pooled_exactly(target):
+    def pool(x):
+        return (
+            F.avg_pool2d(x, 7),
+            F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+            F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.avg_pool2d(x, 7, divisor_override=7),
+        )
+
+    assert_matches(target, pool, torch.tensor([1, -3, 2**40 + 1]).reshape(1, 3, 1, 1).repeat(1, 1, 8, 7))
+
+
 def test_bags_are_summed_before_they_are_rounded(target):
     def pool(weight, indices):
         return [F.embedding_bag(indices, weight, mode=mode) for mode in ("sum", "mean")]

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 import twc.tensor as twct
-from twc.dialects.core.elements import FLOAT64, INT64, is_float
+from twc.dialects.core.elements import is_float
+from twc.dialects.tensor.builder import make
 from twc.dialects.tensor.builder.arguments import along, as_pads
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import Windows
+from twc.dialects.tensor.ops import PoolOp
 from twc.layers.positions import Resized, adaptive_windows
 from twc.layers.windows import fold, max_pool_positions
 from twc.tensor import Tensor
@@ -51,17 +53,20 @@ def _max_pool(
 def _average_pool(rank: int, x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, *rest: Any) -> Tensor:
     ceil_mode, count_include_pad, divisor = rest
     x, (size, stride, padding) = _batched(x, rank), _each_axis(rank, size, stride or size, padding)
-    if not is_float(x.dtype):
-        return _average_pool(rank, x.astype(FLOAT64), size, stride, padding, *rest).astype(INT64)
-    if divisor is None:
+    if divisor is None and is_float(x.dtype):
         return twct.avg_pool(x, size, stride, padding, ceil_mode, count_include_pad)
-    return _pool_sums(x, size, stride, padding, ceil_mode) / divisor
-
-
-def _pool_sums(x: Tensor, size: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool) -> Tensor:
     windows = Windows.over(x, size, stride, padding, 1)
-    pads = (windows.rounded_up(x.shape[2:]) if ceil_mode else windows).pads
-    return twct.avg_pool(widened(x), size, stride, pads) * math.prod(size)
+    rounded = windows.rounded_up(x.shape[2:]) if ceil_mode else windows
+    if divisor is None:
+        ones = twct.ones(1, 1, *x.shape[2:], dtype=x.dtype)
+        counted = twct.pad(ones, [0, 0, *windows.pads], "constant", int(count_include_pad))
+        beyond = tuple((0, more[1] - pad[1]) for more, pad in zip(rounded.pads, windows.pads, strict=True))
+        divisor = _window_sums(counted, windows._replace(pads=beyond))
+    return twct.elementwise("divide", _window_sums(widened(x), rounded), divisor)
+
+
+def _window_sums(x: Tensor, windows: Windows) -> Tensor:
+    return make(PoolOp, x, combiner="add", window=windows.sizes, **windows.settings)
 
 
 @operator("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
