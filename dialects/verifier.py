@@ -14,7 +14,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
-from twc.dialects.core.entry import check_signature
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_IR_NESTING, MAX_TENSOR_NESTING
 from twc.dialects.core.locations import broken_rule
@@ -28,11 +27,12 @@ from twc.dialects.core.module import (
     functions,
 )
 from twc.dialects.core.op import verify
-from twc.dialects.core.types import shape_of
+from twc.dialects.core.types import dtype_of, shape_of
 from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.ops import ParallelOp
 from twc.dialects.scalar.ops.memory import check_versions
 from twc.dialects.target.attribute import get_target
+from twc.dialects.tile.buffer_type import BufferType
 from twc.dialects.tile.ops import DeallocOp, ForOp, root_buffer
 
 
@@ -98,7 +98,7 @@ def _verify_function(function: FuncOp, by_name: dict[str, FuncOp]) -> None:
                 shape_of(type)
             except Error as error:
                 raise broken_rule(function, str(error)) from None
-    check_signature(function)
+    _check_signature(function)
     check_versions(block)
     _check_lifetimes(function)
 
@@ -137,3 +137,25 @@ def _check_lifetimes(function: FuncOp) -> None:
             raise broken_rule(op, "uses a buffer after its tile.dealloc")
         if isinstance(op, DeallocOp):
             freed.add(op.buffer)
+
+
+def _check_signature(function: FuncOp) -> None:
+    """An annotation must agree with the tensors or buffers that the function takes and gives."""
+    if (signature := SIGNATURE.get(function)) is None:
+        return
+    results = function.function_type.outputs.data
+    types, specs = (*function.function_type.inputs, *results), (*signature.inputs, *signature.outputs)
+    problem = None
+    if any(size < 0 for spec in specs for size in spec.shape):
+        problem = "has a negative size"
+    elif len({spec.name for spec in signature.inputs}) < len(signature.inputs):
+        problem = "gives two inputs the same name"
+    elif any(isinstance(type, TensorType | BufferType) for type in types):
+        forms = [
+            (x.data.static_shape, x.data.dtype) if isinstance(x, BufferType) else (shape_of(x), dtype_of(x))
+            for x in types
+        ]
+        if forms != [spec[1:] for spec in specs] or (results and len(function.args) != len(signature.inputs)):
+            problem = f"does not match its type, {function.function_type}"
+    if problem:
+        raise broken_rule(function, f"{SIGNATURE.name} {problem}")

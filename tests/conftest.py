@@ -23,12 +23,12 @@ def every_thread_asked_for():
 @pytest.fixture
 def no_users_code(monkeypatch):
     """As in a new process, which uses the cache. What the test defines is gone after it."""
-    import twc.frontends.onnx.operators
+    import twc.frontends.onnx.importer  # noqa: F401 (fills the table)
     from twc.dialects.opcode.custom import DEFINED
     from twc.dialects.tile.lang.registry import KERNELS
     from twc.frontends.onnx.conversion.registry import CONVERTERS
 
-    monkeypatch.setattr(twc, "_imported_at", time.time_ns())
+    monkeypatch.setattr("twc.support.version.IMPORTED_AT", time.time_ns())
     monkeypatch.setattr("twc.support.plugins._plugins", {})
     monkeypatch.setattr("twc.support.plugins._has_definitions", False)
     with (

@@ -1,10 +1,10 @@
 """twc compiles tensor programs to the opcodes of a machine that a short file describes, and runs them."""
 
 import importlib
-import time
 from typing import TYPE_CHECKING, Any
 
 from twc.dialects.core.errors import Error, ExecutionError, TargetError, UnsupportedError, VerificationError
+from twc.support.version import VERSION
 
 if TYPE_CHECKING:
     from twc.compiler.api import ir, lower, parse
@@ -16,15 +16,13 @@ if TYPE_CHECKING:
     from twc.hardware.vectors import write_vectors
     from twc.runtime.execution import Runtime
     from twc.runtime.profile import Profile
-    from twc.runtime.program import Program
-    from twc.runtime.twx import load
+    from twc.runtime.program import Program, load
     from twc.sizing.reports.profile_page import write_report
     from twc.sizing.reports.trace import write_trace
     from twc.sizing.sweeps.sweep import sweep
     from twc.support.plugins import load_plugin
 
-__version__ = "0.1.0"
-_imported_at = time.time_ns()
+__version__ = VERSION
 
 __all__ = [
     "IR",
@@ -63,7 +61,7 @@ _MODULE_OF = {
     "instruction": "twc.extensions.instructions",
     "ir": "twc.compiler.api",
     "kernel_for": "twc.extensions.custom_ops",
-    "load": "twc.runtime.twx",
+    "load": "twc.runtime.program",
     "load_plugin": "twc.support.plugins",
     "log_opcodes": "twc.hardware.opcode_log",
     "lower": "twc.compiler.api",
@@ -73,12 +71,15 @@ _MODULE_OF = {
     "write_trace": "twc.sizing.reports.trace",
     "write_vectors": "twc.hardware.vectors",
 }
-_SUBMODULES = ("onnx", "scalar", "tensor", "tile", "vector")
+_SUBMODULES = {
+    name.removeprefix("twc."): name
+    for name in ("twc.onnx", "twc.scalar", "twc.tensor", "twc.tile", "twc.vector")
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"twc.{name}")
+        return importlib.import_module(_SUBMODULES[name])
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'twc' has no attribute '{name}'")
     globals()[name] = value = getattr(importlib.import_module(_MODULE_OF[name]), name)

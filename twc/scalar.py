@@ -7,7 +7,7 @@ end = twc.Runtime().execute(sl.lower(sl.Halt(sl.Argument() + 20)), 10)   # end.s
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import twc
+from twc.compiler import api
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.scalar.builder import (
     Address,
@@ -108,7 +108,7 @@ def lower(
     inputs: the arguments, in the order that the program is to take them.
     words: the size of its memory, in 64-bit words.
     """
-    return twc.lower(build_module(result, inputs, words), target)
+    return api.lower(build_module(result, inputs, words), target)
 
 
 def minimum(a: ValueLike, b: ValueLike) -> Value:

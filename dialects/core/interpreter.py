@@ -16,7 +16,6 @@ from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error, ExecutionError
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import functions
-from twc.dialects.target.attribute import get_target
 
 
 class Outcome(NamedTuple):
@@ -61,7 +60,6 @@ class Interpreter(xdsl.Interpreter):
         self, module: ModuleOp, *dialects: xdsl.InterpreterFunctions, max_steps: int | None = None
     ) -> None:
         super().__init__(module)
-        self.target = get_target(module)
         self.max_steps = max_steps
         self.steps = 0
         self._functions = {function.sym_name.data: function for function in functions(module)}

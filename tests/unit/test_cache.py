@@ -20,7 +20,7 @@ EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_thre
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, no_users_code):
     monkeypatch.setenv("TWC_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(twc, "_imported_at", time.time_ns() * 2)
+    monkeypatch.setattr("twc.support.version.IMPORTED_AT", time.time_ns() * 2)
     return tmp_path / "cache"
 
 
@@ -154,7 +154,7 @@ def test_the_key_covers_the_compilers_source(compiles, model, tmp_path, monkeypa
     source.write_text("old")
     assert compiles(model) and not compiles(model)
     source.write_text("new")
-    monkeypatch.setattr(twc, "_imported_at", 0)  # this process still runs the old source
+    monkeypatch.setattr("twc.support.version.IMPORTED_AT", 0)  # this process still runs the old source
     assert compiles(model) and compiles(model)
 
 
@@ -188,7 +188,7 @@ def test_processes_fill_it_at_once_and_a_hit_loads_no_compiler(model, folder):
     def start(check):
         code = f"""
 import sys, numpy, twc
-twc._imported_at *= 2
+twc.support.version.IMPORTED_AT *= 2
 program = twc.lower({str(model)!r}, shapes={{"batch": 3}})
 print(twc.Runtime().execute(program, numpy.ones((3, 20))).sum())
 assert {check}"""

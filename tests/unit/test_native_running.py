@@ -180,16 +180,16 @@ def test_a_forked_child_runs_old_and_new_programs():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_that_is_forked_while_a_thread_loads_the_program_runs_it(monkeypatch):
-    program, decode = pickle.loads(pickle.dumps(relay_program())), twc.runtime.program.decode
+    program, decode = pickle.loads(pickle.dumps(relay_program())), twc.engines.image.decode
     decoding, forked = threading.Event(), threading.Event()
 
     def decode_slowly(*arguments):
-        monkeypatch.setattr(twc.runtime.program, "decode", decode)
+        monkeypatch.setattr(twc.engines.image, "decode", decode)
         decoding.set()
         forked.wait()
         return decode(*arguments)
 
-    monkeypatch.setattr(twc.runtime.program, "decode", decode_slowly)
+    monkeypatch.setattr(twc.engines.image, "decode", decode_slowly)
     with ThreadPoolExecutor(1) as pool:
         result = pool.submit(relay, Runtime(threads=2), program, 1)
         decoding.wait()

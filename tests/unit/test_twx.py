@@ -79,14 +79,16 @@ def test_every_truncation_is_reported(path):
     data = path.read_bytes()
     for size in range(1, len(data)):
         with pytest.raises(twc.Error, match="truncated"):
-            twc.runtime.twx.from_bytes(data[:size])
+            twc.runtime.twx.from_bytes(data[:size], twc.Program)
 
 
 def test_every_altered_byte_is_reported(path):
     data = path.read_bytes()
     for place in range(len(data)):
         with pytest.raises(twc.Error):
-            twc.runtime.twx.from_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+            twc.runtime.twx.from_bytes(
+                data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :], twc.Program
+            )
 
 
 def with_header(data, change):

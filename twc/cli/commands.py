@@ -24,7 +24,7 @@ from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.target.description import BUILT_IN, Target, parse_settings
 from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
-from twc.runtime.tables import format_profile, format_sweep, format_table, printable
+from twc.runtime.tables import format_kernels, format_sweep, format_table, printable
 from twc.sizing.reports.csv_file import write_csv
 from twc.support.file_formats import Format
 from twc.support.files import check_outputs, together, write_text
@@ -80,9 +80,8 @@ def compile_model(args: Namespace) -> None:
     elif args.emit == "asm":
         _write_text(args.output, str(program_of(args)), written)
     else:
-        from twc.framework.ir_constants import (
-            constants_for_stdout,  # loads xDSL, which running a .twx must not
-        )
+        # This loads xDSL, which running a .twx must not.
+        from twc.framework.ir_constants import constants_for_stdout
 
         ir = twc.ir(args.model, level=args.emit, **compile_options(args))
         if to_stdout:
@@ -156,7 +155,10 @@ def profile(args: Namespace) -> None:
         if args.json:
             _write_text(args.json, measured.to_json(), Format.JSON)
     if args.json != "-":
-        print(format_profile(measured, args.top))
+        slowest = sorted(measured.kernels, key=lambda kernel: -kernel["seconds"])[: args.top]
+        print(
+            format_kernels(program.target, measured.kernels if args.top is None else slowest, measured.totals)
+        )
 
 
 def sweep(args: Namespace) -> None:

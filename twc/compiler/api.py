@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from twc.compiler.cache import cached, fingerprint, is_unchanged, key_of
 from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target, TargetLike
-from twc.runtime.program import Program
-from twc.runtime.twx import load
+from twc.runtime.program import Program, load
 from twc.support.arguments import check_type
 from twc.support.model_kinds import is_path, kind_of
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_128
 
-import twc
 from twc.compiler.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
 from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target
 from twc.frontends.onnx.model.external import external_file
 from twc.runtime import twx
 from twc.runtime.program import Program
+from twc.support import version
 from twc.support.model_kinds import constants_path, is_path, kind_of, note_constants
 from twc.support.plugins import has_users_code
 
@@ -82,7 +82,7 @@ def cached(
         return compile_model()
     path = cache_folder() / f"{key}.twx"
     with suppress(Error):
-        program = twx.read(path)
+        program = twx.read(path, Program)
         touch(path)
         return program
     program = compile_model()
@@ -158,7 +158,7 @@ def _file_digest(path: Path) -> str:
 @cache
 def _sources() -> list[str]:
     sources: list[str] = []
-    for folder, inner, names in os.walk(os.path.dirname(twc.__file__), followlinks=True):
+    for folder, inner, names in os.walk(Path(__file__).parents[1], followlinks=True):
         inner[:] = (name for name in inner if name != "__pycache__")
         sources += (os.path.join(folder, name) for name in names if name.endswith((".py", ".toml")))
     return sorted(sources)
@@ -184,5 +184,5 @@ def compiler_version() -> str:
 def is_compiler_unchanged() -> bool:
     """Whether `compiler_version` describes the code that this process runs."""
     return not has_users_code() and all(
-        os.path.exists(path) and os.stat(path).st_mtime_ns < twc._imported_at for path in _sources()
+        os.path.exists(path) and os.stat(path).st_mtime_ns < version.IMPORTED_AT for path in _sources()
     )

@@ -93,7 +93,7 @@ def custom_op(
         define(KERNELS, name, {})
         kernel_for(function, language=language)(kernel)
         if onnx_domain is not None:
-            from twc.onnx import operator
+            from twc.frontends.onnx.custom import operator
 
             operator(name, domain=onnx_domain)(lambda *inputs, **attributes: function(*inputs, **attributes))
         return function

@@ -1,6 +1,5 @@
 """ONNX's standard backend interface: `twc.onnx.backend.prepare(model, target="npu16").run(inputs)`."""
 
-import importlib
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -12,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
-import twc
+from twc.compiler.api import lower
 from twc.compiler.cache import cached, compiler_version, fingerprint, is_in_use, is_unchanged, key_of
 from twc.compiler.cache_folder import digest_of, recall, remember
 from twc.dialects.core.elements import Array, as_dtype
@@ -20,6 +19,8 @@ from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target
 from twc.frontends.onnx.model.inputs import declared_type, run_time_inputs
 from twc.frontends.onnx.model.loading import load_whole_model
+from twc.runtime.execution import Runtime
+from twc.runtime.program import Program
 from twc.support.arguments import as_array, check_type, whole_number
 from twc.support.model_kinds import is_path, kind_of
 
@@ -65,13 +66,12 @@ class PreparedModel(base.BackendRep):
     The compiler is imported only for what the cache does not hold.
     """
 
-    def __init__(self, model: _Model, target: Any, runtime: "twc.Runtime", cache: bool = True) -> None:
+    def __init__(self, model: _Model, target: Any, runtime: Runtime, cache: bool = True) -> None:
         model, self._digests = _own_copy(model, cache)
         self._model, self._target, self._runtime = model, Target.load(target), runtime
         self._question = f"inputs that specialize {self._digests} {compiler_version()}"
         if (specialized := recall(self._question) if self._digests else None) is None:
-            importlib.import_module("twc.frontends.onnx.operators")  # fills the table
-            from twc.frontends.onnx.conversion.support import check_support
+            from twc.frontends.onnx.importer import check_support  # which fills the table of operators
 
             check_support(model)
         self._types = {value.name: declared_type(value) for value in run_time_inputs(model.graph)}
@@ -116,7 +116,7 @@ class PreparedModel(base.BackendRep):
             raise Error(f"input {name!r} has values that {converted.dtype} cannot hold")
         return converted.tobytes()
 
-    def _compile(self, shapes: _Shapes, fixed: tuple[tuple[str, bytes], ...]) -> "twc.Program":
+    def _compile(self, shapes: _Shapes, fixed: tuple[tuple[str, bytes], ...]) -> Program:
         by_name = dict(zip(self._types, shapes, strict=True))
         key = None
         if self._digests and is_in_use():
@@ -128,12 +128,12 @@ class PreparedModel(base.BackendRep):
             remember(self._question, list(constants))
         return program
 
-    def _lower(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Array]) -> "twc.Program":
+    def _lower(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Array]) -> Program:
         from twc.frontends.onnx.conversion.static import NotConstantError
         from twc.frontends.onnx.importer import import_model
 
         try:
-            return twc.lower(import_model(self._model, shapes, constants=constants), target=self._target)
+            return lower(import_model(self._model, shapes, constants=constants), target=self._target)
         except NotConstantError as error:
             if not error.inputs:
                 raise
@@ -163,7 +163,7 @@ class Backend(base.Backend):
         check_type("cache", cache := kwargs.get("cache", True), bool)
         if not cls.supports_device(device):
             raise Error(f"twc runs on the device 'CPU', not {device!r}; choose a machine with target=")
-        runtime = twc.Runtime(**{key: kwargs[key] for key in ("engine", "threads") if key in kwargs})
+        runtime = Runtime(**{key: kwargs[key] for key in ("engine", "threads") if key in kwargs})
         return PreparedModel(model, kwargs.get("target", "host"), runtime, cache)
 
     @classmethod

@@ -15,12 +15,11 @@ from twc.dialects.target.description import Target
 from twc.engines import protocol as column
 from twc.engines.protocol import MAC_TYPES, SPACES, STATES, CounterLayout, Timeline
 from twc.runtime.program import Program, kernel_name
+from twc.runtime.tables import Record, format_kernels
 
 __all__ = ["Profile"]
 
 JSON_FORMAT = 1
-
-Record = dict[str, Any]
 
 _MEMORY_NAMES = {"main": "dram", "scratchpad": "scratchpad", "accumulator": "accumulator"}
 
@@ -109,9 +108,7 @@ class Profile:
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        from twc.runtime.tables import format_profile  # which imports this module
-
-        return format_profile(self)
+        return format_kernels(self.target, self.kernels, self.totals)
 
     def __repr__(self) -> str:
         facts = f"{self.seconds * 1e3:.3g} ms, {self.totals['opcodes']:,} opcodes"

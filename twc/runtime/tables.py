@@ -1,14 +1,16 @@
 """Tables for a terminal."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from twc.dialects.opcode.instruction import UNITS
-from twc.runtime.profile import Profile
+from twc.dialects.target.description import Target
 
 _NAME_WIDTH = 48
 _FOLDERS = re.compile(r"(?:^|(?<=, ))[^,]*/(?=[^/,]+\.(?:py|mlir):\d)")
+
+Record = dict[str, Any]
 
 # A heading, a field of a profile's records, and how to show it.
 Column = tuple[str, str, Callable[[Any], str]]
@@ -57,26 +59,23 @@ _UNTIMED: list[Column] = [
 ]
 
 
-def format_profile(profile: Profile, top: int | None = None) -> str:
-    """The kernels in program order, or the `top` slowest, and then the totals."""
-    columns = _TIMED if profile.target.timed else _UNTIMED
-    kernels: Sequence[Mapping[str, Any]] = profile.kernels
-    if top is not None:
-        kernels = sorted(kernels, key=lambda kernel: -kernel["seconds"])[:top]
-    records = [*kernels, {**profile.totals, "name": "total"}]
+def format_kernels(target: Target, kernels: Sequence[Record], totals: Record) -> str:
+    columns = _TIMED if target.timed else _UNTIMED
+    records = [*kernels, {**totals, "name": "total"}]
     rows = [[show(record[field]) for _, field, show in columns] for record in records]
     table = format_table([[heading for heading, _, _ in columns], *rows])
-    return f"{table}\n\n{printable(profile.target.name)}: {summary(profile)}"
+    return f"{table}\n\n{printable(target.name)}: {summary(target, totals)}"
 
 
-def summary(profile: Profile) -> str:
-    time = f"{1e3 * profile.seconds:.3f} ms"
-    if not profile.target.timed:
-        return f"{time} of wall time while counting opcodes, {profile.macs:,} multiply-adds"
-    energy = "" if profile.energy_pj is None else f", {profile.energy_pj / 1e6:,.3f} uJ"
+def summary(target: Target, totals: Record) -> str:
+    time = f"{1e3 * totals['seconds']:.3f} ms"
+    if not target.timed:
+        return f"{time} of wall time while counting opcodes, {totals['macs']:,} multiply-adds"
+    energy = "" if totals["energy_pj"] is None else f", {totals['energy_pj'] / 1e6:,.3f} uJ"
     return (
-        f"{profile.cycles:,} modelled cycles ({time} at {profile.target.clock_mhz:g} MHz) against a bound of "
-        f"{profile.bound_cycles:,}; utilization {profile.utilization:.2f}, limited by {profile.limiting_unit}{energy}"
+        f"{totals['cycles']:,} modelled cycles ({time} at {target.clock_mhz:g} MHz) against a bound of "
+        f"{totals['bound_cycles']:,}; utilization {totals['utilization']:.2f}, "
+        f"limited by {totals['limiting_unit']}{energy}"
     )
 
 
@@ -89,7 +88,7 @@ _SWEPT: list[Column] = [
 ]
 
 
-def format_sweep(rows: Sequence[Mapping[str, Any]], varied: Sequence[str]) -> str:
+def format_sweep(rows: Sequence[Record], varied: Sequence[str]) -> str:
     """`varied` has the keys, with tied ones joined by +. Why a machine is refused follows its row."""
     columns: list[Column] = [
         ("model", "model", printable),

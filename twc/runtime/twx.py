@@ -7,24 +7,22 @@ import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from xxhash import xxh3_128
 
 from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
-from twc.dialects.core.input_files import note_input
 from twc.dialects.core.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
 from twc.dialects.target.description import Target
 from twc.dialects.target.host import available_cores
-from twc.runtime.program import EncodedInstructions, Program
-from twc.support.files import check_path
+from twc.engines.image import EncodedInstructions, Image
 
-__all__ = ["load"]
+_Image = TypeVar("_Image", bound=Image)
 
 MAGIC = b"\x89TWX\r\n\x1a\n"
 VERSION = 1
@@ -41,7 +39,7 @@ _LEAST_BYTES_PER_READER = 16 << 20
 _MOST_READERS = 8
 
 
-def write(program: Program, file: BinaryIO, native: bool) -> None:
+def write(program: Image, file: BinaryIO, native: bool) -> None:
     if native:
         from twc.engines.native.engine import precompile  # loading a file must not import LLVM
 
@@ -49,25 +47,18 @@ def write(program: Program, file: BinaryIO, native: bool) -> None:
     file.writelines(_pieces(program, program.sections if native else {}))
 
 
-def to_bytes(program: Program) -> bytes:
+def to_bytes(program: Image) -> bytes:
     return b"".join(_pieces(program, {}))
 
 
-def load(path: str | os.PathLike[str]) -> Program:
-    """Read a program that `Program.save` wrote. Like any executable, it must come from someone you trust."""
-    check_path(path)
-    note_input(path, "the model", saved_again_as=".twx")
-    return read(path)
-
-
-def read(path: str | os.PathLike[str]) -> Program:
+def read(path: str | os.PathLike[str], kind: type[_Image]) -> _Image:
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size < _DIGEST_FROM_BYTES:  # a pipe has no size
-                return from_bytes(file.read())
+                return from_bytes(file.read(), kind)
             is_twx = os.pread(file.fileno(), len(MAGIC), 0) == MAGIC
-            return _read(_contents(file.fileno(), size if is_twx else len(MAGIC)))
+            return _read(_contents(file.fileno(), size if is_twx else len(MAGIC)), kind)
     except (OSError, ValueError) as error:
         raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
     except Error as error:
@@ -104,14 +95,14 @@ def _contents(descriptor: int, size: int) -> Array:
     return data
 
 
-def from_bytes(data: bytes) -> Program:
+def from_bytes(data: bytes, kind: type[_Image]) -> _Image:
     copy = aligned_bytes(len(data))
     copy[:] = np.frombuffer(data, UINT8)
     copy.flags.writeable = False
-    return _read(copy)
+    return _read(copy, kind)
 
 
-def _pieces(program: Program, optional: Mapping[str, bytes]) -> Iterator[Any]:
+def _pieces(program: Image, optional: Mapping[str, bytes]) -> Iterator[Any]:
     sections = {"code": program.code, "constants": program.constants.data, **optional}
     places: dict[str, tuple[int, int]] = {}
     body: list[Any] = []
@@ -137,7 +128,7 @@ def _pieces(program: Program, optional: Mapping[str, bytes]) -> Iterator[Any]:
     yield from body
 
 
-def _describe(program: Program) -> dict[str, Any]:
+def _describe(program: Image) -> dict[str, Any]:
     assembly = program.assembly
     signature = assembly.signature and {
         side: [(spec.name, spec.shape, SHORT_NAMES[spec.dtype]) for spec in specs]
@@ -162,7 +153,7 @@ def _is_intact(data: Array, checksum: int) -> bool:
     return xxh3_128(data[:-_DIGEST_BYTES].data).digest() == digest or zlib.crc32(data.data) == checksum
 
 
-def _read(data: Array) -> Program:
+def _read(data: Array, kind: type[_Image]) -> _Image:
     if not len(data) or not MAGIC.startswith(data[: len(MAGIC)].tobytes()):
         raise Error("not a .twx file" if len(data) else "the file is empty")
     if len(data) < _PREAMBLE.size:
@@ -180,12 +171,12 @@ def _read(data: Array) -> Program:
         header = json.loads(data[_PREAMBLE.size :][:header_size].tobytes())
         if (_PREAMBLE.size + header_size) != align(_PREAMBLE.size + header_size):
             raise ValueError("its size")
-        return _program(header, data[_PREAMBLE.size + header_size :])
+        return _program(header, data[_PREAMBLE.size + header_size :], kind)
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise Error(f"the file is damaged: its header is invalid ({error})") from None
 
 
-def _program(header: dict[str, Any], body: Array) -> Program:
+def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
     if header["encoding"] > encoding.VERSION:
         raise Error(
             f"its opcodes have encoding version {header['encoding']}, newer than this twc: upgrade twc"
@@ -208,7 +199,7 @@ def _program(header: dict[str, Any], body: Array) -> Program:
         is_trusted=header.get("is_trusted") is True,
     )
     optional = {name: data.tobytes() for name, data in sections.items()}
-    return Program(assembly, Target.from_dict(header["target"]), optional)
+    return kind(assembly, Target.from_dict(header["target"]), optional)
 
 
 def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import llvmlite
 
+from twc.engines.image import Image
 from twc.engines.native import accelerator, meter, threads, timing
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.flow import MAIN
@@ -15,7 +16,6 @@ from twc.engines.native.ir import Module
 from twc.engines.native.jit import Library, compile_modules
 from twc.engines.native.translate import Translation, Variant
 from twc.engines.native.workers import keep_for_ever
-from twc.runtime.program import Program
 
 
 class _Support(NamedTuple):
@@ -34,7 +34,7 @@ _TIMING = _Support("timing", timing.timing_module, timing.EXPORTS)
 _loaded: dict[tuple[_Support, Cpu], tuple[bytes, Library]] = {}
 
 
-def _supports(program: Program, variant: Variant) -> list[_Support]:
+def _supports(program: Image, variant: Variant) -> list[_Support]:
     timed = program.target.timed
     needs = {
         _THREADS: True,
@@ -54,7 +54,7 @@ def _section_prefix(cpu: Cpu) -> str:
     return f"native.{digest.hexdigest()[:16]}"
 
 
-def _load_support(program: Program, cpu: Cpu, variant: Variant) -> dict[str, int]:
+def _load_support(program: Image, cpu: Cpu, variant: Variant) -> dict[str, int]:
     """The addresses of the support functions that a program may call."""
     addresses: dict[str, int] = {}
     for support in _supports(program, variant):
@@ -71,7 +71,7 @@ def _load_support(program: Program, cpu: Cpu, variant: Variant) -> dict[str, int
 class MachineCode:
     """A program's code, loaded for as long as this object lives."""
 
-    def __init__(self, program: Program, cpu: Cpu, objects: Sequence[bytes], variant: Variant) -> None:
+    def __init__(self, program: Image, cpu: Cpu, objects: Sequence[bytes], variant: Variant) -> None:
         support = _load_support(program, cpu, variant)
         self._library = Library(objects, [MAIN.symbol], support)
         self.entry = self._library.addresses[MAIN.symbol]
@@ -82,7 +82,7 @@ def compile_translation(translation: Translation) -> list[bytes]:
     return compile_modules([str(module) for module in translation.modules], translation.cpu)
 
 
-def stored_objects(program: Program, cpu: Cpu, variant: Variant) -> list[bytes]:
+def stored_objects(program: Image, cpu: Cpu, variant: Variant) -> list[bytes]:
     """The program's object code, which is translated and put in its sections unless it is there."""
     name = f"{_section_prefix(cpu)}.{'limited' if variant.limits_steps else 'program'}"
     if name not in program.sections:
@@ -96,7 +96,7 @@ def stored_objects(program: Program, cpu: Cpu, variant: Variant) -> list[bytes]:
     return objects
 
 
-def store_support(program: Program, cpu: Cpu) -> None:
+def store_support(program: Image, cpu: Cpu) -> None:
     """With this too, loading the program never starts LLVM's code generator."""
     _load_support(program, cpu, Variant())
     for support in _supports(program, Variant()):

@@ -9,6 +9,7 @@ from twc.dialects.core.elements import INT64, Array, Number
 from twc.dialects.core.memo import cached_property
 from twc.dialects.opcode.instruction_set import CoreCount
 from twc.dialects.target.host import available_cores
+from twc.engines.image import Image
 from twc.engines.native.code import MachineCode, compile_translation, store_support, stored_objects
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.faults import error_of
@@ -20,7 +21,6 @@ from twc.engines.native.translate import Translation, Variant
 from twc.engines.native.workers import Team, idle_teams
 from twc.engines.native.workspace import Workspace
 from twc.engines.protocol import Timeline
-from twc.runtime.program import Program
 
 __all__ = ["Cpu", "NativeExecutable", "assembly", "load", "precompile"]
 
@@ -28,18 +28,18 @@ __all__ = ["Cpu", "NativeExecutable", "assembly", "load", "precompile"]
 _Start = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
 
-def load(program: Program, threads: int, max_steps: int | None, cpu: Cpu | None = None) -> "NativeExecutable":
+def load(program: Image, threads: int, max_steps: int | None, cpu: Cpu | None = None) -> "NativeExecutable":
     """`cpu` may name one that has only some of this CPU's features."""
     return NativeExecutable(program, program.core_count(threads), max_steps, cpu or Cpu.host())
 
 
-def precompile(program: Program) -> None:
+def precompile(program: Image) -> None:
     """Put all the machine code that this CPU needs to execute the program into its sections."""
     stored_objects(program, Cpu.host(), Variant())
     store_support(program, Cpu.host())
 
 
-def assembly(program: Program, cpu: Cpu | None = None) -> str:
+def assembly(program: Image, cpu: Cpu | None = None) -> str:
     """The program's machine code for any CPU that LLVM knows, as text."""
     translation = Translation(program, cpu or Cpu.host(), Variant(), most_modules=1)
     return compile_modules([str(translation.modules[0])], translation.cpu, as_assembly=True)[0].decode()
@@ -48,7 +48,7 @@ def assembly(program: Program, cpu: Cpu | None = None) -> str:
 class _Runner:
     """One translation of a program, with the workspaces that its runs have finished with."""
 
-    def __init__(self, program: Program, cores: int, max_steps: int | None, code: MachineCode) -> None:
+    def __init__(self, program: Image, cores: int, max_steps: int | None, code: MachineCode) -> None:
         self._program, self._cores, self._max_steps, self._code = program, cores, max_steps, code
         self._layout, self._constants, self._start = Layout(program), program.constants, _Start(code.start)
         self._is_trusted = program.assembly.is_trusted
@@ -110,9 +110,9 @@ class _Runner:
 class NativeExecutable:
     """See `twc.engines.protocol.Executable`. Its code is translated or loaded on first use."""
 
-    def __init__(self, program: Program, cores: int, max_steps: int | None, cpu: Cpu) -> None:
+    def __init__(self, program: Image, cores: int, max_steps: int | None, cpu: Cpu) -> None:
         # The program holds on to this object. A twin avoids the cycle, so dropping it frees the code at once.
-        self._program = Program(program.assembly, program.target)
+        self._program = Image(program.assembly, program.target)
         self._program.sections = program.sections
         self.cores, self._max_steps, self._cpu = cores, max_steps, cpu
         self._measuring: tuple[_Runner, Tables] | None = None

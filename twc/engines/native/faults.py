@@ -5,15 +5,15 @@ import ctypes
 from twc.dialects.core.elements import SHORT_NAMES, UINT64
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.opcode.instruction_set import CHECK_FAILED
+from twc.engines.image import Image
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault
 from twc.engines.protocol import BELOW_SPILLS, SPACES
-from twc.runtime.program import Program
 
 _ON_CHIP = {"scratchpad": "the scratchpad", "accumulator": "the accumulators"}
 
 
-def error_of(program: Program, core: Core, max_steps: int | None) -> ExecutionError:
+def error_of(program: Image, core: Core, max_steps: int | None) -> ExecutionError:
     position, first, second = core.fault_position, core.fault_first, core.fault_second
     instruction, matrix = program.instructions[position], program.target.matrix
     match Fault(core.fault):
@@ -51,7 +51,7 @@ def error_of(program: Program, core: Core, max_steps: int | None) -> ExecutionEr
     return program.failure(position, message)
 
 
-def _bad_access(program: Program, core: Core) -> str:
+def _bad_access(program: Image, core: Core) -> str:
     layout, address, size = Layout(program), core.fault_first, core.fault_second
     verb, space = "write" if core.fault == Fault.WRITE else "read", SPACES[core.fault_space]
     if space != "main":

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from twc.dialects.core.interface import Segment, align
+from twc.engines.image import Image
 from twc.engines.native.pieces import power_of_two_above
 from twc.engines.native.state import SEGMENT_TABLE
-from twc.runtime.program import Program
 
 WEIGHT_ROW_ALIGNMENT = 16
 """The matrix unit's weights are kept as float32, in rows padded to a multiple of this many."""
@@ -18,7 +18,7 @@ class SegmentFacts(NamedTuple):
 
 
 class Layout:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Image) -> None:
         memory, scratchpad, matrix = program.assembly.memory, program.target.scratchpad, program.target.matrix
         self._input_count = len(program.inputs)
         self.segments = [

@@ -8,6 +8,7 @@ from twc.dialects.core.float_mode import standard_floats
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Opcode, Register
 from twc.dialects.target.host import available_cores
+from twc.engines.image import Image
 from twc.engines.native import memory, transfers, values
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import convert, to_stored
@@ -23,7 +24,6 @@ from twc.engines.native.tape import Tape
 from twc.engines.native.threads import BARRIER, POLL
 from twc.engines.native.timing import END_KERNEL, TIME_STEPS, TIMED_BARRIER
 from twc.engines.protocol import CounterLayout
-from twc.runtime.program import Program
 
 # The opcodes after which control goes straight on. A new one needs a line here, unless it is elementwise.
 RULES: dict[Opcode, Callable[[Site], None]] = {
@@ -66,7 +66,7 @@ class Variant(NamedTuple):
 
 class Translation:
     @standard_floats()
-    def __init__(self, program: Program, cpu: Cpu, variant: Variant, most_modules: int | None = None) -> None:
+    def __init__(self, program: Image, cpu: Cpu, variant: Variant, most_modules: int | None = None) -> None:
         self.cpu, self.variant = cpu, variant
         self.code, self.layout = list(program.instructions), Layout(program)
         self.counters = CounterLayout.of(program.assembly) if variant.measures else None

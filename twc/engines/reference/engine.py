@@ -7,23 +7,23 @@ import numpy as np
 from twc.dialects.core.elements import UINT8, Array, Number
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.float_mode import standard_floats
+from twc.engines.image import Image
 from twc.engines.protocol import CounterLayout, Timeline
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey
 from twc.engines.reference.meter import Meter, Observer
-from twc.runtime.program import Program
 
 # To the compiler's own code, unwritten memory reads as NaN or -1, so that depending on it is soon found out.
 _UNDEFINED = 0xFF
 
 
-def load(program: Program, threads: int, max_steps: int | None) -> "ReferenceExecutable":
+def load(program: Image, threads: int, max_steps: int | None) -> "ReferenceExecutable":
     return ReferenceExecutable(program, program.core_count(threads), max_steps)
 
 
 class ReferenceExecutable:
     @standard_floats()
-    def __init__(self, program: Program, cores: int, max_steps: int | None) -> None:
+    def __init__(self, program: Image, cores: int, max_steps: int | None) -> None:
         self.program, self.cores, self.max_steps = program, cores, max_steps
         self.prepared = [Prepared.of(instruction) for instruction in program.instructions]
 

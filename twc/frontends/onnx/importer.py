@@ -7,20 +7,20 @@ from pathlib import Path
 from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
-import twc.frontends.onnx.operators  # noqa: F401 (fills the table)
-import twc.tensor as twct
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
+from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import at, build_module
 from twc.dialects.tensor.builder.checks import carrying, collected_checks
+from twc.frontends.onnx import microsoft, operators  # noqa: F401 (they fill the table)
 from twc.frontends.onnx.conversion.graph import Scope, Walk
 from twc.frontends.onnx.conversion.support import check_support, local_functions, model_opsets
 from twc.frontends.onnx.conversion.values import EmptyOptional, TensorSequence, Value
 from twc.frontends.onnx.model.inputs import Shapes, input_specs
 from twc.frontends.onnx.model.loading import load_model
 
-__all__ = ["import_model"]
+__all__ = ["check_support", "import_model"]
 
 # What Python raises when a converter meets lists of the wrong length, zero divisors and the like.
 _MISFITS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)

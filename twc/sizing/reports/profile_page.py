@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import twc
 from twc.dialects.core.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.listing import listing
@@ -135,13 +134,11 @@ def write_report(
     check_type("program", program, Program)
     check_type("profile", profile, Profile)
     check_type("title", title, str)
-    if ir is not None:
-        check_type("ir", ir, twc.IR)
     positions = {kernel["position"] for kernel in profile.kernels}
     if profile.target != program.target or not positions <= (program.assembly.kernels.keys() or positions):
         raise Error("the profile is of another program")
     parts = [
-        tag("p", summary(profile)),
+        tag("p", summary(profile.target, profile.totals)),
         *_charts(program, profile),
         tag("section", tag("h2", "Kernels"), _kernels(profile)),
         tag(

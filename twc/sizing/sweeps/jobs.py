@@ -1,40 +1,41 @@
 """One model on one machine."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import twc
+from xdsl.passes import ModulePass
+
+from twc.compiler import api
 from twc.dialects.core.elements import Array
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.core.module import entry_function
 from twc.dialects.sim.data import random_array
 from twc.dialects.target.description import Target
+from twc.framework.ir_module import IR
+from twc.runtime.execution import Runtime
 from twc.runtime.profile import Record
 from twc.support.arguments import UnknownShapeError, conform
 from twc.support.model_kinds import kind_of
-
-if TYPE_CHECKING:
-    from xdsl.passes import ModulePass
 
 
 class Bundle(NamedTuple):
     """A model with all that it takes to compile and run it. No file is read again."""
 
-    ir: "twc.IR"
+    ir: IR
     shapes: Mapping[str, Any]
     """Those that it was imported with."""
-    passes: "Sequence[ModulePass]"
+    passes: Sequence[ModulePass]
     inputs: Mapping[str, Array]
     seed: int
 
 
-def _imported(model: Any, shapes: dict[str, Any]) -> "tuple[twc.IR, dict[str, Any]]":
+def _imported(model: Any, shapes: dict[str, Any]) -> tuple[IR, dict[str, Any]]:
     """The model with those of the shapes whose names it has."""
     shapes = dict(shapes) if kind_of(model) in ("onnx", "torch") else {}
     while True:
         try:
-            return twc.ir(model, shapes=shapes), shapes
+            return api.ir(model, shapes=shapes), shapes
         except UnknownShapeError as error:
             del shapes[error.name]
 
@@ -42,7 +43,7 @@ def _imported(model: Any, shapes: dict[str, Any]) -> "tuple[twc.IR, dict[str, An
 def pack(
     model: Any,
     shapes: Mapping[str, Any],
-    passes: "Sequence[ModulePass]",
+    passes: Sequence[ModulePass],
     inputs: Mapping[str, Array],
     seed: int,
 ) -> Bundle:
@@ -60,7 +61,7 @@ def pack(
 def measure(bundle: Bundle, target: Target) -> Record:
     """The totals of a profile, or why the machine cannot run the model."""
     try:
-        program = twc.lower(bundle.ir, target, passes=bundle.passes)
+        program = api.lower(bundle.ir, target, passes=bundle.passes)
     except TargetError as error:
         return {"error": str(error)}
     inputs = [
@@ -69,6 +70,6 @@ def measure(bundle: Bundle, target: Target) -> Record:
         else random_array(spec.shape, spec.dtype, (bundle.seed, index))
         for index, spec in enumerate(program.inputs)
     ]
-    profile = twc.Runtime(threads=1).profile(program, *inputs)
+    profile = Runtime(threads=1).profile(program, *inputs)
     slowest = max(profile.kernels, key=lambda kernel: kernel["seconds"])
     return {**profile.totals, "slowest_kernel": slowest["name"]}

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
-import twc.tensor as twct
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
-from twc.dialects.tensor.builder import at
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor, at
 from twc.frontends.onnx.conversion.narrow import Narrow, check_narrow_inputs, refuse_narrow, with_narrow_type
 from twc.frontends.onnx.conversion.ordering import node_name, running_order
 from twc.frontends.onnx.conversion.precision import SEVERAL_STEPS, rounded_once
@@ -25,7 +25,6 @@ from twc.frontends.onnx.conversion.support import describe, why_unsupported
 from twc.frontends.onnx.conversion.values import Value, as_tensors
 from twc.frontends.onnx.model.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
 from twc.frontends.onnx.model.size import FunctionKey, check_nesting, check_node_count, function_key
-from twc.tensor import Tensor
 
 Stored: TypeAlias = TensorProto | SparseTensorProto
 

@@ -6,8 +6,8 @@ from onnx import TensorProto
 
 from twc.dialects.core.elements import INT8
 from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.tensor.builder import Tensor
 from twc.frontends.onnx.model.loading import NARROW_INTEGERS
-from twc.tensor import Tensor
 
 _MOVERS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 _READERS = frozenset({"Cast", "DequantizeLinear", "GatherBlockQuantized", "QuantizeLinear", "Shape", "Size"})

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.frontends.onnx.conversion.schemas import Schema
-from twc.tensor import Tensor
 
 SEVERAL_STEPS = frozenset(
     {

@@ -8,9 +8,9 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProt
 
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor.builder import Tensor
 from twc.frontends.onnx.conversion.values import EMPTY_OPTIONAL, SEQUENCE, Value, kind_of
 from twc.frontends.onnx.model.loading import ELEMENT_TYPES
-from twc.tensor import Tensor
 
 _BY_SCHEMA_NAME = {f"tensor({TensorProto.DataType.Name(c).lower()})": t for c, t in ELEMENT_TYPES.items()}
 

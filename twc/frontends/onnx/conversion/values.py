@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-import twc.tensor as twct
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_OPS
 from twc.dialects.core.memo import cached_property
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.frontends.onnx.conversion.static import NotConstantError
-from twc.tensor import Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,6 @@ from twc.frontends.onnx.operators import (  # noqa: F401
     elementwise,
     indexing,
     loop,
-    microsoft,
     normalization,
     products,
     quantization,

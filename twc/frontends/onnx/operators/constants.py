@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-import twc.tensor as twct
 from twc.dialects.core.elements import FLOAT32, INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.conversion.static import known_floats, known_int
 from twc.frontends.onnx.model.loading import element_type
-from twc.tensor import Tensor
 
 operators(
     {

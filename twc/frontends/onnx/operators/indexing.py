@@ -1,15 +1,15 @@
 """Operators that read or write at positions which may come from data."""
 
-import twc.tensor as twct
 from twc.dialects.core.elements import INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.operations import Combiner
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along, as_axes, as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.operators.attributes import choose, one_of
 from twc.layers.indexing import counting, element_coordinates
-from twc.tensor import Tensor
 
 REDUCTIONS: dict[str, Combiner | None] = {
     "none": None,

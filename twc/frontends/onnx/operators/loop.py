@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from onnx import NodeProto
 
-import twc.tensor as twct
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.checks import collected_checks
 from twc.frontends.onnx.conversion.graph import Subgraph
 from twc.frontends.onnx.conversion.registry import operator
@@ -15,7 +16,6 @@ from twc.frontends.onnx.conversion.repetition import MOST_UNROLLED, NO_COUNT, It
 from twc.frontends.onnx.conversion.static import NotConstantError, is_surely, known_int
 from twc.frontends.onnx.conversion.values import TensorSequence, Value, as_tensors, layout
 from twc.frontends.onnx.model.inputs import declared_shape
-from twc.tensor import Tensor
 
 
 class Body(NamedTuple):

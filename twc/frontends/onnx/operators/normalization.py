@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-import twc.tensor as twct
 from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to
@@ -12,7 +13,6 @@ from twc.frontends.onnx.conversion.registry import operator, operators
 from twc.frontends.onnx.model.loading import element_type
 from twc.frontends.onnx.operators.attributes import axes_from
 from twc.layers.normalization import group_norm, local_response_norm
-from twc.tensor import Tensor
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import twc.tensor as twct
 from twc.dialects.core.elements import FLOAT32, INT32, UINT8, is_float
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.shapes import select_ranges
 from twc.dialects.tensor.builder.windows import per_channel
@@ -11,7 +12,6 @@ from twc.frontends.onnx.conversion.narrow import Narrow
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.model.loading import NARROW_INTEGERS, element_type
 from twc.frontends.onnx.operators.windows import conv_settings
-from twc.tensor import Tensor
 
 
 def _laid_out(

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-import twc.tensor as twct
 from twc.dialects.core.elements import FLOAT64, INT64, is_float
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.frontends.onnx.conversion.registry import Int, Ints, operator
 from twc.layers.ranking import top_k
-from twc.tensor import Tensor
 
 
 def _real(x: Tensor) -> Tensor:

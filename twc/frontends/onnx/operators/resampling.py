@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-import twc.tensor as twct
 from twc.dialects.core.elements import FLOAT32, FLOAT64, is_integer
 from twc.dialects.core.errors import Error
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along, as_axes
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
@@ -19,7 +20,6 @@ from twc.frontends.onnx.operators.windows import conv_settings
 from twc.layers.positions import ONNX_COORDINATES, ONNX_ROUNDINGS, Resized, onnx_positions, onnx_scale
 from twc.layers.regions import Side, pool_regions
 from twc.layers.resampling import LINEAR, Filter, cubic_kernel, grid_sample, pick, sample
-from twc.tensor import Tensor
 
 
 def _resized_axes(olds: list[int], scales: Floats | None, sizes: Ints | None, policy: str) -> list[Resized]:

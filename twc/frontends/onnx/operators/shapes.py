@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import twc.tensor as twct
 from twc.dialects.core.elements import INT64
 from twc.dialects.core.errors import Error
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axes, as_axis, as_shape
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.shapes import select_ranges
@@ -14,7 +15,6 @@ from twc.dialects.tensor.ops.named import broadcast_shapes
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.conversion.static import known_ints
 from twc.frontends.onnx.operators.attributes import choose, paired
-from twc.tensor import Tensor
 
 operators(
     {

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-import twc.tensor as twct
 from twc.dialects.core.elements import FLOAT32
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
+from twc.frontends.onnx.microsoft.domain import DOMAIN
 from twc.frontends.onnx.operators import quantization
-from twc.frontends.onnx.operators.microsoft.domain import DOMAIN
 from twc.frontends.onnx.operators.normalization import on_flattened_tail
 from twc.frontends.onnx.operators.products import transposed
 from twc.frontends.onnx.operators.quantization import matmul_integer, product_scale, requantize
 from twc.frontends.onnx.operators.recurrent import lstm
 from twc.frontends.onnx.operators.windows import average_pool
-from twc.tensor import Tensor
 
 
 def _on_real_values(function: Callable[..., Tensor], count: int | None = 1) -> Callable[..., Tensor]:

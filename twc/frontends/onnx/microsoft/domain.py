@@ -1,7 +1,7 @@
 """What the operators of com.microsoft share. No schemas check their nodes, since onnx ships none."""
 
 from twc.dialects.core.errors import Error, UnsupportedError
-from twc.tensor import Tensor
+from twc.dialects.tensor.builder import Tensor
 
 DOMAIN = "com.microsoft"
 

@@ -1,16 +1,16 @@
 """Weights that are quantized in blocks, for products and look-ups in floats."""
 
-import twc.tensor as twct
 from twc.dialects.core.elements import UINT8
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along, as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.frontends.onnx.conversion.narrow import Narrow
 from twc.frontends.onnx.conversion.registry import operator
-from twc.frontends.onnx.operators.microsoft.domain import DOMAIN, biased, check_shape, refuse_if_given
+from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape, refuse_if_given
 from twc.frontends.onnx.operators.quantization import dequantize_linear
 from twc.layers.checks import require_in_range
-from twc.tensor import Tensor
 
 # What the codes of bitsandbytes stand for, as fractions of a block's largest magnitude.
 _FP4 = [sign * twelfths / 12 for sign in (1, -1) for twelfths in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]

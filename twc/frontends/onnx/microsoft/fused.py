@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import twc.tensor as twct
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.frontends.onnx.conversion.registry import operator
-from twc.frontends.onnx.operators.microsoft.domain import DOMAIN, biased, check_shape
+from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape
 from twc.frontends.onnx.operators.products import gemm
 from twc.frontends.onnx.operators.recurrent import ACTIVATIONS
 from twc.frontends.onnx.operators.windows import conv
-from twc.tensor import Tensor
 
 # Each with the number of its parameters.
 _ACTIVATIONS = {
