@@ -1,14 +1,16 @@
 """The whole compiler, as the passes that take IR from each level to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from twc.dialects.core.errors import Error
-from twc.dialects.core.module import entry_function
+from twc.dialects.core.module import entry_function, functions
 from twc.dialects.scalar.ops import MEMORY
+from twc.dialects.tile.buffer_type import BufferType
 from twc.passes.buffers.bufferize import Bufferize
 from twc.passes.buffers.deallocate import Deallocate
 from twc.passes.buffers.pack_constants import PackConstants
@@ -64,7 +66,43 @@ TO_OPCODE = (SelectOpcodes(), FindInstructions(), CoalesceMoves(), ScheduleOpcod
 
 _STEPS = (TO_STRUCTURED + TO_TILE, FINISH_TILE, TO_SCALAR, FINISH_SCALAR, TO_OPCODE)
 
-ALL_PASSES = tuple(dict.fromkeys(type(step) for steps in _STEPS for step in steps))
+
+def _input_levels() -> Iterator[tuple[type[ModulePass], Level]]:
+    levels = iter(LEVELS)
+    level = next(levels)
+    for step in (step for steps in _STEPS for step in steps):
+        yield type(step), level
+        if isinstance(step, Bufferize | TileToScalar | SelectOpcodes):
+            level = next(levels)
+
+
+INPUT_LEVELS = dict(_input_levels())
+"""The level that each pass of the pipeline works on."""
+
+
+def level_of_function(function: FuncOp) -> Level | None:
+    """None if neither its type nor its ops tell, as when it only calls another."""
+    types = (*function.function_type.inputs, *function.function_type.outputs)
+    if MEMORY in types:
+        return "scalar"
+    if any(isinstance(type, TensorType | BufferType) for type in types):
+        return "tile" if any(isinstance(type, BufferType) for type in types) else "tensor"
+    dialects = {op.dialect_name() for op in function.body.ops}
+    return next((level for level in ("opcode", "tile", "tensor", "scalar") if level in dialects), None)
+
+
+def check_level(step: ModulePass, module: ModuleOp) -> None:
+    """Refuse a pass of the pipeline if no function is at the level that it works on."""
+    needed = INPUT_LEVELS.get(type(step)) if step.name not in ("canonicalize", "cse", "dce") else None
+    found = [level for function in functions(module) if (level := level_of_function(function))]
+    if needed is None or not found or needed in found:
+        return
+    is_lower = LEVELS.index(needed) > LEVELS.index(found[0])
+    lowering = f"lower-to-{'opcodes' if needed == 'opcode' else needed}"
+    fix = f"run {lowering} first" if is_lower else "run it earlier"
+    raise Error(
+        f"the pass {step.name} works at the {needed} level, and the IR is at the {found[0]} level: {fix}"
+    )
 
 
 def level_of(module: ModuleOp) -> Level:

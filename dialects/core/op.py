@@ -4,7 +4,7 @@
 tile.for(%start, %stop, step = 16) (%i: i64) { ... }
 """
 
-import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,12 +18,14 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, did_you_mean
 from twc.dialects.core.literals import LiteralAttr, fits, parse_literal, print_literal
 from twc.dialects.core.locations import broken_rule
 
 _T = TypeVar("_T")
 _REQUIRED: Any = object()
+# Tells a dictionary of attributes from a region, which begins with a brace too.
+_ATTRIBUTES = re.compile(r'\{\s*(?:"[^"]*"|(?P<name>[A-Za-z_][\w.$]*))\s*[=,}]')
 
 
 class BrokenRule(Error, VerifyException):
@@ -117,15 +119,11 @@ class Op(IRDLOperation):
         values = {name: named.pop(name) for name in defined if name in named}
         literals = {name: LiteralAttr(x) for name, x in values.items() if not defined[name].is_default(x)}
         regions = [Region(block) for block in blocks]
-        if not named:  # IRDL's builder takes twice as long
-            return cls.create(
-                operands=operands,
-                result_types=result_types,
-                properties=literals,
-                regions=regions,
-                location=location,
-            )
-        named = {"regions": regions, **named, "properties": literals | named.get("properties", {})}
+        named = {"regions": regions, **named, "properties": literals | dict(named.get("properties", {}))}
+        # IRDL's builder also takes ops for their results and a list for each variadic, in twice the time.
+        is_flat = all(isinstance(x, SSAValue) for x in operands) and list not in map(type, result_types)
+        if is_flat and named["regions"] is regions:
+            return cls.create(operands=operands, result_types=result_types, location=location, **named)
         op = super().build(operands=operands, result_types=result_types, **named)
         op.location = location or op.location
         return op
@@ -148,7 +146,7 @@ class Op(IRDLOperation):
                     printer.print_string(f"{separator}{name} = ")
                     print_literal(printer, getattr(self, name))
                     separator = ", "
-        printer.print_op_attributes(self.attributes, print_keyword=True)
+        self.print_attributes(printer)
         if self.results:
             printer.print_string(" : ")
             printer.print_list(self.result_types, printer.print_attribute)
@@ -160,6 +158,25 @@ class Op(IRDLOperation):
                 printer.print_string(" ")
             printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
 
+    def print_attributes(self, printer: Printer) -> None:
+        """A keyword leads them where a region follows, or where twc's own annotations are among them."""
+        if self.attributes:
+            keyword = bool(self.regions) or any(name.startswith("twc.") for name in self.attributes)
+            printer.print_op_attributes(self.attributes, print_keyword=keyword)
+
+    @classmethod
+    def parse_attributes(cls, parser: Parser) -> dict[str, Attribute]:
+        """Discardable attributes such as `{my.tag}`, if any follow, with or without the keyword."""
+        start = parser.pos
+        if not parser.parse_optional_keyword("attributes"):
+            ahead = _ATTRIBUTES.match(parser.lexer.input.content, start)
+            if ahead is None or ahead["name"] in (op.name for op in parser.ctx.loaded_ops):
+                return {}
+        attributes = parser.parse_optional_attr_dict()
+        for name in attributes.keys() & literal_defs(cls):
+            parser.raise_error(f"'{name}' is a property of {cls.name}, not an attribute", start, parser.pos)
+        return attributes
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands: list[SSAValue] = []
@@ -170,7 +187,7 @@ class Op(IRDLOperation):
                 start = parser.pos
                 name = parser.parse_identifier(context_msg=": an operand or a property")
                 if name not in literal_defs(cls):
-                    parser.raise_error(_no_such_property(cls, name), start, start + len(name))
+                    parser.raise_error(no_such_property(cls, name), start, start + len(name))
                 if name in properties:
                     parser.raise_error(f"'{name}' is set twice")
                 parser.parse_punctuation("=")
@@ -187,22 +204,22 @@ class Op(IRDLOperation):
             return parser.parse_region(arguments or [])
 
         parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
-        attributes = parser.parse_optional_attr_dict_with_keyword()
+        attributes = cls.parse_attributes(parser)
         result_types: list[Attribute] = []
         if parser.parse_optional_punctuation(":"):
             result_types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        regions = [parse_region() for _ in cls.get_irdl_definition().regions]
         return cls.create(
             operands=operands,
             result_types=result_types,
             properties=properties,
-            attributes=attributes.data if attributes else {},
-            regions=[parse_region() for _ in cls.get_irdl_definition().regions],
+            attributes=attributes | cls.parse_attributes(parser),
+            regions=regions,
         )
 
 
-def _no_such_property(kind: type[Op], name: str) -> str:
-    close = difflib.get_close_matches(name, literal_defs(kind), n=1)
-    return f"{kind.name} has no property '{name}'" + "".join(f": did you mean '{each}'?" for each in close)
+def no_such_property(kind: type[IRDLOperation], name: str) -> str:
+    return f"{kind.name} has no property '{name}'{did_you_mean(name, kind.get_irdl_definition().properties)}"
 
 
 def verify(root: Operation) -> None:

@@ -112,14 +112,13 @@ class InstructionOp(Op):
     def print(self, printer: Printer) -> None:
         print_instruction(printer, self.instruction)
         printer.print_string(" spill" if self.spill else "")
-        printer.print_op_attributes(self.attributes, print_keyword=True)
+        self.print_attributes(printer)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         instruction = parse_instruction(parser, cls.OPCODE)
         op = cls.from_line(Line(instruction, spill=parser.parse_optional_keyword("spill") is not None))
-        if attributes := parser.parse_optional_attr_dict_with_keyword():
-            op.attributes.update(attributes.data)
+        op.attributes.update(cls.parse_attributes(parser))
         return op
 
 

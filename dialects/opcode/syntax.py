@@ -18,6 +18,7 @@ from xdsl.printer import Printer
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from twc.dialects.core.elements import BY_SHORT_NAME, INT64, SHORT_NAMES, DType
+from twc.dialects.core.errors import did_you_mean
 from twc.dialects.core.literals import format_number, parse_literal
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Opcode, Operand, Register
 from twc.dialects.opcode.instruction_set import OPCODES, Call
@@ -104,7 +105,8 @@ def _parse_operands(parser: AttrParser, opcode: Opcode) -> tuple[Any, ...]:
             unnamed.append(value)
         elif value not in opcode.positions:
             known = ", ".join(opcode.positions) or "none"
-            parser.raise_error(f"{opcode.name} has no such operand; it takes {known}", place, parser.pos)
+            hint = did_you_mean(str(value), opcode.positions, f"; it takes {known}")
+            parser.raise_error(f"{opcode.name} has no such operand{hint}", place, parser.pos)
         elif value in named:
             parser.raise_error(f"'{value}' is set twice", place, parser.pos)
         else:

@@ -21,6 +21,7 @@ from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.tile.interpreter import TileFunctions
 from twc.dialects.vec.interpreter import VecFunctions
 from twc.passes.pipeline import level_of
+from twc.passes.user_dialects import foreign_ops, lowering_passes
 
 
 def run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
@@ -33,6 +34,10 @@ def run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Se
 
 
 def _run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
+    if foreign_ops(module):  # a user's op means what its lowering gives
+        module = module.clone()
+        for step in lowering_passes(module):
+            step.apply(context, module)
     function, level = entry_function(module), level_of(module)
     signature = signature_of(function)
     _check_inputs(signature, inputs)

@@ -157,7 +157,7 @@ MODEL = ["my modèl.onnx", "--shape", "batch=3"]
         (["run", *MODEL, "--threads", "0"], "threads"),
         (["run", *MODEL, "--load", "absent.py"], "cannot load absent.py"),
         (["run", *MODEL, "--load", "broken.py"], "broken.py:2: ZeroDivisionError"),
-        (["run", *MODEL, "-p", "csee"], "there is no pass 'csee': did you mean cse?"),
+        (["run", *MODEL, "-p", "csee"], "there is no pass 'csee': did you mean 'cse'?"),
         (["run", *MODEL, "--frobnicate"], "unrecognized arguments: --frobnicate"),
         (["compile", *MODEL, "-o", "no/where.twx"], "its folder does not exist"),
         (["compile", *MODEL, "-o", "my modèl.onnx"], "it is the model"),
@@ -180,7 +180,7 @@ MODEL = ["my modèl.onnx", "--shape", "batch=3"]
         (["profile", "good.twx", "--top=1", "--json=-"], "--top limits the table"),
         (["opt", "absent.mlir"], "cannot read absent.mlir"),
         (["opt", "-p", "set-target{target=a/b.toml}"], "a path needs quotes"),
-        (["opt", "-p", "set-target{machine=npu16}"], "wrong options in the pipeline"),
+        (["opt", "-p", "set-target{machine=npu16}"], "has no option 'machine'; it takes target, set"),
         (["opt", "-t", "npu16"], "invalid choice"),
     ],
 )

@@ -1,7 +1,8 @@
-"""`twc-opt`: parse IR, apply passes, print the result. Its flags are those of `xdsl-opt`, and a few more."""
+"""`twc-opt`: parse IR, apply passes, print the result. It has `xdsl-opt`'s flags and some of `mlir-opt`'s."""
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -13,16 +14,25 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
+from twc.cli.expected_errors import EXPECTATION, mismatches
 from twc.dialects.core.errors import Error
 from twc.dialects.verifier import verify_module
 from twc.framework.ir_constants import constants_for_stdout
 from twc.framework.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
-from twc.framework.pass_manager import apply_passes, available_passes, collector_paused, resolve, summary
+from twc.framework.pass_manager import (
+    apply_passes,
+    available_passes,
+    collector_paused,
+    find_pass,
+    resolve,
+    summary,
+)
 from twc.support.file_formats import Format
 from twc.support.files import check_outputs
 from twc.support.plugins import load_plugin
 
 _SEPARATOR = "// -----"
+_FILECHECK = re.compile(r"//.*(CHECK|[Ff]ile[Cc]heck)")
 
 
 class Opt(xDSLOptMain):
@@ -41,14 +51,26 @@ class Opt(xDSLOptMain):
             conflict_handler="resolve",
         )
         self.register_all_arguments(parser)
-        self.args = parser.parse_args(arguments)
+        words = sys.argv[1:] if arguments is None else arguments
+        self.args = parser.parse_args([_usual_spelling(word, parser) for word in words])
+        self.mismatches: list[str] = []
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
         add = arg_parser.add_argument
         add("-f", "--frontend", choices=["mlir"], help="the input's format")
         add("-t", "--target", choices=["mlir"], help="the output's format; set-target chooses the machine")
-        add("-p", "--passes", default="", help="such as 'set-target{target=npu16},lower-to-tile'")
+        pipelines = "such as 'set-target{target=npu16},lower-to-tile' or 'builtin.module(func.func(cse))'"
+        add("-p", "--passes", "--pass-pipeline", default="", help=pipelines)
+        for when in ("before", "after"):
+            add(f"--print-ir-{when}", default="", metavar="PASS,...", help=f"dump the IR {when} these passes")
+            add(f"--print-ir-{when}-all", action="store_true", help=f"dump the IR to stderr {when} each pass")
+        add(
+            "--print-ir-after-change",
+            action="store_true",
+            help="dump the IR only after passes that change it",
+        )
+        add("--verify-diagnostics", action="store_true", help="check the expected-error comments")
         add("--load", action="append", default=[], metavar="FILE.py", help="load your own ops and passes")
         add("--list-passes", action="store_true", help="list the passes, loaded ones too")
         add(
@@ -64,8 +86,15 @@ class Opt(xDSLOptMain):
             print(_pass_list())
             return
         self.passes = resolve(self.args.passes)
+        self.dump_before, self.dump_after = (
+            {find_pass(name).name for name in names.split(",") if name}
+            for names in (self.args.print_ir_before, self.args.print_ir_after)
+        )
         path = None if self.args.input_file == "-" else self.args.input_file
         text = read_text(path) if path else decode(sys.stdin.buffer.read(), "<stdin>")
+        # A test for FileCheck that has no expected-error comments reads the errors from the output.
+        is_for_filecheck = _FILECHECK.search(text) and not EXPECTATION.search(text)
+        self.checks_comments = self.args.verify_diagnostics and not is_for_filecheck
         file = None if self.args.output_file == "-" else self.args.output_file
         check_outputs((file, Format.IR))
         saved = io.StringIO()
@@ -76,6 +105,8 @@ class Opt(xDSLOptMain):
             if module := self._process(chunk, path or "<stdin>"):
                 output.write(self._print(module) + ("" if file else constants_for_stdout(module)))
                 modules.append(module)
+        if self.mismatches:
+            raise Error("\ntwc-opt: ".join(self.mismatches))
         if file:
             save_text(file, saved.getvalue(), modules)
 
@@ -91,23 +122,40 @@ class Opt(xDSLOptMain):
             self._apply(module)
         except Error as error:
             is_syntax = isinstance(error, IRSyntaxError)
-            if not (self.args.parsing_diagnostics if is_syntax else self.args.verify_diagnostics):
+            if self.checks_comments:
+                self.mismatches += mismatches(text, name, error)
+            elif self.args.parsing_diagnostics if is_syntax else self.args.verify_diagnostics:
+                print(error)
+            else:
                 raise
-            print(error)
             return None
+        if self.checks_comments:
+            self.mismatches += mismatches(text, name, None)
         return module
 
     def _apply(self, module: ModuleOp) -> None:
-        def report(step: ModulePass, seconds: float) -> None:
+        only_changes, previous = self.args.print_ir_after_change, ""
+        after_all = self.args.print_ir_after_all or (only_changes and not self.dump_after)
+
+        def before(step: ModulePass) -> None:
+            nonlocal previous
+            if only_changes:
+                previous = self._print(module)
+            if self.args.print_ir_before_all or step.name in self.dump_before:
+                _dump("Before", step, self._print(module))
+
+        def after(step: ModulePass, seconds: float) -> None:
             if self.args.time_passes:
                 print(f"Pass {step.name} took {seconds:.4f} seconds")
             if self.args.print_between_passes:
                 print(f"IR after {step.name}:\n{self._print(module)}")
+            if (after_all or step.name in self.dump_after) and (text := self._print(module)) != previous:
+                _dump("After", step, text)
 
-        verify = not self.args.disable_verify
+        verify, check = not self.args.disable_verify, self.args.check_passes
         if verify:
             verify_module(module)
-        apply_passes(self.passes, module, verify=verify, check=self.args.check_passes, after_each=report)
+        apply_passes(self.passes, module, verify=verify, check=check, before_each=before, after_each=after)
 
     def _print(self, module: ModuleOp) -> str:
         stream = io.StringIO()
@@ -118,6 +166,20 @@ class Opt(xDSLOptMain):
             print_debuginfo=self.args.print_debuginfo,
         ).print_op(module)
         return stream.getvalue() + "\n"
+
+
+def _usual_spelling(word: str, parser: argparse.ArgumentParser) -> str:
+    """mlir-opt takes long flags with one dash too, and begins some with `mlir-`."""
+    usual = re.sub(r"^--?(mlir-)?", "--", word)
+    return (
+        usual if word.startswith("-") and usual.partition("=")[0] in parser._option_string_actions else word
+    )
+
+
+def _dump(when: str, step: ModulePass, text: str) -> None:
+    print(
+        f"// -----// IR Dump {when} {type(step).__name__} ({step.name}) //----- //\n{text}", file=sys.stderr
+    )
 
 
 def _pass_list() -> str:

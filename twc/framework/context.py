@@ -12,8 +12,7 @@ from twc.dialects.core.elements import Array
 from twc.dialects.core.interpreter import MachineSettings, Outcome
 from twc.dialects.core.module import Twc
 from twc.dialects.target.attribute import TargetAttr
-
-DIALECTS = ("tensor", "tile", "vec", "scalar", "opcode", "sim")
+from twc.passes.user_dialects import DIALECTS, USER_DIALECTS
 
 
 def dialect(name: str) -> Dialect:
@@ -31,6 +30,8 @@ class CompilerContext(Context):
         self.load_attr_or_type(TargetAttr)
         for name in DIALECTS:
             self.register_dialect(name, lambda name=name: dialect(name))
+        for name, registered in USER_DIALECTS.items():
+            self.register_dialect(name, lambda registered=registered: registered.dialect)
 
     def run_opcodes(self, module: ModuleOp, machine: MachineSettings, inputs: Sequence[Array]) -> Outcome:
         from twc.framework.simulator import run_opcodes  # which needs the passes, and they a context

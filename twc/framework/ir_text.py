@@ -8,16 +8,18 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import FusedLoc, LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Operation
+from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 
 from twc.dialects.core.elements import Array
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, did_you_mean
 from twc.dialects.core.input_files import note_input
 from twc.dialects.core.limits import MAX_OPS
 from twc.dialects.core.locations import line_location
 from twc.dialects.core.module import TRUSTED, functions
+from twc.dialects.core.op import no_such_property
 from twc.framework.context import CompilerContext
 from twc.framework.ir_constants import ConstantFiles, as_comments, stored_constants, write_constants
 from twc.support.file_formats import Format
@@ -32,7 +34,7 @@ class IRSyntaxError(Error):
 
 
 class _Parser(Parser):
-    """Gives every op its line, unless it names another location."""
+    """Gives every op its line, unless it names another location, and suggests names for misspelled ones."""
 
     _position = 0
     _line = 1
@@ -44,6 +46,29 @@ class _Parser(Parser):
         op = super().parse_operation()
         if isinstance(op.location, UnknownLoc):
             op.location = line_location(source.name, line)
+        return op
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        if kind := self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack):
+            return kind
+        dialects = list(self.ctx.registered_dialect_names)
+        ops = [op.name for each in dialects for op in self.ctx.get_dialect(each).operations]
+        dialect, dot, _ = name.partition(".")
+        if not dot:
+            problem = f"there is no op '{name}'{did_you_mean(f'tensor.{name}', ops)}"
+        elif dialect in dialects:
+            problem = f"there is no op '{name}'{did_you_mean(name, ops)}"
+        else:
+            hint = did_you_mean(dialect, dialects, "; register your own with twc.register_dialect")
+            problem = f"there is no dialect '{dialect}' for {name}{hint}"
+        start = max(self.lexer.input.content.rfind(name, 0, self.pos), 0)
+        self.raise_error(problem, start, start + len(name))
+
+    def _parse_generic_operation(self, op_type: type[Operation]) -> Operation:
+        start, op = self.pos, super()._parse_generic_operation(op_type)
+        if isinstance(op, IRDLOperation):
+            for name in op.properties.keys() - op.get_irdl_definition().properties.keys():
+                self.raise_error(no_such_property(type(op), name), start)
         return op
 
     def parse_optional_str_literal(self) -> str | None:

@@ -1,7 +1,6 @@
 """Finds passes by name, the user's own among them, and applies them one at a time."""
 
 import dataclasses
-import difflib
 import gc
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,21 +10,24 @@ from typing import ClassVar, TypeAlias
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.canonicalize import CanonicalizePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
-from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+from xdsl.utils.arg_spec import ArgSpec
+from xdsl.utils.exceptions import DiagnosticException
 
 from twc.dialects.core.entry import signature_of
-from twc.dialects.core.errors import Error, VerificationError
+from twc.dialects.core.errors import Error, VerificationError, did_you_mean
 from twc.dialects.core.memo import compilation
 from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, functions
 from twc.dialects.verifier import verify_module
 from twc.framework.context import CompilerContext
-from twc.passes.pipeline import ALL_PASSES, passes_to
+from twc.framework.pipeline_syntax import read_pipeline
+from twc.passes.pipeline import INPUT_LEVELS, check_level, passes_to
 from twc.passes.set_target import SetTarget
 from twc.passes.sim.simulate import Simulate
+from twc.passes.user_dialects import lowering_passes
 from twc.support.plugins import describe_failure
 from twc.support.progress import Progress, progress_bar
 
@@ -50,6 +52,8 @@ class LowerTo(ModulePass):
         return passes_to(module, self.level)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for step in lowering_passes(op):
+            step.apply(ctx, op)
         for step in self.steps(op):
             step.apply(ctx, op)
 
@@ -75,6 +79,26 @@ class LowerToOpcodes(LowerTo):
 LOWER_TO = {cls.level: cls for cls in (LowerToTile, LowerToScalar, LowerToOpcodes)}
 
 
+@dataclasses.dataclass(frozen=True)
+class OnEachFunction(ModulePass):
+    """`func.func(step)`: shows the pass one function at a time, alone in a module with the same attributes."""
+
+    step: ModulePass
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        block = op.body.block
+        for function in functions(op):
+            following = function.next_op
+            alone = ModuleOp([block.detach_op(function)], dict(op.attributes))
+            self.step.apply(ctx, alone)
+            results = [alone.body.block.detach_op(each) for each in list(alone.ops)]
+            Rewriter.insert_op(results, InsertPoint(block, following))
+
+
+def unnested(step: ModulePass) -> ModulePass:
+    return step.step if isinstance(step, OnEachFunction) else step
+
+
 def is_users(cls: type) -> bool:
     return cls.__module__.partition(".")[0] not in ("twc", "xdsl")
 
@@ -88,7 +112,7 @@ def _users_passes(base: type[ModulePass] = ModulePass) -> Iterator[type[ModulePa
 
 
 def available_passes() -> dict[str, type[ModulePass]]:
-    own = (SetTarget, *LOWER_TO.values(), Simulate, *ALL_PASSES)
+    own = (SetTarget, *LOWER_TO.values(), Simulate, *INPUT_LEVELS)
     return {cls.name: cls for cls in (*own, *_XDSL_PASSES, *_users_passes())}
 
 
@@ -99,7 +123,7 @@ def summary(cls: type[ModulePass]) -> str:
 def resolve(passes: PassLike | Iterable[PassLike]) -> list[ModulePass]:
     """The passes that a pipeline's text, a pass, its class or a list of those stand for."""
     if isinstance(passes, str):
-        return _parse(passes)
+        return [_make_pass(spec, is_nested) for spec, is_nested in read_pipeline(passes)]
     if isinstance(passes, ModulePass):
         return [passes]
     if isinstance(passes, type) and issubclass(passes, ModulePass):
@@ -109,23 +133,26 @@ def resolve(passes: PassLike | Iterable[PassLike]) -> list[ModulePass]:
     raise Error(f"expected a pipeline's text or xDSL ModulePasses, not a {type(passes).__name__}")
 
 
-def _parse(pipeline: str) -> list[ModulePass]:
-    available, passes = available_passes(), []
+def _make_pass(spec: ArgSpec, is_nested: bool) -> ModulePass:
+    cls = find_pass(spec.name)
+    options = [field.name.replace("_", "-") for field in dataclasses.fields(cls)]
+    for option in (name.replace("_", "-") for name in spec.parameters):
+        if option not in options:
+            hint = did_you_mean(option, options, f"; it takes {', '.join(options) or 'none'}")
+            raise Error(f"the pass {cls.name} has no option '{option}'{hint}")
     try:
-        for spec in parse_pipeline(pipeline):
-            if spec.name not in available:
-                close = difflib.get_close_matches(spec.name, available, n=1)
-                fix = f"did you mean {close[0]}?" if close else "twc-opt --list-passes lists them"
-                raise Error(f"there is no pass '{spec.name}': {fix}")
-            passes.append(available[spec.name].from_spec(spec))
-    except ArgSpecParseError as error:
-        detail = "\n".join(str(error).splitlines()[2:])
-        raise Error(
-            f'cannot read the pipeline (a path needs quotes, as in target="my.toml"):\n{detail}'
-        ) from None
+        step = cls.from_spec(spec)
     except (ValueError, TypeError) as error:
-        raise Error(f"wrong options in the pipeline: {error}") from None
-    return passes
+        raise Error(f"wrong options for the pass {cls.name}: {error}") from None
+    # twc's own passes go through the functions themselves, and need the callees beside them.
+    return OnEachFunction(step) if is_nested and (is_users(cls) or cls in _XDSL_PASSES) else step
+
+
+def find_pass(name: str) -> type[ModulePass]:
+    if name not in (available := available_passes()):
+        hint = did_you_mean(name, available, "; twc-opt --list-passes lists them")
+        raise Error(f"there is no pass '{name}'{hint}")
+    return available[name]
 
 
 def apply_passes(
@@ -134,6 +161,7 @@ def apply_passes(
     *,
     verify: bool = False,
     check: bool = False,
+    before_each: Callable[[ModulePass], None] | None = None,
     after_each: Callable[[ModulePass, float], None] | None = None,
 ) -> None:
     """With `check`, run the program after each pass. `after_each` is told a pass and its seconds."""
@@ -143,9 +171,12 @@ def apply_passes(
 
         checker = PassChecker(context, module)
     with progress_bar() as progress, compilation():
-        for step in _expand(passes, module, progress):
+        for nested in _expand(passes, module, progress):
+            step = unnested(nested)
+            if before_each:
+                before_each(step)
             start = time.perf_counter()
-            _apply_pass(step, context, module)
+            _apply_pass(nested, context, module)
             if after_each:
                 after_each(step, time.perf_counter() - start)
             if verify:
@@ -157,9 +188,14 @@ def apply_passes(
 def _expand(passes: Iterable[ModulePass], module: ModuleOp, progress: Progress) -> Iterator[ModulePass]:
     """Single passes, to be applied as they come: what `lower-to-` means depends on the module by then."""
     for named in passes:
-        steps = named.steps(module) if isinstance(named, LowerTo) else [named]
+        if isinstance(named, LowerTo):
+            yield from lowering_passes(module)
+            steps = named.steps(module)
+        else:
+            check_level(unnested(named), module)
+            steps = [named]
         for done, step in enumerate(steps):
-            progress.update(step.name, done, len(steps))
+            progress.update(unnested(step).name, done, len(steps))
             yield step
 
 
@@ -170,9 +206,10 @@ def _verify_after(step: ModulePass, module: ModuleOp) -> None:
         raise VerificationError(f"after the pass {step.name}: {error}") from None
 
 
-def _apply_pass(step: ModulePass, context: Context, module: ModuleOp) -> None:
+def _apply_pass(nested: ModulePass, context: Context, module: ModuleOp) -> None:
+    step = unnested(nested)
     try:
-        step.apply(context, module)
+        nested.apply(context, module)
     except Exception as error:
         vars(error).pop("__notes__", None)  # where xDSL puts a print of the whole module
         if is_users(type(step)):

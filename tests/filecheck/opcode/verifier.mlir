@@ -1,8 +1,8 @@
-// RUN: twc-opt %s --split-input-file --verify-diagnostics | filecheck %s
+// RUN: twc-opt %s --split-input-file --verify-diagnostics
 
-// CHECK: opcode.add: dst needs r16, and the target has 16 such registers
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.add: dst needs r16, and the target has 16 such registers}}
     opcode.add(r16, 1, 2)
     func.return
   }
@@ -10,9 +10,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.iota: dst needs v16, and the target has 16 such registers
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.iota: dst needs v16, and the target has 16 such registers}}
     opcode.iota(v13) : i32x32
     func.return
   }
@@ -20,9 +20,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.iota: its lanes need more than 8 registers
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.iota: its lanes need more than 8 registers}}
     opcode.iota(v0) : i32x65
     func.return
   }
@@ -30,9 +30,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.iota: the target has no vector unit
 builtin.module attributes {twc.target = #twc.target<"scalar">} {
   func.func @main() {
+    // expected-error @below {{opcode.iota: the target has no vector unit}}
     opcode.iota(v0) : i32x4
     func.return
   }
@@ -40,9 +40,9 @@ builtin.module attributes {twc.target = #twc.target<"scalar">} {
 
 // -----
 
-// CHECK: opcode.load_weights: the target has no matrix unit
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.load_weights: the target has no matrix unit}}
     opcode.load_weights(0, 4, 4, 4, 1) : i8
     func.return
   }
@@ -50,9 +50,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.load: the vector unit reaches only the scratchpad and the accumulators
 builtin.module attributes {twc.target = #twc.target<"npu16">} {
   func.func @main() {
+    // expected-error @below {{opcode.load: the vector unit reaches only the scratchpad and the accumulators}}
     opcode.load(v0, 0) : f32x16
     func.return
   }
@@ -60,9 +60,9 @@ builtin.module attributes {twc.target = #twc.target<"npu16">} {
 
 // -----
 
-// CHECK: opcode.sqrt: it is not defined on i64
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.sqrt: it is not defined on i64}}
     opcode.sqrt(r0, 4)
     func.return
   }
@@ -70,9 +70,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.add: 128 is not a value of type i8
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.add: 128 is not a value of type i8}}
     opcode.add(r0, 1, 128) : i8
     func.return
   }
@@ -80,9 +80,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.jump: there is no label ^nowhere in this function
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.jump: there is no label ^nowhere in this function}}
     opcode.jump(^nowhere)
     func.return
   }
@@ -90,10 +90,10 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.label: ^top is defined twice
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.label(^top)
+    // expected-error @below {{opcode.label: ^top is defined twice}}
     opcode.label(^top)
     func.return
   }
@@ -101,9 +101,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.call: there is no private function @main
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.call: there is no private function @main}}
     opcode.call(@main)
     func.return
   }
@@ -111,13 +111,13 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: @k calls itself, and twc has no recursion
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.call(@k)
     func.return
   }
   func.func private @k() {
+    // expected-error @below {{@k calls itself, and twc has no recursion}}
     opcode.call(@k)
     func.return
   }
@@ -125,9 +125,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.invoke: @k takes 1 arguments, not 0
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.invoke: @k takes 1 arguments, not 0}}
     opcode.invoke(@k)
     func.return
   }
@@ -139,9 +139,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.invoke: an argument cannot be 0.5
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.invoke: an argument cannot be 0.5}}
     opcode.invoke(@k, 0.5)
     func.return
   }
@@ -153,9 +153,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.parameter: belongs at the start of a private function
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.parameter: belongs at the start of a private function}}
     opcode.parameter(t0)
     func.return
   }
@@ -163,13 +163,13 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.parameter: its dst must be a temporary
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.halt()
     func.return
   }
   func.func private @k() {
+    // expected-error @below {{opcode.parameter: its dst must be a temporary}}
     opcode.parameter(r0)
     func.return
   }
@@ -177,9 +177,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.return: the entry function has no caller
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.return: the entry function has no caller}}
     opcode.return()
     func.return
   }
@@ -187,9 +187,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.move: a function cannot mix registers and temporaries
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.move: a function cannot mix registers and temporaries}}
     opcode.move(t0, r0)
     func.return
   }
@@ -197,9 +197,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.halt: nothing writes t0
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.halt: nothing writes t0}}
     opcode.halt(t0)
     func.return
   }
@@ -207,10 +207,10 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.negate: t0 is i32x8, and src is f32x8
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.iota(t0) : i32x8
+    // expected-error @below {{opcode.negate: t0 is i32x8, and src is f32x8}}
     opcode.negate(t1, t0) : f32x8
     func.return
   }
@@ -218,10 +218,10 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.load_immediate: t0 is i64, and dst is f32
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.load_immediate(t0, 1)
+    // expected-error @below {{opcode.load_immediate: t0 is i64, and dst is f32}}
     opcode.load_immediate(t0, 1.0) : f32
     func.return
   }
@@ -229,10 +229,10 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: scalar.constant: cannot stand among opcodes
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.barrier()
+    // expected-error @below {{scalar.constant: cannot stand among opcodes}}
     %0 = scalar.constant(value = 1) : i64
     func.return
   }
@@ -240,12 +240,12 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: func.func: a function of opcodes has no arguments or results
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     opcode.halt()
     func.return
   }
+  // expected-error @below {{func.func: a function of opcodes has no arguments or results}}
   func.func private @k(%x: i64) {
     opcode.barrier()
     func.return
@@ -254,19 +254,19 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.halt: belongs directly in a function
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     func.return
   }
+  // expected-error @below {{opcode.halt: belongs directly in a function}}
   opcode.halt()
 }
 
 // -----
 
-// CHECK: opcode.halt: holds another op's instruction
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.halt: holds another op's instruction}}
     "opcode.halt"() <{instruction = #opcode.instruction<Barrier()>}> : () -> ()
     func.return
   }
@@ -274,9 +274,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.data: belongs directly in the module
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.data: belongs directly in the module}}
     opcode.data(offset = 0, values = Values(i8, [1], [1]))
     func.return
   }
@@ -284,30 +284,30 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.data: its offset must be a multiple of 64
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     func.return
   }
+  // expected-error @below {{opcode.data: its offset must be a multiple of 64}}
   opcode.data(offset = 8, values = Values(i8, [1], [1]))
 }
 
 // -----
 
-// CHECK: opcode.data: overlaps the data at offset 0
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     func.return
   }
   opcode.data(offset = 0, values = Values(i8, [1], [1]))
+  // expected-error @below {{opcode.data: overlaps the data at offset 0}}
   opcode.data(offset = 0, values = Values(i8, [1], [2]))
 }
 
 // -----
 
-// CHECK: opcode.custom: no opcode.define gives @twice for i64
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.custom: no opcode.define gives @twice for i64}}
     opcode.custom(@twice, r0, 1)
     func.return
   }
@@ -315,9 +315,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.custom: @twice takes a destination and 1 sources
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.custom: @twice takes a destination and 1 sources}}
     opcode.custom(@twice, r0)
     func.return
   }
@@ -326,9 +326,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.custom: the target has no [instructions.twice]
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.custom: the target has no [instructions.twice]}}
     opcode.custom(@twice, r0, 1)
     func.return
   }
@@ -337,9 +337,9 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.define: belongs directly in the module
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
+    // expected-error @below {{opcode.define: belongs directly in the module}}
     opcode.define(definition = Definition("twice", "scalar", [i64], [Step("add", [0, 0], i64)]))
     func.return
   }
@@ -347,58 +347,58 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
 
 // -----
 
-// CHECK: opcode.define: a step can use only the values before it
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     func.return
   }
+  // expected-error @below {{opcode.define: a step can use only the values before it}}
   opcode.define(definition = Definition("twice", "scalar", [i64], [Step("add", [0, 1], i64)]))
 }
 
 // -----
 
-// CHECK: opcode.define: 'add' with these operands and values is no step that gives f32
 builtin.module attributes {twc.target = #twc.target<"simd8">} {
   func.func @main() {
     func.return
   }
+  // expected-error @below {{opcode.define: 'add' with these operands and values is no step that gives f32}}
   opcode.define(definition = Definition("twice", "scalar", [i64], [Step("add", [0, 0], f32)]))
 }
 
 // -----
 
-// CHECK: scalar.instruction: takes (i32, i32)
 func.func private @k(%a: i32, %b: f32) {
+  // expected-error @below {{scalar.instruction: takes (i32, i32)}}
   %0 = scalar.instruction(%a, %b, definition = Definition("sum", "vector", [i32, i32], [Step("add", [0, 1], i32)])) : i32
   func.return
 }
 
 // -----
 
-// CHECK: scalar.instruction: its SIMD operands must have the same number of lanes
 func.func private @k(%a: vector<4xi32>, %b: vector<8xi32>) {
+  // expected-error @below {{scalar.instruction: its SIMD operands must have the same number of lanes}}
   %0 = scalar.instruction(%a, %b, definition = Definition("sum", "vector", [i32, i32], [Step("add", [0, 1], i32)])) : vector<8xi32>
   func.return
 }
 
 // -----
 
-// CHECK: scalar.instruction: gives i32, not f32
 func.func private @k(%a: i32, %b: i32) {
+  // expected-error @below {{scalar.instruction: gives i32, not f32}}
   %0 = scalar.instruction(%a, %b, definition = Definition("sum", "vector", [i32, i32], [Step("add", [0, 1], i32)])) : f32
   func.return
 }
 
 // -----
 
-// CHECK: opcode.define: it takes 0 steps, and an instruction takes from 1 to 256
+// expected-error @below {{opcode.define: it takes 0 steps, and an instruction takes from 1 to 256}}
 opcode.define(definition = Definition("empty", "vector", [i32], []))
 
 // -----
 
-// CHECK: opcode.dma: a transfer writes 8796093022208 bytes into a span of only 8
 builtin.module attributes {twc.target = #twc.target<"npu16">} {
   func.func @main() {
+    // expected-error @below {{opcode.dma: a transfer writes 8796093022208 bytes into a span of only 8}}
     opcode.dma(0, 0, run = 8, inner_count = 1099511627776, dst_space = scratchpad)
     func.return
   }
@@ -406,9 +406,9 @@ builtin.module attributes {twc.target = #twc.target<"npu16">} {
 
 // -----
 
-// CHECK: opcode.convert: to cannot be t9
 func.func @main() {
   opcode.halt(t0)
+  // expected-error @below {{opcode.convert: to cannot be t9}}
   opcode.convert(t0, 1, t9)
   func.return
 }

@@ -1,63 +1,63 @@
-// RUN: twc-opt %s --split-input-file --verify-diagnostics | filecheck %s
+// RUN: twc-opt %s --split-input-file --verify-diagnostics
 
-// CHECK: sim.machine: cannot take this value for 'engine'
+// expected-error @below {{sim.machine: cannot take this value for 'engine'}}
 %m = sim.machine(engine = "fast") : !sim.machine
 // -----
-// CHECK: sim.machine: 'threads' and 'max_steps' must be positive
+// expected-error @below {{sim.machine: 'threads' and 'max_steps' must be positive}}
 %m = sim.machine(threads = 0) : !sim.machine
 // -----
-// CHECK: sim.machine: result 'result' at position 0 does not verify
+// expected-error @below {{sim.machine: result 'result' at position 0 does not verify}}
 %m = sim.machine() : i64
 // -----
-// CHECK: sim.input: 3 values do not fill the shape [2, 2]
+// expected-error @below {{sim.input: 3 values do not fill the shape [2, 2]}}
 %x = sim.input(values = [1, 2, 3]) : tensor<2x2xi8>
 // -----
-// CHECK: sim.input: {{.*}}300 out of bounds for int8
+// expected-error-re @below {{sim.input: {{.*}}300 out of bounds for int8}}
 %x = sim.input(values = 300) : tensor<2xi8>
 // -----
-// CHECK: sim.input: 'values' holds something other than numbers
+// expected-error @below {{sim.input: 'values' holds something other than numbers}}
 %x = sim.input(values = ["1"]) : tensor<1xi8>
 // -----
-// CHECK: sim.input: the values are float32, not int8
+// expected-error @below {{sim.input: the values are float32, not int8}}
 %x = sim.input(values = Values(f32, [1], [1.0])) : tensor<1xi8>
 // -----
-// CHECK: sim.random: gives a tensor or an i64
+// expected-error @below {{sim.random: gives a tensor or an i64}}
 %x = sim.random() : f32
 // -----
-// CHECK: sim.random: gives at most 268435456 elements
+// expected-error @below {{sim.random: gives at most 268435456 elements}}
 %x = sim.random() : tensor<100000x100000xf32>
 // -----
-// CHECK: sim.random: 'seed' cannot be negative
+// expected-error @below {{sim.random: 'seed' cannot be negative}}
 %x = sim.random(seed = -1) : i64
 // -----
 %x = sim.random() : i64
-// CHECK: sim.run: operand 'machine' at position 0 does not verify
+// expected-error @below {{sim.run: operand 'machine' at position 0 does not verify}}
 %run = sim.run(%x) : !sim.run
 // -----
 %m = sim.machine() : !sim.machine
-// CHECK: sim.run: takes inputs from sim.input or sim.random
+// expected-error @below {{sim.run: takes inputs from sim.input or sim.random}}
 %run = sim.run(%m, %m) : !sim.run
 // -----
 %m = sim.machine() : !sim.machine
-// CHECK: sim.run: result 'result' at position 0 does not verify
+// expected-error @below {{sim.run: result 'result' at position 0 does not verify}}
 %run = sim.run(%m) : i64
 // -----
 %m = sim.machine() : !sim.machine
-// CHECK: sim.print: operand 'run' at position 0 does not verify
+// expected-error @below {{sim.print: operand 'run' at position 0 does not verify}}
 sim.print(%m)
 // -----
 %m = sim.machine() : !sim.machine
 %run = sim.run(%m) : !sim.run
-// CHECK: sim.expect_output: 'index' and 'tolerance' cannot be negative
+// expected-error @below {{sim.expect_output: 'index' and 'tolerance' cannot be negative}}
 sim.expect_output(%run, values = 0, index = -1)
 // -----
 %m = sim.machine() : !sim.machine
 %run = sim.run(%m) : !sim.run
-// CHECK: sim.expect_memory: 'word' cannot be negative
+// expected-error @below {{sim.expect_memory: 'word' cannot be negative}}
 sim.expect_memory(%run, word = -1, values = [0])
 // -----
 func.func @main() {
-  // CHECK: sim.machine: belongs directly in the module
+  // expected-error @below {{sim.machine: belongs directly in the module}}
   %m = sim.machine() : !sim.machine
   func.return
 }

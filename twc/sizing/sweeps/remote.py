@@ -14,7 +14,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.opcode.custom import DEFINED
 from twc.dialects.target.description import Target
 from twc.dialects.tile.lang.registry import KERNELS
-from twc.framework.pass_manager import is_users
+from twc.framework.pass_manager import is_users, unnested
 from twc.runtime.profile import Record
 from twc.sizing.sweeps.jobs import Bundle, measure
 
@@ -53,7 +53,7 @@ def seal(bundle: Bundle) -> bytes:
     """With the user's kernels, instructions and passes as they are in force here, and all that they refer to."""
     import cloudpickle
 
-    has_code = KERNELS or any(is_users(type(step)) for step in bundle.passes)
+    has_code = KERNELS or any(is_users(type(unnested(step))) for step in bundle.passes)
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [module for module in _users_modules() if module.__name__ not in registered] if has_code else []
     for module in modules:
