@@ -137,6 +137,10 @@ class Op(IRDLOperation):
     def literals(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in literal_defs(type(self))}
 
+    def is_structurally_equivalent(self, other: Any, context: Any = None) -> bool:
+        """xDSL's ignores result types, so `cse` would merge regions that convert to different types."""
+        return super().is_structurally_equivalent(other, context) and self.result_types == other.result_types
+
     def print(self, printer: Printer) -> None:
         with printer.in_parens():
             printer.print_list(self.operands, printer.print_ssa_value)

@@ -2,17 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, UnknownLoc
-from xdsl.ir import Operation
+from xdsl.ir import Dialect, Operation
+from xdsl.irdl import traits_def
 from xdsl.pattern_rewriter import (
     PatternRewriter,
     PatternRewriterListener,
     PatternRewriteWalker,
     RewritePattern,
 )
+from xdsl.traits import HasCanonicalizationPatternsTrait
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from twc.dialects.core.errors import Error
@@ -22,6 +25,26 @@ from twc.dialects.core.errors import Error
 def _matched_type(match_and_rewrite: Callable[..., Any]) -> Any:
     """The annotation that `op_type_rewrite_pattern` tests for. Without one, a pattern sees every op."""
     return inspect.getclosurevars(match_and_rewrite).nonlocals.get("expected_type", Operation)
+
+
+@dataclass(frozen=True, eq=False)
+class _CanonicalizedBy(HasCanonicalizationPatternsTrait):
+    patterns: tuple[RewritePattern, ...]
+
+    def get_patterns(self, op: type[Operation]) -> tuple[RewritePattern, ...]:
+        return self.patterns
+
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return ()
+
+
+def add_canonicalization_patterns(dialect: Dialect, patterns: Iterable[RewritePattern]) -> None:
+    """Give each op the patterns that match it. This way, the ops' module need not import the patterns'."""
+    matched = [(pattern, _matched_type(type(pattern).match_and_rewrite)) for pattern in patterns]
+    for op in dialect.operations:
+        if own := tuple(pattern for pattern, kind in matched if issubclass(op, kind)):
+            op.traits = traits_def(*op.traits, _CanonicalizedBy(own))
 
 
 class _Refusal(BaseException):

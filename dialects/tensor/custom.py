@@ -23,6 +23,7 @@ from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.core.types import shape_of
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.ops import form_of
+from twc.dialects.tensor.ops.named import normalize_axes
 from twc.dialects.tile.interpreter import TileFunctions
 from twc.dialects.tile.lang.registry import BuiltKernel, build_kernel, find_kernel
 
@@ -72,6 +73,9 @@ class PinOp(Op):
     result = result_def(TensorType)
     tiles = literal_def(tuple[int, ...])
     order = literal_def(tuple[int, ...])
+
+    def __post_init__(self) -> None:
+        normalize_axes(self, "order")
 
     def verify_(self) -> None:
         rank = len(shape_of(self.source.type))

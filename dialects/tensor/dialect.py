@@ -2,7 +2,9 @@
 
 from xdsl.ir import Dialect
 
+from twc.dialects.core.rewriting import add_canonicalization_patterns
 from twc.dialects.tensor import ops
+from twc.dialects.tensor.canonicalization import CANONICALIZATION_PATTERNS
 from twc.dialects.tensor.custom import CUSTOM_OPS
 from twc.dialects.tensor.structured import STRUCTURED_OPS
 
@@ -29,3 +31,4 @@ NAMED_OPS = (
 )
 
 Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, ops.CheckOp, *STRUCTURED_OPS, *CUSTOM_OPS])
+add_canonicalization_patterns(Tensor, CANONICALIZATION_PATTERNS)

@@ -17,8 +17,8 @@ from twc.dialects.core.errors import ExecutionError
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.dialect import NAMED_OPS
-from twc.dialects.tensor.ops import CheckOp, ForOp, IfOp
-from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
+from twc.dialects.tensor.ops import CheckOp, ForOp, IfOp, YieldOp
+from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp
 
 
 def _evaluate(

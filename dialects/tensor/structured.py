@@ -19,16 +19,18 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+from xdsl.traits import Pure, RecursiveMemoryEffect
 
 from twc.dialects.core import operations
-from twc.dialects.core.access import Access, is_dense, looked_up, positions, strided
+from twc.dialects.core.access import Access, is_dense, strided
 from twc.dialects.core.body import Body
 from twc.dialects.core.elements import Array, is_integer
 from twc.dialects.core.literals import record
 from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.types import dtype_of, shape_of
+from twc.dialects.core.view import View
+from twc.dialects.tensor.ops import YieldOp
 
 
 def size_of(tensor: SSAValue) -> int:
@@ -69,18 +71,16 @@ class IterationOp(Op):
                 require(lookup.size > 0, "a lookup needs a positive size")
             _check_access(access, self.extents, tensor)
 
+    def _view(self, tensor: SSAValue, access: Access) -> View[SSAValue, int]:
+        return View(tensor, dtype_of(tensor.type), self.extents, *access)
+
     def _elements(self, inputs: Sequence[Array]) -> list[Array]:
         flats = [np.ascontiguousarray(array).reshape(-1) for array in inputs]
-        direct = [
-            strided(x, self.extents, a.strides, a.offset) for x, a in zip(flats, self.reads, strict=True)
-        ]
+        views = list(map(self._view, self.inputs, self.reads))
+        direct = list(map(View.over, views, flats))
         return [
-            np.asarray(
-                flat[positions(self.extents, read.strides, read.offset) + looked_up(read.lookups, direct)]
-            )
-            if read.lookups
-            else view
-            for flat, view, read in zip(flats, direct, self.reads, strict=True)
+            np.asarray(flat[view.positions(direct)]) if view.lookups else elements
+            for flat, view, elements in zip(flats, views, direct, strict=True)
         ]
 
 
@@ -131,8 +131,7 @@ class OverwriteOp(IterationOp):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         result = np.array(inputs[0], order="C")
         elements = self._elements(inputs[1:])
-        places = positions(self.extents, self.write.strides, self.write.offset)
-        places += looked_up(self.write.lookups, elements)
+        places = self._view(self.result, self.write).positions(elements)
         values = np.broadcast_to(self.body.evaluate(elements), self.extents)
         operations.scatter(result.reshape(-1), places, values, self.combiner)
         return result
@@ -173,15 +172,6 @@ class AssembleOp(Op):
         for piece, (extents, access) in zip(inputs, self.places, strict=True):
             strided(result.reshape(-1), extents, access.strides, access.offset)[...] = piece.reshape(extents)
         return result
-
-
-@irdl_op_definition
-class YieldOp(Op):
-    """Ends a region with the values that it gives to the op around it."""
-
-    name = "tensor.yield"
-    traits = traits_def(IsTerminator(), Pure())
-    values = var_operand_def(TensorType)
 
 
 @irdl_op_definition

@@ -9,146 +9,200 @@ from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.elementwise import GELU_CUBIC
 from twc.dialects.tensor.ops.named import Shape, sum_type, working_type
 from twc.passes.tensor.decompose_movement import padded
-from twc.passes.tensor.emitter import Element, Emitter
-from twc.passes.tensor.views import View
+from twc.passes.tensor.emitter import Decomposition, Element, Emitter, decomposition
+from twc.passes.tensor.views import TensorView
 
 _MOVE_BITS = ("convert", "select", "bitcast")
 """The operations that machines have for 16-bit floats too."""
 
 
-def elementwise(emit: Emitter, op: ops.ElementwiseOp, *operands: View) -> View:
-    (shape, dtype), name = form_of(op.result), op.operation.name
+class DecomposeElementwise(Decomposition):
+    @decomposition
+    def match_and_rewrite(self, op: ops.ElementwiseOp, emit: Emitter, *operands: TensorView) -> TensorView:
+        (shape, dtype), name = form_of(op.result), op.operation.name
 
-    def formula(*elements: Element) -> Element:
-        first, *rest = elements if name in _MOVE_BITS else (x.widened() for x in elements)
-        return first.apply(name, *rest, dtype=dtype).to(dtype)
+        def formula(*elements: Element) -> Element:
+            first, *rest = elements if name in _MOVE_BITS else (x.widened() for x in elements)
+            return first.apply(name, *rest, dtype=dtype).to(dtype)
 
-    return emit.map(formula, *(view.broadcast(shape) for view in operands))
-
-
-def gelu(emit: Emitter, op: ops.GeluOp, source: View) -> View:
-    def formula(element: Element) -> Element:
-        x, slope = element.widened(), math.sqrt(2 / math.pi)
-        if op.approximate:  # as a sigmoid, since 1 + tanh cancels for negative x
-            power = (x * (x * x * (-2 * slope * GELU_CUBIC) + -2 * slope)).apply("exp")
-            return (x / (power + 1)).to(source.dtype)
-        return (x * ((x * math.sqrt(0.5)).apply("erf") * 0.5 + 0.5)).to(source.dtype)
-
-    return emit.map(formula, source)
+        return emit.map(formula, *(view.broadcast(shape) for view in operands))
 
 
-def _unless_zero(zero_point: View) -> list[View]:
+class DecomposeGelu(Decomposition):
+    @decomposition
+    def match_and_rewrite(self, op: ops.GeluOp, emit: Emitter, source: TensorView) -> TensorView:
+        def formula(element: Element) -> Element:
+            x, slope = element.widened(), math.sqrt(2 / math.pi)
+            if op.approximate:  # as a sigmoid, since 1 + tanh cancels for negative x
+                power = (x * (x * x * (-2 * slope * GELU_CUBIC) + -2 * slope)).apply("exp")
+                return (x / (power + 1)).to(source.dtype)
+            return (x * ((x * math.sqrt(0.5)).apply("erf") * 0.5 + 0.5)).to(source.dtype)
+
+        return emit.map(formula, source)
+
+
+def _unless_zero(zero_point: TensorView) -> list[TensorView]:
     return [] if (array := zero_point.array) is not None and not array.any() else [zero_point]
 
 
-def quantize(emit: Emitter, op: ops.QuantizeOp, source: View, scale: View, zero_point: View) -> View:
-    def formula(x: Element, step: Element, zero: Element | None = None) -> Element:
-        steps = (x.widened() / step.widened()).to(x.dtype).widened()
-        return (steps.apply("round") + zero if zero else steps).apply("saturate", dtype=zero_point.dtype)
+class DecomposeQuantize(Decomposition):
+    @decomposition
+    def match_and_rewrite(
+        self, op: ops.QuantizeOp, emit: Emitter, source: TensorView, scale: TensorView, zero_point: TensorView
+    ) -> TensorView:
+        def formula(x: Element, step: Element, zero: Element | None = None) -> Element:
+            steps = (x.widened() / step.widened()).to(x.dtype).widened()
+            return (steps.apply("round") + zero if zero else steps).apply("saturate", dtype=zero_point.dtype)
 
-    zeros = [emit.convert(view, working_type(source.dtype)) for view in _unless_zero(zero_point)]
-    return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
-
-
-def dequantize(emit: Emitter, op: ops.DequantizeOp, source: View, scale: View, zero_point: View) -> View:
-    wide = working_type(scale.dtype)
-
-    def formula(x: Element, step: Element, zero: Element | None = None) -> Element:
-        centred = x.to(zero.dtype) - zero if zero else x
-        return (centred.to(wide) * step.widened()).to(scale.dtype)
-
-    exact = wide if source.dtype.itemsize < 4 else sum_type(source.dtype)
-    zeros = [emit.convert(view, exact) for view in _unless_zero(zero_point)]
-    return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
+        zeros = [emit.convert(view, working_type(source.dtype)) for view in _unless_zero(zero_point)]
+        return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
 
 
-def _widened(emit: Emitter, factor: View) -> View:
+class DecomposeDequantize(Decomposition):
+    @decomposition
+    def match_and_rewrite(
+        self,
+        op: ops.DequantizeOp,
+        emit: Emitter,
+        source: TensorView,
+        scale: TensorView,
+        zero_point: TensorView,
+    ) -> TensorView:
+        wide = working_type(scale.dtype)
+
+        def formula(x: Element, step: Element, zero: Element | None = None) -> Element:
+            centred = x.to(zero.dtype) - zero if zero else x
+            return (centred.to(wide) * step.widened()).to(scale.dtype)
+
+        exact = wide if source.dtype.itemsize < 4 else sum_type(source.dtype)
+        zeros = [emit.convert(view, exact) for view in _unless_zero(zero_point)]
+        return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
+
+
+def _widened(emit: Emitter, factor: TensorView) -> TensorView:
     """Once for each element, rather than once for each product that it is in."""
     return emit.convert(factor, working_type(factor.dtype))
 
 
-def matmul(emit: Emitter, op: ops.MatmulOp, lhs: View, rhs: View) -> View:
-    shape, dtype = form_of(op.result)
-    if not (depth := lhs.shape[-1]):
-        return View.filled(0, shape, dtype)
-    lhs, rhs = _widened(emit, lhs), _widened(emit, rhs)
-    space = (*shape, depth)
-    *left_batch, row, left_depth = lhs.broadcast((*shape[:-1], depth)).strides
-    *right_batch, right_depth, column = rhs.broadcast((*shape[:-2], depth, shape[-1])).strides
-    lhs = lhs._replace(shape=space, strides=(*left_batch, row, 0, left_depth))
-    rhs = rhs._replace(shape=space, strides=(*right_batch, 0, column, right_depth))
-    return emit.contract(lhs, rhs, 1, dtype)
+class DecomposeMatmul(Decomposition):
+    @decomposition
+    def match_and_rewrite(
+        self, op: ops.MatmulOp, emit: Emitter, lhs: TensorView, rhs: TensorView
+    ) -> TensorView:
+        shape, dtype = form_of(op.result)
+        if not (depth := lhs.shape[-1]):
+            return TensorView.filled(0, shape, dtype)
+        lhs, rhs = _widened(emit, lhs), _widened(emit, rhs)
+        space = (*shape, depth)
+        *left_batch, row, left_depth = lhs.broadcast((*shape[:-1], depth)).strides
+        *right_batch, right_depth, column = rhs.broadcast((*shape[:-2], depth, shape[-1])).strides
+        lhs = lhs.strided(space, (*left_batch, row, 0, left_depth))
+        rhs = rhs.strided(space, (*right_batch, 0, column, right_depth))
+        return emit.contract(lhs, rhs, 1, dtype)
 
 
 def _scaled(strides: Sequence[int], factors: Shape) -> Shape:
     return tuple(stride * factor for stride, factor in zip(strides, factors, strict=True))
 
 
-def conv(emit: Emitter, op: ops.ConvOp, source: View, weights: View, fill: View) -> View:
+class DecomposeConv(Decomposition):
     """One contraction over (batch, *position, group, filter, *tap, channel), channels last in and out."""
-    shape, dtype = form_of(op.result)
-    if not weights.size:
-        return View.filled(0, shape, dtype)
-    (batch, filters, *positions), (_, channels, *window) = shape, weights.shape
-    rank, filters = len(window), filters // op.groups
-    source, weights, fill = (_widened(emit, view) for view in (source, weights, fill))
-    channels_last = (0, *range(2, rank + 2), 1)
-    if any(map(any, op.pads)):
-        source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), channels_last)
-    elif source.strides[1] not in (0, 1):
-        source = emit.copy(source, channels_last)
-    space = (batch, *positions, op.groups, filters, *window, channels)
-    image, channel, *pixel = source.strides
-    moves, taps = _scaled(pixel, op.strides), _scaled(pixel, op.dilations)
-    lhs = source._replace(shape=space, strides=(image, *moves, channel * channels, 0, *taps, channel))
-    kernel, channel, *taps = weights.strides
-    rhs = weights._replace(shape=space, strides=(0, *(0,) * rank, kernel * filters, kernel, *taps, channel))
-    result = emit.contract(lhs, rhs, rank + 1, dtype).reshaped((batch, *positions, shape[1]))
-    assert result is not None
-    return result.transposed((0, rank + 1, *range(1, rank + 1)))
+
+    @decomposition
+    def match_and_rewrite(
+        self, op: ops.ConvOp, emit: Emitter, source: TensorView, weights: TensorView, fill: TensorView
+    ) -> TensorView:
+        shape, dtype = form_of(op.result)
+        if not weights.size:
+            return TensorView.filled(0, shape, dtype)
+        (batch, filters, *positions), (_, channels, *window) = shape, weights.shape
+        rank, filters = len(window), filters // op.groups
+        source, weights, fill = (_widened(emit, view) for view in (source, weights, fill))
+        channels_last = (0, *range(2, rank + 2), 1)
+        if any(map(any, op.pads)):
+            source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), channels_last)
+        elif source.strides[1] not in (0, 1):
+            source = emit.copy(source, channels_last)
+        space = (batch, *positions, op.groups, filters, *window, channels)
+        image, channel, *pixel = source.strides
+        moves, taps = _scaled(pixel, op.strides), _scaled(pixel, op.dilations)
+        lhs = source.strided(space, (image, *moves, channel * channels, 0, *taps, channel))
+        kernel, channel, *taps = weights.strides
+        rhs = weights.strided(space, (0, *(0,) * rank, kernel * filters, kernel, *taps, channel))
+        result = emit.contract(lhs, rhs, rank + 1, dtype).reshaped((batch, *positions, shape[1]))
+        assert result is not None
+        return result.permuted((0, rank + 1, *range(1, rank + 1)))
 
 
-def _combine(emit: Emitter, op: ops.PoolOp | ops.ReduceOp, source: View, axes: Sequence[int]) -> View:
+def _combine(
+    emit: Emitter, op: ops.PoolOp | ops.ReduceOp, source: TensorView, axes: Sequence[int]
+) -> TensorView:
     dtype = form_of(op.result).dtype
     totals = emit.reduce(op.combiner, lambda x: x.to(working_type(dtype)), source, axes)
     return emit.convert(totals.without(axes), dtype)
 
 
-def pool(emit: Emitter, op: ops.PoolOp, source: View) -> View:
+class DecomposePool(Decomposition):
     """It keeps its source's layout, which after a convolution is channels last."""
-    shape = form_of(op.result).shape
-    fill = View.filled(identity(op.combiner, source.dtype), (), source.dtype)
-    source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), source.order)
-    image, channel, *pixel = source.strides
-    strides = (image, channel, *_scaled(pixel, op.strides), *_scaled(pixel, op.dilations))
-    windows = source._replace(shape=shape + op.window, strides=strides)
-    return _combine(emit, op, windows, range(len(shape), len(strides)))
+
+    @decomposition
+    def match_and_rewrite(self, op: ops.PoolOp, emit: Emitter, source: TensorView) -> TensorView:
+        shape = form_of(op.result).shape
+        fill = TensorView.filled(identity(op.combiner, source.dtype), (), source.dtype)
+        source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), source.order)
+        image, channel, *pixel = source.strides
+        strides = (image, channel, *_scaled(pixel, op.strides), *_scaled(pixel, op.dilations))
+        windows = source.strided(shape + op.window, strides)
+        return _combine(emit, op, windows, range(len(shape), len(strides)))
 
 
-def reduce(emit: Emitter, op: ops.ReduceOp, source: View) -> View:
-    shape, dtype = form_of(op.result)
-    if not source.size:
-        return View.filled(identity(op.combiner, dtype), shape, dtype)
-    return _combine(emit, op, source, op.axes)
+class DecomposeReduce(Decomposition):
+    @decomposition
+    def match_and_rewrite(self, op: ops.ReduceOp, emit: Emitter, source: TensorView) -> TensorView:
+        shape, dtype = form_of(op.result)
+        if not source.size:
+            return TensorView.filled(identity(op.combiner, dtype), shape, dtype)
+        return _combine(emit, op, source, op.axes)
 
 
-def _scale_rows(emit: Emitter, op: ops.NamedOp, rows: View, factors: View) -> View:
+def _scale_rows(emit: Emitter, op: ops.NamedOp, rows: TensorView, factors: TensorView) -> TensorView:
     dtype = form_of(op.result).dtype
     return emit.map(lambda x, factor: (x * factor).to(dtype), rows, factors)
 
 
-def softmax(emit: Emitter, op: ops.SoftmaxOp, source: View) -> View:
-    peaks = emit.reduce("maximum", Element.widened, source, op.axes)
-    powers = emit.map(lambda x, peak: (x.widened() - peak).apply("exp"), source, peaks)
-    totals = emit.reduce("add", Element.widened, powers, op.axes)
-    return _scale_rows(emit, op, powers, emit.map(Element.reciprocal, totals))
+class DecomposeSoftmax(Decomposition):
+    @decomposition
+    def match_and_rewrite(self, op: ops.SoftmaxOp, emit: Emitter, source: TensorView) -> TensorView:
+        peaks = emit.reduce("maximum", Element.widened, source, op.axes)
+        powers = emit.map(lambda x, peak: (x.widened() - peak).apply("exp"), source, peaks)
+        totals = emit.reduce("add", Element.widened, powers, op.axes)
+        return _scale_rows(emit, op, powers, emit.map(Element.reciprocal, totals))
 
 
-def layer_norm(emit: Emitter, op: ops.LayerNormOp, source: View) -> View:
+class DecomposeLayerNorm(Decomposition):
     """The variance is that of the differences from the mean, so a large mean cancels exactly."""
-    count = math.prod(source.shape[axis] for axis in op.axes)
-    means = emit.map(lambda total: total / count, emit.reduce("add", Element.widened, source, op.axes))
-    centred = emit.map(lambda x, mean: x.widened() - mean, source, means)
-    squares = emit.reduce("add", lambda x: x * x, centred, op.axes)
-    factors = emit.map(lambda total: (total * (1 / count) + op.epsilon).apply("sqrt").reciprocal(), squares)
-    return _scale_rows(emit, op, centred, factors)
+
+    @decomposition
+    def match_and_rewrite(self, op: ops.LayerNormOp, emit: Emitter, source: TensorView) -> TensorView:
+        count = math.prod(source.shape[axis] for axis in op.axes)
+        means = emit.map(lambda total: total / count, emit.reduce("add", Element.widened, source, op.axes))
+        centred = emit.map(lambda x, mean: x.widened() - mean, source, means)
+        squares = emit.reduce("add", lambda x: x * x, centred, op.axes)
+        factors = emit.map(
+            lambda total: (total * (1 / count) + op.epsilon).apply("sqrt").reciprocal(), squares
+        )
+        return _scale_rows(emit, op, centred, factors)
+
+
+PATTERNS = (
+    DecomposeElementwise,
+    DecomposeGelu,
+    DecomposeQuantize,
+    DecomposeDequantize,
+    DecomposeMatmul,
+    DecomposeConv,
+    DecomposePool,
+    DecomposeReduce,
+    DecomposeSoftmax,
+    DecomposeLayerNorm,
+)

@@ -1,23 +1,28 @@
-"""Builds structured ops from views."""
+"""Builds structured ops from views, for the patterns that decompose named ops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
-from xdsl.ir import Block, SSAValue
+from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import irdl_op_definition, result_def
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
 
 from twc.dialects.core.access import Access, Lookup
 from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.elements import Array, DType, Number
-from twc.dialects.core.op import Op
+from twc.dialects.core.op import Op, literal_def
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.values import Values
-from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp
+from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp, form_of
 from twc.dialects.tensor.ops.named import Shape, working_type
 from twc.dialects.tensor.structured import AssembleOp, GenericOp, OverwriteOp, Place
-from twc.passes.tensor.views import View, compacted, main_operand, strides_in_order
+from twc.passes.tensor.rewriting import MatchAndRewrite, matching_like
+from twc.passes.tensor.views import TensorView, compacted, main_operand, strides_in_order
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Element:
 
 
 Formula: TypeAlias = Callable[..., Element]
-Index: TypeAlias = tuple[View, int, int]
+Index: TypeAlias = tuple[TensorView, int, int]
 """Indices that are read from data, with the stride and size of the axis that they index."""
 
 
@@ -74,7 +79,9 @@ def _same(x: Element) -> Element:
     return x
 
 
-def _trace(formula: Formula, operands: Sequence[View], first: Sequence[View] = ()) -> tuple[list[View], Body]:
+def _trace(
+    formula: Formula, operands: Sequence[TensorView], first: Sequence[TensorView] = ()
+) -> tuple[list[TensorView], Body]:
     """A body and its inputs: `first`, then the operands, except for constants with only one value."""
     inputs = [*first, *dict.fromkeys(view for view in operands if view.only_value is None)]
     body = BodyBuilder([view.dtype for view in inputs])
@@ -92,19 +99,19 @@ def _lookups(indices: Sequence[Index]) -> tuple[Lookup, ...]:
 
 
 class Emitter:
-    """Appends to `block`. Axes of size 1 get no dimension, and all the views given to it have elements."""
+    """Inserts ops before `op`. Axes of size 1 get no dimension, and all the views given to it have elements."""
 
-    def __init__(self, entry: Block) -> None:
-        self.entry = self.block = entry
-        self.location: LocationAttr = UNKNOWN_LOC
-        self._constants: dict[Values, SSAValue] = {}
+    def __init__(self, op: Operation, rewriter: PatternRewriter, constants: dict[Values, SSAValue]) -> None:
+        self.op, self.rewriter, self._constants = op, rewriter, constants
 
-    def _add(self, op: type[Op], operands: Sequence[SSAValue], form: Form, **settings: Any) -> SSAValue:
-        built = op.build(operands, [form.type], location=self.location, **settings)
-        (self.entry if op is ConstantOp else self.block).add_op(built)
-        return built.result
+    def _add(self, kind: type[Op], operands: Sequence[SSAValue], form: Form, **literals: Any) -> SSAValue:
+        before = self.op
+        while kind is ConstantOp and (parent := before.parent_op()) and not isinstance(parent, FuncOp):
+            before = parent  # out of any branch or loop, so that all later ops can share the constant
+        new = kind.build(operands, [form.type], location=self.op.location, **literals)
+        return self.rewriter.insert(new, InsertPoint.before(before)).results[0]
 
-    def base_of(self, view: View) -> SSAValue:
+    def base_of(self, view: TensorView) -> SSAValue:
         if not isinstance(base := view.base, Values):
             return base
         if base not in self._constants:
@@ -114,18 +121,18 @@ class Emitter:
     def _generic(
         self,
         shape: Shape,
-        inputs: Sequence[View],
+        inputs: Sequence[TensorView],
         body: Body,
         order: Sequence[int],
         reduced: Sequence[int] = (),
         combiner: Combiner | None = None,
         indices: Sequence[Index] = (),
-    ) -> View:
+    ) -> TensorView:
         """Iterates over the axes `order`, which is also the result's layout, and then over `reduced`."""
         kept = [axis for axis in order if shape[axis] > 1]
         reduced = [axis for axis in reduced if shape[axis] > 1]
         axes, strides = kept + reduced, strides_in_order(shape, kept)
-        reads = [view.access(axes) for view in inputs]
+        reads = [view.permuted(axes).access for view in inputs]
         if indices:
             reads[-1] = reads[-1]._replace(lookups=_lookups(indices))
         result = self._add(
@@ -138,28 +145,30 @@ class Emitter:
             combiner=combiner if reduced else None,
             body=body,
         )
-        return View(result, body.dtype, shape, strides)
+        return TensorView(result, body.dtype, shape, strides)
 
-    def map(self, formula: Formula, *operands: View) -> View:
+    def map(self, formula: Formula, *operands: TensorView) -> TensorView:
         """Apply a formula to views of one shape. What they all repeat is computed once."""
         order = [axis for axis in main_operand(operands).order if any(x.strides[axis] for x in operands)]
         return self._generic(operands[0].shape, *_trace(formula, operands), order)
 
-    def convert(self, view: View, dtype: DType) -> View:
+    def convert(self, view: TensorView, dtype: DType) -> TensorView:
         if view.dtype == dtype:
             return view
         if (array := view.array) is not None:
             converted = OPERATIONS["convert"].evaluate([compacted(array)], dtype)
-            return View.of_array(converted).broadcast(view.shape)
+            return TensorView.of_array(converted).broadcast(view.shape)
         return self.map(lambda x: x.to(dtype), view)
 
-    def reduce(self, combiner: Combiner, formula: Formula, source: View, axes: Sequence[int]) -> View:
+    def reduce(
+        self, combiner: Combiner, formula: Formula, source: TensorView, axes: Sequence[int]
+    ) -> TensorView:
         """The result keeps the source's shape, and repeats along `axes`."""
         order = [axis for axis in source.order if axis not in axes and source.strides[axis]]
         reduced = [axis for axis in source.order if axis in axes]
         return self._generic(source.shape, *_trace(formula, [source]), order, reduced, combiner)
 
-    def contract(self, lhs: View, rhs: View, summed: int, dtype: DType) -> View:
+    def contract(self, lhs: TensorView, rhs: TensorView, summed: int, dtype: DType) -> TensorView:
         """Sum the products along the last `summed` axes. The result is row-major."""
         body = BodyBuilder([lhs.dtype, rhs.dtype])
         product = Element(body, 0).to(working_type(dtype)) * Element(body, 1).to(working_type(dtype))
@@ -169,13 +178,13 @@ class Emitter:
         )
         return self.convert(sums.without(axes[-summed:]), dtype)
 
-    def gather(self, source: View, indices: Sequence[Index], order: Sequence[int]) -> View:
+    def gather(self, source: TensorView, indices: Sequence[Index], order: Sequence[int]) -> TensorView:
         inputs = [*(view for view, _, _ in indices), source]
         body = Body(tuple(view.dtype for view in inputs))
         return self._generic(source.shape, inputs, body, order, indices=indices)
 
     def overwrite(
-        self, places: View, indices: Sequence[Index], updates: View, combiner: Combiner | None
+        self, places: TensorView, indices: Sequence[Index], updates: TensorView, combiner: Combiner | None
     ) -> SSAValue:
         """A copy of the base of `places`, with the updates written in row-major order."""
         inputs, body = _trace(_same, [updates], [view for view, _, _ in indices])
@@ -184,22 +193,24 @@ class Emitter:
         return self._add(
             OverwriteOp,
             [destination, *map(self.base_of, inputs)],
-            Form(View.of(destination).shape, places.dtype),
+            Form(TensorView.of(destination).shape, places.dtype),
             extents=tuple(places.shape[axis] for axis in axes),
-            reads=tuple(view.access(axes) for view in inputs),
-            write=places.access(axes)._replace(lookups=_lookups(indices)),
+            reads=tuple(view.permuted(axes).access for view in inputs),
+            write=places.permuted(axes).access._replace(lookups=_lookups(indices)),
             combiner=combiner,
             body=body,
         )
 
-    def copy(self, view: View, order: Sequence[int]) -> View:
+    def copy(self, view: TensorView, order: Sequence[int]) -> TensorView:
         """A whole view with its axes in this order."""
         if (array := view.array) is not None and view.distinct == view.size:
             laid_out = np.require(array.transpose(order), requirements="C")
-            return View(Values(laid_out), view.dtype, view.shape, strides_in_order(view.shape, order))
+            return TensorView(Values(laid_out), view.dtype, view.shape, strides_in_order(view.shape, order))
         return self._generic(view.shape, *_trace(_same, [view]), order)
 
-    def assemble(self, shape: Shape, order: Sequence[int], pieces: Sequence[tuple[View, Access]]) -> View:
+    def assemble(
+        self, shape: Shape, order: Sequence[int], pieces: Sequence[tuple[TensorView, Access]]
+    ) -> TensorView:
         """Each piece goes where its access, over the piece's own axes, says."""
         values: list[SSAValue] = []
         places: list[Place] = []
@@ -216,16 +227,57 @@ class Emitter:
             places.append(Place(tuple(piece.shape[axis] for axis in axes), access))
         form = Form(tuple(shape[axis] for axis in order if shape[axis] > 1), pieces[0][0].dtype)
         result = self._add(AssembleOp, values, form, places=tuple(places))
-        return View(result, form.dtype, shape, strides_in_order(shape, order))
+        return TensorView(result, form.dtype, shape, strides_in_order(shape, order))
 
-    def materialize(self, view: View) -> SSAValue:
+    def materialize(self, view: TensorView) -> SSAValue:
         """A value of the view's own shape, which may be empty."""
         form, rows = Form(view.shape, view.dtype), list(range(len(view.shape)))
         if not view.size:
-            return self.base_of(view._replace(base=Values(np.empty(*form))))
+            return self.base_of(view.on(Values(np.empty(*form))))
         if not view.is_whole or view.order != rows:
             view = self.copy(view, rows)
         if isinstance(view.base, Values) and view.base.array.shape != view.shape:
-            view = view._replace(base=Values(view.base.array.reshape(view.shape)))
+            view = view.on(Values(view.base.array.reshape(view.shape)))
         value = self.base_of(view)
         return value if value.type == form.type else self._add(ReshapeOp, [value], form)
+
+
+@irdl_op_definition
+class PendingViewOp(Op):
+    """Stands for a decomposed op's result until its users are decomposed too. None outlives the pass."""
+
+    name = "tensor.pending_view"
+    result = result_def(TensorType)
+    view = literal_def(TensorView)
+
+
+def view_of(value: SSAValue) -> TensorView:
+    return value.owner.view if isinstance(value.owner, PendingViewOp) else TensorView.of(value)
+
+
+def erase_unused_views(values: Iterable[SSAValue], rewriter: PatternRewriter) -> None:
+    for value in set(values):
+        if isinstance(value.owner, PendingViewOp) and value.first_use is None:
+            rewriter.erase(value.owner)
+
+
+@dataclass
+class Decomposition(RewritePattern):
+    constants: dict[Values, SSAValue]
+    """The function's constants that have an op so far. All its patterns share them."""
+
+
+def decomposition(method: Callable[..., TensorView]) -> MatchAndRewrite:
+    """Like `op_type_rewrite_pattern`, for a method that returns a view of the op's result.
+
+    The method takes the op, an emitter and the operands' views. It is not called for an empty result.
+    """
+
+    def match_and_rewrite(self: Decomposition, op: Operation, rewriter: PatternRewriter) -> None:
+        operands, form = tuple(op.operands), form_of(op.results[0])
+        emit = Emitter(op, rewriter, self.constants)
+        view = method(self, op, emit, *map(view_of, operands)) if form.size else TensorView.filled(0, *form)
+        rewriter.replace(op, pending := PendingViewOp.build((), op.result_types, view=view))
+        erase_unused_views((*operands, pending.result), rewriter)
+
+    return matching_like(method, match_and_rewrite)

@@ -8,24 +8,16 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
-from twc.dialects.tensor.ops import (
-    BroadcastOp,
-    CheckOp,
-    ConstantOp,
-    DequantizeOp,
-    ForOp,
-    IfOp,
-    NamedOp,
-    constant_of,
-    form_of,
-)
-from twc.passes.tensor.rewriting import Rules, replace
+from twc.dialects.tensor.canonicalization import CONTROL_PATTERNS
+from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, DequantizeOp, NamedOp, constant_of, form_of
 from twc.passes.tensor.views import compacted
 
 MOST_EXPANDED = 1 << 16
@@ -56,31 +48,16 @@ def _fold(op: NamedOp) -> Array | None:
         return None
 
 
-class _Folder(Rules):
-    def __init__(self, keep_quantized: bool) -> None:
-        super().__init__()
-        self.keep_quantized = keep_quantized
+@dataclass
+class FoldNamedOp(RewritePattern):
+    keep_quantized: bool
 
-    def visit(self, op: Operation, block: Block) -> Operation | None:
-        if isinstance(op, IfOp) and (condition := constant_of(op.condition)) is not None:
-            branch = op.regions[0 if condition.item() else 1].block
-            assert branch.last_op is not None
-            end = branch.detach_op(branch.last_op)
-            values, end.operands = list(end.operands), ()
-            return replace(op, block, branch, values)
-        if isinstance(op, ForOp) and (count := constant_of(op.count)) is not None and count.item() <= 0:
-            return replace(op, block, Block(), list(op.initial))
-        if isinstance(op, CheckOp) and (holds := constant_of(op.condition)) is not None and holds.item():
-            return replace(op, block, Block(), [])
-        if isinstance(op, NamedOp) and not self._keeps(op) and (array := _fold(op)) is not None:
-            folded = ConstantOp.build((), op.result_types, location=op.location, values=Values(array))
-            return replace(op, block, Block([folded]), [folded.result])
-        return super().visit(op, block)
-
-    def _keeps(self, op: NamedOp) -> bool:
-        if isinstance(op, DequantizeOp):
-            return self.keep_quantized and form_of(op.source).dtype.itemsize == 1
-        return isinstance(op, ConstantOp)
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: NamedOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, DequantizeOp) and self.keep_quantized and form_of(op.source).dtype.itemsize == 1:
+            return
+        if op.operands and (array := _fold(op)) is not None:
+            rewriter.replace(op, ConstantOp.build((), op.result_types, values=Values(array)))
 
 
 @dataclass(frozen=True)
@@ -92,4 +69,4 @@ class FoldConstants(ModulePass):
     """Leave the dequantization of 8-bit constants, for the passes that use them as integers."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _Folder(self.keep_quantized).apply(op)
+        apply_patterns(op, [FoldNamedOp(self.keep_quantized), *CONTROL_PATTERNS])

@@ -12,15 +12,16 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import FLOAT32, FLOAT64, Array
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.tensor import builder as tl
+from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import ConvOp, ElementwiseOp, MatmulOp, constant_of, form_of
 from twc.dialects.tensor.ops.named import with_rank
-from twc.passes.tensor.rewriting import Rules, is_operation, operands_of, rebuild, split_constant
-
-rules = Rules()
+from twc.passes.tensor.rewriting import operands_of, rebuild, split_constant, tensor_rewrite_pattern
 
 
 def _weighted(value: SSAValue) -> ConvOp | MatmulOp | None:
@@ -40,12 +41,12 @@ def _per_channel(product: ConvOp | MatmulOp, array: Array) -> bool:
 
 def _shifted(value: SSAValue) -> tuple[ConvOp | MatmulOp, Array] | None:
     """The value as a product plus a constant for each channel."""
-    if not (is_operation(value, "add", "subtract") and value.has_one_use()):
+    if not (isinstance(value.owner, ops.AddOp | ops.SubtractOp) and value.has_one_use()):
         return None
     assert isinstance(value.owner, ElementwiseOp)
     if not (parts := split_constant(value.owner)) or not (product := _weighted(parts[0])):
         return None
-    shift = parts[1] if is_operation(value, "add") else -parts[1]
+    shift = parts[1] if isinstance(value.owner, ops.AddOp) else -parts[1]
     return (product, shift) if _per_channel(product, shift) else None
 
 
@@ -53,36 +54,39 @@ def _finite(x: Tensor) -> Tensor | None:
     return tl.constant(x.numpy(), copy=False) if np.isfinite(x.numpy()).all() else None
 
 
-@rules.on("add", "subtract")
-def merge_shifts(op: ElementwiseOp) -> Tensor | None:
-    if not (parts := split_constant(op)) or not (inner := _shifted(parts[0])):
-        return None
-    product, shift = inner
-    total = (
-        _finite(tl.elementwise(op.operation.name, shift, parts[1]))
-        if _per_channel(product, parts[1])
-        else None
-    )
-    return None if total is None else tl.lift(product.result) + total
+class MergeShifts(RewritePattern):
+    @tensor_rewrite_pattern
+    def match_and_rewrite(self, op: ops.AddOp | ops.SubtractOp) -> Tensor | None:
+        if not (parts := split_constant(op)) or not (inner := _shifted(parts[0])):
+            return None
+        product, shift = inner
+        total = (
+            _finite(tl.elementwise(op.operation.name, shift, parts[1]))
+            if _per_channel(product, parts[1])
+            else None
+        )
+        return None if total is None else tl.lift(product.result) + total
 
 
-@rules.on("multiply", "divide")
-def scale_weights(op: ElementwiseOp) -> Tensor | None:
+class ScaleWeights(RewritePattern):
     """One scale for all channels is left alone: it is cheap at run time, and spares copying the weights."""
-    if not (parts := split_constant(op)):
-        return None
-    value, scale = parts
-    product, shift = _shifted(value) or (_weighted(value), None)
-    if product is None or scale.size < 2 or not _per_channel(product, scale) or not scale.all():
-        return None
-    source, weights, *rest = operands_of(product)
-    along_filters = (-1, *(1,) * (weights.ndim - 1)) if isinstance(product, ConvOp) else (-1,)
-    scaled = _finite(tl.elementwise(op.operation.name, weights, scale.reshape(along_filters)))
-    moved = _finite(tl.elementwise(op.operation.name, 0 if shift is None else shift, scale))
-    if scaled is None or moved is None:
-        return None
-    result = rebuild(product, source, scaled, *rest)
-    return result if shift is None else result + moved
+
+    @tensor_rewrite_pattern
+    def match_and_rewrite(self, op: ops.MultiplyOp | ops.DivideOp) -> Tensor | None:
+        if not (parts := split_constant(op)):
+            return None
+        value, scale = parts
+        product, shift = _shifted(value) or (_weighted(value), None)
+        if product is None or scale.size < 2 or not _per_channel(product, scale) or not scale.all():
+            return None
+        source, weights, *rest = operands_of(product)
+        along_filters = (-1, *(1,) * (weights.ndim - 1)) if isinstance(product, ConvOp) else (-1,)
+        scaled = _finite(tl.elementwise(op.operation.name, weights, scale.reshape(along_filters)))
+        moved = _finite(tl.elementwise(op.operation.name, 0 if shift is None else shift, scale))
+        if scaled is None or moved is None:
+            return None
+        result = rebuild(product, source, scaled, *rest)
+        return result if shift is None else result + moved
 
 
 @dataclass(frozen=True)
@@ -92,4 +96,4 @@ class FoldScales(ModulePass):
     name = "fold-scales"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rules.apply(op)
+        apply_patterns(op, [MergeShifts(), ScaleWeights()])

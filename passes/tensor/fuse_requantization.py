@@ -15,15 +15,15 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32, Array, is_float, value_range
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import ElementwiseOp, constant_of, form_of
-from twc.passes.tensor.rewriting import Rules, is_operation, operands_of, producer_operands, split_constant
-
-rules = Rules()
+from twc.passes.tensor.rewriting import operands_of, producer_operands, split_constant, tensor_rewrite_pattern
 
 SEARCH_DEPTH = 8
 """How many ops above a quantization are looked at."""
@@ -57,7 +57,7 @@ def _bound(value: SSAValue, depth: int) -> float:
         shape = form_of(operands[1]).shape
         count = shape[-2] if isinstance(op, ops.MatmulOp) else math.prod(shape[1:])
         return count * math.prod(_largest(operand) for operand in operands[:2])
-    if depth and is_operation(value, "add", "subtract"):
+    if depth and isinstance(value.owner, ops.AddOp | ops.SubtractOp):
         return sum(_bound(operand, depth - 1) for operand in operands)
     return _largest(value)
 
@@ -78,17 +78,21 @@ def _expand(value: SSAValue, depth: int) -> _Linear:
     if not depth or not isinstance(op, ElementwiseOp) or not value.has_one_use():
         return _Linear.of(value)
     if dtype != FLOAT32:
-        shifts_sums = dtype == INT32 and is_operation(value, "add", "subtract") and split_constant(op)
+        shifts_sums = (
+            dtype == INT32 and isinstance(value.owner, ops.AddOp | ops.SubtractOp) and split_constant(op)
+        )
         if not shifts_sums or _bound(value, depth) >= 2**31:
             return _Linear.of(value)
-    if is_operation(value, "convert") and not is_float(form_of(operands[0]).dtype):
+    if isinstance(value.owner, ops.ConvertOp) and not is_float(form_of(operands[0]).dtype):
         return _expand(operands[0], depth - 1)
-    if is_operation(value, "add", "subtract"):
+    if isinstance(value.owner, ops.AddOp | ops.SubtractOp):
         lhs, rhs = (_expand(operand, depth - 1) for operand in operands)
-        return lhs.plus(rhs if is_operation(value, "add") else rhs.times(-np.ones(())))
-    if is_operation(value, "multiply", "divide") and (parts := split_constant(op)):
+        return lhs.plus(rhs if isinstance(value.owner, ops.AddOp) else rhs.times(-np.ones(())))
+    if isinstance(value.owner, ops.MultiplyOp | ops.DivideOp) and (parts := split_constant(op)):
         factor = parts[1].astype(FLOAT64)
-        return _expand(parts[0], depth - 1).times(factor if is_operation(value, "multiply") else 1 / factor)
+        return _expand(parts[0], depth - 1).times(
+            factor if isinstance(value.owner, ops.MultiplyOp) else 1 / factor
+        )
     return _Linear.of(value)
 
 
@@ -112,7 +116,7 @@ def _without_clamps(value: SSAValue) -> tuple[SSAValue, list[tuple[str, Array]]]
     """What lies under any minimum and maximum with constants, and those from the inside out."""
     clamps: list[tuple[str, Array]] = []
     while isinstance(op := value.owner, ElementwiseOp) and value.has_one_use():
-        if not is_operation(value, "minimum", "maximum") or not (parts := split_constant(op)):
+        if not isinstance(value.owner, ops.MinimumOp | ops.MaximumOp) or not (parts := split_constant(op)):
             break
         value = parts[0]
         clamps.insert(0, (op.operation.name, parts[1].astype(FLOAT64)))
@@ -124,52 +128,61 @@ def _small(array: Array) -> Tensor:
     return tl.constant(array.flat[0] if array.size and (array == array.flat[0]).all() else array, FLOAT32)
 
 
-@rules.on(ops.QuantizeOp)
-def fold_into_multiply_add(op: ops.QuantizeOp) -> Tensor | None:
-    scale, zero_point, (shape, dtype) = constant_of(op.scale), constant_of(op.zero_point), form_of(op.result)
-    if (
-        scale is None
-        or zero_point is None
-        or scale.dtype != FLOAT32
-        or dtype.itemsize > 1
-        or not np.all(scale > 0)
-    ):
-        return None
-    value, clamps = _without_clamps(op.source)
-    with np.errstate(all="ignore"):
-        terms, offset = _expand(value, SEARCH_DEPTH).times(1 / scale.astype(FLOAT64))
-        offset, limits = (
-            offset + zero_point,
-            [(name, np.rint(end / scale) + zero_point) for name, end in clamps],
+class FoldIntoMultiplyAdd(RewritePattern):
+    @tensor_rewrite_pattern
+    def match_and_rewrite(self, op: ops.QuantizeOp) -> Tensor | None:
+        scale, zero_point, (shape, dtype) = (
+            constant_of(op.scale),
+            constant_of(op.zero_point),
+            form_of(op.result),
         )
-    if not np.all(abs(offset) < LARGEST_OFFSET) or not all(
-        np.all(abs(factor) < 2.0**64) for _, factor in terms
-    ):
-        return None
-    if any(is_float(form_of(x).dtype) for x, _ in terms) and not _is_approximate(value):
-        return None
-    steps = _small(offset)
-    for x, factor in terms:
-        steps = tl.elementwise("fma", tl.lift(x), _small(factor), steps)
-    low, high = value_range(dtype)
-    for name, limit in limits:
-        if not np.all(limit <= low if name == "maximum" else limit >= high):
-            steps = tl.elementwise(name, steps, _small(limit))
-    return tl.broadcast_to(tl.elementwise("saturate", steps, dtype=dtype), shape)
+        if (
+            scale is None
+            or zero_point is None
+            or scale.dtype != FLOAT32
+            or dtype.itemsize > 1
+            or not np.all(scale > 0)
+        ):
+            return None
+        value, clamps = _without_clamps(op.source)
+        with np.errstate(all="ignore"):
+            terms, offset = _expand(value, SEARCH_DEPTH).times(1 / scale.astype(FLOAT64))
+            offset, limits = (
+                offset + zero_point,
+                [(name, np.rint(end / scale) + zero_point) for name, end in clamps],
+            )
+        if not np.all(abs(offset) < LARGEST_OFFSET) or not all(
+            np.all(abs(factor) < 2.0**64) for _, factor in terms
+        ):
+            return None
+        if any(is_float(form_of(x).dtype) for x, _ in terms) and not _is_approximate(value):
+            return None
+        steps = _small(offset)
+        for x, factor in terms:
+            steps = tl.elementwise("fma", tl.lift(x), _small(factor), steps)
+        low, high = value_range(dtype)
+        for name, limit in limits:
+            if not np.all(limit <= low if name == "maximum" else limit >= high):
+                steps = tl.elementwise(name, steps, _small(limit))
+        return tl.broadcast_to(tl.elementwise("saturate", steps, dtype=dtype), shape)
 
 
-@rules.on(ops.QuantizeOp)
-def divide_once(op: ops.QuantizeOp) -> Tensor | None:
+class InvertScaleOnce(RewritePattern):
     """For parameters that are known only at run time, as in dynamic quantization."""
-    x, scale, zero_point = operands_of(op)
-    if (
-        x.dtype != FLOAT32
-        or zero_point.dtype.itemsize > 1
-        or scale.size == x.size
-        or not _is_approximate(op.source)
-    ):
-        return None
-    return tl.elementwise("saturate", tl.elementwise("fma", x, 1 / scale, zero_point), dtype=zero_point.dtype)
+
+    @tensor_rewrite_pattern
+    def match_and_rewrite(self, op: ops.QuantizeOp) -> Tensor | None:
+        x, scale, zero_point = operands_of(op)
+        if (
+            x.dtype != FLOAT32
+            or zero_point.dtype.itemsize > 1
+            or scale.size == x.size
+            or not _is_approximate(op.source)
+        ):
+            return None
+        return tl.elementwise(
+            "saturate", tl.elementwise("fma", x, 1 / scale, zero_point), dtype=zero_point.dtype
+        )
 
 
 @dataclass(frozen=True)
@@ -179,4 +192,4 @@ class FuseRequantization(ModulePass):
     name = "fuse-requantization"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rules.apply(op)
+        apply_patterns(op, [FoldIntoMultiplyAdd(), InvertScaleOnce()])

@@ -5,13 +5,9 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import (
-    PatternRewriter,
-    PatternRewriteWalker,
-    RewritePattern,
-    op_type_rewrite_pattern,
-)
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.custom import CustomOp
@@ -25,16 +21,9 @@ class ReplaceBuiltIn(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: NamedOp, rewriter: PatternRewriter) -> None:
-        if op.name in KERNELS and find_kernel(
-            op.name, [form_of(x) for x in op.operands], op.literals, self.target
-        ):
-            options = tuple(op.literals.items())
-            rewriter.replace(
-                op,
-                CustomOp.build(
-                    op.operands, op.result_types, location=op.location, op=op.name, options=options
-                ),
-            )
+        forms, options = [form_of(x) for x in op.operands], tuple(op.literals.items())
+        if op.name in KERNELS and find_kernel(op.name, forms, op.literals, self.target):
+            rewriter.replace(op, CustomOp.build(op.operands, op.result_types, op=op.name, options=options))
 
 
 @dataclass(frozen=True)
@@ -45,4 +34,4 @@ class UseCustomKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if KERNELS:
-            PatternRewriteWalker(ReplaceBuiltIn(get_target(op)), apply_recursively=False).rewrite_module(op)
+            apply_patterns(op, [ReplaceBuiltIn(get_target(op))], apply_recursively=False)

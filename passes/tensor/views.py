@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from twc.dialects.core.access import Access, is_dense, row_major
+from twc.dialects.core.access import row_major
 from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.core.values import Values
+from twc.dialects.core.view import View
 from twc.dialects.tensor.ops import form_of
-from twc.dialects.tensor.ops.named import Shape, with_rank
+from twc.dialects.tensor.ops.named import Shape
 from twc.dialects.tensor.structured import size_of
 
 
@@ -26,23 +26,16 @@ def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
     return tuple(strides.get(axis, 0) if size != 1 else 0 for axis, size in enumerate(shape))
 
 
-class View(NamedTuple):
-    """Element `point` lies at `offset + sum(strides * point)` in the row-major elements of `base`."""
-
-    base: SSAValue | Values
-    """A constant becomes an op only once something reads it from memory."""
-    dtype: DType
-    shape: Shape
-    strides: Shape
-    offset: int = 0
+class TensorView(View[SSAValue | Values, int]):
+    """A view of a tensor, or of a constant, which becomes an op only once something reads it from memory."""
 
     @classmethod
-    def of(cls, value: SSAValue) -> "View":
+    def of(cls, value: SSAValue) -> "TensorView":
         shape, dtype = form_of(value)
         return cls(value, dtype, shape, strides_in_order(shape, range(len(shape))))
 
     @classmethod
-    def of_array(cls, array: Array) -> "View":
+    def of_array(cls, array: Array) -> "TensorView":
         """A transposed array shares its memory."""
         compact = compacted(array)
         order = sorted(range(array.ndim), key=lambda axis: -abs(compact.strides[axis]))
@@ -53,12 +46,8 @@ class View(NamedTuple):
         return cls(Values(base), array.dtype, array.shape, strides_in_order(compact.shape, order))
 
     @classmethod
-    def filled(cls, value: Number, shape: Shape, dtype: DType) -> "View":
+    def filled(cls, value: Number, shape: Shape, dtype: DType) -> "TensorView":
         return cls(Values(np.array(value, dtype)), dtype, shape, (0,) * len(shape))
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def distinct(self) -> int:
@@ -68,12 +57,7 @@ class View(NamedTuple):
     @property
     def array(self) -> Array | None:
         """A constant's values."""
-        if not isinstance(self.base, Values):
-            return None
-        flat = self.base.array.reshape(-1)
-        return np.lib.stride_tricks.as_strided(
-            flat[self.offset :], self.shape, [stride * flat.itemsize for stride in self.strides]
-        )
+        return self.over(self.base.array.reshape(-1)) if isinstance(self.base, Values) else None
 
     @property
     def only_value(self) -> Array | None:
@@ -93,53 +77,17 @@ class View(NamedTuple):
     def is_whole(self) -> bool:
         """Whether it holds each element of its base once, though perhaps in another order."""
         count = self.base.array.size if isinstance(self.base, Values) else size_of(self.base)
-        return self.size == self.distinct == count and not self.offset and is_dense(self.shape, self.strides)
+        return self.size == self.distinct == count and self.is_dense
 
-    def access(self, axes: Sequence[int]) -> Access:
-        return Access(tuple(self.strides[axis] for axis in axes), self.offset)
-
-    def transposed(self, permutation: Sequence[int]) -> "View":
-        shape, strides = (tuple(each[axis] for axis in permutation) for each in (self.shape, self.strides))
-        return self._replace(shape=shape, strides=strides)
-
-    def broadcast(self, shape: Shape) -> "View":
-        padding = (0,) * (len(shape) - len(self.shape))
-        pairs = zip(with_rank(self.shape, len(shape)), padding + self.strides, strict=True)
-        return self._replace(shape=shape, strides=tuple(stride if size != 1 else 0 for size, stride in pairs))
-
-    def sliced(self, starts: Shape, steps: Shape, shape: Shape) -> "View":
-        offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
-        strides = tuple(
-            s * step if n > 1 else 0 for s, step, n in zip(self.strides, steps, shape, strict=True)
-        )
-        return self._replace(shape=shape, strides=strides, offset=offset)
-
-    def reshaped(self, shape: Shape) -> "View | None":
-        """None if no strides give the new shape."""
-        old = [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size != 1]
-        strides: list[int] = []
-        left, stride = 1, 0  # what is left of the run of evenly spaced elements that is being cut up
-        for size in reversed(shape):
-            while left % size:
-                outer_size, outer_stride = old.pop()
-                if left == 1:
-                    stride = outer_stride
-                elif outer_stride != stride * left:
-                    return None
-                left *= outer_size
-            strides.append(stride if size != 1 else 0)
-            left, stride = left // size, stride * size
-        return self._replace(shape=shape, strides=tuple(reversed(strides)))
-
-    def without(self, axes: Sequence[int]) -> "View":
+    def without(self, axes: Sequence[int]) -> "TensorView":
         """Only the first element along `axes`, which the result lacks."""
-        return self.transposed([axis for axis in range(len(self.shape)) if axis not in axes])
+        return self.permuted([axis for axis in range(len(self.shape)) if axis not in axes])
 
 
-def main_operand(views: Sequence[View]) -> View:
+def main_operand(views: Sequence[TensorView]) -> TensorView:
     """The view whose layout a result should follow: the largest, and if possible one that is computed."""
 
-    def weight(view: View) -> tuple[int, bool, bool]:
+    def weight(view: TensorView) -> tuple[int, bool, bool]:
         at_run_time = isinstance(view.base, SSAValue)
         return view.distinct, at_run_time, view.order != sorted(view.order)
 

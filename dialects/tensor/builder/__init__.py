@@ -26,6 +26,7 @@ from twc.dialects.tensor.builder.layers import (
     log_softmax, mish, rms_norm, sigmoid, silu, softplus,
 )
 from twc.dialects.tensor.builder.mapping import map
+from twc.dialects.tensor.builder.methods import add_methods
 from twc.dialects.tensor.builder.products import einsum, matmul, outer, tensordot
 from twc.dialects.tensor.builder.promotion import astype, elementwise, promote
 from twc.dialects.tensor.builder.quantized import conv_integer, dequantize, matmul_integer, quantize
@@ -38,6 +39,8 @@ from twc.dialects.tensor.builder.shapes import (
 )
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.builder.windows import avg_pool, conv, conv_transpose, max_pool
+
+add_methods()
 
 __all__ = [
     "Placeholder", "arange", "constant", "eye", "full", "full_like", "ones", "ones_like", "random", "zeros",

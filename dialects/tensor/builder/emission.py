@@ -18,11 +18,10 @@ from twc.dialects.core.locations import located
 from twc.dialects.core.module import SIGNATURE, entry_function, make_function
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.builder.creation import Placeholder
-from twc.dialects.tensor.builder.graph import Node, Region, ancestors, refusal
+from twc.dialects.tensor.builder.graph import Node, Output, Region, ancestors, refusal
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.interpreter import TensorFunctions
-from twc.dialects.tensor.ops import ConstantOp, NamedOp
-from twc.dialects.tensor.structured import YieldOp
+from twc.dialects.tensor.ops import ConstantOp, NamedOp, YieldOp
 
 
 @dataclass(eq=False)
@@ -126,7 +125,7 @@ class _Emitter:
         self.scopes[node].block.add_op(op)
         self.values[node] = op.results
 
-    def _values_of(self, tensors: Sequence[Tensor]) -> list[SSAValue]:
+    def _values_of(self, tensors: Sequence[Output]) -> list[SSAValue]:
         return [self.values[tensor.node][tensor.index] for tensor in tensors]
 
 
@@ -208,7 +207,7 @@ def evaluate(tensor: Tensor) -> Array:
     return _array_of(tensor)
 
 
-def _array_of(tensor: Tensor) -> Array:
+def _array_of(tensor: Output) -> Array:
     assert tensor.node.arrays is not None
     return tensor.node.arrays[tensor.index]
 

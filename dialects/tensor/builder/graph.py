@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
@@ -19,9 +19,6 @@ from twc.dialects.core.limits import MAX_OPS
 from twc.dialects.core.locations import located, user_location
 from twc.dialects.core.op import Op
 from twc.dialects.tensor.ops import Form
-
-if TYPE_CHECKING:
-    from twc.dialects.tensor.builder.tensor import Tensor
 
 RUN_TIME = -1
 """The `first_variable` of whatever depends on a placeholder."""
@@ -49,11 +46,24 @@ def refusal(message: object) -> Error:
     return Error(located(current_location(), str(message)))
 
 
+class Output:
+    """One result of a node. `Tensor` adds the language to it."""
+
+    __slots__ = ("index", "node")
+
+    def __init__(self, node: Node, index: int = 0) -> None:
+        self.node, self.index = node, index
+
+    @property
+    def form(self) -> Form:
+        return self.node.forms[self.index]
+
+
 class Region(NamedTuple):
     """A branch, or with `arguments` the body of a loop."""
 
-    arguments: tuple[Tensor, ...]
-    results: tuple[Tensor, ...]
+    arguments: tuple[Output, ...]
+    results: tuple[Output, ...]
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -62,7 +72,7 @@ class Node:
 
     op: type[Op] | None
     forms: tuple[Form, ...]
-    operands: tuple[Tensor, ...] = ()
+    operands: tuple[Output, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
     checks: tuple[Node, ...] = ()
@@ -88,7 +98,7 @@ class Node:
 
 
 def ancestors(
-    roots: Iterable[Tensor | Node], stops_at: Callable[[Node], bool] = lambda _: False
+    roots: Iterable[Output | Node], stops_at: Callable[[Node], bool] = lambda _: False
 ) -> list[Node]:
     """The roots' nodes and all that those depend on, each before its users."""
     found: set[Any] = {root if isinstance(root, Node) else root.node for root in roots}

@@ -1,50 +1,31 @@
-"""The Tensor class, whose operators and methods are the functions of Tensor Lang."""
+"""The Tensor class. Its operators and most of its methods are functions of Tensor Lang: see methods.py."""
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
 from twc.dialects.core.elements import Array, DType, Number
-from twc.dialects.tensor.builder.graph import Node, refusal
-from twc.dialects.tensor.ops import Form
+from twc.dialects.tensor.builder.graph import Node, Output, refusal
 from twc.dialects.tensor.ops.named import Shape
-
-if TYPE_CHECKING:
-    from twc.dialects.tensor.builder.indexing import Updater
-
-lang: Any = importlib.import_module("twc.dialects.tensor.builder")
-"""Its functions are looked up late, because their modules import this one."""
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | Number | Sequence[Any]"
 
 
-def _method(function: str) -> Callable[..., Tensor]:
-    return lambda self, *arguments, **keywords: getattr(lang, function)(self, *arguments, **keywords)
-
-
-def _operator(function: str) -> tuple[Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor]]:
-    return _method(function), lambda self, other: getattr(lang, function)(other, self)
-
-
-class Tensor:
+class Tensor(Output):
     """An immutable array that a program computes, with a known shape and element type."""
 
-    __slots__ = ("axes", "dtype", "index", "node", "shape")
+    __slots__ = ("axes", "dtype", "shape")
     __array_ufunc__ = None  # so that `ndarray + tensor` comes here
 
     def __init__(self, node: Node, index: int = 0, axes: str | None = None) -> None:
-        self.node, self.index, self.axes = node, index, axes
+        super().__init__(node, index)
+        self.axes = axes
         self.shape: Shape = node.forms[index].shape
         self.dtype: DType = node.forms[index].dtype
-
-    @property
-    def form(self) -> Form:
-        return self.node.forms[self.index]
 
     @property
     def ndim(self) -> int:
@@ -63,7 +44,7 @@ class Tensor:
         """The values of a constant tensor, read-only."""
         if not self.is_constant:
             raise refusal(f"{self} has no values until its program runs; see twc.lower and twc.Runtime")
-        view = lang.evaluate(self).view()
+        view = self._evaluate().view()
         view.flags.writeable = False
         return view
 
@@ -80,57 +61,29 @@ class Tensor:
 
     @property
     def T(self) -> Tensor:
-        return lang.transpose(self)
+        return self.transpose()
 
     @property
     def mT(self) -> Tensor:
-        return lang.swapaxes(self, -1, -2)
-
-    @property
-    def at(self) -> Updater:
-        """`x.at[index].set(values)` is x with x[index] replaced; also add, multiply, min and max."""
-        return lang.Updater(self)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return lang.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        return lang.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return self.swapaxes(-1, -2)
 
     def flatten(self) -> Tensor:
-        return lang.reshape(self, self.size)
+        return self.reshape(self.size)
 
-    astype, clip, round = _method("astype"), _method("clip"), _method("round")
-    squeeze, swapaxes, take = _method("squeeze"), _method("swapaxes"), _method("take")
-    sum, prod, max, min = _method("sum"), _method("prod"), _method("max"), _method("min")
-    mean, var, std = _method("mean"), _method("var"), _method("std")
-    all, any, argmax, argmin = _method("all"), _method("any"), _method("argmax"), _method("argmin")
-    cumsum, cumprod = _method("cumsum"), _method("cumprod")
-
-    __add__, __radd__ = _operator("add")
-    __sub__, __rsub__ = _operator("subtract")
-    __mul__, __rmul__ = _operator("multiply")
-    __truediv__, __rtruediv__ = _operator("divide")
-    __floordiv__, __rfloordiv__ = _operator("floor_divide")
-    __mod__, __rmod__ = _operator("mod")
-    __pow__, __rpow__ = _operator("power")
-    __matmul__, __rmatmul__ = _operator("matmul")
-    __and__, __rand__ = _operator("bitwise_and")
-    __or__, __ror__ = _operator("bitwise_or")
-    __xor__, __rxor__ = _operator("bitwise_xor")
-    __lshift__, __rlshift__ = _operator("left_shift")
-    __rshift__, __rrshift__ = _operator("right_shift")
-    __lt__, __gt__ = _operator("less")
-    __le__, __ge__ = _operator("less_equal")
-    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
-    __getitem__ = _method("subscript")
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: Any) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return lang.equal(self, other)
-
-    def __ne__(self, other: Any) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return lang.not_equal(self, other)
+    if TYPE_CHECKING:  # what methods.py adds
+        _method: Callable[..., Tensor] = cast(Any, None)
+        astype = clip = round = reshape = transpose = squeeze = swapaxes = take = _method
+        sum = prod = max = min = mean = var = std = all = any = argmax = argmin = cumsum = cumprod = _method
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _method
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _method
+        __matmul__ = __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _method
+        __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _method
+        __lt__ = __gt__ = __le__ = __ge__ = __neg__ = __abs__ = __invert__ = __getitem__ = _method
+        __eq__ = __ne__ = _method  # pyright: ignore[reportAssignmentType]
+        __hash__ = object.__hash__
+        _evaluate: Callable[..., Array]
+        at: Any
+        """`x.at[index].set(values)` is x with x[index] replaced; also add, multiply, min and max."""
 
     def __pos__(self) -> Tensor:
         return self

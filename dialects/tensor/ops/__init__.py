@@ -1,6 +1,9 @@
-"""The named ops of the tensor dialect."""
+"""The named ops of the tensor dialect. Each elementwise operation has a class too: `AddOp`, `ShiftLeftOp`."""
 
-from twc.dialects.tensor.ops.control import CheckOp, ForOp, IfOp
+# ruff: noqa: F401
+from typing import TYPE_CHECKING, Any
+
+from twc.dialects.tensor.ops.control import CheckOp, ForOp, IfOp, YieldOp
 from twc.dialects.tensor.ops.elementwise import (
     ELEMENTWISE_OPS,
     DequantizeOp,
@@ -21,32 +24,8 @@ from twc.dialects.tensor.ops.movement import (
 from twc.dialects.tensor.ops.named import ConstantOp, Form, NamedOp, constant_of, form_of
 from twc.dialects.tensor.ops.reducing import ConvOp, LayerNormOp, MatmulOp, PoolOp, ReduceOp, SoftmaxOp
 
-__all__ = [
-    "ELEMENTWISE_OPS",
-    "BroadcastOp",
-    "CheckOp",
-    "ConcatOp",
-    "ConstantOp",
-    "ConvOp",
-    "DequantizeOp",
-    "ElementwiseOp",
-    "ForOp",
-    "Form",
-    "GatherOp",
-    "GeluOp",
-    "IfOp",
-    "LayerNormOp",
-    "MatmulOp",
-    "NamedOp",
-    "PadOp",
-    "PoolOp",
-    "QuantizeOp",
-    "ReduceOp",
-    "ReshapeOp",
-    "ScatterOp",
-    "SliceOp",
-    "SoftmaxOp",
-    "TransposeOp",
-    "constant_of",
-    "form_of",
-]
+globals().update({op.__name__: op for op in ELEMENTWISE_OPS.values()})
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -12,12 +12,11 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import RecursiveMemoryEffect
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from twc.dialects.core.elements import BOOL, INT64
 from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.tensor.ops.named import Form, form_of
-from twc.dialects.tensor.structured import YieldOp
 
 ITERATION = Form((), INT64)
 """The form of a loop's iteration number."""
@@ -35,6 +34,15 @@ def _check_condition(condition: SSAValue) -> None:
     require(_is_flag(form := form_of(condition)), f"needs one bool, not {form}")
 
 
+@irdl_op_definition
+class YieldOp(Op):
+    """Ends a region with the values that it gives to the op around it."""
+
+    name = "tensor.yield"
+    traits = traits_def(IsTerminator(), Pure())
+    values = var_operand_def(TensorType)
+
+
 def _check_yield(op: Op, block: Block) -> None:
     end = block.last_op
     require(isinstance(end, YieldOp) and end.operand_types == op.result_types, "must yield its result types")
@@ -44,7 +52,7 @@ def _check_yield(op: Op, block: Block) -> None:
 
 @irdl_op_definition
 class CheckOp(Op):
-    """Stops the run with `message` unless `condition` is true."""
+    """Stops the run with `message` unless `condition` is true. It is not `Pure`, so no pass drops it as unused."""
 
     name = "tensor.check"
     condition = operand_def(TensorType)

@@ -11,7 +11,7 @@ from xdsl.irdl import (
 )
 
 from twc.dialects.core import operations
-from twc.dialects.core.access import check_indices, positions, row_major
+from twc.dialects.core.access import check_indices
 from twc.dialects.core.elements import Array, is_integer
 from twc.dialects.core.errors import Error
 from twc.dialects.core.op import literal_def, require
@@ -221,7 +221,7 @@ class ScatterOp(NamedOp):
         axis: int,
         combiner: Combiner | None,
     ) -> Array:
-        every = positions(result.shape, row_major(result.shape))
+        every = np.arange(result.size).reshape(result.shape)
         places = np.asarray(GatherOp.meaning(result, every, *indices, axis=axis))
         dtype = working_type(result.dtype) if combiner else result.dtype
         flat = destination.flatten().astype(dtype, copy=False)

@@ -100,6 +100,19 @@ def working_type(dtype: DType) -> DType:
     return FLOAT32 if dtype in STORAGE_ONLY else dtype
 
 
+def normalize_axes(op: Op, *names: str) -> None:
+    """Count the negative axes in these properties from the front, so that no pass meets one.
+
+    A value that is no axis of the first operand stays, for the verifier to report.
+    """
+    for name in names:
+        if name in op.properties and op.operands and isinstance(source := op.operands[0].type, TensorType):
+            given, rank = getattr(op.properties[name], "data", None), source.get_num_dims()
+            axes = given if type(given) is tuple else (given,)
+            if all(type(axis) is int and -rank <= axis < rank for axis in axes) and min(axes, default=0) < 0:
+                setattr(op, name, tuple(axis % rank for axis in axes) if axes is given else axes[0] % rank)
+
+
 class NamedOp(Op):
     """Subclasses define two static methods, which take the op's settings by keyword.
 
@@ -114,6 +127,9 @@ class NamedOp(Op):
     if TYPE_CHECKING:
         rule: ClassVar[Callable[..., Form]]
         meaning: ClassVar[Callable[..., Any]]
+
+    def __post_init__(self) -> None:
+        normalize_axes(self, "axis", "axes", "permutation")
 
     @classmethod
     def infer(cls, given: Form | None, operands: Sequence[Form], settings: dict[str, Any]) -> Form:
