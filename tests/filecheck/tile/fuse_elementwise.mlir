@@ -11,7 +11,7 @@ func.func @main(%x: tensor<4x6xf32>, %y: tensor<24xf32>) -> tensor<24xf32> {
   func.return %n : tensor<24xf32>
 }
 // CHECK-LABEL: @main
-// CHECK-NEXT: tensor.generic(%1, %0, extents = [6, 4], reads = [Access([4, 1]), Access([1, 6])], write = Access([4, 1]), body = Body(x0: f32, x1: f32) {t2 = exp(x1), t3 = add(x0, t2), t4 = negate(t3)})
+// CHECK-NEXT: tensor.generic(%y, %x, extents = [6, 4], reads = [Access([4, 1]), Access([1, 6])], write = Access([4, 1]), body = Body(x0: f32, x1: f32) {t2 = exp(x1), t3 = add(x0, t2), t4 = negate(t3)})
 // CHECK-NEXT: func.return
 
 // -----
@@ -24,8 +24,8 @@ func.func @main(%x: tensor<4x6xf32>, %y: tensor<6xf32>) -> tensor<4xf32> {
   func.return %m : tensor<4xf32>
 }
 // CHECK-LABEL: @main
-// CHECK-NEXT: [[E:%.*]] = tensor.generic(%1, extents = [6], {{.*}} {t1 = exp(x0)})
-// CHECK-NEXT: tensor.generic(%0, [[E]], {{.*}} combiner = "maximum", body = Body(x0: f32, x1: f32) {t2 = subtract(x0, x1)})
+// CHECK-NEXT: [[E:%.*]] = tensor.generic(%y, extents = [6], {{.*}} {t1 = exp(x0)})
+// CHECK-NEXT: tensor.generic(%x, [[E]], {{.*}} combiner = "maximum", body = Body(x0: f32, x1: f32) {t2 = subtract(x0, x1)})
 // CHECK-NEXT: func.return
 
 // -----

@@ -8,7 +8,7 @@ func.func @main(%a: tensor<64x32xf32>, %b: tensor<32x48xf32>) -> tensor<64x48xf3
 }
 // CHECK-LABEL: @main
 // CHECK-NEXT: tensor.fused(loops = [64, 48]) : tensor<64x48xf32> {
-// CHECK-NEXT:   [[P:%.*]] = tensor.generic(%0, %1, extents = [64, 48, 32]
+// CHECK-NEXT:   [[P:%.*]] = tensor.generic(%a, %b, extents = [64, 48, 32]
 // CHECK-NEXT:   [[E:%.*]] = tensor.generic([[P]], extents = [64, 48]
 // CHECK-NEXT:   tensor.yield([[E]])
 
@@ -33,5 +33,5 @@ func.func @main(%a: tensor<512x32xf32>, %b: tensor<32x512xf32>) -> tensor<512x51
   func.return %s : tensor<512x512xf32>
 }
 // CHECK-LABEL: @main
-// CHECK-NEXT: [[P:%.*]] = tensor.generic(%0, %1,
+// CHECK-NEXT: [[P:%.*]] = tensor.generic(%a, %b,
 // CHECK-NEXT: tensor.generic([[P]], [[P]],
