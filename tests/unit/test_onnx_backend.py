@@ -22,7 +22,7 @@ def programs(monkeypatch):
     """Every program that is compiled."""
     lower, compiled = twc.lower, []
     monkeypatch.setattr(
-        twc, "lower", lambda *given, **named: compiled.append(lower(*given, **named)) or compiled[-1]
+        backend, "lower", lambda *given, **named: compiled.append(lower(*given, **named)) or compiled[-1]
     )
     return compiled
 

@@ -22,6 +22,7 @@ from twc.runtime.program import Program
 from twc.support import version
 from twc.support.model_kinds import constants_path, is_path, kind_of, note_constants
 from twc.support.plugins import has_users_code
+from twc.support.threads import in_parts
 
 _REMEMBERED_FROM_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 18
@@ -130,26 +131,33 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _digests(path: Path, *hashes: Any) -> list[str]:
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            for each in hashes:
-                each.update(chunk)
-    return [each.hexdigest() for each in hashes]
+def _digests(path: Path, size: int, *kinds: Callable[[], Any]) -> list[list[str]]:
+    """For each part of a file, its digest by each kind of hash. Threads share the parts."""
+
+    def of_part(start: int, end: int) -> list[str]:
+        hashes = [kind() for kind in kinds]
+        with path.open("rb", buffering=0) as file:
+            for position in range(start, end, _CHUNK_BYTES):
+                chunk = os.pread(file.fileno(), min(_CHUNK_BYTES, end - position), position)
+                for each in hashes:
+                    each.update(chunk)
+        return [each.hexdigest() for each in hashes]
+
+    return in_parts(of_part, size)
 
 
 def _file_digest(path: Path) -> str:
-    """The SHA-256 of the contents, which are read every time: a write through a map leaves no timestamp.
+    """By SHA-256. The contents are read every time, since a write through a map leaves no timestamp.
 
     XXH3 is many times as fast, but can be forged, so it only tells that a large file is as it was before.
     """
-    if path.stat().st_size < _REMEMBERED_FROM_BYTES:
+    if (size := path.stat().st_size) < _REMEMBERED_FROM_BYTES:
         return digest_of(path.read_bytes())
-    question = f"digests of {path.resolve()} {_stamp(path)}"
+    question = f"digests of the parts of {path.resolve()} {_stamp(path)}"
     known = recall(question)
-    if known is None or known[:1] != _digests(path, xxh3_128()):
-        remember(question, known := _digests(path, xxh3_128(), hashlib.sha256()))
-    return known[1]
+    if known is None or [part[:1] for part in known] != _digests(path, size, xxh3_128):
+        remember(question, known := _digests(path, size, xxh3_128, hashlib.sha256))
+    return digest_of(" ".join(secure for _, secure in known).encode())
 
 
 # The compiler

@@ -3,10 +3,9 @@
 import json
 import os
 import struct
-import threading
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from types import ModuleType
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -19,8 +18,8 @@ from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
 from twc.dialects.target.description import Target
-from twc.dialects.target.host import available_cores
 from twc.engines.image import EncodedInstructions, Image
+from twc.support.threads import concurrently, in_parts
 
 _Image = TypeVar("_Image", bound=Image)
 
@@ -35,15 +34,17 @@ _PREAMBLE = struct.Struct("<8sIIQQ")
 _DIGEST_FROM_BYTES = 1 << 20
 _DIGEST_BYTES = 16
 
-_LEAST_BYTES_PER_READER = 16 << 20
-_MOST_READERS = 8
+
+def _native_engine() -> ModuleType:
+    """It is imported late, since LLVM is slow to load and a small program may never need it."""
+    from twc.engines.native import engine
+
+    return engine
 
 
 def write(program: Image, file: BinaryIO, native: bool) -> None:
     if native:
-        from twc.engines.native.engine import precompile  # loading a file must not import LLVM
-
-        precompile(program)
+        _native_engine().precompile(program)
     file.writelines(_pieces(program, program.sections if native else {}))
 
 
@@ -57,8 +58,10 @@ def read(path: str | os.PathLike[str], kind: type[_Image]) -> _Image:
             size = os.fstat(file.fileno()).st_size
             if size < _DIGEST_FROM_BYTES:  # a pipe has no size
                 return from_bytes(file.read(), kind)
-            is_twx = os.pread(file.fileno(), len(MAGIC), 0) == MAGIC
-            return _read(_contents(file.fileno(), size if is_twx else len(MAGIC)), kind)
+            if os.pread(file.fileno(), len(MAGIC), 0) != MAGIC:
+                raise Error("not a .twx file")
+            # Reading and checking a large file leave Python idle, so it loads the engine meanwhile.
+            return concurrently(_native_engine, lambda: _read(_contents(file.fileno(), size), kind))[1]
     except (OSError, ValueError) as error:
         raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
     except Error as error:
@@ -67,32 +70,17 @@ def read(path: str | os.PathLike[str], kind: type[_Image]) -> _Image:
 
 def _contents(descriptor: int, size: int) -> Array:
     """A copy, since a map would change with the file. Touching new memory is slow, so threads share the work."""
-    data, share = aligned_bytes(size, zeroed=False), _LEAST_BYTES_PER_READER
-    share = max(share, -(-size // min(available_cores(), _MOST_READERS)))
-    positions = {start: start for start in range(0, size, share)}
+    data = aligned_bytes(size, zeroed=False)
 
-    def fill(start: int) -> None:
-        while count := os.preadv(descriptor, [data[positions[start] : start + share].data], positions[start]):
-            positions[start] += count
+    def fill(start: int, end: int) -> int:
+        """Where the file ends, as far as this part can tell."""
+        while start < end and (count := os.preadv(descriptor, [data[start:end].data], start)):
+            start += count
+        return size if start == end else start
 
-    def help_to_fill(start: int) -> None:
-        with suppress(OSError):  # the caller meets it too
-            fill(start)
-
-    helpers = [threading.Thread(target=help_to_fill, args=(start,)) for start in positions if start]
-    for helper in helpers:
-        helper.start()
-    try:
-        fill(0)
-    finally:
-        for helper in helpers:
-            helper.join()
-    for start in positions:
-        fill(start)
-        if positions[start] < min(start + share, size):  # the file has shrunk
-            return data[: positions[start]]
+    length = min(in_parts(fill, size))
     data.flags.writeable = False
-    return data
+    return data[:length]
 
 
 def from_bytes(data: bytes, kind: type[_Image]) -> _Image:

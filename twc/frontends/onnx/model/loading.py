@@ -1,7 +1,6 @@
 """Reading a model's file, element types and stored tensors."""
 
 import math
-import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -39,11 +38,11 @@ def element_type(code: int) -> DType:
 def load_model(path: Path) -> ModelProto:
     """The model, whose large tensors stay in its file until `read_tensor` reads them."""
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            model = parse_without_weights(data)
+        with path.open("rb") as file:
+            model = parse_without_weights(file)
     except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    except (DecodeError, ValueError):  # an empty file cannot be mapped
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    except DecodeError:
         raise Error(f"{path} is not an ONNX model, or is damaged") from None
     if not model.HasField("graph"):
         raise Error(f"{path} is not an ONNX model: it holds no graph")
