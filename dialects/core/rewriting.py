@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, UnknownLoc
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Dialect, Operation, Region
 from xdsl.irdl import traits_def
 from xdsl.pattern_rewriter import (
     PatternRewriter,
@@ -81,9 +81,9 @@ class PatternSet(RewritePattern):
 
 
 def apply_patterns(
-    root: Operation, patterns: Iterable[RewritePattern], *, remove_dead: bool = True, **walk: bool
+    root: Operation | Region, patterns: Iterable[RewritePattern], *, remove_dead: bool = True, **walk: bool
 ) -> bool:
-    """Rewrite the ops inside a module or function, and say whether any changed.
+    """Rewrite the ops inside a module, function or region, and say whether any changed.
 
     A new op without a location gets that of the matched op. With `remove_dead`, ops without effects whose
     results are unused go as well. Other keywords are those of `PatternRewriteWalker`.
@@ -92,7 +92,7 @@ def apply_patterns(
     listener = PatternRewriterListener(operation_insertion_handler=[pattern.locate])
     walker = PatternRewriteWalker(pattern, listener=listener, post_walk_func=None, **walk)
     try:
-        return walker.rewrite_region(root.regions[0])
+        return walker.rewrite_region(root if isinstance(root, Region) else root.regions[0])
     except _Refusal as refusal:
         error = refusal.args[0]
     raise error

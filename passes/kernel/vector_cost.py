@@ -8,18 +8,18 @@ the loads of the inputs that do not change from row to row, which makes a produc
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from twc.dialects.core.body import Body
 from twc.dialects.core.elements import FLOAT32, is_float
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
-from twc.dialects.core.view import sorted_dimensions
+from twc.dialects.core.view import Dimension, sorted_dimensions
+from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.timing import reduction_cycles
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.kernel.stages import Stage
 
-_LARGEST_GROUP = 8
 _MOST_ROWS = 8
 _LOOP_CYCLES = 4
 _EXPANDED = {"exp": 16, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "modulo": 14}
@@ -36,12 +36,6 @@ _NARROWNESS_PENALTY = 0.15
 """Divided by a group's registers: wide opcodes keep the unit busy while the scalar unit does other things."""
 
 
-class Loop(NamedTuple):
-    size: int
-    strides: tuple[int, ...]
-    """In elements: the destination's, then each input's."""
-
-
 class Blocking(NamedTuple):
     score: float
     """The cycles with penalties."""
@@ -52,11 +46,6 @@ class Blocking(NamedTuple):
     row: int | None
     """The loop along which a block has `rows` rows. If it is `vector`, they are neighbouring SIMD values."""
     rows: int
-
-
-def loops_of(sizes: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Loop, ...]:
-    """As few loops as possible: the kept ones outermost first, then the reduced."""
-    return tuple(Loop(cast(int, size), own) for size, own in sorted_dimensions(sizes, *strides))
 
 
 class _Work(NamedTuple):
@@ -121,7 +110,7 @@ def _work(
 
 def _lane_counts(size: int, per_register: int) -> set[int]:
     """The whole loop if a group holds it, and narrow to wide groups that divide it where one does."""
-    counts = {size} if size <= _LARGEST_GROUP * per_register else set()
+    counts = {size} if size <= MOST_REGISTERS_IN_GROUP * per_register else set()
     for groups in ((1,), (2, 3), (4, 5, 3), (8, 7, 6)):
         options = [group * per_register for group in groups]
         counts.add(min(size, next((lanes for lanes in options if size % lanes == 0), options[0])))
@@ -129,7 +118,7 @@ def _lane_counts(size: int, per_register: int) -> set[int]:
 
 
 def _blockings(
-    loops: tuple[Loop, ...], body: Body, combines: bool, unit: VectorUnit, vector: int, row: int | None
+    loops: tuple[Dimension, ...], body: Body, combines: bool, unit: VectorUnit, vector: int, row: int | None
 ) -> Iterator[Blocking]:
     size, (out_stride, *strides) = loops[vector]
     summed = math.prod(loop.size for d, loop in enumerate(loops) if not loop.strides[0] and d != vector)
@@ -178,8 +167,8 @@ def _blockings(
 
 
 @per_compilation
-def best_blocking(loops: tuple[Loop, ...], body: Body, combines: bool, unit: VectorUnit) -> Blocking:
-    """For at least one loop. If it `combines`, each row also holds a running total."""
+def best_blocking(loops: tuple[Dimension, ...], body: Body, combines: bool, unit: VectorUnit) -> Blocking:
+    """For at least one loop, with strides in elements. If it `combines`, each row also holds a running total."""
     contiguous = [d for d, loop in enumerate(loops) if 1 in loop.strides]
     longest = max(range(len(loops)), key=lambda d: loops[d].size)
     if all(loops[d].size < unit.lanes for d in contiguous):
@@ -196,7 +185,7 @@ def best_blocking(loops: tuple[Loop, ...], body: Body, combines: bool, unit: Vec
 
 def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
     """The time for a stage on chip, cut to these sizes."""
-    loops, points = loops_of(sizes, [ref.strides for ref in stage.refs]), math.prod(sizes)
+    loops, points = tuple(sorted_dimensions(sizes, *(ref.strides for ref in stage.refs))), math.prod(sizes)
     if target.vector is None or not loops:
         steps = (_EXPANDED.get(step.operation, bool(step.operands)) for step in stage.body.steps)
         return points * (sum(steps) + len(stage.refs) + _LOOP_CYCLES)

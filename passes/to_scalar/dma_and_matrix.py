@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, UnsupportedError
+from twc.dialects.core.view import Dimension, sorted_dimensions
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, matrix_type, row_cycles
-from twc.dialects.target.description import Target
-from twc.passes.to_scalar.descriptor import Descriptor, Dimension, Size, sorted_dimensions, walk
+from twc.dialects.target.description import MatrixUnit
+from twc.dialects.tile import ops
+from twc.passes.to_scalar.conversion import ConversionPattern
+from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, is_one, walk
 
 _UNROLLED_CYCLES = 144
 """Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""
@@ -26,48 +29,42 @@ def _take(loops: list[Dimension], wanted: Callable[[Dimension], bool], *strides:
     return loops.pop(max(found, key=sizes.__getitem__))
 
 
-def _transfer_shape(*buffers: Descriptor) -> tuple[Size, list[Dimension], list[Dimension]]:
+def _transfer_shape(*buffers: Buffer) -> tuple[Size, list[Dimension], list[Dimension]]:
     """The bytes of a run, the dimensions that one opcode covers, and those that are left for loops."""
     itemsize = buffers[0].dtype.itemsize
-    rest = sorted_dimensions(buffers[0].shape, *(buffer.byte_strides for buffer in buffers))
+    rest = sorted_dimensions(buffers[0].shape, *map(byte_strides, buffers))
     run = _take(rest, lambda dimension: set(dimension.strides) == {itemsize})
     counts = [_take(rest, lambda _: True) for _ in range(min(len(rest), DMA_DIMENSIONS))]
     counts.sort(key=lambda dimension: -abs(dimension.strides[0]))
     return run.size * itemsize, counts, rest
 
 
-def lower_dma_copy(memory: sl.Memory, destination: Descriptor, source: Descriptor) -> sl.Memory:
-    run, counts, rest = _transfer_shape(destination, source)
-    sizes = [count.size for count in counts]
-    dst_strides, src_strides = ([count.strides[side] for count in counts] for side in (0, 1))
+class CopyByDma(ConversionPattern):
+    def lower(self, op: ops.CopyOp, memory: sl.Memory, out: Buffer, source: Buffer) -> sl.Memory | None:
+        if not self.target.dma or (out.space == "main") == (source.space == "main"):
+            return None
+        run, counts, rest = _transfer_shape(out, source)
+        sizes, strides = [x.size for x in counts], [[x.strides[side] for x in counts] for side in (0, 1)]
 
-    def transfer(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
-        dst, src = addresses
-        return (
-            sl.Dma(
-                memory,
-                dst,
-                src,
-                run,
-                sizes,
-                dst_strides,
-                src_strides,
-                dst_space=destination.space,
-                src_space=source.space,
-            ),
-        )
+        def copy(at: Sequence[sl.Value], memory: sl.Memory) -> sl.Memory:
+            return sl.Dma(
+                memory, at[0], at[1], run, sizes, *strides, dst_space=out.space, src_space=source.space
+            )
 
-    return walk(rest, (destination.address, source.address), (memory,), transfer)[0]
+        return walk(rest, (out.base, source.base), (memory,), copy)[0]
 
 
-def lower_dma_fill(memory: sl.Memory, destination: Descriptor, value: sl.Value) -> sl.Memory:
-    run, counts, rest = _transfer_shape(destination)
-    sizes, strides = [count.size for count in counts], [count.strides[0] for count in counts]
+class FillByDma(ConversionPattern):
+    def lower(self, op: ops.FillOp, memory: sl.Memory, out: Buffer, value: sl.Value) -> sl.Memory | None:
+        if not self.target.dma:
+            return None
+        run, counts, rest = _transfer_shape(out)
+        sizes, strides = [x.size for x in counts], [x.strides[0] for x in counts]
 
-    def fill(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
-        return (sl.DmaFill(memory, addresses[0], value, run, sizes, strides, space=destination.space),)
+        def fill(at: Sequence[sl.Value], memory: sl.Memory) -> sl.Memory:
+            return sl.DmaFill(memory, at[0], value, run, sizes, strides, space=out.space)
 
-    return walk(rest, (destination.address,), (memory,), fill)[0]
+        return walk(rest, (out.base,), (memory,), fill)[0]
 
 
 class _Blocks:
@@ -97,27 +94,17 @@ class _Blocks:
         return sl.apply("minimum", self.size - start, self.step)
 
 
-def lower_matrix_product(
-    memory: sl.Memory,
-    destination: Descriptor,
-    lhs: Descriptor,
-    rhs: Descriptor,
-    accumulate: sl.Value,
-    target: Target,
+def _multiply(
+    memory: sl.Memory, destination: Buffer, lhs: Buffer, rhs: Buffer, accumulate: sl.Value, unit: MatrixUnit
 ) -> sl.Memory:
     """Load each block of `rhs` as weights once, and stream all the rows of `lhs` through it."""
-    unit = target.matrix
-    if unit is None or matrix_type(lhs.dtype) not in unit.cycles_per_row:
-        raise TargetError(f"this product needs matrix.cycles_per_row.{matrix_type(lhs.dtype)}")
-    if (lhs.space, rhs.space) != ("scratchpad", "scratchpad"):
-        raise UnsupportedError("the matrix unit takes its operands from the scratchpad")
-    *out_rows, out_column = destination.byte_strides
-    *weight_rows, weight_column = rhs.byte_strides
+    *out_rows, out_column = byte_strides(destination)
+    *weight_rows, weight_column = byte_strides(rhs)
     rank, itemsize, zero = len(out_rows), lhs.dtype.itemsize, sl.Constant(0)
 
-    rows = sorted_dimensions(destination.shape[:rank], out_rows, lhs.byte_strides[:rank])
+    rows = sorted_dimensions(destination.shape[:rank], out_rows, byte_strides(lhs)[:rank])
     stream_size, (out_stride, stride) = _take(rows, lambda _: True, 0, 0)
-    sums = sorted_dimensions(rhs.shape[:-1], lhs.byte_strides[rank:], weight_rows)
+    sums = sorted_dimensions(rhs.shape[:-1], byte_strides(lhs)[rank:], weight_rows)
     depth_size, (_, weight_row) = _take(sums, lambda loop: loop.strides[0] == itemsize, itemsize, 0)
     stream, depth = _Blocks(stream_size, unit.max_stream_rows), _Blocks(depth_size, unit.rows)
     columns = _Blocks(destination.shape[-1], unit.columns if out_column == destination.dtype.itemsize else 1)
@@ -135,24 +122,43 @@ def lower_matrix_product(
     ]
     cycles = max(stream.step, 1) * row_cycles(unit, lhs.dtype)
     unroll = min(_UNROLLED_CYCLES // cycles, _MOST_UNROLLED)
-    has_row_loop = bool(rows) or not isinstance(stream.count, int) or stream.count > 1
+    has_row_loop = bool(rows) or not is_one(stream.count)
     overwrites_until = sl.apply("select", accumulate, -1, zero)
 
     def block(places: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
         out, source, weights, column, row, summed = places
         adds = accumulate if summed.constant == 0 else summed > overwrites_until
 
-        def multiply(places: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
+        def multiply(places: Sequence[sl.Value], memory: sl.Memory) -> sl.Memory:
             dst, src, start = places
-            return (
-                sl.MatrixMultiply(
-                    memory, dst, out_stride, src, stride, stream.length(start), lhs.dtype, adds
-                ),
+            return sl.MatrixMultiply(
+                memory, dst, out_stride, src, stride, stream.length(start), lhs.dtype, adds
             )
 
         shape = depth.length(row), columns.length(column)
         memory = sl.LoadWeights(memory, weights, rhs.dtype, *shape, weight_row, weight_column)
         return walk(row_loops, (out, source, zero), (memory,), multiply, unroll)
 
-    starts = (destination.address, lhs.address, rhs.address, zero, zero, zero)
+    starts = (destination.base, lhs.base, rhs.base, zero, zero, zero)
     return walk(block_loops, starts, (memory,), block, 1 if has_row_loop else unroll)[0]
+
+
+class MultiplyOnMatrixUnit(ConversionPattern):
+    def lower(
+        self,
+        op: ops.MatmulOp,
+        memory: sl.Memory,
+        out: Buffer,
+        lhs: Buffer,
+        rhs: Buffer,
+        adds: sl.Value,
+        *_: Buffer,
+    ) -> sl.Memory | None:
+        if out.space != "accumulator":
+            return None
+        unit = self.target.matrix
+        if unit is None or matrix_type(lhs.dtype) not in unit.cycles_per_row:
+            raise TargetError(f"this product needs matrix.cycles_per_row.{matrix_type(lhs.dtype)}")
+        if (lhs.space, rhs.space) != ("scratchpad", "scratchpad"):
+            raise UnsupportedError("the matrix unit takes its operands from the scratchpad")
+        return _multiply(memory, out, lhs, rhs, adds, unit)

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.elements import INT16, INT32
-from twc.dialects.target.description import Target
-from twc.passes.to_scalar.descriptor import Descriptor, Dimension, Size, dimensions, walk
-from twc.passes.to_scalar.vector_loops import lower_computation
+from twc.dialects.core.view import Dimension, merged_dimensions
+from twc.dialects.tile import ops
+from twc.passes.to_scalar.conversion import ConversionPattern
+from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, moved, walk
 from twc.passes.to_scalar.vector_plan import Computation
+from twc.passes.to_scalar.vectorize import vectorize
 
 _WIDEST_BLOCK = 4
 """In registers."""
@@ -29,7 +32,7 @@ def _steps_per_trip(depth: Size, sums: int, is_hot: bool) -> int:
     return options[-1] if is_hot or not enough else enough[0]
 
 
-def _as_pairs(buffers: Sequence[Descriptor]) -> list[Descriptor] | None:
+def _as_pairs(buffers: Sequence[Buffer]) -> list[Buffer] | None:
     """The buffers with two 16-bit steps of the sum as one 32-bit element, if they lie side by side."""
     out, lhs, rhs, *prefetched = buffers
     pair = lhs.shape[-1]
@@ -39,60 +42,49 @@ def _as_pairs(buffers: Sequence[Descriptor]) -> list[Descriptor] | None:
         or (pair, lhs.strides[-1], rhs.strides[-2]) != (2, 1, 1)
     ):
         return None
-    left = lhs._replace(shape=lhs.shape[:-1], strides=lhs.strides[:-1])
-    right = rhs._replace(shape=(*rhs.shape[:-2], rhs.shape[-1]), strides=(*rhs.strides[:-2], rhs.strides[-1]))
+    rank = len(rhs.shape)
+    left, right = lhs.permuted(range(len(lhs.shape) - 1)), rhs.permuted([*range(rank - 2), rank - 1])
     if any(stride % 2 for stride in left.strides + right.strides):
         return None
     wide = (
-        x._replace(strides=tuple(stride // 2 for stride in x.strides), dtype=INT32) for x in (left, right)
+        replace(x, dtype=INT32, strides=tuple(stride // 2 for stride in x.strides)) for x in (left, right)
     )
-    return [out, *wide, *(x._replace(shape=x.shape[:-1], strides=x.strides[:-1]) for x in prefetched)]
+    return [out, *wide, *(x.permuted(range(rank - 2)) for x in prefetched)]
+
+
+def _options(buffer: Buffer) -> dict[str, Any]:
+    return {"space": buffer.space, "stride": byte_strides(buffer)[-1]}
 
 
 class _Product:
     """Addresses are lists: the destination, the lhs, the rhs, then the prefetched buffers."""
 
     def __init__(
-        self, buffers: Sequence[Descriptor], accumulate: sl.Value, lanes: int, line_bytes: int, is_hot: bool
+        self, buffers: Sequence[Buffer], accumulate: sl.Value, lanes: int, line_bytes: int, is_hot: bool
     ) -> None:
         pairs = _as_pairs(buffers)
         self.operation = "dot_halves" if pairs else "fma"
-        self.out, self.lhs, self.rhs, *self.prefetched = pairs or buffers
+        self.buffers = pairs or buffers
+        self.out, self.lhs, self.rhs = self.buffers[:3]
         self.accumulate, self.lanes, self.line_bytes, self.is_hot = accumulate, lanes, line_bytes, is_hot
-        rank = len(self.out.shape) - 1
-        still, none = (0,) * rank, (0,) * len(self.prefetched)
-        self.rows = dimensions(
-            self.out.shape[:-1],
-            self.out.byte_strides[:-1],
-            self.lhs.byte_strides[:rank],
-            *[still] * (1 + len(none)),
+        out, lhs, rhs, *ahead = map(byte_strides, self.buffers)
+        rank, depth = len(out) - 1, self.rhs.shape[:-1]
+        self.rows = merged_dimensions(
+            self.out.shape[:-1], out[:-1], lhs[:rank], *[(0,) * rank] * (1 + len(ahead))
         )
-        depth = self.rhs.shape[:-1]
-        self.summed = dimensions(
-            depth,
-            (0,) * len(depth),
-            self.lhs.byte_strides[rank:],
-            self.rhs.byte_strides[:-1],
-            *(buffer.byte_strides for buffer in self.prefetched),
-        )
-        self.columns = Dimension(
-            self.out.shape[-1], (self.out.byte_strides[-1], 0, self.rhs.byte_strides[-1], *none)
-        )
-
-    def _options(self, buffer: Descriptor, width: int) -> dict[str, Any]:
-        is_strided = width > 1 and buffer.strides[-1] != 1
-        return {"space": buffer.space, "stride": buffer.byte_strides[-1] if is_strided else None}
+        self.summed = merged_dimensions(depth, (0,) * len(depth), lhs[rank:], rhs[:-1], *ahead)
+        self.columns = Dimension(self.out.shape[-1], (out[-1], 0, rhs[-1], *(0,) * len(ahead)))
 
     def _added(self, memory: sl.Memory, right: sl.Value, address: sl.Value, total: sl.Value) -> sl.Value:
         left = sl.Read(memory, address, self.lhs.dtype, space=self.lhs.space)
         return sl.apply(self.operation, right, sl.apply("convert", left, dtype=self.out.dtype), total)
 
     def block(
-        self, memory: sl.Memory, addresses: Sequence[sl.Value], row: Dimension, height: int, width: int
+        self, row: Dimension, width: int, addresses: Sequence[sl.Value], height: int, memory: sl.Memory
     ) -> sl.Memory:
-        dtype, on_out, on_rhs = self.out.dtype, self._options(self.out, width), self._options(self.rhs, width)
+        dtype, on_out, on_rhs = self.out.dtype, _options(self.out), _options(self.rhs)
         places = [addresses[0] + i * row.strides[0] for i in range(height)]
-        zero = sl.Broadcast(sl.Constant(0, dtype), width) if width > 1 else sl.Constant(0, dtype)
+        zero = sl.Broadcast(sl.Constant(0, dtype), width)
         held = tuple(sl.Read(memory, place, dtype, width, **on_out) for place in places)
         starts = sl.If(self.accumulate, held, (zero,) * height)
 
@@ -123,28 +115,19 @@ class _Product:
         most_rows = registers // vectors - 1
         *outer, row = self.rows or [Dimension(1, (0,) * len(self.columns.strides))]
 
-        def matrix(addresses: Sequence[sl.Value], memory: sl.Memory) -> tuple[sl.Memory]:
-            def panel(addresses: Sequence[sl.Value], width: int, memory: sl.Memory) -> sl.Memory:
-                return _in_blocks(
-                    memory,
-                    row,
-                    most_rows,
-                    addresses,
-                    lambda at, height, m: self.block(m, at, row, height, width),
-                )
+        def panel(addresses: Sequence[sl.Value], width: int, memory: sl.Memory) -> sl.Memory:
+            return _in_blocks(row, most_rows, partial(self.block, row, width), addresses, memory)
 
-            return (_in_blocks(memory, self.columns, vectors * self.lanes, addresses, panel),)
-
-        addresses = [buffer.address for buffer in (self.out, self.lhs, self.rhs, *self.prefetched)]
-        return walk(outer, addresses, (memory,), matrix)[0]
+        matrix = partial(_in_blocks, self.columns, vectors * self.lanes, panel)
+        return walk(outer, [buffer.base for buffer in self.buffers], (memory,), matrix)[0]
 
 
 def _in_blocks(
-    memory: sl.Memory,
     along: Dimension,
     size: int,
-    addresses: Sequence[sl.Value],
     body: Callable[[Sequence[sl.Value], int, sl.Memory], sl.Memory],
+    addresses: Sequence[sl.Value],
+    memory: sl.Memory,
 ) -> sl.Memory:
     """Whole blocks, then the rest: at once if its size is static, else step by step."""
     whole = along.size - along.size % size
@@ -152,38 +135,37 @@ def _in_blocks(
     for start, stop, step in ((0, whole, size), (whole, along.size, rest)):
         if step:
             (memory,) = sl.Range(
-                start, stop, step, (memory,), lambda i, m, n=step: (body(along.moved(addresses, i), n, m),)
+                start, stop, step, memory, lambda i, m, n=step: body(moved(addresses, along, i), n, m)
             )
     return memory
 
 
-def _as_computation(out: Descriptor, lhs: Descriptor, rhs: Descriptor) -> Computation:
-    rank, depth = len(out.shape) - 1, len(rhs.shape) - 1
-    shape = (*lhs.shape, out.shape[-1])
-    body = BodyBuilder([lhs.dtype, rhs.dtype])
-    product = body.apply("multiply", *(body.apply("convert", i, dtype=out.dtype) for i in (0, 1)))
-    inputs = (
-        lhs._replace(shape=shape, strides=(*lhs.strides, 0)),
-        rhs._replace(shape=shape, strides=(0,) * rank + rhs.strides),
-    )
-    destination = out._replace(shape=shape, strides=(*out.strides[:-1], *(0,) * depth, out.strides[-1]))
-    return Computation(destination, inputs, body.finish(product), "add")
+class MultiplyInRegisters(ConversionPattern):
+    def lower(self, op: ops.MatmulOp, memory: sl.Memory, *operands: Any) -> sl.Memory | None:
+        (out, lhs, rhs, accumulate, *prefetched), target = operands, self.target
+        columns, out_of_reach = out.shape[-1], target.timed and "main" in (out.space, rhs.space)
+        if not target.vector or out_of_reach or not isinstance(columns, int):
+            return None
+        lanes, buffers = (
+            max(target.vector.register_bytes // out.dtype.itemsize, 1),
+            [out, lhs, rhs, *prefetched],
+        )
+        product = _Product(buffers, accumulate, lanes, target.cache.line_bytes, self.conversion.is_hot)
+        return product.build(memory, columns, target.vector.registers) if columns else memory
 
 
-def lower_register_product(
-    memory: sl.Memory, buffers: Sequence[Descriptor], accumulate: sl.Value, target: Target, is_hot: bool
-) -> sl.Memory:
-    """`buffers` are the destination, the lhs, the rhs and those to prefetch."""
-    out, lhs, rhs = buffers[:3]
-    columns = out.shape[-1]
-    if target.vector and isinstance(columns, int) and not (target.timed and "main" in (out.space, rhs.space)):
-        lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
-        if not columns:
-            return memory
-        product = _Product(buffers, accumulate, lanes, target.cache.line_bytes, is_hot)
-        return product.build(memory, columns, target.vector.registers)
-    computation = _as_computation(out, lhs, rhs)
-    added, replaced = (
-        lower_computation(memory, computation._replace(accumulate=x), target) for x in (True, False)
-    )
-    return sl.If(accumulate, added, replaced)
+class MultiplyInLoops(ConversionPattern):
+    """As any other sum of products."""
+
+    def lower(self, op: ops.MatmulOp, memory: sl.Memory, *operands: Any) -> sl.Memory:
+        out, lhs, rhs, accumulate = operands[:4]
+        rank, depth, shape = len(out.shape) - 1, len(rhs.shape) - 1, (*lhs.shape, out.shape[-1])
+        body = BodyBuilder([lhs.dtype, rhs.dtype])
+        product = body.apply("multiply", *(body.apply("convert", i, dtype=out.dtype) for i in (0, 1)))
+        buffers = (
+            out.strided(shape, (*out.strides[:-1], *(0,) * depth, out.strides[-1])),
+            lhs.strided(shape, (*lhs.strides, 0)),
+            rhs.strided(shape, (0,) * rank + rhs.strides),
+        )
+        computations = (Computation(buffers, {}, body.finish(product), "add", adds) for adds in (True, False))
+        return sl.If(accumulate, *(vectorize(memory, each, self.target) for each in computations))

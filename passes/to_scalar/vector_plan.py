@@ -1,50 +1,86 @@
-"""Chooses the loops of a `tile.compute`: which dimension fills the lanes, and how many lanes go at once."""
+"""Chooses the loops of a `tile.compute`: which dimension fills the lanes, and how much goes at once.
+
+A timed target's vector unit runs in order, so its plan is the block of rows that is fastest by the timing
+rules. An out-of-order core overlaps iterations by itself, and gets one SIMD value a trip, in the order of memory.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.access import Lookup
 from twc.dialects.core.body import Body
+from twc.dialects.core.interface import ALIGNMENT
 from twc.dialects.core.operations import OPERATIONS, Combiner
-from twc.dialects.target.description import Target
-from twc.passes.to_scalar.descriptor import Descriptor, Dimension, dimensions, sorted_dimensions
+from twc.dialects.core.view import Dimension, View, merged_dimensions, sorted_dimensions
+from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
+from twc.dialects.target.description import Target, VectorUnit
+from twc.passes.kernel.vector_cost import best_blocking
+from twc.passes.to_scalar.loops import Buffer, byte_strides
 
 _TYPICAL_SIZE = 64
 """Stands in for a size that is known only at run time."""
-_LARGEST_GROUP = 8
 _LARGEST_CPU_GROUP = 4
-"""An out-of-order core overlaps iterations by itself, so more would only lengthen the code."""
+"""In registers. More would only lengthen the code."""
 _EXPANSION_REGISTERS = 3
 """What the polynomial of a function such as exp keeps alive."""
+_UNROLLED_STEPS = 36
+"""A short reduction, such as a 3 x 3 window, is unrolled whole if it stays within this many steps."""
+_UNROLLED_BLOCK_STEPS = 48
+"""A reduction in blocks is unrolled while a trip stays within this many steps."""
+_MOST_UNROLLED = 9
 
 
 class Computation(NamedTuple):
-    """A `tile.compute` on descriptors."""
+    """A `tile.compute` with its operands lowered."""
 
-    destination: Descriptor
-    inputs: tuple[Descriptor | sl.Value, ...]
+    buffers: tuple[Buffer, ...]
+    """The destination, then the inputs. One that never moves stands in for each scalar."""
+    scalars: dict[int, sl.Value]
     body: Body
     combiner: Combiner | None = None
     accumulate: bool = False
     ordered: bool = False
-    lookups: tuple[tuple[Lookup, ...], ...] = ()
+
+    @staticmethod
+    def of(
+        operands: Sequence[Buffer | sl.Value], body: Body, lookups: Sequence[tuple[Lookup, ...]] = ()
+    ) -> "Computation":
+        out, scalars = operands[0], {i: x for i, x in enumerate(operands) if isinstance(x, sl.Value)}
+        assert isinstance(out, View)
+        buffers = [
+            x if isinstance(x, View) else replace(out, strides=(0,) * len(out.strides)) for x in operands
+        ]
+        for i, own in enumerate(lookups):
+            buffers[i] = replace(buffers[i], lookups=own)
+        return Computation(tuple(buffers), scalars, body)
 
     @property
-    def operands(self) -> tuple[Descriptor | sl.Value, ...]:
-        return (self.destination, *self.inputs)
-
-    def lookups_of(self, operand: int) -> tuple[Lookup, ...]:
-        return self.lookups[operand] if self.lookups else ()
+    def steps(self) -> int:
+        """About how many opcodes one point takes."""
+        return len(self.body.steps) + len(self.buffers)
 
 
 class VectorPlan(NamedTuple):
-    kept: list[Dimension]
-    reduced: list[Dimension]
+    """Loops, outermost first, around a block: `rows` SIMD values of `lanes` lanes. Strides count bytes."""
+
+    outer: list[Dimension]
     vector: Dimension
-    """In neither list. Its destination stride is 0 if it is reduced."""
+    """It fills the lanes. If the destination does not move along it, its loop is the innermost instead."""
+    inner: list[Dimension]
+    row: Dimension
+    """The rows lie along it. If it is `vector`, they are neighbouring SIMD values."""
+    reduced: list[Dimension]
     lanes: int
+    rows: int
+    unroll: dict[int, int]
+    """For a block of so many rows, how many points of the reduction a trip may hold."""
+    spreads_rows: bool = False
+    """A block takes rows that are far apart, because the stores of neighbours would wait for each other."""
+    skips_lone_trips: bool = False
+    """A reduction of one trip does not start from the combiner's identity."""
 
 
 def _size(dimension: Dimension) -> int:
@@ -67,17 +103,16 @@ def _registers_per_lane_group(body: Body) -> int:
 
 
 def _is_indexed(computation: Computation, operand: int, along: Dimension) -> bool:
-    return any(along.strides[lookup.operand + 1] for lookup in computation.lookups_of(operand))
+    return any(along.strides[lookup.operand + 1] for lookup in computation.buffers[operand].lookups)
 
 
 def _cost_per_point(computation: Computation, along: Dimension, lanes: int) -> float:
     size = _size(along)
     vectors = math.ceil(size / lanes)
     cost = 2.0 + vectors * sum(bool(step.operands) for step in computation.body.steps)
-    for position, (operand, stride) in enumerate(zip(computation.operands, along.strides, strict=True)):
-        if isinstance(operand, Descriptor):
-            scattered = stride not in (0, operand.dtype.itemsize) or _is_indexed(computation, position, along)
-            cost += size * (1.5 if position == 0 else 1) if scattered else vectors * bool(stride)
+    for position, (buffer, stride) in enumerate(zip(computation.buffers, along.strides, strict=True)):
+        scattered = stride not in (0, buffer.dtype.itemsize) or _is_indexed(computation, position, along)
+        cost += size * (1.5 if position == 0 else 1) if scattered else vectors * bool(stride)
     return (cost + (3 * math.log2(lanes) if along.strides[0] == 0 else 0)) / size
 
 
@@ -91,7 +126,7 @@ def _lane_count(computation: Computation, along: Dimension, target: Target) -> i
     per_register = target.vector.register_bytes // widest
     alive = _registers_per_lane_group(body) + 2 * bool(computation.combiner) + 2 * is_indexed
     room = (target.vector.registers - (0 if target.timed else 4)) // alive
-    most = max(min(room, _LARGEST_GROUP if target.timed else _LARGEST_CPU_GROUP), 1)
+    most = max(min(room, MOST_REGISTERS_IN_GROUP if target.timed else _LARGEST_CPU_GROUP), 1)
     if isinstance(along.size, int) and along.size <= most * per_register:
         return along.size
     # A group that divides the size spares the copy of the loop body for the rest.
@@ -105,24 +140,68 @@ def _can_vectorize(computation: Computation, along: Dimension, last: Dimension) 
     return isinstance(along.size, int) or not computation.body.can_trap
 
 
-def _ordered_dimensions(computation: Computation) -> list[Dimension]:
-    shape = computation.destination.shape
-    strides: list[Sequence[int]] = [
-        operand.byte_strides if isinstance(operand, Descriptor) else (0,) * len(shape)
-        for operand in computation.operands
+def _plan_single_values(computation: Computation, target: Target, has_vectors: bool) -> VectorPlan:
+    buffers, ordered = computation.buffers, computation.ordered
+    loops = (merged_dimensions if ordered else sorted_dimensions)(
+        buffers[0].shape, *map(byte_strides, buffers)
+    )
+    options = [
+        d for d in loops[::-1] if has_vectors and _size(d) > 0 and _can_vectorize(computation, d, loops[-1])
     ]
-    return (dimensions if computation.ordered else sorted_dimensions)(shape, *strides)
-
-
-def plan_vectors(computation: Computation, target: Target) -> VectorPlan:
-    remaining = _ordered_dimensions(computation)
-    buffers = [operand for operand in computation.operands if isinstance(operand, Descriptor)]
-    reachable = target.vector is not None and not (target.timed and any(x.space == "main" for x in buffers))
-    options = [d for d in reversed(remaining) if reachable and _can_vectorize(computation, d, remaining[-1])]
-    vector, lanes = Dimension(1, (1,) + (0,) * len(computation.inputs)), 1
+    vector, lanes = (single := Dimension(1, (1,) + (0,) * (len(buffers) - 1))), 1
     if options:
         vector = min(options, key=lambda d: _cost_per_point(computation, d, target.lanes))
         lanes = _lane_count(computation, vector, target)
-        remaining = [d for d in remaining if d is not vector]
-    reduced = [d for d in remaining if d.strides[0] == 0 and not computation.ordered]
-    return VectorPlan([d for d in remaining if d.strides[0] or computation.ordered], reduced, vector, lanes)
+    kept = [d for d in loops if d is not vector and (d.strides[0] or ordered)]
+    reduced = [d for d in loops if d is not vector and not (d.strides[0] or ordered)]
+    unroll = _UNROLLED_STEPS // computation.steps
+    if not vector.strides[0] or math.prod(map(_size, reduced)) > unroll:
+        unroll = 1
+    return VectorPlan(kept, vector, [], single, reduced, lanes, rows=1, unroll={1: unroll})
+
+
+def _plan_blocks(computation: Computation, unit: VectorUnit) -> VectorPlan | None:
+    """None for lookups, an order to keep, and run-time sizes other than those of a reduction's outer loops."""
+    buffers, shape = computation.buffers, computation.buffers[0].shape
+    strides = [buffer.strides for buffer in buffers]
+    unknown = [
+        Dimension(n, tuple(own)) for n, *own in zip(shape, *strides, strict=True) if not isinstance(n, int)
+    ]
+    static = sorted_dimensions([size if isinstance(size, int) else 1 for size in shape], *strides)
+    if computation.ordered or any(buffer.lookups for buffer in buffers) or any(x.strides[0] for x in unknown):
+        return None
+    if not static or any(x.size < 1 for x in static):
+        return None
+    typical = tuple(Dimension(_size(x), x.strides) for x in unknown + static)
+    best = best_blocking(typical, computation.body, bool(computation.combiner), unit)
+    if best.vector < len(unknown):
+        return None
+
+    loops = [
+        Dimension(size, tuple(stride * x.dtype.itemsize for stride, x in zip(own, buffers, strict=True)))
+        for size, own in unknown + static
+    ]
+    vector, row = (
+        loops[best.vector],
+        Dimension(1, (0,) * len(buffers)) if best.row is None else loops[best.row],
+    )
+    kept = [x for x in loops if x is not vector and x is not row and x.strides[0]]
+    reduced = [x for x in loops if x is not vector and not x.strides[0]]
+    # Where neighbouring rows read overlapping windows, unrolling the taps shares their loads.
+    taps, along = reduced[-1] if reduced and vector.strides[0] else (1, row.strides)
+    slides = any(tap and tap == step for tap, step in zip(along, row.strides, strict=True))
+    least = taps if slides and isinstance(taps, int) and taps <= _MOST_UNROLLED else 1
+    budget = _UNROLLED_BLOCK_STEPS // computation.steps
+    unroll = {rows: min(max(budget // rows, least), _MOST_UNROLLED) for rows in range(1, best.rows + 1)}
+    spreads = not reduced and row.strides[0] * (best.lanes if row is vector else 1) % ALIGNMENT != 0
+    # Lanes are the outermost loop, so that a value per channel stays in registers for all the rows.
+    outer, inner = ([], kept) if vector.strides[0] else (kept, [])
+    return VectorPlan(outer, vector, inner, row, reduced, best.lanes, best.rows, unroll, spreads, True)
+
+
+def plan_vectors(computation: Computation, target: Target) -> VectorPlan:
+    # A timed target's vector unit reaches only the memories on chip.
+    out_of_reach = target.timed and any(buffer.space == "main" for buffer in computation.buffers)
+    unit = None if out_of_reach else target.vector
+    blocks = _plan_blocks(computation, unit) if unit and target.timed else None
+    return blocks or _plan_single_values(computation, target, has_vectors=unit is not None)

@@ -1,0 +1,221 @@
+"""Writes a `tile.compute`, or a copy or fill that DMA does not take, as the SIMD loops of its VectorPlan."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import twc.dialects.scalar.builder as sl
+from twc.dialects.core.body import Body, Step
+from twc.dialects.core.elements import INT64
+from twc.dialects.core.operations import identity
+from twc.dialects.core.view import Dimension
+from twc.dialects.target.description import Target
+from twc.dialects.tile import ops
+from twc.passes.to_scalar.conversion import ConversionPattern
+from twc.passes.to_scalar.loops import Buffer, is_one, moved, walk
+from twc.passes.to_scalar.vector_plan import Computation, VectorPlan, plan_vectors
+
+
+class _Point(NamedTuple):
+    """A place in the loops. Operand 0 is the destination, and the inputs follow."""
+
+    addresses: Sequence[sl.Value]
+    known: dict[int, sl.Value]
+    """The operands that are scalars, or were read outside the loops that do not move them."""
+    lanes: int = 1
+    active: sl.Value | None = None
+    """How many lanes count, where the vector dimension's size is known only at run time."""
+
+    def moved(self, along: Dimension, index: int | sl.Value) -> "_Point":
+        return self._replace(addresses=moved(self.addresses, along, index))
+
+    def walk(
+        self, over: Sequence[Dimension], body: Callable[..., Any], *carried: Any, unroll: int = 1
+    ) -> Any:
+        return walk(over, self.addresses, carried, lambda x, *rest: body(_Point(x, *self[1:]), *rest), unroll)
+
+    def where_active(self, value: sl.Value, otherwise: float) -> sl.Value:
+        if self.active is None or self.lanes == 1:
+            return value
+        # Lane numbers no wider than the values take no more registers than they do.
+        dtype = np.promote_types(f"u{value.dtype.itemsize}", np.min_scalar_type(self.lanes))
+        is_active = sl.Iota(self.lanes, dtype) < sl.apply("convert", self.active, dtype=dtype)
+        return sl.apply("select", is_active, value, sl.Constant(otherwise, value.dtype))
+
+
+def _pieces(along: Dimension, length: int) -> list[tuple[int, Dimension, int]]:
+    """The start, the loop and the length of the whole pieces of a dimension, and then of the rest."""
+    count, rest = divmod(along.size, length)
+    whole = Dimension(count, tuple(stride * length for stride in along.strides))
+    return [(0, whole, length)] * bool(count) + [(count * length, whole._replace(size=1), rest)] * bool(rest)
+
+
+class _Emitter:
+    def __init__(self, computation: Computation, plan: VectorPlan) -> None:
+        self.computation, self.plan = computation, plan
+        self.buffers, self.vector = computation.buffers, plan.vector
+        self.is_masked = not isinstance(plan.vector.size, int)
+
+    def emit(self, memory: sl.Memory) -> sl.Memory:
+        plan, start = self.plan, _Point([buffer.base for buffer in self.buffers], self.computation.scalars)
+        if self.vector.strides[0]:
+            return self._loops(plan.outer, (self.vector, *plan.inner, plan.row), self._split, start, memory)
+        return self._loops(plan.outer, (self.vector, plan.row), partial(self._rows, plan.row), start, memory)
+
+    def _loops(
+        self,
+        loops: Sequence[Dimension],
+        inside: Sequence[Dimension],
+        body: Callable[[_Point, sl.Memory], sl.Memory],
+        at: _Point,
+        memory: sl.Memory,
+    ) -> sl.Memory:
+        """Loops around a body that covers the dimensions `inside`. What none of them moves is read before."""
+        if moving := [x for x in (*loops, *inside) if x is self.vector or not is_one(x.size)]:
+            for i in range(1, len(self.buffers)):
+                moves = self.buffers[i].lookups or any(x.strides[i] for x in (*moving, *self.plan.reduced))
+                if not moves and i not in at.known:
+                    at = at._replace(known=at.known | {i: self._read(memory, i, at)})
+        if not loops:
+            return body(at, memory)
+        return at.walk(loops[:1], partial(self._loops, loops[1:], inside, body), memory)[0]
+
+    def _masked_loop(self, body: Callable[..., Any], at: _Point, *carried: Any) -> tuple[Any, ...]:
+        """Along a vector dimension whose size is known only at run time."""
+        size, lanes = self.vector.size, self.plan.lanes
+
+        def trip(start: sl.Value, *carried: Any) -> Any:
+            active = sl.apply("minimum", size - start, lanes)
+            return body(at.moved(self.vector, start)._replace(lanes=lanes, active=active), *carried)
+
+        return sl.Range(0, size, lanes, carried, trip)
+
+    def _split(self, at: _Point, memory: sl.Memory) -> sl.Memory:
+        """Cut a vector dimension that the destination has into whole SIMD values and a narrower rest."""
+        plan = self.plan
+        if self.is_masked:
+            return self._masked_loop(partial(self._block, plan.row), at, memory)[0]
+        for start, values, lanes in _pieces(self.vector, plan.lanes):
+            loops, row = (
+                (plan.inner, values) if plan.row is self.vector else ([values, *plan.inner], plan.row)
+            )
+            piece = at.moved(self.vector, start)._replace(lanes=lanes)
+            memory = self._loops(loops, (row,), partial(self._rows, row), piece, memory)
+        return memory
+
+    def _rows(self, row: Dimension, at: _Point, memory: sl.Memory) -> sl.Memory:
+        for start, blocks, count in _pieces(row, self.plan.rows):
+            within = row._replace(size=count)
+            if self.plan.spreads_rows and blocks.size > 1:
+                within = Dimension(count, tuple(stride * blocks.size for stride in row.strides))
+                blocks = row._replace(size=blocks.size)
+            (memory,) = at.moved(row, start).walk([blocks], partial(self._block, within), memory)
+        return memory
+
+    def _block(self, row: Dimension, at: _Point, memory: sl.Memory) -> sl.Memory:
+        """All its reads come before its writes, so the back end may interleave the rows."""
+        reduced, combiner = self.plan.reduced, self.computation.combiner
+        parts: list[Sequence[sl.Value]] = []
+        if self.vector.strides[0]:
+            parts.append(self._totals(memory, reduced, row, at))
+        else:
+            assert combiner is not None
+            whole = [(0, None, self.plan.lanes)]
+            for start, values, lanes in whole if self.is_masked else _pieces(self.vector, self.plan.lanes):
+                piece = at.moved(self.vector, start)._replace(lanes=lanes)
+                totals = self._totals(memory, [*reduced, values] if values else reduced, row, piece)
+                parts.append([sl.Reduce(combiner, sl.Broadcast(total, lanes)) for total in totals])
+        rows = [at.moved(row, index) for index in range(row.size)]
+        if self.computation.accumulate:
+            parts.append([self._read(memory, 0, place) for place in rows])
+        results = parts[0]
+        for part in parts[1:]:
+            results = self._combined(part, results)
+        for place, value in zip(rows, [sl.Broadcast(x, at.lanes) for x in results], strict=True):
+            memory = sl.Write(memory, self._address(memory, 0, place)[0], value, **self._options(0, place))
+        return memory
+
+    def _combined(self, a: Sequence[sl.Value], b: Sequence[sl.Value]) -> tuple[sl.Value, ...]:
+        assert self.computation.combiner is not None
+        return tuple(map(partial(sl.apply, self.computation.combiner), a, b))
+
+    def _totals(
+        self, memory: sl.Memory, over: Sequence[Dimension], row: Dimension, at: _Point
+    ) -> Sequence[sl.Value]:
+        """For each row, the body combined lane by lane along `over`, and along a masked reduction."""
+        is_masked = self.is_masked and not self.vector.strides[0]
+        if not is_masked and all(self.plan.skips_lone_trips and is_one(x.size) for x in over):
+            return self._evaluate(memory, row, at)
+        assert self.computation.combiner is not None
+        dtype = self.buffers[0].dtype
+        neutral = identity(self.computation.combiner, dtype)
+
+        def take_in(at: _Point, *totals: sl.Value) -> tuple[sl.Value, ...]:
+            values = self._evaluate(memory, row, at)
+            return self._combined(totals, [at.where_active(x, neutral) if is_masked else x for x in values])
+
+        starts = [sl.Broadcast(sl.Constant(neutral, dtype), at.lanes)] * row.size
+        body = partial(self._masked_loop, take_in) if is_masked else take_in
+        return at.walk(over, body, *starts, unroll=self.plan.unroll[row.size])
+
+    def _evaluate(self, memory: sl.Memory, row: Dimension, at: _Point) -> list[sl.Value]:
+        """The body, a step at a time for all the rows. An input is read just before its first use."""
+        rows = [at.moved(row, index) for index in range(row.size)]
+
+        def fetched(value: int | list[sl.Value]) -> list[sl.Value]:
+            return [self._read(memory, value, x) for x in rows] if isinstance(value, int) else value
+
+        def run_step(step: Step, operands: list[int | list[sl.Value]]) -> int | list[sl.Value]:
+            if not operands:
+                return [sl.Constant(step.constant.item(), step.dtype)] * len(rows)
+            return list(map(partial(sl.apply, step.operation, dtype=step.dtype), *map(fetched, operands)))
+
+        return fetched(self.computation.body.replay(range(1, len(self.buffers)), run_step))
+
+    def _address(self, memory: sl.Memory, operand: int, at: _Point) -> tuple[sl.Value, sl.Value | None]:
+        """An operand's address after its lookups, and the offsets of its lanes if a lookup differs by lane."""
+        address, offsets, buffer = at.addresses[operand], None, self.buffers[operand]
+        for lookup in buffer.lookups:
+            index = sl.apply("saturate", self._read(memory, lookup.operand + 1, at), dtype=INT64)
+            distance = sl.CheckIndex(index, lookup.size) * (lookup.stride * buffer.dtype.itemsize)
+            if distance.lanes == 1:
+                address = address + distance
+            else:
+                offsets = distance if offsets is None else offsets + distance
+        return address, offsets
+
+    def _options(self, operand: int, at: _Point) -> dict[str, Any]:
+        buffer, stride = self.buffers[operand], self.vector.strides[operand]
+        options = {"space": buffer.space, "checked": bool(buffer.lookups)}
+        return options | {"stride": stride, "count": at.active} if stride and at.lanes > 1 else options
+
+    def _read(self, memory: sl.Memory, operand: int, at: _Point) -> sl.Value:
+        if operand in at.known:
+            return at.known[operand]
+        buffer, stride = self.buffers[operand], self.vector.strides[operand]
+        address, offsets = self._address(memory, operand, at)
+        if offsets is None:
+            return sl.Read(
+                memory, address, buffer.dtype, at.lanes if stride else 1, **self._options(operand, at)
+            )
+        if stride:
+            offsets = offsets + at.where_active(sl.Iota(at.lanes, INT64) * stride, 0)
+        return sl.Gather(memory, address, offsets, buffer.dtype, space=buffer.space, checked=True)
+
+
+def vectorize(memory: sl.Memory, computation: Computation, target: Target) -> sl.Memory:
+    return _Emitter(computation, plan_vectors(computation, target)).emit(memory)
+
+
+class VectorizeCompute(ConversionPattern):
+    def lower(self, op: ops.ComputeOp, memory: sl.Memory, *operands: Any) -> sl.Memory:
+        computation = Computation.of(operands, op.body, op.lookups)
+        settings = {"combiner": op.combiner, "accumulate": op.accumulate, "ordered": op.ordered}
+        return vectorize(memory, computation._replace(**settings), self.target)
+
+
+class VectorizeCopy(ConversionPattern):
+    def lower(self, op: ops.CopyOp | ops.FillOp, memory: sl.Memory, out: Buffer, source: Any) -> sl.Memory:
+        return vectorize(memory, Computation.of((out, source), Body((out.dtype,))), self.target)
