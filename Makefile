@@ -36,7 +36,7 @@ fuzz: $(BUILD)/venv-test/ready  ## Run the random and mutation tests at length (
 bench: $(BUILD)/venv-bench/ready  ## Measure twc beside ONNX Runtime and IREE (downloads models)
 	$(<D)/bin/python -m benchmarks $(ARGS)
 
-release-check: $(BUILD)/venv-test/ready  ## Install from a wheel and from git, and run the README's example
+release-check: $(BUILD)/venv-test/ready  ## Install from a wheel and from git; run the programs in earlier releases' docs
 	$(<D)/bin/pytest tests/release
 
 docs: $(BUILD)/venv-demo/ready  ## Rewrite the op reference from the dialects

@@ -15,7 +15,7 @@ INTRODUCTION = """\
 # Ops and passes
 
 `make docs` generates this page from the definitions. [ir.md](ir.md) gives the syntax. Operands are written
-`%name`, or `%name...` for any number of them; a setting without a default is required.
+`%name`, or `%name...` for any number of them; a property without a default is required.
 """
 
 NOTES = {
@@ -30,11 +30,11 @@ def literal(value):
 def arguments(op):
     definitions = op.get_irdl_definition().operands
     operands = [f"%{name}{'...' * isinstance(each, VariadicDef)}" for name, each in definitions]
-    settings = [
-        name if setting.required else f"{name} = {literal(setting.default)}"
-        for name, setting in literal_defs(op).items()
+    properties = [
+        name if each.required else f"{name} = {literal(each.default)}"
+        for name, each in literal_defs(op).items()
     ]
-    return ", ".join([*operands, *settings])
+    return ", ".join([*operands, *properties])
 
 
 def row(*cells):

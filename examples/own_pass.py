@@ -6,43 +6,39 @@ Run this file, or use it from a command line:
     twc run --load examples/own_pass.py model.onnx -p merge-exponentials
 """
 
-from dataclasses import dataclass
-
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern
+from xdsl.pattern_rewriter import RewritePattern
 
-from twc.dialects.tensor.ops import ELEMENTWISE_OPS
-
-Add, Exp, Multiply = (ELEMENTWISE_OPS[name] for name in ("add", "exp", "multiply"))
+import twc.tensor as twct
+from twc.ops import tensor
+from twc.rewrite import apply_patterns, lift, tensor_rewrite_pattern
 
 
 class MergeMultiply(RewritePattern):
-    def match_and_rewrite(self, op, rewriter):
-        if not (isinstance(op, Multiply) and all(isinstance(factor.owner, Exp) for factor in op.operands)):
-            return
-        exponents = [factor.owner.operands[0] for factor in op.operands]
-        total = Add.build(exponents, op.result_types, location=op.location)
-        rewriter.replace(op, [total, Exp.build(total.results, op.result_types, location=op.location)])
+    @tensor_rewrite_pattern
+    def match_and_rewrite(self, op: tensor.MultiplyOp):
+        if not all(isinstance(factor.owner, tensor.ExpOp) for factor in op.operands):
+            return None
+        a, b = (lift(factor.owner.operands[0]) for factor in op.operands)
+        return twct.exp(a + b)
 
 
-@dataclass(frozen=True)
 class MergeExponentials(ModulePass):
     """Replace exp(a) * exp(b) by exp(a + b)."""
 
     name = "merge-exponentials"
 
     def apply(self, ctx, op):
-        PatternRewriteWalker(MergeMultiply()).rewrite_module(op)
+        apply_patterns(op, [MergeMultiply()])
 
 
 if __name__ == "__main__":
     import numpy as np
 
     import twc
-    import twc.tensor as twct
 
     a, b = twct.Placeholder(8, 32, name="a"), twct.Placeholder(32, name="b")
-    merged = twc.ir(twct.exp(a) * twct.exp(b)).apply("merge-exponentials,dce", check=True)
+    merged = twc.ir(twct.exp(a) * twct.exp(b)).apply("merge-exponentials", check=True)
     print(merged)
     assert str(merged).count("tensor.exp") == 1
 

@@ -27,6 +27,7 @@ def no_users_code(monkeypatch):
     from twc.dialects.opcode.custom import DEFINED
     from twc.dialects.tile.lang.registry import KERNELS
     from twc.frontends.onnx.conversion.registry import CONVERTERS
+    from twc.passes.user_dialects import USER_DIALECTS
 
     monkeypatch.setattr("twc.support.version.IMPORTED_AT", time.time_ns())
     monkeypatch.setattr("twc.support.plugins._plugins", {})
@@ -35,5 +36,6 @@ def no_users_code(monkeypatch):
         mock.patch.dict(KERNELS, clear=True),
         mock.patch.dict(DEFINED, clear=True),
         mock.patch.dict(CONVERTERS),
+        mock.patch.dict(USER_DIALECTS, clear=True),
     ):
         yield

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from twc.compiler.api import ir, lower, parse
     from twc.dialects.target.description import Target
     from twc.extensions.custom_ops import custom_op, kernel_for
+    from twc.extensions.dialects import register_dialect
     from twc.extensions.instructions import instruction
     from twc.framework.ir_module import IR
     from twc.hardware.opcode_log import log_opcodes
@@ -44,6 +45,7 @@ __all__ = [
     "log_opcodes",
     "lower",
     "parse",
+    "register_dialect",
     "sweep",
     "write_report",
     "write_trace",
@@ -66,6 +68,7 @@ _MODULE_OF = {
     "log_opcodes": "twc.hardware.opcode_log",
     "lower": "twc.compiler.api",
     "parse": "twc.compiler.api",
+    "register_dialect": "twc.extensions.dialects",
     "sweep": "twc.sizing.sweeps.sweep",
     "write_report": "twc.sizing.reports.profile_page",
     "write_trace": "twc.sizing.reports.trace",
@@ -73,7 +76,7 @@ _MODULE_OF = {
 }
 _SUBMODULES = {
     name.removeprefix("twc."): name
-    for name in ("twc.onnx", "twc.scalar", "twc.tensor", "twc.tile", "twc.vector")
+    for name in ("twc.onnx", "twc.ops", "twc.rewrite", "twc.scalar", "twc.tensor", "twc.tile", "twc.vector")
 }
 
 

@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import Array
+from twc.dialects.core.locations import broken_rule
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -17,12 +18,14 @@ MatchAndRewrite: TypeAlias = Callable[[Any, Operation, PatternRewriter], None]
 
 def matching_like(method: Callable[..., Any], match_and_rewrite: MatchAndRewrite) -> MatchAndRewrite:
     """xDSL's `op_type_rewrite_pattern`, for the ops that the first annotation of `method` names."""
-    match_and_rewrite.__annotations__["op"] = next(iter(get_type_hints(method).values()))
+    match_and_rewrite.__annotations__["op"] = next(iter(get_type_hints(method).values()), Operation)
     return op_type_rewrite_pattern(match_and_rewrite)
 
 
-def tensor_rewrite_pattern(method: Callable[[Any, Any], Tensor | None]) -> MatchAndRewrite:
-    """Like `op_type_rewrite_pattern`, for a method that returns the op's new result, or None to leave it.
+def tensor_rewrite_pattern(
+    method: Callable[[Any, Any], Tensor | tuple[Tensor, ...] | None],
+) -> MatchAndRewrite:
+    """Like `op_type_rewrite_pattern`, for a method that returns the op's new results, or None to leave it.
 
     The method builds on the IR's values with `lift`. Only the ops that its result needs are inserted.
     """
@@ -31,7 +34,11 @@ def tensor_rewrite_pattern(method: Callable[[Any, Any], Tensor | None]) -> Match
         with tl.at(op.location):
             replacement = method(self, op)
         if replacement is not None:
-            values = tl.emit([replacement], block := Block())
+            tensors = replacement if isinstance(replacement, tuple) else (replacement,)
+            values = tl.emit(list(map(tl.as_tensor, tensors)), block := Block())
+            if tuple(value.type for value in values) != op.result_types:
+                given = ", ".join(str(value.type) for value in values)
+                raise broken_rule(op, f"{type(self).__name__} replaces it by another type, {given}")
             rewriter.replace(op, [block.detach_op(new) for new in list(block.ops)], values)
 
     return matching_like(method, match_and_rewrite)

@@ -15,7 +15,7 @@ from twc.dialects.target.keys import _all_keys
 from twc.framework.context import CompilerContext
 from twc.framework.pass_manager import available_passes, is_users
 
-MODULES = ("twc", "twc.tensor", "twc.tile", "twc.scalar", "twc.vector", "twc.onnx")
+MODULES = ("twc", "twc.tensor", "twc.tile", "twc.scalar", "twc.vector", "twc.onnx", "twc.ops", "twc.rewrite")
 DIALECTS = ("tensor", "tile", "vec", "scalar", "opcode", "sim")
 PRIVATE = ("form", "index", "node")
 METHODS = {

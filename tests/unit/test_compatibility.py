@@ -33,9 +33,10 @@ def test_programs_run(release, target, engine):
     check(program, engine)
 
 
+@pytest.mark.parametrize("form", ["mlir", "generic.mlir"])
 @pytest.mark.parametrize("level", ["tensor", "tile", "scalar", "opcode"])
-def test_ir_compiles(release, level):
-    ir = twc.ir(release / f"{level}.mlir")
+def test_ir_compiles(release, level, form):
+    ir = twc.ir(release / f"{level}.{form}")
     assert (ir.level, ir.target.name) == (level, "npu16")
     check(twc.lower(ir))
 

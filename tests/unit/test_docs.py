@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import twc
+from twc.cli.opt import main as twc_opt
 from twc.dialects.target.keys import _all_keys
 
 ROOT = Path(__file__).parents[2]
@@ -59,8 +60,11 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
 
 
-def test_the_ir_page_shows_ir_that_runs():
-    plain, with_test = (twc.parse(block) for block in blocks(ROOT / "docs/ir.md", "mlir"))
+def test_the_ir_page_shows_ir_that_runs(tmp_path):
+    plain, with_errors, with_test = blocks(ROOT / "docs/ir.md", "mlir")
+    (tmp_path / "errors.mlir").write_text(with_errors)
+    assert twc_opt([str(tmp_path / "errors.mlir"), "--split-input-file", "--verify-diagnostics"]) == 0
+    plain, with_test = twc.parse(plain), twc.parse(with_test)
     assert twc.Runtime().execute(twc.lower(plain), [[1, 2, 3], [4, 5, 6]]).tolist() == [12, 30]
     assert with_test.apply("simulate,lower-to-opcodes,simulate").level == "opcode"
 

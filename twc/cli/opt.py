@@ -71,7 +71,13 @@ class Opt(xDSLOptMain):
             help="dump the IR only after passes that change it",
         )
         add("--verify-diagnostics", action="store_true", help="check the expected-error comments")
-        add("--load", action="append", default=[], metavar="FILE.py", help="load your own ops and passes")
+        add(
+            "--load",
+            action="append",
+            default=[],
+            metavar="FILE.py",
+            help="load your own ops, passes and dialects",
+        )
         add("--list-passes", action="store_true", help="list the passes, loaded ones too")
         add(
             "--check-passes",
