@@ -6,7 +6,11 @@ from typing import Literal, get_args
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
+from xdsl.transforms.canonicalize import CanonicalizePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
+import twc.dialects.scalar.dialect
+import twc.dialects.vec.dialect  # noqa: F401  (a dialect gives its ops their canonicalization patterns)
 from twc.dialects.core.errors import Error
 from twc.dialects.core.module import entry_function, functions
 from twc.dialects.scalar.ops import MEMORY
@@ -25,10 +29,7 @@ from twc.passes.opcode.find_instructions import FindInstructions
 from twc.passes.opcode.schedule_opcodes import ScheduleOpcodes
 from twc.passes.opcode.select_opcodes import SelectOpcodes
 from twc.passes.scalar.contract_fma import ContractFma
-from twc.passes.scalar.cse import ScalarCse
-from twc.passes.scalar.dce import ScalarDce
 from twc.passes.scalar.expand import ExpandOperations
-from twc.passes.scalar.fold import ScalarFold
 from twc.passes.scalar.hoist_invariants import HoistInvariants
 from twc.passes.scalar.lower_vectors import LowerVectors
 from twc.passes.scalar.reduce_addresses import ReduceAddresses
@@ -58,8 +59,8 @@ TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), Reuse
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
 TO_SCALAR = (TileToScalar(),)
 FINISH_SCALAR = (
-    LowerVectors(), ScalarFold(), HoistInvariants(), ReduceAddresses(), ScalarCse(), ScalarDce(),
-    ContractFma(), ExpandOperations(),
+    LowerVectors(), CanonicalizePass(), HoistInvariants(), ReduceAddresses(),
+    CommonSubexpressionElimination(), ContractFma(), ExpandOperations(),
 )
 TO_OPCODE = (SelectOpcodes(), FindInstructions(), CoalesceMoves(), ScheduleOpcodes(), AllocateRegisters())
 # fmt: on

@@ -15,7 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import AttrConstraint, IRDLOperation, VerificationContext, opt_prop_def, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, NoTerminator
+from xdsl.traits import IsTerminator, NoTerminator, OpTrait
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from twc.dialects.core.errors import Error, did_you_mean
@@ -98,6 +98,11 @@ def literal_defs(kind: type[Operation]) -> dict[str, literal_def[Any]]:
     return {name: member for name, member in members if isinstance(member, literal_def)}
 
 
+@cache
+def _traits_of_type(traits: frozenset[OpTrait], kind: type) -> list[Any]:
+    return [trait for trait in traits if isinstance(trait, kind)]
+
+
 class Op(IRDLOperation):
     """An IRDL op with twc's syntax."""
 
@@ -127,6 +132,20 @@ class Op(IRDLOperation):
         op = super().build(operands=operands, result_types=result_types, **named)
         op.location = location or op.location
         return op
+
+    # xDSL's passes ask each op for several traits, and its own lookups take most of their time.
+    @classmethod
+    def get_traits_of_type(cls, trait_type: type[Any]) -> list[Any]:
+        return _traits_of_type(cls.traits.traits, trait_type)
+
+    @classmethod
+    def has_trait(cls, trait: Any, *, value_if_unregistered: bool = True) -> bool:
+        traits = cls.traits.traits
+        return bool(_traits_of_type(traits, trait)) if isinstance(trait, type) else trait in traits
+
+    def is_structurally_equivalent(self, other: Any, context: Any = None) -> bool:
+        """xDSL ignores the types of results, so `cse` would merge branches that convert to different ones."""
+        return super().is_structurally_equivalent(other, context) and self.result_types == other.result_types
 
     @property
     def block(self) -> Block:

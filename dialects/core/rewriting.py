@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, UnknownLoc
 from xdsl.ir import Dialect, Operation, Region
@@ -59,16 +59,19 @@ class PatternSet(RewritePattern):
         self.location: LocationAttr = UNKNOWN_LOC
         self._by_type: dict[type[Operation], list[RewritePattern]] = {}
 
+    def patterns_for(self, op: Operation) -> list[RewritePattern]:
+        if (patterns := self._by_type.get(type(op))) is None:
+            patterns = [x for x in self.patterns if isinstance(op, _matched_type(type(x).match_and_rewrite))]
+            self._by_type[type(op)] = patterns
+        return patterns
+
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if self.remove_dead and is_trivially_dead(op):
             rewriter.erase(op)
             return
-        if (patterns := self._by_type.get(type(op))) is None:
-            patterns = [x for x in self.patterns if isinstance(op, _matched_type(type(x).match_and_rewrite))]
-            self._by_type[type(op)] = patterns
         self.location = op.location
         try:
-            for pattern in patterns:
+            for pattern in self.patterns_for(op):
                 pattern.match_and_rewrite(op, rewriter)
                 if rewriter.has_done_action:
                     return
@@ -78,6 +81,16 @@ class PatternSet(RewritePattern):
     def locate(self, new: Operation) -> None:
         if isinstance(new.location, UnknownLoc):
             new.location = self.location
+
+
+class _Walker(PatternRewriteWalker):
+    """Passes over the ops that no pattern matches, which are most of them."""
+
+    def _populate_worklist(self, op: Any) -> None:
+        pattern = cast(PatternSet, self.pattern)
+        for each in op.walk(reverse=not self.walk_reverse, region_first=not self.walk_regions_first):
+            if pattern.remove_dead or pattern.patterns_for(each):
+                self._worklist.push(each)
 
 
 def apply_patterns(
@@ -90,7 +103,7 @@ def apply_patterns(
     """
     pattern = PatternSet(patterns, remove_dead)
     listener = PatternRewriterListener(operation_insertion_handler=[pattern.locate])
-    walker = PatternRewriteWalker(pattern, listener=listener, post_walk_func=None, **walk)
+    walker = _Walker(pattern, listener=listener, post_walk_func=None, **walk)
     try:
         return walker.rewrite_region(root if isinstance(root, Region) else root.regions[0])
     except _Refusal as refusal:

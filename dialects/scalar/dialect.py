@@ -1,6 +1,8 @@
 from xdsl.ir import Dialect
 
+from twc.dialects.core.rewriting import add_canonicalization_patterns
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.canonicalization import CANONICALIZATION_PATTERNS
 
 Scalar = Dialect(
     "scalar",
@@ -34,3 +36,4 @@ Scalar = Dialect(
     ],
     [ops.MemoryType],
 )
+add_canonicalization_patterns(Scalar, CANONICALIZATION_PATTERNS)

@@ -19,7 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryAllocEffect, NoMemoryEffect
+from xdsl.traits import NoMemoryEffect
 
 from twc.dialects.core.elements import SHORT_NAMES, DType
 from twc.dialects.core.errors import Error
@@ -79,13 +79,14 @@ def _require_elements(vector: SSAValue, elements: Sequence[SSAValue]) -> None:
 class VecOp(Op):
     """The base of the dialect's ops."""
 
+    traits = traits_def(NoMemoryEffect())
+
 
 @irdl_op_definition
 class AllocateOp(VecOp):
     """A vector of the elements, or of zeros if none are given."""
 
     name = "vec.allocate"
-    traits = traits_def(MemoryAllocEffect())
     elements = var_operand_def()
     result = result_def(VectorType)
 
@@ -100,7 +101,6 @@ class CopyOp(VecOp):
     """An equal vector with storage of its own."""
 
     name = "vec.copy"
-    traits = traits_def(MemoryAllocEffect())
     vector = operand_def(VectorType)
     result = result_def(VectorType)
 
@@ -113,7 +113,6 @@ class ModifyOp(VecOp):
     """The vector with one element replaced."""
 
     name = "vec.modify"
-    traits = traits_def(MemoryAllocEffect())
     vector = operand_def(VectorType)
     index = operand_def(INDEX)
     element = operand_def()
@@ -129,7 +128,6 @@ class ReadOp(VecOp):
     """One element."""
 
     name = "vec.read"
-    traits = traits_def(NoMemoryEffect())
     vector = operand_def(VectorType)
     index = operand_def(INDEX)
     result = result_def()

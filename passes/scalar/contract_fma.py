@@ -7,30 +7,30 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import STORAGE_ONLY
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.types import dtype_of
-from twc.dialects.scalar.ops import ELEMENTWISE
-from twc.passes.scalar.rewriting import erase, insert_before, walk
-
-_Add, _Multiply, _Fma = (ELEMENTWISE[name] for name in ("add", "multiply", "fma"))
+from twc.dialects.scalar.ops import AddOp, FmaOp, MultiplyOp
 
 
-def _contract(add: Operation) -> None:
-    a, b = add.operands
-    type = add.results[0].type
-    for product, addend in ((b, a), (a, b)):
-        multiply = product.owner
-        if not (isinstance(multiply, _Multiply) and multiply.parent is add.parent and product.has_one_use()):
-            continue
-        # A scalar product is cheaper once than in every lane.
-        if product.type == type and dtype_of(type) not in STORAGE_ONLY:
-            fused = _Fma.build((*multiply.operands, addend), (type,), location=add.location)
-            erase(add, [insert_before(add, fused)])
-            erase(multiply)
-            return
+class ContractAdd(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: AddOp, rewriter: PatternRewriter) -> None:
+        a, b = op.operands
+        type = op.result.type
+        for product, addend in ((b, a), (a, b)):
+            multiply = product.owner
+            feeds_only_this = (
+                isinstance(multiply, MultiplyOp) and multiply.parent is op.parent and product.has_one_use()
+            )
+            # A scalar product is cheaper once than in every lane.
+            if feeds_only_this and product.type == type and dtype_of(type) not in STORAGE_ONLY:
+                rewriter.replace(op, FmaOp.build((*multiply.operands, addend), (type,)))
+                rewriter.erase(multiply)
+                return
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,4 @@ class ContractFma(ModulePass):
     name = "contract-fma"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in walk(op):
-            if type(inner) is _Add:
-                _contract(inner)
+        apply_patterns(op, [ContractAdd()], remove_dead=False, apply_recursively=False)

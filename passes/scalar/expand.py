@@ -3,21 +3,22 @@
 float32 exp, log, tanh and erf become polynomials, and a small index divided by a constant becomes a product.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.transforms.common_subexpression_elimination import cse
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY, is_float
 from twc.dialects.core.module import functions
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.types import INDEX, dtype_of
 from twc.dialects.scalar import ops
+from twc.dialects.scalar.lang.lifting import replace_with
 from twc.passes.scalar.float_functions import FUNCTIONS
-from twc.passes.scalar.rewriting import Lifter, Rule, rebuild, walk
 
 _SMALL = 2**31
 _MOVES_ONLY = ("convert", "bitcast", "select")
@@ -81,38 +82,48 @@ def _floor_divide(a: sl.Value, b: sl.Value) -> sl.Value:
     return _select(b == 0, quotient, _select(near == 0, quotient * 0, whole))
 
 
-_DIVISIONS: dict[str, Callable[..., sl.Value]] = {
-    "divide": _divide,
-    "remainder": _remainder,
-    "floor_divide": _floor_divide,
-    "modulo": _modulo,
-}
+class WidenElementwise(RewritePattern):
+    """The 16-bit floats compute in float32."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ElementwiseOp, rewriter: PatternRewriter) -> None:
+        def widened(*operands: sl.Value) -> sl.Value:
+            dtype = dtype_of(op.result.type)
+            return sl.apply(op.operation.name, *(x.astype(FLOAT32) for x in operands), dtype=dtype).astype(
+                dtype
+            )
+
+        if dtype_of(op.operands[-1].type) in STORAGE_ONLY and op.operation.name not in _MOVES_ONLY:
+            replace_with(rewriter, op, widened, depth=0)
 
 
-def _expand(op: ops.ElementwiseOp, operands: Sequence[sl.Value]) -> sl.Value:
-    name, dtype = op.operation.name, dtype_of(op.result.type)
-    widened = [x.astype(FLOAT32) if x.dtype in STORAGE_ONLY else x for x in operands]
-    expansion = _DIVISIONS.get(name) or (FUNCTIONS.get(name) if widened[0].dtype == FLOAT32 else None)
-    return (expansion(*widened) if expansion else sl.apply(name, *widened, dtype=dtype)).astype(dtype)
+class WidenReduce(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ReduceOp, rewriter: PatternRewriter) -> None:
+        if dtype_of(op.result.type) in STORAGE_ONLY:
+            replace_with(rewriter, op, lambda source: sl.Reduce(op.combiner, source), depth=0)
 
 
-def _rule_for(op: Operation) -> Rule | None:
-    if isinstance(op, ops.ReduceOp) and dtype_of(op.result.type) in STORAGE_ONLY:
-        return lambda op, operands: sl.Reduce(op.combiner, *operands)
-    if not isinstance(op, ops.ElementwiseOp):
-        return None
-    name, dtype = op.operation.name, dtype_of(op.operands[-1].type)
-    if dtype in STORAGE_ONLY:
-        return None if name in _MOVES_ONLY else _expand
-    if not op.operation.primitive or (name in FUNCTIONS and dtype == FLOAT32):
-        return _expand
-    return _expand if name in _DIVISIONS and op.result.type == INDEX else None
+class ExpandFloatFunction(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: ops.ExpOp | ops.LogOp | ops.TanhOp | ops.ErfOp, rewriter: PatternRewriter
+    ) -> None:
+        if dtype_of(op.result.type) == FLOAT32:
+            replace_with(rewriter, op, FUNCTIONS[op.operation.name], depth=0)
 
 
-def _rule_with_ranges(op: Operation) -> Rule | None:
-    """Lifting the index arithmetic as well tells a division the range of what it divides."""
-    is_index = isinstance(op, ops.ElementwiseOp) and op.result.type == INDEX
-    return _rule_for(op) or (rebuild if is_index else None)
+class ExpandIndexDivision(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.DivideOp | ops.RemainderOp, rewriter: PatternRewriter) -> None:
+        if op.result.type == INDEX:
+            replace_with(rewriter, op, _divide if isinstance(op, ops.DivideOp) else _remainder)
+
+
+class ExpandFloorDivision(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.FloorDivideOp | ops.ModuloOp, rewriter: PatternRewriter) -> None:
+        replace_with(rewriter, op, _modulo if isinstance(op, ops.ModuloOp) else _floor_divide)
 
 
 @dataclass(frozen=True)
@@ -122,7 +133,13 @@ class ExpandOperations(ModulePass):
     name = "expand-operations"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        patterns = (
+            WidenElementwise(),
+            WidenReduce(),
+            ExpandFloatFunction(),
+            ExpandIndexDivision(),
+            ExpandFloorDivision(),
+        )
         for function in functions(op):
-            if expanded := [inner for inner in walk(function) if _rule_for(inner)]:
-                divides_indices = any(inner.results[0].type == INDEX for inner in expanded)
-                Lifter(_rule_with_ranges if divides_indices else _rule_for).run(function)
+            if apply_patterns(function, patterns, remove_dead=False):
+                cse(function)  # a quotient and its remainder, for one, share most of their ops

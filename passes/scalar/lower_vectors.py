@@ -6,221 +6,240 @@ it on then, so that modifying it copies nothing. As nothing recurses, a block of
 IR is enough for any run.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.interface import align
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import MEMORY_PLAN, entry_function, functions
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.types import INDEX
 from twc.dialects.core.values import Values, as_array
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.emission import emit
 from twc.dialects.scalar.lang.graph import Leaf
+from twc.dialects.scalar.lang.lifting import leaf
 from twc.dialects.scalar.ops.memory import memory_among
 from twc.dialects.vec import ops as vec
 from twc.dialects.vec.heap import Heap, block_size, fill
-from twc.passes.scalar.rewriting import blocks_of, inline_before, leaf, reshape, walk
+from twc.passes.scalar.extend_results import extend_results
 
 
-def _handed_on(op: Operation) -> list[int]:
-    """The positions of the vectors whose storage the op takes over."""
-    if isinstance(op, vec.ReadOp | vec.CopyOp):
-        return []
-    return [position for position, operand in enumerate(op.operands) if vec.is_vector(operand)]
-
-
-def _escaping(function: FuncOp) -> set[SSAValue]:
-    escaping: set[SSAValue] = set()
-    for op in function.walk(reverse=True):
-        if isinstance(op, ops.ScalarOp) or (isinstance(op, vec.ModifyOp) and op.result in escaping):
-            escaping.update(filter(vec.is_vector, op.operands))
-        elif not isinstance(op, vec.VecOp) and any(map(vec.is_vector, (*op.operands, *op.results))):
-            raise UnsupportedError(located(op.location, f"{op.name} cannot take or give a vector"))
-    return escaping
-
-
-def _heap_blocks(users: Sequence[FuncOp], escaping: set[SSAValue]) -> list[int]:
-    """A block's size for each vector that can be on the heap at once, copies that are handed on included."""
-    vectors = list(escaping)
-    for op in (op for function in users for op in walk(function)):
-        if isinstance(op, ops.ScalarOp):
-            vectors += [*op.operands, *op.results, *(x for block in blocks_of(op) for x in block.args)]
-    return [block_size(vec.form_of(vector)) for vector in vectors if vec.is_vector(vector)]
-
-
-def _vector_uses(op: Operation) -> list[SSAValue]:
-    return [x for user in (op, *walk(op)) for x in user.operands if vec.is_vector(x)]
-
-
-class _Stored(NamedTuple):
-    address: SSAValue
-    size: int
-    is_on_heap: bool
-
-    @property
-    def start(self) -> sl.Value:
-        return sl.Value(Leaf.EXISTING, INDEX, (), (("value", self.address),))
-
-    def element(self, form: vec.Form, index: SSAValue) -> sl.Value:
-        return self.start + sl.CheckIndex(leaf(index), form.length) * form.dtype.itemsize
-
-
-class _Lowering:
-    """Walks a function in order, keeping the current version of memory, which vec ops now change."""
-
-    def __init__(self, heap: Heap, escaping: set[SSAValue]) -> None:
-        self.heap, self.escaping = heap, escaping
-        self.end = heap.end
-        """Of the private segment."""
-        self.stored: dict[SSAValue, _Stored] = {}
-        self.memory: Any = None
-
-    def run(self, anchor: Operation, *roots: sl.Node) -> list[SSAValue]:
-        """Emit the roots in front of an op. Their initial memory is the current one."""
-        block = Block()
-        values, self.memory = emit(roots, block, self.memory)
-        inline_before(anchor, block)
-        return values
-
-    def lower_ops(self, body: Sequence[Operation], arguments: Sequence[SSAValue] = ()) -> None:
-        """Lower the ops of one block."""
-        uses = {op: _vector_uses(op) for op in body}
-        uses_left = Counter(vector for op in body for vector in uses[op])
-        owned = self._adopt(arguments)
-        for op in body:
-            with sl.at(op.location):
-                self._free(op, [vector for vector in owned if not uses_left[vector]])
-                owned = [vector for vector in owned if uses_left[vector]]
-                taken: dict[int, _Stored] = {}
-                for position in _handed_on(op):
-                    vector = op.operands[position]
-                    if vector in owned and uses_left[vector] == 1:
-                        owned.remove(vector)
-                        taken[position] = self.stored[vector]
-                    else:
-                        escapes = not isinstance(op, vec.ModifyOp) or op.result in self.escaping
-                        taken[position] = self._copy(op, vector, escapes)
-                if op.next_op is None:
-                    self._free(op, owned)
-                uses_left.subtract(uses[op])
-                owned += (
-                    self._lower_vec(op, taken) if isinstance(op, vec.VecOp) else self._lower_other(op, taken)
-                )
-
-    def _adopt(self, values: Sequence[SSAValue]) -> list[SSAValue]:
-        """The vectors among what a branch or loop provides. Their type changes once all is lowered."""
-        vectors = list(filter(vec.is_vector, values))
-        self.stored.update({x: _Stored(x, block_size(vec.form_of(x)), True) for x in vectors})
-        return vectors
-
-    def _new(self, op: Operation, form: vec.Form, escapes: bool) -> _Stored:
-        size = block_size(form)
-        if escapes:
-            return _Stored(self.run(op, *self.heap.allocate(sl.InitialMemory(), size))[0], size, True)
-        self.end += size
-        return _Stored(self.run(op, sl.Address("private") + (self.end - size))[0], size, False)
-
-    def _copy(self, op: Operation, vector: SSAValue, escapes: bool) -> _Stored:
-        new = self._new(op, vec.form_of(vector), escapes)
-        self.run(op, fill(sl.InitialMemory(), new.start, new.size, self.stored[vector].start))
-        return new
-
-    def _free(self, op: Operation, vectors: Sequence[SSAValue]) -> None:
-        for stored in (self.stored[vector] for vector in vectors):
-            if stored.is_on_heap:
-                self.run(op, self.heap.free(sl.InitialMemory(), stored.start, stored.size))
-
-    def _lower_vec(self, op: vec.VecOp, taken: dict[int, _Stored]) -> list[SSAValue]:
-        """Gives the vector that the block now owns, if there is one."""
-        memory, escapes = sl.InitialMemory(), op.result in self.escaping
-        if isinstance(op, vec.ReadOp):
-            form = vec.form_of(op.vector)
-            element = sl.Read(memory, self.stored[op.vector].element(form, op.index), form.dtype)
-            op.result.replace_all_uses_with(self.run(op, element)[0])
-            return []
-        form = vec.form_of(op.result)
-        if isinstance(op, vec.ModifyOp):
-            stored = taken[0]
-            self.run(op, sl.Write(memory, stored.element(form, op.index), leaf(op.element)))
-        elif isinstance(op, vec.CopyOp):
-            stored = self._copy(op, op.vector, escapes)
-        elif (values := _constant_values(op)) is not None:
-            self.stored[op.result] = _Stored(
-                self.run(op, sl.ConstantAddress(values))[0], block_size(form), False
-            )
-            return []
-        else:
-            stored = self._new(op, form, escapes)
-            for index, element in enumerate(op.operands):
-                memory = sl.Write(memory, stored.start + index * form.dtype.itemsize, leaf(element))
-            self.run(op, memory if op.operands else fill(memory, stored.start, stored.size, None))
-        self.stored[op.result] = stored
-        return [op.result]
-
-    def _lower_other(self, op: Operation, taken: dict[int, _Stored]) -> list[SSAValue]:
-        operands = [self.memory if ops.is_memory(operand) else operand for operand in op.operands]
-        for position, stored in taken.items():
-            operands[position] = stored.address
-        op.operands = operands
-        before = self.memory
-        for block in blocks_of(op):
-            self.memory = memory_among(block.args) or before
-            self.lower_ops(list(block.ops), block.args)
-        self.memory = memory_among(op.results) or before
-        return self._adopt(op.results)
-
-
-def _constant_values(op: Operation) -> Values | None:
+def _constant_values(op: Operation | Block) -> Values | None:
+    if not isinstance(op, vec.AllocateOp):
+        return None
     numbers = tuple(number for x in op.operands if (number := ops.constant_of(x)) is not None)
     if not numbers or len(numbers) < len(op.operands):
         return None
-    form = vec.form_of(op.results[0])
+    form = vec.form_of(op.result)
     padding = block_size(form) // form.dtype.itemsize - form.length  # blocks are copied in whole words
     return Values(as_array(numbers + (0,) * padding, form.dtype))
 
 
-def _carry_memory(function: FuncOp, memory: SSAValue) -> None:
-    """Make each branch and loop with vectors yield memory. Lowering then puts in the right versions."""
-    for op in [op for op in walk(function) if op.regions and memory_among(op.results) is None]:
-        if any(isinstance(x, vec.VecOp) or any(map(vec.is_vector, x.operands)) for x in walk(op)):
-            carried = [] if isinstance(op, ops.IfOp) else [memory]
-            for block in blocks_of(op):
+def _defined_vectors(op: Operation) -> Iterator[SSAValue]:
+    return filter(vec.is_vector, (*op.results, *(x for region in op.regions for x in region.block.args)))
+
+
+def _takes_over(op: Operation) -> bool:
+    """Whether the op becomes the owner of the vectors that it is given."""
+    return isinstance(op, vec.ModifyOp | ops.ControlOp | ops.YieldOp)
+
+
+def _heap_vectors(function: FuncOp) -> set[SSAValue]:
+    """Those that pass through a branch or loop, and those that share their storage with one that does."""
+    on_heap: set[SSAValue] = set()
+    for op in function.walk(reverse=True):
+        if isinstance(op, ops.ScalarOp) or (isinstance(op, vec.ModifyOp) and op.result in on_heap):
+            on_heap.update(filter(vec.is_vector, op.operands), _defined_vectors(op))
+    for op in function.walk():
+        if isinstance(op, vec.ModifyOp) and op.vector in on_heap:
+            on_heap.add(op.result)
+    return on_heap
+
+
+class _LastUses:
+    def __init__(self, root: Operation) -> None:
+        self.order = {op: position for position, op in enumerate(root.walk())}
+
+    def users(self, vector: SSAValue) -> list[Operation]:
+        """For each use in order, the op of the vector's own block that is or holds the user."""
+        block = vector.owner if isinstance(vector.owner, Block) else vector.owner.parent
+        assert block is not None
+        holders = (block.find_ancestor_op_in_block(use.operation) for use in vector.uses)
+        return sorted(filter(None, holders), key=lambda op: self.order.get(op, -1))
+
+
+@dataclass
+class CopySharedVectors(RewritePattern):
+    """An op that takes a vector over gets a copy, unless that is the last use in the block that owns it."""
+
+    last_uses: _LastUses
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: vec.ModifyOp | ops.ControlOp | ops.YieldOp, rewriter: PatternRewriter
+    ) -> None:
+        for position, vector in enumerate(op.operands):
+            if vec.is_vector(vector):
+                users = self.last_uses.users(vector)
+                if users[-1] is not op or users.count(op) > 1 or _constant_values(vector.owner) is not None:
+                    op.operands[position] = rewriter.insert(vec.CopyOp.build([vector], [vector.type])).result
+
+
+def _address(vector: SSAValue) -> sl.Value:
+    """A vector stands for its own address until the op that defines it is lowered."""
+    return sl.Value(Leaf.EXISTING, INDEX, (), (("value", vector),))
+
+
+def _element_address(op: vec.ReadOp | vec.ModifyOp) -> sl.Value:
+    length, dtype = vec.form_of(op.vector)
+    return _address(op.vector) + sl.CheckIndex(leaf(op.index), length) * dtype.itemsize
+
+
+class _Storage:
+    """Where the vectors lie. The code that it inserts names any version of memory, until `UseCurrentMemory`."""
+
+    def __init__(self, start: int, on_heap: set[SSAValue]) -> None:
+        self.on_heap = on_heap
+        self.heap = Heap(start, (block_size(vec.form_of(vector)) for vector in on_heap))
+        self.end = self.heap.end
+        """Of the private segment."""
+
+    def allocate(self, rewriter: PatternRewriter, vector: SSAValue) -> SSAValue:
+        size = block_size(vec.form_of(vector))
+        if vector in self.on_heap:
+            return _insert(rewriter, *self.heap.allocate(sl.InitialMemory(), size))[0]
+        self.end += size
+        return _insert(rewriter, sl.Address("private") + (self.end - size))[0]
+
+
+def _insert(rewriter: PatternRewriter, *roots: sl.Node, at: InsertPoint | None = None) -> list[SSAValue]:
+    """Insert the ops of the roots, and give the values of those that are not memories."""
+    block, before = Block(arg_types=[ops.MEMORY]), rewriter.insertion_point.insert_before
+    values, _ = emit(roots, block, block.args[0])
+    for op in block.walk():
+        op.location = before.location if before else op.location
+    rewriter.insert([block.detach_op(op) for op in list(block.ops)], at)
+    return values
+
+
+@dataclass
+class Lowering(RewritePattern):
+    storage: _Storage
+
+
+@dataclass
+class FreeVectors(Lowering):
+    """Frees each vector on the heap that an op defines after its last use, unless that takes it over."""
+
+    last_uses: _LastUses
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: vec.VecOp | ops.ControlOp, rewriter: PatternRewriter) -> None:
+        for vector in filter(self.storage.on_heap.__contains__, _defined_vectors(op)):
+            last = [vector.owner, *self.last_uses.users(vector)][-1]
+            if isinstance(last, Block) or not (_takes_over(last) and vector in last.operands):
+                at = InsertPoint.at_start(last) if isinstance(last, Block) else InsertPoint.after(last)
+                size = block_size(vec.form_of(vector))
+                _insert(rewriter, self.storage.heap.free(sl.InitialMemory(), _address(vector), size), at=at)
+
+
+class LowerAllocate(Lowering):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: vec.AllocateOp, rewriter: PatternRewriter) -> None:
+        if (values := _constant_values(op)) is not None:
+            rewriter.replace(op, ops.ConstantAddressOp.build((), [INDEX], values=values))
+            return
+        form, memory = vec.form_of(op.result), sl.InitialMemory()
+        start = _address(address := self.storage.allocate(rewriter, op.result))
+        for index, element in enumerate(op.elements):
+            memory = sl.Write(memory, start + index * form.dtype.itemsize, leaf(element))
+        _insert(rewriter, memory if op.elements else fill(memory, start, block_size(form), None))
+        rewriter.replace(op, [], [address])
+
+
+class LowerCopy(Lowering):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: vec.CopyOp, rewriter: PatternRewriter) -> None:
+        address, size = self.storage.allocate(rewriter, op.result), block_size(vec.form_of(op.result))
+        _insert(rewriter, fill(sl.InitialMemory(), _address(address), size, _address(op.vector)))
+        rewriter.replace(op, [], [address])
+
+
+class LowerModify(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: vec.ModifyOp, rewriter: PatternRewriter) -> None:
+        _insert(rewriter, sl.Write(sl.InitialMemory(), _element_address(op), leaf(op.element)))
+        rewriter.replace(op, [], [op.vector])
+
+
+class LowerRead(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: vec.ReadOp, rewriter: PatternRewriter) -> None:
+        element = sl.Read(sl.InitialMemory(), _element_address(op), vec.form_of(op.vector).dtype)
+        rewriter.replace(op, [], _insert(rewriter, element))
+
+
+class LowerControl(RewritePattern):
+    """A branch or loop passes addresses for vectors, and passes memory too if its blocks change that."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ControlOp, rewriter: PatternRewriter) -> None:
+        for vector in _defined_vectors(op):
+            rewriter.replace_value_with_new_type(vector, INDEX)
+        inner = (memory_among(each.results) for region in op.regions for each in region.ops)
+        if memory_among(op.results) is None and (memory := next(filter(None, inner), None)):
+            carried = [memory] if isinstance(op, ops.LoopOp) else []
+            for block in (region.block for region in op.regions):
                 if carried:
                     block.insert_arg(ops.MEMORY, len(block.args))
-                assert block.last_op is not None
-                block.last_op.operands = [*block.last_op.operands, memory]
-            reshape(op, [*op.operands, *carried], [*op.result_types, ops.MEMORY])
+                *_, terminator = block.ops
+                terminator.operands = [*terminator.operands, memory]
+            extend_results(rewriter, op, [*op.operands, *carried], [ops.MEMORY])
 
 
-def _drop_vectors(function: FuncOp) -> None:
-    for op in list(function.body.walk(reverse=True)):
-        if isinstance(op, vec.VecOp):
-            op.detach()
-            op.erase(safe_erase=False)
-        elif op.regions:
-            provided = (*op.results, *(x for block in blocks_of(op) for x in block.args))
-            for value in filter(vec.is_vector, provided):
-                Rewriter.replace_value_with_new_type(value, INDEX)
+def _memory_before(op: Operation) -> SSAValue:
+    while op.prev_op is not None:
+        op = op.prev_op
+        if memory := memory_among((*op.results, *op.operands)):
+            return memory
+    block, parent = op.parent, op.parent_op()
+    assert block is not None and parent is not None
+    return memory_among(block.args) or _memory_before(parent)
 
 
-def _memory_of(function: FuncOp) -> SSAValue:
-    memory, results = memory_among(function.args), function.function_type.outputs.data
-    if memory is None or ops.MEMORY not in results or any(map(vec.is_vector, function.args)):
+class UseCurrentMemory(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if memory_among(op.operands):
+            op.operands = [_memory_before(op) if ops.is_memory(x) else x for x in op.operands]
+            rewriter.notify_op_modified(op)
+
+
+def _check(function: FuncOp) -> None:
+    results = function.function_type.outputs.data
+    if (
+        memory_among(function.args) is None
+        or ops.MEMORY not in results
+        or any(map(vec.is_vector, function.args))
+    ):
         message = "a function with vectors must take and give memory, and no vector"
         raise UnsupportedError(located(function.location, message))
-    return memory
+    for op in function.body.walk():
+        if not isinstance(op, vec.VecOp | ops.ScalarOp) and any(
+            map(vec.is_vector, (*op.operands, *op.results))
+        ):
+            raise UnsupportedError(located(op.location, f"{op.name} cannot take or give a vector"))
 
 
 @dataclass(frozen=True)
@@ -230,20 +249,22 @@ class LowerVectors(ModulePass):
     name = "lower-vectors"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        users = [f for f in functions(op) if any(isinstance(inner, vec.VecOp) for inner in walk(f))]
+        users = [f for f in functions(op) if any(isinstance(inner, vec.VecOp) for inner in f.walk())]
         if not users:
             return
-        for function in users:
-            _carry_memory(function, _memory_of(function))
-        main, escaping = entry_function(op), set[SSAValue]().union(*map(_escaping, users))
+        main = entry_function(op)
+        for function in (*users, main):
+            _check(function)
+        walk = partial(apply_patterns, op, remove_dead=False, apply_recursively=False)
+        walk([CopySharedVectors(_LastUses(op))])
         plan = MEMORY_PLAN.get(main)
-        heap = Heap(align(plan.private), _heap_blocks(users, escaping))
-        lowering = _Lowering(heap, escaping)
-        for function in dict.fromkeys([main, *users]):
-            body, lowering.memory = list(function.body.ops), _memory_of(function)
-            if function is main and escaping:
-                with sl.at(main.location):
-                    lowering.run(body[0], heap.initialize(sl.InitialMemory()))
-            lowering.lower_ops(body)
-            _drop_vectors(function)
-        MEMORY_PLAN.set(main, plan._replace(private=lowering.end))
+        storage = _Storage(align(plan.private), set[SSAValue]().union(*map(_heap_vectors, users)))
+        walk([FreeVectors(storage, _LastUses(op))])
+        # Backwards, so that each op still sees the types of the vectors that it uses.
+        patterns = LowerAllocate(storage), LowerCopy(storage), LowerModify(), LowerRead(), LowerControl()
+        walk(patterns, walk_reverse=True, walk_regions_first=True)
+        if storage.on_heap:
+            start = PatternRewriter(InsertPoint.at_start(main.body.block))
+            _insert(start, storage.heap.initialize(sl.InitialMemory()))
+        walk([UseCurrentMemory()])
+        MEMORY_PLAN.set(main, plan._replace(private=storage.end))

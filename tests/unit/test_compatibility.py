@@ -10,6 +10,9 @@ import twc
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
+REMOVED = {"pass scalar-fold", "pass scalar-cse", "pass scalar-dce"}
+"""What was taken out on purpose. CHANGELOG.md gives the upgrade step for each."""
+
 
 @pytest.fixture(params=sorted(path.name for path in FIXTURES.iterdir()))
 def release(request):
@@ -51,6 +54,9 @@ def test_nothing_public_is_gone(release):
     current, broken = surface(), []
     for line in (release / "api.txt").read_text().splitlines():
         heading, _, listed = line.partition(":")
+        if heading in REMOVED:
+            assert heading not in current
+            continue
         words, now = listed.split(), current.get(heading)
         in_order = heading.startswith("parameters")
         if now is None or not (now[: len(words)] == words if in_order else set(words) <= set(now)):

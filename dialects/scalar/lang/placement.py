@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from xdsl.traits import Pure
+
 from twc.dialects.core.elements import is_integer
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.limits import MAX_OPS, MAX_SCALAR_NESTING
@@ -222,7 +224,7 @@ def _is_cheap_to_hoist(node: Node) -> bool:
     if not isinstance(node, Value) or (node.lanes > 1 and node.kind is not ops.BroadcastOp):
         return False
     if node.operation is None:
-        return node.kind in ops.PURE
+        return isinstance(node.kind, type) and node.kind.has_trait(Pure)
     divides = ops.ELEMENTWISE[node.operation].OPERATION.traps_on_integers and is_integer(node.dtype)
     return not divides or bool(node.operands[1].constant)
 

@@ -2,6 +2,9 @@
 
 Block order is execution order. Exactly one version of memory is current at any point, so a back end can
 ignore values of type `!scalar.memory`. Addresses, offsets, strides and sizes are in bytes.
+
+A load names the version of memory that it reads, so it has no effect of its own, and `cse` may merge it. An op
+whose result is unused may be removed even if it could trap, as in Scalar Lang, where it would not run.
 """
 
 from typing import Any
@@ -19,12 +22,11 @@ from twc.dialects.scalar.ops.accesses import (
     PrefetchOp,
     StoreOp,
 )
-from twc.dialects.scalar.ops.control import ControlOp, ForOp, IfOp, ParallelOp, WhileOp, YieldOp
+from twc.dialects.scalar.ops.control import ControlOp, ForOp, IfOp, LoopOp, ParallelOp, WhileOp, YieldOp
 from twc.dialects.scalar.ops.instruction import InstructionOp
 from twc.dialects.scalar.ops.memory import MEMORY, MemoryType, is_memory
 from twc.dialects.scalar.ops.values import (
     ELEMENTWISE,
-    PURE,
     AddressOp,
     ArgumentOp,
     BroadcastOp,
@@ -42,7 +44,6 @@ from twc.dialects.scalar.ops.values import (
 __all__ = [
     "ELEMENTWISE",
     "MEMORY",
-    "PURE",
     "AccessOp",
     "AddressOp",
     "ArgumentOp",
@@ -63,6 +64,7 @@ __all__ = [
     "IotaOp",
     "LoadOp",
     "LoadWeightsOp",
+    "LoopOp",
     "MatrixMultiplyOp",
     "MemoryType",
     "ParallelOp",

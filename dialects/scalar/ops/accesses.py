@@ -3,7 +3,7 @@
 import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, NoMemoryEffect
 
 from twc.dialects.core.elements import FLOAT32, INT8, INT32, INT64, UINT8, DType
 from twc.dialects.core.interface import Space
@@ -61,7 +61,7 @@ class LoadOp(AccessOp):
     """Read a scalar or a SIMD value."""
 
     name = "scalar.load"
-    traits = traits_def(MemoryReadEffect())
+    traits = traits_def(NoMemoryEffect())
     memory = operand_def(MemoryType)
     address = operand_def(INDEX)
     lane_operands = var_operand_def(INDEX)
@@ -92,7 +92,7 @@ class GatherOp(ScalarOp):
     """Read each lane from `address` plus its own offset."""
 
     name = "scalar.gather"
-    traits = traits_def(MemoryReadEffect())
+    traits = traits_def(NoMemoryEffect())
     memory = operand_def(MemoryType)
     address = operand_def(INDEX)
     offsets = operand_def()

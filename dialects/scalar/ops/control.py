@@ -37,6 +37,12 @@ class ControlOp(ScalarOp):
     traits = traits_def(RecursiveMemoryEffect())
 
 
+class LoopOp(ControlOp):
+    @property
+    def is_innermost(self) -> bool:
+        return not any(isinstance(op, LoopOp) for region in self.regions for op in region.walk())
+
+
 def _require_block(block: Block, arguments: Sequence[Attribute], yielded: Sequence[Attribute]) -> None:
     def listed(types: Sequence[Attribute]) -> str:
         return f"({', '.join(map(str, types))})"
@@ -76,7 +82,7 @@ class IfOp(ControlOp):
 
 
 @irdl_op_definition
-class ForOp(ControlOp):
+class ForOp(LoopOp):
     """Run the block, which takes the counter and the carried values, for `range(start, stop, step)`."""
 
     name = "scalar.for"
@@ -94,7 +100,7 @@ class ForOp(ControlOp):
 
 
 @irdl_op_definition
-class WhileOp(ControlOp):
+class WhileOp(LoopOp):
     """The first block yields a condition and the carried values. While it holds they go to the second block,
     which yields the next ones; then they are the results."""
 
@@ -119,7 +125,7 @@ class WhileOp(ControlOp):
 
 
 @irdl_op_definition
-class ParallelOp(ControlOp):
+class ParallelOp(LoopOp):
     """Share `range(count)` among the cores, then wait for all. The block takes the counter and memory."""
 
     name = "scalar.parallel"

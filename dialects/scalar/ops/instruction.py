@@ -1,11 +1,6 @@
 """The call of a user's own instruction."""
 
-from xdsl.irdl import (
-    irdl_op_definition,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, result_def, traits_def, var_operand_def
 from xdsl.traits import NoMemoryEffect
 
 from twc.dialects.core.elements import SHORT_NAMES

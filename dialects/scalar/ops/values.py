@@ -1,15 +1,10 @@
 """The ops that compute a scalar or a SIMD value without touching memory."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import (
-    irdl_op_definition,
-    operand_def,
-    result_def,
-    traits_def,
-)
-from xdsl.traits import NoMemoryEffect, Pure
+from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
+from xdsl.traits import ConditionallySpeculatable, NoMemoryEffect, Pure
 
 from twc.dialects.core.elements import BOOL, Number, is_float, is_integer, value_range
 from twc.dialects.core.interface import Segment
@@ -70,13 +65,22 @@ class ElementwiseOp(ScalarOp):
         require(self.result.type == expected, f"gives {expected}, not {self.result.type}")
 
 
+class MayDivideByZero(ConditionallySpeculatable):
+    """A division may run where it was not asked for only if it cannot trap."""
+
+    @classmethod
+    def is_speculatable(cls, op: Any) -> bool:
+        return is_float(dtype_of(op.result.type)) or bool(constant_of(op.rhs))
+
+
 def _define(operation: Operation) -> type[ElementwiseOp]:
+    traits = (NoMemoryEffect(), MayDivideByZero()) if operation.traps_on_integers else (Pure(),)
     members = {
         "__doc__": operation.summary,
         "name": f"scalar.{operation.name}",
         "OPERATION": operation,
         "__annotations__": {"OPERATION": ClassVar[Operation]},
-        "traits": traits_def(NoMemoryEffect() if operation.traps_on_integers else Pure()),
+        "traits": traits_def(*traits),
     }
     operands = {name: operand_def() for name in operation.operand_names}
     return irdl_op_definition(type(f"{operation.class_name}Op", (ElementwiseOp,), members | operands))
@@ -198,9 +202,3 @@ class ArgumentOp(ScalarOp):
     def verify_(self) -> None:
         require(self.result.type == value_type(dtype_of(self.result.type)), "is a scalar")
         require(self.index >= 0, "its index cannot be negative")
-
-
-PURE = frozenset(
-    {ConstantOp, BroadcastOp, IotaOp, ReduceOp, SliceOp, AddressOp, ConstantAddressOp, ArgumentOp}
-)
-"""The ops other than elementwise ones that can run anywhere their operands exist."""

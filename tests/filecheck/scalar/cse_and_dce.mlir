@@ -1,15 +1,17 @@
-// RUN: twc-opt %s -p scalar-cse,scalar-dce | filecheck %s
+// RUN: twc-opt %s -p cse,dce | filecheck %s
 
 // CHECK-LABEL: @loads_of_one_version_merge
 // CHECK-NEXT:    %a = scalar.load(%m, %p) : i64
-// CHECK-NEXT:    %m1 = scalar.store(%m, %p, %a)
+// CHECK-NEXT:    %twice = scalar.add(%a, %a)
+// CHECK-NEXT:    %m1 = scalar.store(%m, %p, %twice)
 // CHECK-NEXT:    %c = scalar.load(%m1, %p) : i64
 // CHECK-NEXT:    %narrow = scalar.load(%m1, %p) : i8
 // CHECK-NEXT:    %m2 = scalar.store(%m1, %c, %narrow)
 func.func private @loads_of_one_version_merge(%m: !scalar.memory, %p: i64) -> !scalar.memory {
   %a = scalar.load(%m, %p) : i64
   %b = scalar.load(%m, %p) : i64
-  %m1 = scalar.store(%m, %p, %b) : !scalar.memory
+  %twice = scalar.add(%a, %b) : i64
+  %m1 = scalar.store(%m, %p, %twice) : !scalar.memory
   %c = scalar.load(%m1, %p) : i64
   %narrow = scalar.load(%m1, %p) : i8
   %m2 = scalar.store(%m1, %c, %narrow) : !scalar.memory
@@ -50,4 +52,43 @@ func.func private @effects_stay(%m: !scalar.memory, %n: i64) {
   }
   %m2 = scalar.store(%m1, %n, %n) : !scalar.memory
   func.return
+}
+
+// CHECK-LABEL: @branches_that_differ_in_a_type_stay_apart
+// CHECK:         scalar.convert(%x) : i8
+// CHECK:         scalar.convert(%x) : i16
+// CHECK:         func.return %a, %b
+func.func private @branches_that_differ_in_a_type_stay_apart(%c: i1, %x: i64) -> (i64, i64) {
+  %a = scalar.if(%c) : i64 {
+    %narrow = scalar.convert(%x) : i8
+    %wide = scalar.convert(%narrow) : i64
+    scalar.yield(%wide)
+  } {
+    scalar.yield(%x)
+  }
+  %b = scalar.if(%c) : i64 {
+    %narrow = scalar.convert(%x) : i16
+    %wide = scalar.convert(%narrow) : i64
+    scalar.yield(%wide)
+  } {
+    scalar.yield(%x)
+  }
+  func.return %a, %b : i64, i64
+}
+
+// A division that may trap stays in its branch, and one that is unused goes.
+// CHECK-LABEL: @traps
+// CHECK-NEXT:    %r = scalar.if
+// CHECK-NEXT:      %guarded = scalar.divide(%x, %y)
+// CHECK:         %later = scalar.divide(%x, %y)
+func.func private @traps(%c: i1, %x: i64, %y: i64) -> (i64, i64) {
+  %unused = scalar.remainder(%x, %y) : i64
+  %r = scalar.if(%c) : i64 {
+    %guarded = scalar.divide(%x, %y) : i64
+    scalar.yield(%guarded)
+  } {
+    scalar.yield(%x)
+  }
+  %later = scalar.divide(%x, %y) : i64
+  func.return %r, %later : i64, i64
 }

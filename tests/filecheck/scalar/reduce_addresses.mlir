@@ -1,4 +1,4 @@
-// RUN: twc-opt %s -p reduce-addresses,scalar-dce | filecheck %s
+// RUN: twc-opt %s -p reduce-addresses,dce | filecheck %s
 
 // Parsed IR is not trusted, so the counter stays. Both loads share a pointer.
 // CHECK-LABEL: @neighbours

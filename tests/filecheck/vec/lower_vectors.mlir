@@ -1,4 +1,4 @@
-// RUN: twc-opt %s --split-input-file -p lower-vectors,scalar-dce | filecheck %s
+// RUN: twc-opt %s --split-input-file -p lower-vectors,dce | filecheck %s
 
 // A constant takes no workspace, and a vector that stays in its block has a fixed place, modified where it is.
 // CHECK:       MemoryPlan(private = 16)

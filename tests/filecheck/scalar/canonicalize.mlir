@@ -1,4 +1,4 @@
-// RUN: twc-opt %s -p scalar-fold,scalar-dce | filecheck %s
+// RUN: twc-opt %s -p canonicalize | filecheck %s
 
 // CHECK-LABEL: @constants_move_outwards
 // CHECK-NEXT:    %four = scalar.constant(value = 4)
@@ -66,4 +66,39 @@ func.func private @traps_stay() -> i64 {
   %q = scalar.divide(%one, %zero) : i64
   %r = scalar.multiply(%q, %zero) : i64
   func.return %r : i64
+}
+
+// CHECK-LABEL: @double_negation
+// CHECK-NEXT:    func.return %x
+func.func private @double_negation(%x: vector<4xf32>) -> vector<4xf32> {
+  %a = scalar.negate(%x) : vector<4xf32>
+  %b = scalar.negate(%a) : vector<4xf32>
+  func.return %b : vector<4xf32>
+}
+
+// CHECK-LABEL: @slices_and_broadcasts
+// CHECK-NEXT:    %b = scalar.slice(%v, start = 5) : f32
+// CHECK-NEXT:    %d = scalar.multiply(%v, %b)
+// CHECK-NEXT:    func.return %d
+func.func private @slices_and_broadcasts(%v: vector<8xf32>) -> vector<8xf32> {
+  %a = scalar.slice(%v, start = 4) : vector<4xf32>
+  %b = scalar.slice(%a, start = 1) : f32
+  %c = scalar.broadcast(%b) : vector<8xf32>
+  %d = scalar.multiply(%v, %c) : vector<8xf32>
+  func.return %d : vector<8xf32>
+}
+
+// CHECK-LABEL: @a_decided_branch_keeps_its_store
+// CHECK-NEXT:    %m1 = scalar.store(%m, %p, %p)
+// CHECK-NEXT:    func.return %m1
+func.func private @a_decided_branch_keeps_its_store(%m: !scalar.memory, %p: i64) -> !scalar.memory {
+  %never = scalar.less(%p, %p) : i1
+  %m2 = scalar.if(%never) : !scalar.memory {
+    %m0 = scalar.halt(%m, %p) : !scalar.memory
+    scalar.yield(%m0)
+  } {
+    %m1 = scalar.store(%m, %p, %p) : !scalar.memory
+    scalar.yield(%m1)
+  }
+  func.return %m2 : !scalar.memory
 }

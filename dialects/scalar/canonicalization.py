@@ -1,0 +1,70 @@
+"""What `canonicalize` does to scalar ops. The identities are Scalar Lang's own, in `lang/folding.py`."""
+
+from functools import partial
+
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
+
+from twc.dialects.core.elements import is_float
+from twc.dialects.core.types import INDEX, dtype_of, lanes_of
+from twc.dialects.scalar import ops
+from twc.dialects.scalar.lang.graph import at, separate_graph
+from twc.dialects.scalar.lang.lifting import DEPTH_FOR_RANGES, Lifter, replace_with
+from twc.dialects.scalar.lang.values import CheckIndex, Slice, apply
+
+_ARITHMETIC = (ops.AddOp, ops.SubtractOp, ops.MultiplyOp, ops.FmaOp)
+
+
+class FoldElementwise(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ElementwiseOp, rewriter: PatternRewriter) -> None:
+        dtype, depth = dtype_of(op.result.type), DEPTH_FOR_RANGES
+        # Most ops are arithmetic. Its identities need no ranges, and those of floats need a constant.
+        if isinstance(op, _ARITHMETIC):
+            depth = 1
+            owners = (type(operand.owner) for operand in op.operands)
+            if is_float(dtype) and {ops.ConstantOp, ops.BroadcastOp}.isdisjoint(owners):
+                return
+        replace_with(rewriter, op, partial(apply, op.operation.name, dtype=dtype), depth)
+
+
+class FoldSlice(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.SliceOp, rewriter: PatternRewriter) -> None:
+        replace_with(rewriter, op, lambda source: Slice(source, op.start, lanes_of(op.result.type)), 1)
+
+
+class FoldCheckIndex(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.CheckIndexOp, rewriter: PatternRewriter) -> None:
+        if op.result.type == INDEX:  # no other type has known ranges
+            replace_with(rewriter, op, CheckIndex)
+
+
+class InlineDecidedBranch(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.IfOp, rewriter: PatternRewriter) -> None:
+        if (condition := ops.constant_of(op.condition)) is not None:
+            block = op.then_block if condition else op.else_block
+            *_, terminator = block.ops
+            rewriter.inline_block(block, InsertPoint.before(op))
+            rewriter.replace(op, [], terminator.operands)
+            rewriter.erase(terminator)
+
+
+class RemoveLoopWithoutTrips(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter) -> None:
+        with separate_graph(), at(op.location):
+            start, stop = map(Lifter().lift, (op.start, op.stop))
+        if start.bounds[0] >= stop.bounds[1]:
+            rewriter.replace(op, [], op.initial)
+
+
+CANONICALIZATION_PATTERNS = (
+    FoldElementwise(),
+    FoldSlice(),
+    FoldCheckIndex(),
+    InlineDecidedBranch(),
+    RemoveLoopWithoutTrips(),
+)
