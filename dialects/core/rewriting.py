@@ -30,6 +30,7 @@ def _matched_type(match_and_rewrite: Callable[..., Any]) -> Any:
 @dataclass(frozen=True, eq=False)
 class _CanonicalizedBy(HasCanonicalizationPatternsTrait):
     patterns: tuple[RewritePattern, ...]
+    __eq__, __hash__ = object.__eq__, object.__hash__  # the base class would make all of these equal
 
     def get_patterns(self, op: type[Operation]) -> tuple[RewritePattern, ...]:
         return self.patterns
