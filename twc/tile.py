@@ -5,24 +5,38 @@ from collections.abc import Sequence
 from twc.dialects.tensor.builder import Tensor, as_tensor
 from twc.dialects.tensor.builder.graph import Node
 from twc.dialects.tensor.custom import PinOp
-from twc.dialects.tile.builder import Index, equal, maximum, minimum, when
-from twc.dialects.tile.lang.kernel import target
-from twc.dialects.tile.lang.operations import (
+from twc.dialects.tile.lang import (
+    Elements,
+    Index,
+    Schedule,
+    Span,
+    View,
     accumulator,
     alloc,
+    branch,
     constant,
     copy,
+    equal,
+    evaluated,
     fill,
     load,
     loop,
     map,
     matmul,
+    maximum,
+    minimum,
+    pack,
+    points,
     reduce,
+    scalar,
+    scatter,
+    schedule,
+    select,
     stage,
+    target,
+    tiles,
+    when,
 )
-from twc.dialects.tile.lang.scalar_code import Elements, scalar
-from twc.dialects.tile.lang.schedules import Schedule, schedule
-from twc.dialects.tile.lang.views import Span, View
 
 __all__ = [
     "Elements",
@@ -32,9 +46,11 @@ __all__ = [
     "View",
     "accumulator",
     "alloc",
+    "branch",
     "constant",
     "copy",
     "equal",
+    "evaluated",
     "fill",
     "load",
     "loop",
@@ -42,12 +58,17 @@ __all__ = [
     "matmul",
     "maximum",
     "minimum",
+    "pack",
     "pin",
+    "points",
     "reduce",
     "scalar",
+    "scatter",
     "schedule",
+    "select",
     "stage",
     "target",
+    "tiles",
     "when",
 ]
 

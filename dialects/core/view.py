@@ -71,6 +71,11 @@ class View(Generic[Base, Int]):
         return tuple(map(size_of, self.extents))
 
     @property
+    def bounds(self) -> tuple[int, ...]:
+        """The most that each length can be. Every run-time length must have its bound."""
+        return tuple(x.bound if isinstance(x, Extent) else x for x in self.extents)
+
+    @property
     def access(self) -> Access:
         """The record that stands for it in a structured op, which holds the extents of all its operands."""
         return Access(self.strides, self.offset, self.lookups)
@@ -156,11 +161,13 @@ class View(Generic[Base, Int]):
         strides = (*self.strides, *(lookup.stride for lookup in self.lookups))
         return type(self)(self.base, self.dtype, extents, strides, self.offset, (), self.space)
 
-    def placed(self, base: Any, strides: Sequence[int], offset: Int) -> Self:
+    def placed(self, base: Any, strides: Sequence[int], offset: Int, space: Space = "main") -> Self:
         """The same elements in another layout. `strides` has those of the lookups after the dimensions'."""
         rank = len(self.extents)
         lookups = [x._replace(stride=s) for x, s in zip(self.lookups, strides[rank:], strict=False)]
-        return type(self)(base, self.dtype, self.extents, tuple(strides[:rank]), offset, tuple(lookups))
+        return type(self)(
+            base, self.dtype, self.extents, tuple(strides[:rank]), offset, tuple(lookups), space
+        )
 
     @property
     def span(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """What the tile ops mean. Index arithmetic is the scalar dialect's."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -8,19 +9,19 @@ from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, im
 from xdsl.ir import Block
 
 from twc.dialects.core import operations
-from twc.dialects.core.access import Lookup, looked_up, positions
+from twc.dialects.core.access import Lookup
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import MemoryPlan, Space
 from twc.dialects.core.interpreter import Interpreter as Runner
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.view import View
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.scalar.ops import ELEMENTWISE
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
-from twc.dialects.tile.windows import Window, packed
 from twc.dialects.vec.interpreter import VecFunctions
 
 _JUNK = 0x7B
@@ -36,13 +37,20 @@ def _run_block(interpreter: Interpreter, block: Block, *arguments: Any) -> None:
     interpreter.pop_scope()
 
 
+def _view(buffer: View[Array, int] | Array) -> View[Array, int]:
+    """A buffer is a view of a flat array, or just an array if it is an argument or a constant."""
+    return buffer if isinstance(buffer, View) else View.dense(buffer.reshape(-1), buffer.dtype, buffer.shape)
+
+
 def _array(buffer: Any) -> Array:
-    return Window.of(buffer).array
+    view = _view(buffer)
+    return view.over(view.base)
 
 
-def _places(window: Window, lookups: tuple[Lookup, ...], elements: list[Array]) -> Array:
-    window.check(lookups)
-    return positions(window.shape, window.strides, window.offset) + looked_up(lookups, elements)
+def _places(buffer: Any, lookups: tuple[Lookup, ...], elements: list[Array]) -> Array:
+    view = replace(_view(buffer), lookups=lookups)
+    view.check(view.base.size)
+    return view.positions(elements)
 
 
 class _IndexFunctions(InterpreterFunctions):
@@ -59,11 +67,11 @@ class TileFunctions(_IndexFunctions):
     def run_alloc(self, interpreter: Interpreter, op: ops.AllocOp, args: PythonValues) -> PythonValues:
         layout = layout_of(op.result)
         junk = np.full(layout.nbytes, _JUNK if layout.dtype.kind != "b" else 1, np.uint8)
-        return (Window(junk.view(layout.dtype), layout.static_shape, layout.strides),)
+        return (ops.whole_view(op.result).on(junk.view(layout.dtype)),)
 
     @impl(ops.DeallocOp)
     def run_dealloc(self, interpreter: Interpreter, op: ops.DeallocOp, args: PythonValues) -> PythonValues:
-        Window.of(args[0]).flat.view(np.uint8)[...] = 1
+        _view(args[0]).base.view(np.uint8)[...] = 1
         return ()
 
     @impl(ops.ConstantOp)
@@ -72,14 +80,11 @@ class TileFunctions(_IndexFunctions):
 
     @impl(ops.ViewOp)
     def run_view(self, interpreter: Interpreter, op: ops.ViewOp, args: PythonValues) -> PythonValues:
-        source, numbers, layout = Window.of(args[0]), map(int, args[1:]), layout_of(op.result)
-        offset = source.offset + op.offset + sum(step * next(numbers) for step in op.steps)
-        shape = tuple(max(next(numbers), 0) if size is None else size for size in layout.shape)
-        return (Window(source.flat, shape, layout.strides, offset),)
+        return (op.applied_to(_view(args[0]), map(int, args[1:])),)
 
     @impl(ops.PackOp)
     def run_pack(self, interpreter: Interpreter, op: ops.PackOp, args: PythonValues) -> PythonValues:
-        return (np.array(packed(_array(args[0]), op.tiles), order="C"),)
+        return (np.array(op.evaluate(_array(args[0])), order="C"),)
 
     @impl(ops.ForOp)
     def run_for(self, interpreter: Interpreter, op: ops.ForOp, args: PythonValues) -> PythonValues:
@@ -108,7 +113,7 @@ class TileFunctions(_IndexFunctions):
 
     @impl(ops.LoadOp)
     def run_load(self, interpreter: Interpreter, op: ops.LoadOp, args: PythonValues) -> PythonValues:
-        return (np.array(Window.of(args[0])._replace(shape=(), strides=()).array),)
+        return (np.array(_array(_view(args[0]).permuted(()))),)
 
     @impl(ops.FillOp)
     def run_fill(self, interpreter: Interpreter, op: ops.FillOp, args: PythonValues) -> PythonValues:
@@ -122,28 +127,28 @@ class TileFunctions(_IndexFunctions):
 
     @impl(ops.ComputeOp)
     def run_compute(self, interpreter: Interpreter, op: ops.ComputeOp, args: PythonValues) -> PythonValues:
-        destination, (write_lookups, *read_lookups) = Window.of(args[0]), op.operand_lookups
+        destination, (write_lookups, *read_lookups) = _view(args[0]), op.operand_lookups
         direct = [
             _array(x) if is_buffer(value) else np.asarray(x)
             for x, value in zip(args[1:], op.inputs, strict=True)
         ]
         elements = [
-            np.asarray(Window.of(x).flat[_places(Window.of(x), lookups, direct)]) if lookups else plain
+            np.asarray(_view(x).base[_places(x, lookups, direct)]) if lookups else plain
             for x, plain, lookups in zip(args[1:], direct, read_lookups, strict=True)
         ]
         values = np.broadcast_to(op.body.evaluate(elements), destination.shape)
         if op.ordered:
             operations.scatter(
-                destination.flat, _places(destination, write_lookups, elements), values, op.combiner
+                destination.base, _places(destination, write_lookups, elements), values, op.combiner
             )
             return ()
         if op.combiner:
             axes = tuple(d for d, stride in enumerate(destination.strides) if stride == 0)
             values = np.expand_dims(operations.reduce(op.combiner, values, axes), axes)
-            destination = destination._replace(shape=values.shape)
+            destination = destination.window((), values.shape)
             if op.accumulate:
-                values = OPERATIONS[op.combiner].evaluate([destination.array, values], values.dtype)
-        destination.array[...] = values
+                values = OPERATIONS[op.combiner].evaluate([_array(destination), values], values.dtype)
+        _array(destination)[...] = values
         return ()
 
     @impl(ops.MatmulOp)
@@ -158,8 +163,8 @@ class TileFunctions(_IndexFunctions):
         self, interpreter: Interpreter, op: ops.CallScalarOp, args: PythonValues
     ) -> PythonValues:
         """Lend the buffers to a memory of the scalar level, and run the function on that."""
-        windows = {x: Window.of(given) for x, given in zip(op.operands, args, strict=True) if is_buffer(x)}
-        flats = {ops.root_buffer(x): window.flat for x, window in windows.items()}
+        views = {x: _view(given) for x, given in zip(op.operands, args, strict=True) if is_buffer(x)}
+        flats = {ops.root_buffer(x): view.base for x, view in views.items()}
         memory = Memory(get_target(interpreter.module), MemoryPlan(), outputs=list(flats.values()))
         addresses = {root: memory.address("output", i) for i, root in enumerate(flats)}
         on_chip: list[tuple[Array, Array]] = []
@@ -172,10 +177,10 @@ class TileFunctions(_IndexFunctions):
                 )
         parameters: list[Any] = []
         for x, given in zip(op.operands, args, strict=True):
-            if window := windows.get(x):
-                parameters.append(addresses[ops.root_buffer(x)] + window.offset * window.flat.itemsize)
+            if view := views.get(x):
+                parameters.append(addresses[ops.root_buffer(x)] + view.offset * view.base.itemsize)
                 parameters += [
-                    n for n, size in zip(window.shape, layout_of(x).shape, strict=True) if size is None
+                    n for n, size in zip(view.shape, layout_of(x).shape, strict=True) if size is None
                 ]
             else:
                 parameters.append(given)

@@ -5,8 +5,10 @@ run at once.
 """
 
 import math
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
@@ -28,17 +30,20 @@ from xdsl.traits import (
     SymbolTable,
 )
 
-from twc.dialects.core.access import Access, Lookup
+from twc.dialects.core.access import Lookup
 from twc.dialects.core.body import Body
-from twc.dialects.core.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType, is_integer
+from twc.dialects.core.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, Array, DType, is_integer
 from twc.dialects.core.errors import Error
 from twc.dialects.core.module import Annotation
-from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.op import BrokenRule, Op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.types import CONDITION, INDEX, dtype_of, value_type
 from twc.dialects.core.values import Values
+from twc.dialects.core.view import View
 from twc.dialects.scalar.ops import MEMORY, ParallelOp
 from twc.dialects.tile.buffer_type import BufferType, is_buffer, layout_of
+
+_View = TypeVar("_View", bound=View[Any, Any])
 
 CONSTANT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.constants", tuple[int, ...], ())
 """On a kernel: the positions of the arguments for which every call passes a `tile.constant`."""
@@ -122,6 +127,22 @@ class ViewOp(Op):
     def sizes(self) -> tuple[SSAValue, ...]:
         return self.numbers[len(self.steps) :]
 
+    def applied_to(self, source: _View, numbers: Iterable[Any] = ()) -> _View:
+        """Its result, given its operands' values in any arithmetic."""
+        layout, given = layout_of(self.result), iter(numbers)
+        offset = self.offset + sum(step * next(given) for step in self.steps)
+        sizes = [next(given) if size is None else size for size in layout.shape]
+        return source.strided([max(x, 0) if isinstance(x, int) else x for x in sizes], layout.strides, offset)
+
+    @property
+    def reaches_outside(self) -> bool:
+        """Whether its type and offset alone show that it leaves its source."""
+        source, result = layout_of(self.source), layout_of(self.result)
+        if self.numbers or not source.is_row_major or 0 in result.shape:
+            return False
+        low, high = whole_view(self.result).span
+        return low + self.offset < 0 or high + self.offset >= source.size
+
     def verify_(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)
         require(
@@ -129,12 +150,9 @@ class ViewOp(Op):
         )
         expected = len(self.steps) + result.shape.count(None)
         require(len(self.numbers) == expected, "needs one index per step and one size per '?'")
-        if not self.numbers and source.is_row_major and 0 not in result.shape:
-            low, high = Access(result.strides, self.offset).span(result.static_shape)
-            require(
-                low >= 0 and high < source.size,
-                f"reaches positions {low} to {high} of {source.size} elements",
-            )
+        if self.reaches_outside:
+            low, high = self.applied_to(whole_view(self.source)).span
+            raise BrokenRule(f"reaches positions {low} to {high} of {source.size} elements")
 
 
 @irdl_op_definition
@@ -153,6 +171,15 @@ class PackOp(Op):
     @staticmethod
     def packed_shape(shape: tuple[int, ...], tiles: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(math.ceil(size / tile) for size, tile in zip(shape, tiles, strict=True)) + tiles
+
+    def evaluate(self, array: Array) -> Array:
+        """Without a copy where no padding is needed."""
+        padding = [(0, -size % tile) for size, tile in zip(array.shape, self.tiles, strict=True)]
+        if any(after for _, after in padding):
+            array = np.pad(array, padding)
+        pairs = zip(array.shape, self.tiles, strict=True)
+        cut = array.reshape([part for size, tile in pairs for part in (size // tile, tile)])
+        return cut.transpose([*range(0, cut.ndim, 2), *range(1, cut.ndim, 2)])
 
     def verify_(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)
@@ -311,7 +338,7 @@ class ComputeOp(WritingOp):
             not (self.ordered and self.combiner) or self.accumulate, "an ordered combiner must accumulate"
         )
         if not (self.combiner or self.ordered or None in layout.shape):
-            low, high = Access(layout.strides).span(layout.static_shape)
+            low, high = whole_view(self.destination).span
             require(
                 not layout.size or layout.size <= high - low + 1, "must be ordered to write one place twice"
             )
@@ -454,6 +481,18 @@ def root_buffer(buffer: SSAValue) -> SSAValue:
     while isinstance(buffer.owner, ViewOp):
         buffer = buffer.owner.source
     return buffer
+
+
+def whole_view(buffer: SSAValue) -> View[SSAValue, int]:
+    layout = layout_of(buffer)
+    return View(buffer, layout.dtype, layout.static_shape, layout.strides, space=layout.space)
+
+
+def static_view(buffer: SSAValue) -> View[SSAValue, int]:
+    """A buffer as a view of another, through every `tile.view` that takes no run-time number."""
+    if isinstance(op := buffer.owner, ViewOp) and not op.numbers and None not in layout_of(op.source).shape:
+        return op.applied_to(static_view(op.source))
+    return whole_view(buffer)
 
 
 TILE_OPS = (

@@ -5,222 +5,173 @@ in their final place where they can be, and copied there otherwise.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.builtin import ModuleOp, UnrealizedConversionCastOp
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.access import Access, row_major
-from twc.dialects.core.body import Body
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.interface import Signature, TensorSpec
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, replace_body
-from twc.dialects.core.types import INDEX, dtype_of, shape_of
+from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.types import INDEX, dtype_of, shape_of, value_type
 from twc.dialects.tensor import ops as tensor
 from twc.dialects.tensor.custom import CustomOp
-from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, Place
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile import ops as tile_ops
-from twc.dialects.tile.buffer_type import BufferType, buffer_type, layout_of
-from twc.dialects.tile.emitter import append, emit, nested
-from twc.dialects.tile.index import Comparison, index_value
-from twc.passes.buffers.destinations import Inside, inner_result, placed_pieces
+from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile import ops as tile
+from twc.dialects.tile.lang.emitter import Kernel, building, emit, nested
+from twc.dialects.tile.lang.index import index_value
+from twc.dialects.tile.lang.views import buffer_value
+from twc.passes.buffers.destinations import inner_result, places
 from twc.passes.buffers.outlining import Outliner
-from twc.passes.buffers.pins import Pin, pinned, take_pins
-from twc.passes.kernel.digits import relocate
+from twc.passes.buffers.pins import take_pins
+from twc.passes.buffers.tensor_buffers import TensorBuffers, allocate, buffer_type_of
 from twc.passes.kernel.generics import stage_of, unshaped, users
-from twc.passes.kernel.stages import Nest, Ref, Stage, lone_nest
+from twc.passes.kernel.stages import Nest, lone_nest
 
 
-class _Bufferizer:
-    def __init__(self, outliner: Outliner, pins: dict[SSAValue, Pin]) -> None:
-        self.outliner, self.pins = outliner, pins
-        self.buffers: dict[SSAValue, SSAValue] = {}
-        self.placed: dict[SSAValue, Inside] = {}
-        self.names: dict[SSAValue, str] = {}
-        self.constant_names: dict[int, str] = {}
+@dataclass
+class _Bufferizing(RewritePattern):
+    buffers: TensorBuffers
 
-    def buffer(self, value: SSAValue) -> SSAValue:
-        """The buffer that holds a tensor in row-major order, allocated when it is first wanted."""
-        value = unshaped(value)
-        if isinstance(constant := value.owner, tensor.ConstantOp):
-            buffer = emit(tile_ops.ConstantOp, (), [_buffer_type(value)], values=constant.values).result
-            names = self.constant_names
-            self.names[buffer] = names.setdefault(id(constant.values.array), f"constant{len(names)}")
-            return buffer
-        if value not in self.buffers:
-            self.buffers[value] = _allocate(value)
-        return self.buffers[value]
+    def load(self, value: SSAValue) -> SSAValue:
+        element = tl.View.of(self.buffers.of(value)).permuted(())
+        return emit(tile.LoadOp, [buffer_value(element)], [value_type(element.dtype)]).result
 
-    def lower_block(self, block: Block, destinations: Sequence[SSAValue] = ()) -> list[SSAValue]:
-        """Lower all but the terminator, leave its operands in `destinations`, and return those operands."""
-        *ops, end = block.ops
-        results = [unshaped(value) for value in end.operands]
-        for result, destination in zip(results, destinations, strict=False):
-            computed = isinstance(
-                result.owner, GenericOp | FusedOp | AssembleOp | OverwriteOp | CustomOp | tensor.IfOp
-            )
-            if computed and result.owner.parent is block:
-                self.buffers.setdefault(result, destination)
-        self.placed |= placed_pieces(block)
-        for op in ops:
-            with tile.at(op.location):
-                self._lower(op)
-        for result, destination in zip(results, destinations, strict=False):
-            self._copy(destination, self.buffer(result), end.location)
-        return results
 
-    def _lower(self, op: Operation) -> None:
-        match op:
-            case tensor.ConstantOp() | tensor.ReshapeOp():
-                pass
-            case GenericOp():
-                self._run(lone_nest(stage_of(op)))
-            case FusedOp():
-                self._lower_fused(op)
-            case OverwriteOp():
-                self._lower_overwrite(op)
-            case AssembleOp():
-                self._lower_assemble(op)
-            case CustomOp():
-                append(self.outliner.call_custom(op, [self.buffer(x) for x in (*op.results, *op.inputs)]))
-            case tensor.CheckOp():
-                emit(tile_ops.CheckOp, [self._load(op.condition)], message=op.message)
-            case tensor.IfOp():
-                self._lower_if(op)
-            case tensor.ForOp():
-                self._lower_for(op)
-            case _:
-                raise UnsupportedError(located(op.location, f"bufferize needs structured ops, not {op.name}"))
+class BufferizeGeneric(_Bufferizing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            self.buffers.run(lone_nest(stage_of(op)))
 
-    def _run(self, nest: Nest) -> None:
-        """Call a kernel for a nest whose refs are to tensors, to buffers or to its temporaries."""
-        roots: dict[SSAValue, SSAValue] = {}
-        for result in self.pins.keys() & nest.writers.keys():
-            nest = pinned(nest, result, self.pins[result])
 
-        def on_buffer(ref: Ref, extents: tuple[int, ...]) -> Ref:
-            value, access = ref.buffer, ref.access
-            if value in nest.temporaries or isinstance(value.type, BufferType):
-                return ref
-            if inside := self.placed.get(value):
-                value, access = inside.whole, relocate(extents, access, inside.place)
-                assert access is not None
-            if value not in roots:
-                roots[value] = self.buffer(value)
-            return Ref(roots[value], ref.dtype, *access)
-
-        stages = tuple(
-            stage.with_refs(lambda ref, e=stage.extents: on_buffer(ref, e)) for stage in nest.stages
-        )
-        read = (ref.buffer for stage in stages for ref in stage.inputs)
-        constants = frozenset(buffer for buffer in read if isinstance(buffer.owner, tile_ops.ConstantOp))
-        append(self.outliner.call(replace(nest, stages=stages, constants=constants).simplified(), self.names))
-
-    def _copy(self, destination: SSAValue, source: SSAValue, location: LocationAttr) -> None:
-        if destination is not source and (size := layout_of(destination).size):
-            self._copy_to_place(destination, Place((size,), Access((1,))), source, location)
-
-    def _copy_to_place(
-        self, destination: SSAValue, place: Place, source: SSAValue, location: LocationAttr
-    ) -> None:
-        dtype = layout_of(source).dtype
-        output, read = Ref(destination, dtype, *place.access), Ref(source, dtype, row_major(place.extents))
-        self._run(lone_nest(Stage(place.extents, output, (read,), Body((dtype,)), location=location)))
-
-    def _lower_fused(self, op: FusedOp) -> None:
+class BufferizeFused(_Bufferizing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: FusedOp, rewriter: PatternRewriter) -> None:
         outer = {inner_result(result): result for result in op.results}
-        stages = [
-            stage_of(stage).with_refs(lambda r: r._replace(buffer=outer.get(r.buffer, r.buffer)))
-            for stage in op.stages
-        ]
         temporaries = frozenset(stage.result for stage in op.stages if stage.result not in outer)
-        self._run(Nest(op.loops, tuple(stages), temporaries))
-
-    def _lower_overwrite(self, op: OverwriteOp) -> None:
-        old = unshaped(op.destination)
-        source = self.buffer(old)
-        is_local = old.owner is op.parent or old.owner.parent is op.parent
-        if (
-            op.result not in self.buffers
-            and is_local
-            and isinstance(source.owner, tile_ops.AllocOp)
-            and users(old) == [op]
-        ):
-            self.buffers[op.result] = source
-        self._copy(self.buffer(op.result), source, op.location)
-        self._run(lone_nest(stage_of(op)))
-
-    def _lower_assemble(self, op: AssembleOp) -> None:
-        for piece, place in zip(map(unshaped, op.pieces), op.places, strict=True):
-            if piece not in self.placed:
-                self._copy_to_place(op.result, place, self.buffer(piece), op.location)
-
-    def _load(self, value: SSAValue) -> SSAValue:
-        return tile.load(tile.Buffer.of(self.buffer(value)))
-
-    def _lower_if(self, op: tensor.IfOp) -> None:
-        results = [self.buffer(result) for result in op.results]
-        then, otherwise = (region.block for region in op.regions)
-        condition = Comparison(self._load(op.condition))
-        tile.branch(
-            condition, lambda: self.lower_block(then, results), lambda: self.lower_block(otherwise, results)
-        )
-
-    def _lower_for(self, op: tensor.ForOp) -> None:
-        counter, *arguments = op.block.args
-        carried = [_allocate(result) for result in op.results]
-        for buffer, initial, argument, result in zip(carried, op.initial, arguments, op.results, strict=True):
-            self._copy(buffer, self.buffer(initial), op.location)
-            self.buffers[argument] = self.buffers[result] = buffer
-        keep_going = [] if op.keep_going is None else [carried[op.keep_going]]
-        body = Block(arg_types=[INDEX])
-        emit(tile_ops.ForOp, [index_value(0), self._load(op.count), *keep_going], blocks=[body])
-        with nested(body):
-            if counter.first_use is not None:
-                tile.fill(tile.Buffer.of(self.buffer(counter)), body.args[0])
-            sources = [self.buffer(result) for result in self.lower_block(op.block)]
-            for i, source in enumerate(sources):
-                if source in carried[:i]:  # about to be overwritten, as when two values swap
-                    sources[i] = _allocate(op.results[i])
-                    self._copy(sources[i], source, op.location)
-            for buffer, source in zip(carried, sources, strict=True):
-                self._copy(buffer, source, op.location)
+        with self.buffers.replacing(op, rewriter):
+            self.buffers.run(Nest(op.loops, tuple(map(stage_of, op.stages)), temporaries).renamed(outer))
 
 
-def _buffer_type(value: SSAValue) -> BufferType:
-    return buffer_type(shape_of(value.type), dtype_of(value.type))
+class BufferizeOverwrite(_Bufferizing):
+    """Writes in place if nothing reads the destination afterwards, and into a copy otherwise."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: OverwriteOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            source = self.buffers.of(op.destination)
+            # The tensors of this block that lie in the buffer, such as the pieces of an assembly.
+            casts = (use.operation for use in source.uses if use.operation.parent is op.parent)
+            held = [cast.results[0] for cast in casts if isinstance(cast, UnrealizedConversionCastOp)]
+            is_last = unshaped(op.destination) in held and [user for x in held for user in users(x)] == [op]
+            if is_last and isinstance(source.owner, tile.AllocOp):
+                self.buffers.assigned.setdefault(op.result, source)
+            self.buffers.copy(self.buffers.of(op.result), source)
+            self.buffers.run(lone_nest(stage_of(op)))
 
 
-def _allocate(value: SSAValue) -> SSAValue:
-    return tile.alloc(shape_of(value.type), dtype_of(value.type)).root
+class BufferizeAssemble(_Bufferizing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: AssembleOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            for piece, place in places(op):
+                if piece not in self.buffers.placed:
+                    self.buffers.copy_to_place(place, self.buffers.of(piece))
+
+
+class BufferizeCustom(_Bufferizing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: CustomOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            self.buffers.outliner.call_custom(op, [self.buffers.of(x) for x in (*op.results, *op.inputs)])
+
+
+class BufferizeCheck(_Bufferizing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tensor.CheckOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            emit(tile.CheckOp, [self.load(op.condition)], message=op.message)
+
+
+class BufferizeIf(_Bufferizing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tensor.IfOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            results, blocks = [self.buffers.of(result) for result in op.results], (Block(), Block())
+            emit(tile.IfOp, [self.load(op.condition)], blocks=blocks)
+            for region, block in zip(op.regions, blocks, strict=True):
+                with nested(block):
+                    self.buffers.take_ops(region.block, (), results)
+
+
+class BufferizeFor(_Bufferizing):
+    """Each carried tensor has one buffer, which the end of every trip overwrites."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tensor.ForOp, rewriter: PatternRewriter) -> None:
+        with self.buffers.replacing(op, rewriter):
+            carried, body = [self.buffers.of(result) for result in op.results], Block(arg_types=[INDEX])
+            for buffer, initial in zip(carried, op.initial, strict=True):
+                self.buffers.copy(buffer, self.buffers.of(initial))
+            keep_going = [] if op.keep_going is None else [carried[op.keep_going]]
+            emit(tile.ForOp, [index_value(0), self.load(op.count), *keep_going], blocks=[body])
+            with nested(body):
+                arguments = carried
+                if (counter := op.block.args[0]).first_use is None:
+                    rewriter.erase_block_argument(counter)
+                else:
+                    arguments = [allocate(counter), *carried]
+                    tl.fill(tl.View.of(arguments[0]), tl.Index.of(body.args[0]))
+                self.buffers.take_ops(op.block, arguments, carried)
+
+
+class BufferizeTerminator(_Bufferizing):
+    """Copies each value to its destination, unless it was computed there."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: YieldOp | ReturnOp, rewriter: PatternRewriter) -> None:
+        destinations = self.buffers.destinations[op]
+        with self.buffers.replacing(op, rewriter):
+            sources, overwritten = [self.buffers.of(x) for x in op.operands], set[SSAValue]()
+            for i, destination in enumerate(destinations):
+                if (source := sources[i]) in overwritten:  # as when a loop swaps two values
+                    sources[i] = allocate(op.operands[i])
+                    self.buffers.copy(sources[i], source)
+                if source is not destination:
+                    overwritten.add(destination)
+            for destination, source in zip(destinations, sources, strict=True):
+                self.buffers.copy(destination, source)
+
+
+class RefuseUnstructured(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, tensor.ConstantOp | tensor.ReshapeOp | UnrealizedConversionCastOp):
+            raise UnsupportedError(located(op.location, f"bufferize needs structured ops, not {op.name}"))
+
+
+_PATTERNS = (
+    BufferizeGeneric,
+    BufferizeFused,
+    BufferizeOverwrite,
+    BufferizeAssemble,
+    BufferizeCustom,
+    BufferizeCheck,
+    BufferizeIf,
+    BufferizeFor,
+    BufferizeTerminator,
+)
 
 
 def _specs(prefix: str, values: Sequence[SSAValue]) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(f"{prefix}{i}", shape_of(x.type), dtype_of(x.type)) for i, x in enumerate(values))
-
-
-def _bufferize(module: ModuleOp, function: FuncOp) -> None:
-    old, pins = function.body.block, take_pins(function)
-    assert old.last_op is not None
-    inputs, outputs = old.args, tuple(old.last_op.operands)
-    signature = Signature(_specs("input", inputs), _specs("output", outputs))
-    block = Block(arg_types=map(_buffer_type, (*inputs, *outputs)))
-    bufferizer = _Bufferizer(Outliner(module, function), pins)
-    bufferizer.buffers.update(zip(inputs, block.args, strict=False))
-    bufferizer.names.update(
-        zip(block.args, (spec.name for specs in signature for spec in specs), strict=True)
-    )
-    with tile.building(block, function.location):
-        bufferizer.lower_block(old, block.args[len(inputs) :])
-    block.add_op(ReturnOp())
-    main = replace_body(function, block)
-    SIGNATURE.set(main, SIGNATURE.get(main) or signature)
-    TRUSTED.set(main, True)
 
 
 @dataclass(frozen=True)
@@ -230,5 +181,24 @@ class Bufferize(ModulePass):
     name = "bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if (function := entry_function(op)).function_type.outputs:
-            _bufferize(op, function)
+        if not (function := entry_function(op)).function_type.outputs:
+            return
+        old, pins = function.body.block, take_pins(function)
+        assert old.last_op is not None
+        inputs, outputs = old.args, tuple(old.last_op.operands)
+        signature = Signature(_specs("input", inputs), _specs("output", outputs))
+        block = Block(arg_types=map(buffer_type_of, (*inputs, *outputs)))
+        function.body.detach_block(old)
+        main = replace_body(function, block)
+        SIGNATURE.set(main, SIGNATURE.get(main) or signature)
+        TRUSTED.set(main, True)
+
+        buffers = TensorBuffers(Outliner(op, main), pins)
+        buffers.names.update(zip(block.args, (x.name for specs in signature for x in specs), strict=True))
+        with building(block, Kernel(buffers.outliner.target), main.location):
+            buffers.take_ops(old, block.args[: len(inputs)], block.args[len(inputs) :])
+        patterns = [pattern(buffers) for pattern in _PATTERNS]
+        apply_patterns(main, [*patterns, RefuseUnstructured()], remove_dead=False, apply_recursively=False)
+        block.add_op(ReturnOp())
+        # The casts, reshapes and tensor constants have no users left.
+        apply_patterns(main, [], walk_reverse=True, apply_recursively=False)

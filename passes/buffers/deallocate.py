@@ -5,10 +5,26 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 from xdsl.traits import IsTerminator
 
-from twc.dialects.tile.ops import DeallocOp, NestOp
-from twc.passes.buffers.lifetimes import lifetimes
+from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.tile.ops import AllocOp, DeallocOp, NestOp
+from twc.passes.buffers.lifetimes import Lifetimes
+
+
+class FreeAfterLastUse(RewritePattern):
+    def __init__(self) -> None:
+        self.lifetimes = Lifetimes()
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: AllocOp, rewriter: PatternRewriter) -> None:
+        _, last = self.lifetimes.of(op)
+        if not (
+            isinstance(last, DeallocOp) or last.has_trait(IsTerminator) or isinstance(op.parent_op(), NestOp)
+        ):
+            rewriter.insert(DeallocOp.build([op.result], location=last.location), InsertPoint.after(last))
 
 
 @dataclass(frozen=True)
@@ -18,7 +34,4 @@ class Deallocate(ModulePass):
     name = "deallocate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for block in [block for block in op.walk_blocks() if not isinstance(block.parent_op(), NestOp)]:
-            for buffer, (_, last) in lifetimes(block).items():
-                if not isinstance(last, DeallocOp) and not last.has_trait(IsTerminator):
-                    block.insert_op_after(DeallocOp.build([buffer], location=last.location), last)
+        apply_patterns(op, [FreeAfterLastUse()], remove_dead=False, apply_recursively=False)

@@ -1,21 +1,27 @@
 """Finds the tensors that can be computed straight into the place where they are wanted."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from twc.dialects.core.access import Access
-from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, IterationOp, OverwriteOp, Place
-from twc.passes.kernel.digits import relocate
-from twc.passes.kernel.generics import unshaped, users
+from twc.dialects.core.types import dtype_of
+from twc.dialects.core.view import View
+from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, IterationOp, OverwriteOp
+from twc.passes.kernel.generics import stage_of, unshaped, users
+from twc.passes.kernel.stages import Operand
+
+Place = View[SSAValue, int]
+"""Where a tensor lies inside another: its elements, in row-major order, are the view's points."""
 
 
-class Inside(NamedTuple):
-    """A tensor lies at `place` in the tensor `whole`."""
+def places(op: AssembleOp) -> Iterator[tuple[SSAValue, Place]]:
+    for piece, (extents, access) in zip(op.pieces, op.places, strict=True):
+        yield unshaped(piece), View(op.result, dtype_of(piece.type), extents, *access)
 
-    whole: SSAValue
-    place: Place
+
+def relocated(view: Operand, place: Place) -> Operand | None:
+    """A view of a tensor, once that tensor lies at `place`."""
+    return view.composed(View.dense(None, place.dtype, place.shape), place)
 
 
 def inner_result(tensor: SSAValue) -> SSAValue:
@@ -25,16 +31,13 @@ def inner_result(tensor: SSAValue) -> SSAValue:
     return tensor
 
 
-def _accesses(tensor: SSAValue, readers: list[Operation]) -> Iterator[tuple[tuple[int, ...], Access]]:
+def _views(tensor: SSAValue, readers: list[Operation]) -> Iterator[Operand]:
     inner = inner_result(tensor)
     if isinstance(producer := inner.owner, AssembleOp):
-        yield from producer.places
-    elif isinstance(producer, GenericOp):
-        yield producer.extents, producer.write
-    for reader in readers + (users(inner) if inner is not tensor else []):
-        if isinstance(reader, IterationOp):
-            reads = zip(reader.inputs, reader.reads, strict=True)
-            yield from ((reader.extents, read) for x, read in reads if unshaped(x) in (tensor, inner))
+        yield from (place for _, place in places(producer))
+    for op in (producer, *readers, *(users(inner) if inner is not tensor else ())):
+        if isinstance(op, IterationOp):
+            yield from (view for view in stage_of(op).refs if view.base in (tensor, inner))
 
 
 def _can_lie_at(piece: SSAValue, place: Place, assembly: AssembleOp) -> bool:
@@ -44,19 +47,16 @@ def _can_lie_at(piece: SSAValue, place: Place, assembly: AssembleOp) -> bool:
     readers.remove(assembly)
     if not all(isinstance(op, IterationOp) and not isinstance(op, OverwriteOp) for op in readers):
         return False
-    return all(relocate(extents, access, place) is not None for extents, access in _accesses(piece, readers))
+    return all(relocated(view, place) for view in _views(piece, readers))
 
 
-def placed_pieces(block: Block) -> dict[SSAValue, Inside]:
+def placed_pieces(block: Block) -> dict[SSAValue, Place]:
     """The pieces of the block's assemblies whose producer and readers can all use their final place."""
-    placed: dict[SSAValue, Inside] = {}
+    placed: dict[SSAValue, Place] = {}
     for op in reversed(block.ops):
-        if not isinstance(op, AssembleOp):
-            continue
-        outer = placed.get(op.result)
-        for piece, place in zip(map(unshaped, op.pieces), op.places, strict=True):
-            if outer and (access := relocate(*place, outer.place)):
-                place = Place(place.extents, access)
-            if _can_lie_at(piece, place, op):
-                placed[piece] = Inside(outer.whole if outer else op.result, place)
+        if isinstance(op, AssembleOp):
+            for piece, place in places(op):
+                final = relocated(place, placed[op.result]) if op.result in placed else place
+                if final and _can_lie_at(piece, final, op):
+                    placed[piece] = final
     return placed

@@ -7,63 +7,75 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
 from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located
-from twc.dialects.core.module import functions
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.values import Values
-from twc.dialects.tile.buffer_type import layout_of
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, ConstantOp, PackOp, ViewOp
-from twc.dialects.tile.windows import Window, packed
-from twc.passes.kernel.generics import erase_if_unused
-from twc.passes.kernel.kernels import calls_by_callee
+from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, ConstantOp, PackOp, ViewOp, static_view
+from twc.passes.kernel.kernels import calls_by_callee, function_of
 
 
-class _Packer:
-    def __init__(self) -> None:
-        self.done: dict[object, Values] = {}
+def _erase_unused(value: SSAValue, rewriter: PatternRewriter) -> None:
+    """With the views and the constant that only it used."""
+    if isinstance(op := value.owner, ViewOp | ConstantOp) and value.first_use is None:
+        sources = op.operands[:1]
+        rewriter.erase(op)
+        for source in sources:
+            _erase_unused(source, rewriter)
 
-    def constant(self, pack: PackOp, offset: int, source: SSAValue) -> ConstantOp:
+
+class FoldPack(RewritePattern):
+    """The pack of a kernel's argument becomes a further argument, for which each call passes a new constant."""
+
+    def __init__(self, callers: dict[str, list[CallOp]]) -> None:
+        self.callers = callers
+        self.packed: dict[object, Values] = {}
+
+    def constant(self, op: PackOp, source: SSAValue) -> ConstantOp:
         if not isinstance(source.owner, ConstantOp):
-            raise Error(located(pack.location, "tile.pack needs a constant"))
-        values, layout = source.owner.values, layout_of(pack.source)
-        key = values, layout, offset, pack.tiles
-        if key not in self.done:
-            window = Window(values.array.reshape(-1), layout.static_shape, layout.strides, offset)
-            self.done[key] = Values(packed(window.array, pack.tiles))
-        return ConstantOp.build((), [pack.result.type], location=source.owner.location, values=self.done[key])
+            raise Error(located(op.location, "tile.pack needs a constant"))
+        view = static_view(op.source).on(source.owner.values)
+        if (key := (view, op.tiles)) not in self.packed:
+            self.packed[key] = Values(op.evaluate(view.over(source.owner.values.array.reshape(-1))))
+        return ConstantOp.build((), op.result_types, location=source.owner.location, values=self.packed[key])
 
-    def hoist(self, pack: PackOp, kernel: FuncOp, callers: list[CallOp]) -> None:
-        root, offset, views = pack.source, 0, list[ViewOp]()
-        while isinstance(view := root.owner, ViewOp) and not view.numbers:
-            root, offset = view.source, offset + view.offset
-            views.append(view)
-        block = kernel.body.block
-        if isinstance(root, BlockArgument) and callers:
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: PackOp, rewriter: PatternRewriter) -> None:
+        kernel, source, root = function_of(op), op.source, static_view(op.source).base
+        if isinstance(root, BlockArgument) and (callers := self.callers.get(kernel.sym_name.data)):
             for call in callers:
-                constant = self.constant(pack, offset, call.operands[root.index])
-                assert call.parent is not None
-                call.parent.insert_op_before(constant, call)
+                constant = rewriter.insert(
+                    self.constant(op, call.operands[root.index]), InsertPoint.before(call)
+                )
                 call.operands = [*call.operands, constant.result]
-            Rewriter.replace_op(pack, [], [block.insert_arg(pack.result.type, len(block.args))])
+            CONSTANT_ARGUMENTS.set(kernel, (*CONSTANT_ARGUMENTS.get(kernel), root.index))
+            argument = rewriter.insert_block_argument(root.block, len(root.block.args), op.result.type)
+            rewriter.replace(op, [], [argument])
         else:
-            Rewriter.replace_op(pack, self.constant(pack, offset, root))
-        for view in views:
-            erase_if_unused(view)
+            rewriter.replace(op, self.constant(op, root))
+        _erase_unused(source, rewriter)
 
 
-def _drop_unused_constants(kernel: FuncOp, callers: list[CallOp]) -> None:
-    for argument in reversed(kernel.args):
-        if argument.first_use is None and argument.index in CONSTANT_ARGUMENTS.get(kernel):
-            for call in callers:
-                constant = call.operands[argument.index].owner
-                call.operands = [x for i, x in enumerate(call.operands) if i != argument.index]
-                if isinstance(constant, ConstantOp):
-                    erase_if_unused(constant)
-            kernel.body.block.erase_arg(argument)
-    CONSTANT_ARGUMENTS.set(kernel, ())
-    kernel.update_function_type()
+@dataclass
+class DropUnusedConstants(RewritePattern):
+    callers: dict[str, list[CallOp]]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: FuncOp, rewriter: PatternRewriter) -> None:
+        if not (constants := CONSTANT_ARGUMENTS.get(op)):
+            return
+        for argument in reversed(op.args):
+            if argument.first_use is None and argument.index in constants:
+                for call in self.callers.get(op.sym_name.data, ()):
+                    passed = call.operands[argument.index]
+                    call.operands = [x for i, x in enumerate(call.operands) if i != argument.index]
+                    _erase_unused(passed, rewriter)
+                rewriter.erase_block_argument(argument)
+        CONSTANT_ARGUMENTS.set(op, ())
+        op.update_function_type()
 
 
 @dataclass(frozen=True)
@@ -73,11 +85,6 @@ class PackConstants(ModulePass):
     name = "pack-constants"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        packer, callers = _Packer(), calls_by_callee(op)
-        for kernel in functions(op):
-            own_callers = callers.get(kernel.sym_name.data, [])
-            packs = [pack for pack in kernel.walk() if isinstance(pack, PackOp)]
-            for pack in packs:
-                packer.hoist(pack, kernel, own_callers)
-            if packs or CONSTANT_ARGUMENTS.get(kernel):
-                _drop_unused_constants(kernel, own_callers)
+        callers = calls_by_callee(op)
+        patterns = [FoldPack(callers), DropUnusedConstants(callers)]
+        apply_patterns(op, patterns, remove_dead=False, apply_recursively=False, walk_regions_first=True)

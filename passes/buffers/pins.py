@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.access import row_major
 from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.types import shape_of
 from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp
-from twc.passes.kernel.digits import refine_loops
 from twc.passes.kernel.generics import unshaped
+from twc.passes.kernel.splitting import refine_loops
 from twc.passes.kernel.stages import Nest
 
 
@@ -24,20 +26,25 @@ class Pin(NamedTuple):
     location: LocationAttr
 
 
-def take_pins(root: Operation) -> dict[SSAValue, Pin]:
-    """Remove every `tensor.pin`, and return what they ask of each tensor."""
-    pins: dict[SSAValue, Pin] = {}
-    for op in [op for op in root.walk() if isinstance(op, PinOp)]:
+class TakePin(RewritePattern):
+    def __init__(self) -> None:
+        self.pins: dict[SSAValue, Pin] = {}
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: PinOp, rewriter: PatternRewriter) -> None:
         tensor, shape = unshaped(op.source), shape_of(op.source.type)
         if 0 not in shape and not isinstance(tensor.owner, GenericOp | FusedOp):
             raise Error(
                 located(op.location, "no single kernel computes this tensor, so it has no schedule to pin")
             )
-        pins[tensor] = Pin(shape, op.tiles, op.order, op.location)
-        op.result.replace_all_uses_with(op.source)
-        op.detach()
-        op.erase()
-    return pins
+        self.pins[tensor] = Pin(shape, op.tiles, op.order, op.location)
+        rewriter.replace(op, [], [op.source])
+
+
+def take_pins(root: Operation) -> dict[SSAValue, Pin]:
+    """Remove every `tensor.pin`, and return what they ask of each tensor."""
+    apply_patterns(root, [pattern := TakePin()], remove_dead=False, apply_recursively=False)
+    return pattern.pins
 
 
 def pinned(nest: Nest, tensor: SSAValue, pin: Pin) -> Nest:

@@ -5,32 +5,35 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.access import is_dense
 from twc.dialects.core.module import entry_function, functions
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.tile.ops import AllocOp, NestOp
-from twc.passes.buffers.lifetimes import lifetimes
+from twc.passes.buffers.lifetimes import Lifetimes
 from twc.passes.kernel.kernels import read_nest
 from twc.passes.kernel.stages import Nest
 
 
 def _can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
     """Whether each element of `source` is read for the last time before `result` overwrites it."""
-    writers = [i for i, stage in enumerate(nest.stages) if stage.output.buffer is result]
+    writers = [i for i, stage in enumerate(nest.stages) if stage.output.base is result]
     if len(writers) != 1 or source in nest.writers or result.type != source.type:
         return False
     writer = nest.stages[writers[0]]
-    write = writer.output.access
-    if writer.ordered or writer.reduced or write.offset or not is_dense(writer.extents, write.strides):
+    write = writer.output
+    if writer.ordered or writer.reduced or not write.is_dense:
         return False
     for position, stage in enumerate(nest.stages):
-        for read in (ref.access for ref in stage.inputs if ref.buffer is source):
+        for read in (view.access for view in stage.inputs if view.base is source):
             in_same_tile = all(
                 read.follows(write.strides[d], stage.extents, d) for d in range(len(nest.loops))
             )
-            if not (in_same_tile if position < writers[0] else position == writers[0] and read == write):
+            if not (
+                in_same_tile if position < writers[0] else position == writers[0] and read == write.access
+            ):
                 return False
     return True
 
@@ -43,22 +46,20 @@ def _shareable(kernel: FuncOp) -> list[tuple[int, int]]:
     return [(r.index, s.index) for r in arguments for s in arguments if _can_share(nest, r, s)]
 
 
-def _reuse_in_block(block: Block, shareable: dict[str, list[tuple[int, int]]]) -> None:
-    spans = lifetimes(block)
-    for call in [op for op in block.ops if isinstance(op, CallOp)]:
-        for result_position, source_position in shareable[call.callee.string_value()]:
-            result, source = call.operands[result_position], call.operands[source_position]
-            if result not in spans or source not in spans or tuple(call.operands).count(source) > 1:
+class WriteOverDyingInput(RewritePattern):
+    def __init__(self, module: ModuleOp) -> None:
+        self.shareable = {function.sym_name.data: _shareable(function) for function in functions(module)}
+        self.lifetimes = Lifetimes()
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: CallOp, rewriter: PatternRewriter) -> None:
+        for positions in self.shareable[op.callee.string_value()]:
+            result, source = (op.operands[position].owner for position in positions)
+            if not (isinstance(result, AllocOp) and isinstance(source, AllocOp)):
                 continue
-            if (
-                spans[result].first is call
-                and spans[source].last is call
-                and tuple(call.operands).count(result) == 1
-            ):
-                spans[source] = spans[source]._replace(last=spans.pop(result).last)
-                result.replace_all_uses_with(source)
-                assert isinstance(result.owner, AllocOp)
-                block.erase_op(result.owner)
+            is_passed_once = all(tuple(op.operands).count(x.result) == 1 for x in (result, source))
+            if is_passed_once and self.lifetimes.of(result)[0] is op and self.lifetimes.of(source)[1] is op:
+                rewriter.replace(result, [], [source.result])
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,5 @@ class ReuseInPlace(ModulePass):
     name = "reuse-in-place"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        shareable = {function.sym_name.data: _shareable(function) for function in functions(op)}
-        for block in list(entry_function(op).walk_blocks()):
-            _reuse_in_block(block, shareable)
+        patterns = [WriteOverDyingInput(op)]
+        apply_patterns(entry_function(op), patterns, remove_dead=False, apply_recursively=False)

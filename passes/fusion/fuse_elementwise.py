@@ -15,9 +15,9 @@ from twc.dialects.core.locations import fuse_locations
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.tensor.ops import ReshapeOp
 from twc.dialects.tensor.structured import GenericOp
-from twc.passes.kernel.digits import compose, refine
 from twc.passes.kernel.generics import erase_if_unused, generic_of, stage_of, unfused_blocks, users
-from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.kernel.splitting import refine
+from twc.passes.kernel.stages import Operand, Stage
 
 # Past these, a body no longer fits the registers of a small machine.
 _MOST_STEPS = 48
@@ -26,30 +26,27 @@ _MOST_INPUTS = 10
 
 def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
     """The consumer computing the producer's elements itself."""
-    producer, tensor = producer.simplified(), producer.output.buffer
+    producer, tensor = producer.simplified(), producer.output.base
     consumer = refine(consumer, tensor, producer.output.strides)
-    refs: dict[Ref, int] = {}
+    refs: dict[Operand, int] = {}
 
-    def add_all(added: dict[int, Ref]) -> dict[int, int]:
+    def add_all(added: dict[int, Operand]) -> dict[int, int]:
         positions: dict[int, int] = {}
         for i, ref in sorted(added.items(), key=lambda item: bool(item[1].lookups)):
             lookups = tuple(lookup._replace(operand=positions[lookup.operand]) for lookup in ref.lookups)
-            positions[i] = refs.setdefault(ref._replace(lookups=lookups), len(refs))
+            positions[i] = refs.setdefault(replace(ref, lookups=lookups), len(refs))
         return positions
 
-    kept = add_all({i: ref for i, ref in enumerate(consumer.inputs) if ref.buffer is not tensor})
+    kept = add_all({i: ref for i, ref in enumerate(consumer.inputs) if ref.base is not tensor})
     substituted: dict[int, dict[int, int]] = {}
     for i, read in enumerate(consumer.inputs):
         if i in kept:
             continue
-        composed: dict[int, Ref] = {}
+        composed: dict[int, Operand] = {}
         for j, ref in enumerate(producer.inputs):
-            access = compose(
-                consumer.extents, read.access, producer.extents, producer.output.access, ref.access
-            )
-            if access is None:
+            if (view := read.composed(producer.output, ref)) is None:
                 return None
-            composed[j] = Ref(ref.buffer, ref.dtype, *access)
+            composed[j] = view
         substituted[i] = add_all(composed)
 
     builder = BodyBuilder([ref.dtype for ref in refs])
@@ -79,8 +76,8 @@ def _takes_bodies(op: Operation) -> bool:
 
 
 def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, repeating: bool) -> bool:
-    tensor = producer.output.buffer
-    reads = {ref for ref in consumer.inputs if ref.buffer is tensor}
+    tensor = producer.output.base
+    reads = {ref for ref in consumer.inputs if ref.base is tensor}
     indices = (consumer.inputs[lookup.operand] for ref in consumer.inputs for lookup in ref.lookups)
     if producer.reduced or any(ref.lookups for ref in reads) or any(ref in reads for ref in indices):
         return False
@@ -89,7 +86,7 @@ def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, re
         return False
     others = [op for op in users(tensor) if op is not consumer_op]
     # Repeating one cheap step costs less than writing its result and reading that back.
-    large_inputs = sum(ref.footprint(producer.extents) == producer.points for ref in producer.inputs)
+    large_inputs = sum(ref.footprint() == producer.points for ref in producer.inputs)
     is_cheap = repeating and work <= 1 and large_inputs <= 1 and len(others) == 1
     return not others or (is_cheap and all(map(_takes_bodies, others)))
 
@@ -98,7 +95,7 @@ def _absorb_one(op: GenericOp, block: Block, repeating: bool) -> GenericOp | Non
     consumer = stage_of(op)
     if consumer.contraction is not None:
         return None
-    for tensor in dict.fromkeys(ref.buffer for ref in consumer.inputs):
+    for tensor in dict.fromkeys(ref.base for ref in consumer.inputs):
         if isinstance(source := tensor.owner, GenericOp) and source.parent is block:
             producer = stage_of(source)
             if _worth_inlining(op, consumer, producer, repeating) and (fused := _inlined(consumer, producer)):

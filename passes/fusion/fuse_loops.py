@@ -19,7 +19,6 @@ from twc.dialects.target.description import Target
 from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tensor.ops import ConstantOp, ReshapeOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp, YieldOp, size_of
-from twc.passes.kernel.digits import refine, refine_loops
 from twc.passes.kernel.generics import (
     erase_unused_reshapes,
     generic_of,
@@ -28,6 +27,7 @@ from twc.passes.kernel.generics import (
     unshaped,
     users,
 )
+from twc.passes.kernel.splitting import refine, refine_loops
 from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.accelerator import fusion as accelerator
 from twc.passes.schedule.cpu import cache_model
@@ -37,11 +37,11 @@ _MOST_STAGES = 16
 
 def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
     """Both, with dimensions split until they cut the tensors between them at the same positions."""
-    for tensor in dict.fromkeys(ref.buffer for ref in stage.inputs if ref.buffer in nest.writers):
+    for tensor in dict.fromkeys(ref.base for ref in stage.inputs if ref.base in nest.writers):
         cuts = [
             cut
             for ref in stage.inputs
-            if ref.buffer is tensor
+            if ref.base is tensor
             for stride, extent in zip(ref.strides, stage.extents, strict=True)
             for cut in (stride, stride * extent)
         ]
@@ -55,7 +55,7 @@ def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
 
 def _joined(nest: Nest, stage: Stage) -> Nest:
     nest, stage = _aligned(nest, stage)
-    links = [(ref, nest.writers[ref.buffer].output) for ref in stage.inputs if ref.buffer in nest.writers]
+    links = [(ref, nest.writers[ref.base].output) for ref in stage.inputs if ref.base in nest.writers]
     shared: dict[int, int] = {}
     for loop, extent in enumerate(nest.loops):
         for d in range(len(stage.extents)):
@@ -132,8 +132,8 @@ class _Grouper:
 
     def _described(self, nest: Nest) -> Nest:
         """The nest as the cost models want it. Users that are still to come are expected to join."""
-        members = {stage.output.buffer.owner for stage in nest.stages}
-        read = {ref.buffer for stage in nest.stages for ref in stage.inputs}
+        members = {stage.output.base.owner for stage in nest.stages}
+        read = {ref.base for stage in nest.stages for ref in stage.inputs}
 
         def may_join(user: Operation) -> bool:
             return user in members or (isinstance(user, GenericOp) and user not in self.groups)
@@ -144,12 +144,12 @@ class _Grouper:
 
 
 def _fused_op(group: _Group, nest: Nest, renamed: dict[SSAValue, SSAValue]) -> FusedOp:
-    read: list[SSAValue] = [ref.buffer for stage in nest.stages for ref in stage.inputs]
+    read: list[SSAValue] = [ref.base for stage in nest.stages for ref in stage.inputs]
     inner = {tensor: renamed.get(tensor, tensor) for tensor in read}
     block = Block()
     for stage in nest.stages:
         block.add_op(generic := generic_of(stage, inner))
-        inner[stage.output.buffer] = generic.result
+        inner[stage.output.base] = generic.result
     escaping = [x for x in nest.writers if any(user not in group.ops for user in users(x))]
     location = fuse_locations(stage.location for stage in nest.stages)
     block.add_op(YieldOp.build([inner[x] for x in escaping], location=location))

@@ -17,6 +17,7 @@ from xdsl.rewriter import Rewriter
 from twc.dialects.core.access import Access
 from twc.dialects.core.body import Body
 from twc.dialects.core.types import tensor_type
+from twc.dialects.core.view import View
 from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
 from twc.passes.kernel.generics import generic_of, stage_of
 
@@ -49,13 +50,8 @@ class SplitReduction(RewritePattern):
         dtype, partial = stage.output.dtype, generic_of(stage)
         partial.write = Access((1, *stage.output.strides[1:]))
         Rewriter.replace_value_with_new_type(partial.result, tensor_type((parts,), dtype))
-        total = replace(
-            stage,
-            extents=(parts,),
-            output=stage.output._replace(strides=(0,)),
-            inputs=(stage.output._replace(buffer=partial.result, strides=(1,)),),
-            body=Body((dtype,)),
-        )
+        read = View.dense(partial.result, dtype, [parts])
+        total = replace(stage, output=stage.output.strided([parts], [0]), inputs=(read,), body=Body((dtype,)))
         rewriter.replace(op, [partial, generic_of(total)])
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from xdsl.ir import Block, Operation, SSAValue
 
 from twc.dialects.core.types import dtype_of
+from twc.dialects.core.view import View
 from twc.dialects.tensor.ops import ReshapeOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp, IterationOp, OverwriteOp
-from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.kernel.stages import Stage
 
 
 def unshaped(tensor: SSAValue) -> SSAValue:
@@ -30,19 +31,18 @@ def users(tensor: SSAValue) -> list[Operation]:
 
 
 def stage_of(op: IterationOp) -> Stage:
-    inputs = (Ref(unshaped(x), dtype_of(x.type), *read) for x, read in zip(op.inputs, op.reads, strict=True))
-    output = Ref(op.result, op.body.dtype, *op.write)
-    return Stage(
-        op.extents, output, tuple(inputs), op.body, op.combiner, isinstance(op, OverwriteOp), op.location
-    )
+    extents, reads = op.extents, zip(op.inputs, op.reads, strict=True)
+    inputs = tuple(View(unshaped(x), dtype_of(x.type), extents, *read) for x, read in reads)
+    output = View(op.result, op.body.dtype, extents, *op.write)
+    return Stage(output, inputs, op.body, op.combiner, isinstance(op, OverwriteOp), op.location)
 
 
 def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None) -> GenericOp:
     """A new op that gives what the stage's output tensor holds."""
-    inputs: list[SSAValue] = [ref.buffer for ref in stage.inputs]
+    inputs: list[SSAValue] = [ref.base for ref in stage.inputs]
     return GenericOp.build(
         [renamed.get(tensor, tensor) for tensor in inputs] if renamed else inputs,
-        [stage.output.buffer.type],
+        [stage.output.base.type],
         location=stage.location,
         extents=stage.extents,
         reads=tuple(ref.access for ref in stage.inputs),

@@ -1,68 +1,44 @@
 """Between `tile.nest` ops and the Nest values that schedulers work on."""
 
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import Block, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.access import Lookup
 from twc.dialects.core.interface import KernelInfo
-from twc.dialects.core.module import KERNEL_INFO, calls, entry_function, functions
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile.buffer_type import layout_of
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, AllocOp, ComputeOp, NestOp, ViewOp, root_buffer
-from twc.passes.kernel.stages import Nest, Ref, Stage
-
-
-def _ref(buffer: SSAValue, lookups: tuple[Lookup, ...]) -> Ref:
-    layout, view = layout_of(buffer), buffer.owner
-    if isinstance(view, ViewOp) and not view.numbers:
-        return Ref(view.source, layout.dtype, layout.strides, view.offset, lookups)
-    return Ref(buffer, layout.dtype, layout.strides, 0, lookups)
+from twc.dialects.core.module import KERNEL_INFO, calls, entry_function
+from twc.dialects.target.attribute import get_target
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.lang.emitter import inserting_before
+from twc.dialects.tile.lang.operations import Input
+from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, AllocOp, ComputeOp, NestOp, root_buffer, static_view
+from twc.passes.kernel.stages import Nest, Stage
 
 
 def read_nest(op: NestOp, kernel: FuncOp) -> Nest:
     stages: list[Stage] = []
-    for compute in op.block.ops:
-        if isinstance(compute, ComputeOp):
-            output, *inputs = map(_ref, compute.operands, compute.operand_lookups)
-            extents, ordered = (
-                layout_of(compute.destination).static_shape,
-                compute.ordered or compute.accumulate,
-            )
-            stages.append(
-                Stage(
-                    extents, output, tuple(inputs), compute.body, compute.combiner, ordered, compute.location
-                )
-            )
+    for compute in (x for x in op.block.ops if isinstance(x, ComputeOp)):
+        operands = zip(compute.operands, compute.operand_lookups, strict=True)
+        output, *inputs = (replace(static_view(x), lookups=lookups) for x, lookups in operands)
+        ordered = compute.ordered or compute.accumulate
+        stages.append(Stage(output, tuple(inputs), compute.body, compute.combiner, ordered, compute.location))
     temporaries = frozenset(alloc.result for alloc in op.block.ops if isinstance(alloc, AllocOp))
     constants = frozenset(x for i, x in enumerate(kernel.args) if i in CONSTANT_ARGUMENTS.get(kernel))
     return Nest(op.loops, tuple(stages), temporaries, constants, op.tiles)
 
 
-def window(ref: Ref, extents: Sequence[tile.Int]) -> tile.Buffer:
-    """What a ref to an SSA buffer reaches."""
-    return tile.Buffer(ref.buffer, tuple(extents), ref.strides, ref.offset)
-
-
-def emit_stage(stage: Stage, output: tile.Buffer, inputs: Sequence[tile.Buffer]) -> None:
-    """The stage as one `tile.compute` on these windows."""
-    tile.compute(
-        output,
-        inputs,
-        stage.body,
-        stage.combiner,
-        accumulate=stage.ordered and stage.combiner is not None,
-        ordered=stage.ordered,
-        lookups=[ref.lookups for ref in stage.refs],
-    )
-
-
-Scheduler = Callable[[Nest], Callable[[KernelInfo], KernelInfo]]
-"""Builds a nest's loops with the tile builder, and returns what that adds to the kernel's description."""
+def emit_stage(stage: Stage, output: tl.View, inputs: Sequence[Input], *, accumulate: bool = False) -> None:
+    """Build what the stage does to these buffers."""
+    if stage.ordered:
+        tl.scatter(output, *inputs, function=stage.body, combiner=stage.combiner)
+    elif stage.combiner:
+        tl.reduce(stage.combiner, output, *inputs, function=stage.body, accumulate=accumulate)
+    else:
+        tl.map(stage.body, output, *inputs)
 
 
 def _unaliased(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> frozenset[SSAValue]:
@@ -77,20 +53,34 @@ def _unaliased(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> froz
     return frozenset(arguments)
 
 
-def schedule_nests(module: ModuleOp, schedule: Scheduler) -> None:
-    """Replace each `tile.nest` by what `schedule` builds."""
-    callers, entry = calls_by_callee(module), entry_function(module)
-    for kernel in functions(module):
-        own_callers = callers.get(kernel.sym_name.data, ())
-        for op in [op for op in kernel.walk() if isinstance(op, NestOp)]:
-            block = Block()
-            nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, own_callers, entry))
-            with tile.building(block, op.location):
-                describe = schedule(nest)
-            Rewriter.inline_block(block, InsertPoint.before(op))
-            Rewriter.erase_op(op)
-            for call in own_callers:
-                KERNEL_INFO.set(call, describe(KERNEL_INFO.get(call) or KernelInfo()))
+class ScheduleNest(RewritePattern):
+    """Replaces a `tile.nest` by the loops that a subclass builds in Tile Lang."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.target, self.entry = get_target(module), entry_function(module)
+        self.callers = calls_by_callee(module)
+
+    @abstractmethod
+    def schedule(self, nest: Nest) -> KernelInfo:
+        """Returns the `schedule` and `matrix_macs` that a profile will show."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: NestOp, rewriter: PatternRewriter) -> None:
+        kernel = function_of(op)
+        callers = self.callers.get(kernel.sym_name.data, ())
+        nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, callers, self.entry))
+        with inserting_before(op, self.target):
+            built = self.schedule(nest)
+        rewriter.erase(op)
+        for call in callers:
+            info = KERNEL_INFO.get(call) or KernelInfo()
+            KERNEL_INFO.set(call, info._replace(schedule=built.schedule, matrix_macs=built.matrix_macs))
+
+
+def function_of(op: Operation) -> FuncOp:
+    parent = op.parent_op()
+    assert parent is not None
+    return parent if isinstance(parent, FuncOp) else function_of(parent)
 
 
 def calls_by_callee(module: ModuleOp) -> dict[str, list[CallOp]]:

@@ -3,50 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 
-from twc.dialects.core.access import Access, Lookup
 from twc.dialects.core.body import Body
-from twc.dialects.core.elements import DType
-from twc.dialects.core.memo import cached_property, per_compilation
+from twc.dialects.core.memo import cached_property
 from twc.dialects.core.operations import Combiner
+from twc.dialects.core.view import View, dimensions, merged
 from twc.dialects.tile.ops import product_type
 
-
-class Ref(NamedTuple):
-    """How a stage addresses one tensor or buffer, in elements."""
-
-    buffer: Any
-    """An SSA value, or whatever else tells this buffer from the others."""
-    dtype: DType
-    strides: tuple[int, ...]
-    offset: int = 0
-    lookups: tuple[Lookup, ...] = ()
-
-    @property
-    def access(self) -> Access:
-        return Access(self.strides, self.offset, self.lookups)
-
-    def footprint(self, extents: Sequence[int]) -> int:
-        """How many different elements it reaches, or a little fewer where windows overlap irregularly."""
-        return _footprint(self.strides, self.lookups, tuple(extents))
-
-
-@per_compilation
-def _footprint(strides: tuple[int, ...], lookups: tuple[Lookup, ...], extents: tuple[int, ...]) -> int:
-    steps = [(abs(s), e) for s, e in zip(strides, extents, strict=True) if s and e > 1]
-    steps += [(abs(lookup.stride), lookup.size) for lookup in lookups]
-    count, unit, length = 1, 1, 1  # `count` separate runs of `length` elements that lie `unit` apart
-    for stride, extent in sorted(steps):
-        if stride % unit == 0 and stride // unit <= length:
-            length += stride // unit * (extent - 1)
-        elif stride >= unit * length:
-            count, unit, length = count * length, stride, extent
-    return min(count * length, math.prod(extents))
+Operand = View[Any, int]
+"""Its base is an SSA value, or whatever else tells one tensor or buffer from the others."""
 
 
 class Contraction(NamedTuple):
@@ -62,11 +32,10 @@ class Contraction(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """One `tensor.generic` or `tile.compute`."""
+    """One `tensor.generic` or `tile.compute`: a scalar body at each point of its views' common shape."""
 
-    extents: tuple[int, ...]
-    output: Ref
-    inputs: tuple[Ref, ...]
+    output: Operand
+    inputs: tuple[Operand, ...]
     body: Body
     combiner: Combiner | None = None
     ordered: bool = False
@@ -74,8 +43,12 @@ class Stage:
     location: LocationAttr = field(default=UNKNOWN_LOC, compare=False)
 
     @property
-    def refs(self) -> tuple[Ref, ...]:
+    def refs(self) -> tuple[Operand, ...]:
         return (self.output, *self.inputs)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return self.output.extents  # pyright: ignore[reportReturnType]
 
     @property
     def points(self) -> int:
@@ -104,55 +77,29 @@ class Stage:
             summed=self.reduced,
         )
 
-    def with_refs(self, change: Callable[[Ref], Ref], extents: Iterable[int] | None = None) -> Stage:
-        return replace(
-            self,
-            extents=self.extents if extents is None else tuple(extents),
-            output=change(self.output),
-            inputs=tuple(map(change, self.inputs)),
-        )
+    def on(self, views: Iterable[Operand]) -> Stage:
+        output, *inputs = views
+        return Stage(output, tuple(inputs), self.body, self.combiner, self.ordered, self.location)
+
+    def with_views(self, change: Callable[[Operand], Operand]) -> Stage:
+        return self.on(map(change, self.refs))
 
     def permuted(self, order: Sequence[int]) -> Stage:
         """Only the dimensions `order`, in that order."""
-        return self.with_refs(
-            lambda ref: ref._replace(strides=tuple(ref.strides[d] for d in order)),
-            (self.extents[d] for d in order),
-        )
+        return self.on(view.permuted(order) for view in self.refs)
 
     def led_by(self, first: Sequence[int]) -> Stage:
         return self.permuted([*first, *(d for d in range(len(self.extents)) if d not in first)])
 
     def split(self, dimension: int, inner: int) -> Stage:
-        """With one dimension as two, of which the second has extent `inner`."""
-
-        def spliced(values: tuple[int, ...], outer: int, last: int) -> tuple[int, ...]:
-            return (*values[:dimension], outer, last, *values[dimension + 1 :])
-
-        def change(ref: Ref) -> Ref:
-            stride = ref.strides[dimension]
-            return ref._replace(strides=spliced(ref.strides, stride * inner, stride))
-
-        return self.with_refs(change, spliced(self.extents, self.extents[dimension] // inner, inner))
-
-    def can_merge(self, outer: int, inner: int) -> bool:
-        return all(ref.strides[outer] == ref.strides[inner] * self.extents[inner] for ref in self.refs)
-
-    def merged(self, outer: int, inner: int) -> Stage:
-        """With two dimensions as one, in the place of `inner`."""
-        extents = list(self.extents)
-        extents[inner] *= extents[outer]
-        return replace(self, extents=tuple(extents)).permuted([d for d in range(len(extents)) if d != outer])
+        return self.on(view.split(dimension, inner) for view in self.refs)
 
     def simplified(self, fixed: int = 0) -> Stage:
         """With as few dimensions as possible after the first `fixed`: kept ones outermost first, then reduced."""
-        free = [d for d in range(fixed, len(self.extents)) if self.extents[d] > 1]
+        free = list(range(fixed, len(self.extents)))
         if not self.ordered:
             free.sort(key=lambda d: [-abs(ref.strides[d]) for ref in self.refs])
-        stage = self.permuted([*range(fixed), *free])
-        for outer in reversed(range(fixed, len(stage.extents) - 1)):
-            if stage.can_merge(outer, outer + 1):
-                stage = stage.merged(outer, outer + 1)
-        return stage
+        return self.on(merged(self.permuted([*range(fixed), *free]).refs, fixed))
 
 
 def _is_product(body: Body) -> bool:
@@ -185,11 +132,18 @@ class Nest:
 
     @property
     def buffers(self) -> list[Any]:
-        return list(dict.fromkeys(ref.buffer for stage in self.stages for ref in stage.refs))
+        return list(dict.fromkeys(ref.base for stage in self.stages for ref in stage.refs))
 
     @cached_property
     def writers(self) -> dict[Any, Stage]:
-        return {stage.output.buffer: stage for stage in self.stages}
+        return {stage.output.base: stage for stage in self.stages}
+
+    def with_views(self, change: Callable[[Operand], Operand]) -> Nest:
+        return replace(self, stages=tuple(stage.with_views(change) for stage in self.stages))
+
+    def renamed(self, buffers: Mapping[Any, Any]) -> Nest:
+        """With its stages' views of some buffers moved to others."""
+        return self.with_views(lambda view: view.on(buffers[view.base]) if view.base in buffers else view)
 
     def anonymous(self) -> Nest:
         """With its buffers numbered in order of first use, so that nests of one structure are equal."""
@@ -198,12 +152,8 @@ class Nest:
         def numbered(buffers: Collection[Any]) -> frozenset[int]:
             return frozenset(number for buffer, number in numbers.items() if buffer in buffers)
 
-        stages = (
-            stage.with_refs(lambda ref: ref._replace(buffer=numbers[ref.buffer])) for stage in self.stages
-        )
-        return Nest(
-            self.loops, tuple(stages), numbered(self.temporaries), numbered(self.constants), self.tiles
-        )
+        stages = self.renamed(numbers).stages
+        return Nest(self.loops, stages, numbered(self.temporaries), numbered(self.constants), self.tiles)
 
     def split(self, loop: int, inner: int) -> Nest:
         stages = tuple(stage.split(loop, inner) for stage in self.stages)
@@ -216,23 +166,18 @@ class Nest:
 
     def simplified(self) -> Nest:
         """With as few loops and dimensions as possible."""
-        loops, stages = list(self.loops), self.stages
-        for outer in reversed(range(0 if self.tiles else len(loops) - 1)):
-            if all(stage.can_merge(outer, outer + 1) for stage in stages):
-                stages = tuple(stage.merged(outer, outer + 1) for stage in stages)
-                loops[outer : outer + 2] = [loops[outer] * loops[outer + 1]]
-        return replace(
-            self, loops=tuple(loops), stages=tuple(stage.simplified(len(loops)) for stage in stages)
-        )
+        loops, stages = self.loops, self.stages
+        if len(loops) > 1 and not self.tiles:
+            views = [view for stage in stages for view in stage.refs]
+            loops = tuple(size for size, _ in dimensions(*views, among=slice(len(loops))))
+            if loops != self.loops:
+                stream = iter(merged(views, 0, len(self.loops)))
+                stages = [stage.on([next(stream) for _ in stage.refs]) for stage in stages]
+        return replace(self, loops=loops, stages=tuple(stage.simplified(len(loops)) for stage in stages))
 
-    def tile_size(self, buffer: Any, tile: Sequence[int]) -> int:
-        """The elements that one tile of the loops writes of `buffer`."""
-        writer = self.writers[buffer]
-        return writer.output.footprint((*tile, *writer.extents[len(tile) :]))
-
-    def within_tile(self, ref: Ref, tile: Sequence[int]) -> Ref:
-        """A temporary's ref once the temporary holds a single tile, whose corner is at position 0."""
-        writer = self.writers[ref.buffer].output
+    def within_tile(self, ref: Operand, tile: Sequence[int]) -> Operand:
+        """One tile of a view of a temporary, once the temporary holds a single tile, whose corner is at position 0."""
+        writer = self.writers[ref.base].output
 
         def shrunk(position: int) -> int:
             for stride, extent, size in sorted(
@@ -242,10 +187,8 @@ class Nest:
                 position = (above * stride * size + below) * (1 if position > 0 else -1)
             return position
 
-        lookups = tuple(lookup._replace(stride=shrunk(lookup.stride)) for lookup in ref.lookups)
-        return ref._replace(
-            strides=tuple(map(shrunk, ref.strides)), offset=shrunk(ref.offset), lookups=lookups
-        )
+        strides = [shrunk(stride) for stride in ref.with_lookups_as_dimensions().strides]
+        return ref.placed(ref.base, strides, shrunk(ref.offset)).window((), tile)
 
 
 def lone_nest(stage: Stage) -> Nest:

@@ -11,7 +11,7 @@ from differential import check_seed, draw, failure
 from programs import RULE_FILES
 
 from twc.dialects.tensor import builder as tensor_lang
-from twc.dialects.tile import builder
+from twc.dialects.tile import lang as tile_lang
 from twc.passes.opcode.frames import SpillArea
 from twc.passes.schedule.cpu import tile_loops
 
@@ -30,23 +30,19 @@ def test_every_function_has_a_rule():
 
 
 def skip_the_ragged_tile(monkeypatch):
-    tiles = builder.tiles
+    tiles = tile_lang.tiles
     monkeypatch.setattr(
-        builder, "tiles", lambda extent, size: tiles(max(extent - extent % size, min(extent, size)), size)
+        tile_lang, "tiles", lambda extent, size: tiles(max(extent - extent % size, min(extent, size)), size)
     )
 
 
 def overwrite_what_is_still_needed(monkeypatch):
     def any_temporary(nest, position):
         stage = nest.stages[position]
-        alike = (
-            ref for ref in stage.inputs if ref._replace(buffer=None) == stage.output._replace(buffer=None)
-        )
-        return next(
-            (ref.buffer for ref in alike if ref.buffer in nest.temporaries and not stage.reduced), None
-        )
+        alike = (ref for ref in stage.inputs if ref.on(None) == stage.output.on(None))
+        return next((ref.base for ref in alike if ref.base in nest.temporaries and not stage.reduced), None)
 
-    monkeypatch.setattr(tile_loops, "donor", any_temporary)
+    monkeypatch.setattr(tile_loops, "reusable_buffer", any_temporary)
 
 
 def spill_to_one_slot(monkeypatch):

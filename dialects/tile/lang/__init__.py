@@ -1,1 +1,58 @@
-"""Tile Lang: what users write kernels in. It adds checks and edge handling to the compiler's own builder."""
+"""Tile Lang, the one builder of tile IR. Users' kernels and the compiler's schedulers are both written in it."""
+
+from twc.dialects.tile.lang.control import branch, loop, points, tiles, when
+from twc.dialects.tile.lang.emitter import at, target
+from twc.dialects.tile.lang.index import Condition, Index, Int, equal, evaluated, maximum, minimum, select
+from twc.dialects.tile.lang.operations import (
+    accumulator,
+    alloc,
+    constant,
+    copy,
+    fill,
+    load,
+    map,
+    matmul,
+    pack,
+    reduce,
+    scatter,
+    stage,
+)
+from twc.dialects.tile.lang.scalar_code import Elements, scalar
+from twc.dialects.tile.lang.schedules import Schedule, schedule
+from twc.dialects.tile.lang.views import Span, View
+
+__all__ = [
+    "Condition",
+    "Elements",
+    "Index",
+    "Int",
+    "Schedule",
+    "Span",
+    "View",
+    "accumulator",
+    "alloc",
+    "at",
+    "branch",
+    "constant",
+    "copy",
+    "equal",
+    "evaluated",
+    "fill",
+    "load",
+    "loop",
+    "map",
+    "matmul",
+    "maximum",
+    "minimum",
+    "pack",
+    "points",
+    "reduce",
+    "scalar",
+    "scatter",
+    "schedule",
+    "select",
+    "stage",
+    "target",
+    "tiles",
+    "when",
+]

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
@@ -18,29 +18,17 @@ from twc.dialects.core.elements import INT64, Array, DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located
 from twc.dialects.core.types import dtype_of
+from twc.dialects.core.view import View
 from twc.dialects.scalar import ops as scalar
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
-from twc.dialects.tile.lang.kernel import FusedPart
-from twc.dialects.tile.lang.unwritten import Unwritten
-from twc.dialects.tile.windows import Window
+from twc.dialects.tile.lang.emitter import FusedPart
+from twc.dialects.tile.lang.unwritten import Unwritten, part
 
 _NOBODY, _SEVERAL = -1, -2
 _ACCESSING = ops.WritingOp | ops.LoadOp
 _MOST_LOCAL_TRIPS = 100_000
 """Of loops that touch only a core's own buffers. After that many, what they read is taken to need zeros."""
-
-
-class _Reach(NamedTuple):
-    """The part of a root buffer that a view covers, or without a shape, any part."""
-
-    root: SSAValue
-    offset: int = 0
-    shape: tuple[int, ...] | None = None
-    strides: tuple[int, ...] = ()
-
-    def of(self, marks: Array) -> Array:
-        return marks if self.shape is None else Window(marks, self.shape, self.strides, self.offset).array
 
 
 class _Marks(dict[SSAValue, Array]):
@@ -72,7 +60,7 @@ class _Tracer:
         self, names: Mapping[SSAValue, str], outputs: Sequence[SSAValue], parts: Mapping[Operation, FusedPart]
     ) -> None:
         self.names, self.outputs, self.parts = names, outputs, parts
-        self.values: dict[SSAValue, Any] = {x: self._whole(x) for x in names}
+        self.values: dict[SSAValue, Any] = {x: ops.whole_view(x) for x in names}
         self.written = _Marks()
         self.unwritten, self.local_trips = Unwritten(outputs), 0
         self.iteration: int | None = None
@@ -83,10 +71,6 @@ class _Tracer:
         """For each fusion, the latest part that read and that wrote."""
         self.macs: Counter[tuple[DType, bool]] = Counter()
         self.matters = cache(self._matters)
-
-    @staticmethod
-    def _whole(root: SSAValue) -> _Reach:
-        return _Reach(root, 0, layout_of(root).static_shape, layout_of(root).strides)
 
     def _is_tracked(self, root: SSAValue) -> bool:
         if isinstance(root.owner, ops.AllocOp):
@@ -122,21 +106,15 @@ class _Tracer:
 
     def _value(self, op: Operation, operands: list[Any]) -> Any:
         """None stands for what depends on data."""
-        if isinstance(op, ops.AllocOp | ops.ConstantOp):
+        if isinstance(op, ops.AllocOp | ops.ConstantOp | ops.PackOp):
             self.written.pop(op.result, None)
             if isinstance(op, ops.AllocOp):
                 self.unwritten.start(op.result)
-            return self._whole(op.result)
+            return ops.whole_view(op.result)
         if isinstance(op, scalar.ConstantOp):
             return op.value
         if isinstance(op, ops.ViewOp):
-            source, *numbers = operands
-            if source.shape is None or None in numbers:
-                return _Reach(source.root)
-            layout, given = layout_of(op.result), iter(numbers)
-            offset = source.offset + op.offset + sum(step * next(given) for step in op.steps)
-            shape = tuple(max(next(given), 0) if size is None else size for size in layout.shape)
-            return _Reach(source.root, offset, shape, layout.strides)
+            return None if None in operands else op.applied_to(operands[0], operands[1:])
         if isinstance(op, scalar.ElementwiseOp) and None not in operands:
             return op.operation.evaluate(
                 [np.asarray(x, INT64) for x in operands], dtype_of(op.result.type)
@@ -173,38 +151,35 @@ class _Tracer:
         self.iteration = None if op.parallel else self.iteration
 
     def _access(self, op: Operation, operands: list[Any]) -> None:
-        if isinstance(op, ops.MatmulOp) and operands[0].shape and operands[1].shape:
+        if isinstance(op, ops.MatmulOp) and operands[0] and operands[1]:
             on_matrix_unit = layout_of(op.destination).space == "accumulator"
             self.macs[layout_of(op.lhs).dtype, on_matrix_unit] += (
                 math.prod(operands[1].shape) * operands[0].shape[-1]
             )
         for position, writes in _accesses(op, operands):
-            reach = operands[position]
+            root, view = ops.root_buffer(op.operands[position]), operands[position]
+            if isinstance(op, ops.ComputeOp) and op.operand_lookups[position]:
+                view = None
             try:
-                if reach.shape is not None:
-                    Window(
-                        np.broadcast_to(0, layout_of(reach.root).size),
-                        reach.shape,
-                        reach.strides,
-                        reach.offset,
-                    ).check()
-                if self._is_tracked(reach.root):
-                    self._mark(reach, writes)
+                if view:
+                    view.check(layout_of(root).size)
+                if self._is_tracked(root):
+                    self._mark(root, view, writes)
             except Error as error:
-                name = self.names.get(reach.root, "a buffer")
+                name = self.names.get(root, "a buffer")
                 raise Error(
                     located(op.location, f"{'writing' if writes else 'reading'} {name}: {error}")
                 ) from None
             if not _only_writes(op, writes):
-                self.unwritten.read(reach.root, reach.of)
-            elif reach.shape is not None:
-                self.unwritten.write(reach.root, reach.of)
+                self.unwritten.read(root, view)
+            elif view:
+                self.unwritten.write(view)
 
-    def _mark(self, reach: _Reach, writes: bool) -> None:
+    def _mark(self, root: SSAValue, view: View[SSAValue, int] | None, writes: bool) -> None:
         def marks(pair: tuple[_Marks, _Marks]) -> tuple[Array, Array]:
-            return reach.of(pair[0][reach.root]), reach.of(pair[1][reach.root])
+            return part(pair[0][root], view), part(pair[1][root], view)
 
-        if self.iteration is not None and layout_of(reach.root).space == "main":
+        if self.iteration is not None and layout_of(root).space == "main":
             reader, writer = marks(self.race)
             for others, verb in ((writer, "writes"), (reader, "reads"))[: 1 + writes]:
                 if ((others != _NOBODY) & (others != self.iteration)).any():
@@ -222,17 +197,17 @@ class _Tracer:
                     )
             own = writer if writes else reader
             own[...] = np.maximum(own, self.part.number)
-        written = reach.of(self.written[reach.root])
+        written = part(self.written[root], view)
         if writes:
             written[...] = 0
-        elif reach.shape is not None and (written == _NOBODY).any():
+        elif view and (written == _NOBODY).any():
             cause = "the schedules cannot be fused, because " if self.part and self.part.number else ""
             raise Error(f"{cause}nothing has written this place yet")
 
 
 def _check_roots(block: Block, outputs: Sequence[SSAValue]) -> None:
     for op in block.walk():
-        for position, writes in _accesses(op, [False] * 4) if isinstance(op, ops.WritingOp) else ():
+        for position, writes in _accesses(op, [False] * 4) if isinstance(op, _ACCESSING) else ():
             root = ops.root_buffer(op.operands[position])
             if not isinstance(allocation := root.owner, ops.AllocOp):
                 if writes and root not in outputs:

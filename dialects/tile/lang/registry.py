@@ -1,6 +1,5 @@
 """Users' kernels by the name of their op, and how one becomes functions of tile IR."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block
 
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import DType
@@ -20,9 +19,9 @@ from twc.dialects.core.types import dtype_of, shape_of
 from twc.dialects.target.attribute import set_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile.buffer_type import buffer_type
-from twc.dialects.tile.builder import Buffer, building, fill
-from twc.dialects.tile.lang.kernel import Kernel, entered
+from twc.dialects.tile.lang.emitter import Kernel, building, inserting_before
 from twc.dialects.tile.lang.legality import check_kernel
+from twc.dialects.tile.lang.operations import fill
 from twc.dialects.tile.lang.scalar_code import scalar
 from twc.dialects.tile.lang.views import View
 from twc.dialects.tile.ops import AllocOp
@@ -67,9 +66,8 @@ def build_kernel(
 ) -> BuiltKernel:
     """For outputs and inputs of these tensor types."""
     block = Block(arg_types=[buffer_type(shape_of(type), dtype_of(type)) for type in (*outputs, *inputs)])
-    views, numbers = [View.of(Buffer.of(argument)) for argument in block.args], itertools.count()
-    state = Kernel(target, lambda: f"{symbol}_scalar{next(numbers)}")
-    with entered(state), building(block):
+    views, state = [View.of(argument) for argument in block.args], Kernel(target, symbol)
+    with building(block, state):
         if kernel.language == "scalar":
             scalar(partial(kernel.function, **options), views[: len(outputs)], *views[len(outputs) :])
         elif call_back("a kernel", kernel.function, *views, **options) is not None:
@@ -79,16 +77,11 @@ def build_kernel(
     set_target(module, target)
     verify(module)
     macs, partly_written = check_kernel(block, len(outputs), state.fused_parts)
-    for buffer in partly_written:
-        _start_with_zeros(buffer, block)
+    for (
+        buffer
+    ) in partly_written:  # its bytes would otherwise be those of an earlier buffer, or of an earlier run
+        first = buffer.owner.next_op if isinstance(buffer.owner, AllocOp) else block.first_op
+        assert first is not None
+        with inserting_before(first, target):
+            fill(View.of(buffer), 0)
     return BuiltKernel(module, macs)
-
-
-def _start_with_zeros(buffer: SSAValue, kernel: Block) -> None:
-    """Its bytes would otherwise be those of an earlier buffer, or of an earlier run."""
-    owner, filling = buffer.owner, Block()
-    first = owner.next_op if isinstance(owner, AllocOp) else kernel.first_op
-    assert first is not None and first.parent is not None
-    with building(filling, first.location):
-        fill(Buffer.of(buffer), 0)
-    first.parent.insert_ops_before([filling.detach_op(op) for op in list(filling.ops)], first)

@@ -8,30 +8,26 @@ from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import INT64
 from twc.dialects.core.interface import Space
 from twc.dialects.tile import ops
-from twc.dialects.tile.buffer_type import layout_of
-from twc.dialects.tile.buffer_value import BufferValue
-from twc.dialects.tile.builder import Index, Int
-from twc.dialects.tile.emitter import emit
-from twc.dialects.tile.index import as_int, index_value
-from twc.dialects.tile.lang.kernel import current_kernel, refusal
-from twc.dialects.tile.lang.views import View, as_view
+from twc.dialects.tile.lang.emitter import emit, refusal, scope
+from twc.dialects.tile.lang.index import Index, Int, as_int, index_value
+from twc.dialects.tile.lang.views import View, as_view, buffer_value
+from twc.dialects.vec.builder import FromValues
 
 
 class Elements:
     """A buffer as Scalar Lang sees it. `shape` and `strides` are vectors, and every index is checked."""
 
     def __init__(self, view: View, parameters: Iterator[sl.Value], *, writable: bool) -> None:
-        layout, self.address, self.shape, self.strides = BufferValue.of(
-            layout_of(view.buffer.value), next(parameters), parameters
-        )
-        self.dtype = layout.dtype
-        self.space: Space = layout.space
+        self.address, self.dtype = next(parameters), view.dtype
+        self.shape = FromValues([next(parameters) if isinstance(x, Index) else x for x in view.shape], INT64)
+        self.strides = FromValues(view.strides, INT64)
+        self.space: Space = view.space
         self._view, self._writable = view, writable
 
     def _place(self, index: Any) -> sl.Value:
         indices = index if isinstance(index, tuple) else (index,)
-        if len(indices) != len(self._view.axes):
-            raise refusal(f"{self._view} takes {len(self._view.axes)} indices, not {len(indices)}")
+        if len(indices) != len(self._view.extents):
+            raise refusal(f"{self._view} takes {len(self._view.extents)} indices, not {len(indices)}")
         place = self.address
         for axis, own in enumerate(indices):
             if (value := sl.as_value(own)).dtype.kind not in "iu":
@@ -59,7 +55,7 @@ def scalar(function: Callable[..., sl.Memory], outputs: View | Sequence[View], *
 
     It gets buffers as `Elements` and indices as Scalar Lang values.
     """
-    kernel = current_kernel()
+    kernel = scope().kernel
     written = [as_view(view) for view in (outputs if isinstance(outputs, list | tuple) else [outputs])]
     arguments = [*written, *(x if isinstance(x, View) else as_int(x) for x in inputs)]
     sizes = sum(isinstance(size, Index) for x in arguments if isinstance(x, View) for size in x.shape)
@@ -72,7 +68,7 @@ def scalar(function: Callable[..., sl.Memory], outputs: View | Sequence[View], *
         ]
         return call_back("a Scalar Lang kernel", function, memory, *handed)
 
-    name = kernel.new_name()
+    name = f"{kernel.name}_scalar{len(kernel.scalar_functions)}"
     kernel.scalar_functions.append(sl.build_function(name, len(arguments) + sizes, body, private=True))
-    operands = [x.buffer.value if isinstance(x, View) else index_value(x) for x in arguments]
+    operands = [buffer_value(x) if isinstance(x, View) else index_value(x) for x in arguments]
     emit(ops.CallScalarOp, operands, callee=name, written=len(written))

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from xdsl.ir import Operation
 
 from twc.dialects.core.callbacks import call_back
-from twc.dialects.tile import builder
-from twc.dialects.tile.builder import Int
-from twc.dialects.tile.emitter import current_block
-from twc.dialects.tile.lang.kernel import FusedPart, current_kernel, refusal
+from twc.dialects.core.view import dot
+from twc.dialects.tile.lang.control import branch, loop, points, when
+from twc.dialects.tile.lang.emitter import FusedPart, refusal, scope
+from twc.dialects.tile.lang.index import Int, as_ints, maximum, minimum
 from twc.dialects.tile.lang.views import Span
 
 Edges = Literal["peel", "mask", "pad"]
@@ -54,13 +53,13 @@ class Schedule:
     def run(self) -> None:
         if not self.bodies:
             raise refusal("this schedule has no body; use it as a decorator")
-        block = current_block()
+        block = scope().block
         parts: list[tuple[int, Operation]] = []
         before = block.last_op
         for numbers in self._waves() if self.after else self._loops():
             self._with_spans(numbers, (), parts)
         if len(self.bodies) > 1 and (start := before.next_op if before else block.first_op):
-            current_kernel().fused_parts.update((op, FusedPart(start, number)) for number, op in parts)
+            scope().kernel.fused_parts.update((op, FusedPart(start, number)) for number, op in parts)
 
     def _loops(self) -> Iterator[dict[int, Int]]:
         groups = [list(axes) for _, axes in itertools.groupby(self.order, lambda axis: axis in self.parallel)]
@@ -75,13 +74,8 @@ class Schedule:
         return nested(groups)
 
     def _tile_numbers(self, axes: list[int], *, parallel: bool) -> Iterator[dict[int, Int]]:
-        counts, kernel = [self.counts[axis] for axis in axes], current_kernel()
-        if parallel and kernel.in_parallel_loop:
-            raise refusal("a parallel schedule cannot run inside another")
-        kernel.in_parallel_loop |= parallel
-        for numbers in builder.points(counts, parallel=parallel):
+        for numbers in points([self.counts[axis] for axis in axes], parallel=parallel):
             yield dict(zip(axes, numbers, strict=True))
-        kernel.in_parallel_loop &= not parallel
 
     def _waves(self) -> Iterator[dict[int, Int]]:
         """Tiles by rising `weights . numbers`, which puts each after all that it depends on."""
@@ -89,26 +83,26 @@ class Schedule:
         legal = [
             weights
             for weights in itertools.product(_WEIGHTS, repeat=len(counts))
-            if 1 in map(abs, weights) and all(_dot(weights, offset) < 0 for offset in self.after)
+            if 1 in map(abs, weights) and all(dot(weights, offset) < 0 for offset in self.after)
         ]
         if not legal:
             raise refusal(f"no order of waves runs each tile after those at {list(self.after)} from it")
-        weights = min(legal, key=lambda weights: _dot([abs(w) for w in weights], counts))
+        weights = min(legal, key=lambda weights: dot([abs(w) for w in weights], counts))
         solved = [abs(weight) for weight in weights].index(1)
         reaches = [weight * (count - 1) for weight, count in zip(weights, counts, strict=True)]
         others = [axis for axis in self.order if axis != solved]
-        for wave in builder.loop(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1):
+        for wave in loop(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1):
             for numbers in self._tile_numbers(others, parallel=bool(self.parallel)):
                 number = (wave - sum(weights[axis] * numbers[axis] for axis in others)) * weights[solved]
-                with builder.when(number >= 0), builder.when(number < counts[solved]):
-                    yield numbers | {solved: builder.maximum(number, 0)}
+                with when(number >= 0), when(number < counts[solved]):
+                    yield numbers | {solved: maximum(number, 0)}
 
     def _with_spans(
         self, numbers: dict[int, Int], spans: tuple[Span, ...], parts: list[tuple[int, Operation]]
     ) -> None:
         if (axis := len(spans)) == len(self.shape):
             for position, body in enumerate(self.bodies):
-                block = current_block()
+                block = scope().block
                 before = block.last_op
                 call_back("a schedule's body", body, *spans)
                 op = before.next_op if before else block.first_op
@@ -118,34 +112,23 @@ class Schedule:
             return
         number, extent, size = numbers[axis], self.shape[axis], self.tile[axis]
         whole, ragged = divmod(extent, size)
-        full = Span(number * size, size, size, number=number)
+        full = Span(size, size, number * size, number=number)
         if not ragged or self.edges != "peel":
-            inside = builder.minimum(extent - full.start, size) if ragged else size
+            inside = minimum(extent - full.start, size) if ragged else size
             bound = inside if isinstance(inside, int) and self.edges == "mask" else size
             self._with_spans(
                 numbers, (*spans, replace(full, size=inside, bound=bound, padded=self.edges == "pad")), parts
             )
             return
-        builder.branch(
+        if whole == 1:
+            full = Span(size, size)
+        branch(
             number < whole,
             lambda: self._with_spans(numbers, (*spans, full), parts),
             lambda: self._with_spans(
-                numbers, (*spans, Span(whole * size, ragged, ragged, number=whole)), parts
+                numbers, (*spans, Span(ragged, ragged, whole * size, number=whole)), parts
             ),
         )
-
-
-def _dot(a: Sequence[int], b: Sequence[int]) -> int:
-    return sum(x * y for x, y in zip(a, b, strict=True))
-
-
-def _integers(name: str, values: Any) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, values))
-    except TypeError:
-        raise refusal(
-            f"{name}= takes a list of integers that are known when compiling, not {values!r}"
-        ) from None
 
 
 def schedule(
@@ -164,21 +147,21 @@ def schedule(
     edges: a ragged tile gets code of its own ("peel"), a run-time size ("mask"), or is staged whole ("pad").
     after: offsets, in tiles, of the tiles that must run before each one. They then run in waves.
     """
-    shape, tile = _integers("shape", shape), _integers("tile", tile)
+    shape, tile = as_ints("shape", shape), as_ints("tile", tile)
     axes = tuple(range(len(shape)))
     if len(tile) != len(shape) or min(tile, default=1) < 1:
         raise refusal(f"tile={tile} must give a positive size for each axis of {shape}")
-    order = axes if order is None else _integers("order", order)
+    order = axes if order is None else as_ints("order", order)
     if tuple(sorted(order)) != axes:
         raise refusal(f"order={order} must name each of the {len(axes)} axes once")
-    shared = axes * parallel if isinstance(parallel, bool) else tuple(sorted(_integers("parallel", parallel)))
+    shared = axes * parallel if isinstance(parallel, bool) else tuple(sorted(as_ints("parallel", parallel)))
     places = sorted(order.index(axis) for axis in set(shared) if axis in axes)
     if len(places) != len(shared) or (places and places[-1] - places[0] >= len(places)):
         raise refusal(f"parallel={parallel} must name axes that are neighbours in the order {order}")
     if edges not in get_args(Edges):
         raise refusal(f"edges is one of {', '.join(get_args(Edges))}, not {edges!r}")
     offsets = tuple(
-        _integers("after", offset) for offset in (after if isinstance(after, Sequence) else [after])
+        as_ints("after", offset) for offset in (after if isinstance(after, Sequence) else [after])
     )
     if any(len(offset) != len(shape) for offset in offsets):
         raise refusal(f"each offset in after= needs {len(shape)} numbers")

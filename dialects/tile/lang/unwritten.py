@@ -1,16 +1,19 @@
 """Which of a kernel's buffers may be read, or handed back, where nothing has written them."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import Array
+from twc.dialects.core.view import View
 from twc.dialects.tile.buffer_type import layout_of
 
-Part = Callable[[Array], Array]
-"""Picks the elements that an op touches from an array that stands for their whole buffer."""
+
+def part(marks: Array, view: View[SSAValue, int] | None) -> Array:
+    """Of an array that stands for a whole buffer, what a view reaches. One that depends on data may reach all."""
+    return view.over(marks) if view else marks
 
 
 class Unwritten:
@@ -36,11 +39,11 @@ class Unwritten:
         yield
         self._doubts -= depends_on_data
 
-    def write(self, root: SSAValue, part: Part) -> None:
-        if root in self._open and self._open[root][1] == self._doubts:
-            part(self._open[root][0])[...] = False
+    def write(self, view: View[SSAValue, int]) -> None:
+        if view.base in self._open and self._open[view.base][1] == self._doubts:
+            view.over(self._open[view.base][0])[...] = False
 
-    def read(self, root: SSAValue, part: Part = lambda whole: whole) -> None:
-        if root in self._open and part(self._open[root][0]).any():
+    def read(self, root: SSAValue, view: View[SSAValue, int] | None = None) -> None:
+        if root in self._open and part(self._open[root][0], view).any():
             del self._open[root]
             self.exposed[root] = None

@@ -1,30 +1,32 @@
-"""Users' handles on buffers, and the spans that cut tiles out of them."""
+"""Tile Lang's handles on buffers, and the spans that cut tiles out of them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
-from twc.dialects.core.elements import DType
-from twc.dialects.core.interface import Space
+from xdsl.ir import SSAValue
+
+from twc.dialects.core import view as core
+from twc.dialects.core.access import Lookup
 from twc.dialects.core.misuse import refuses_other_operators
-from twc.dialects.tile.builder import Buffer, Index, Int
-from twc.dialects.tile.index import as_int
-from twc.dialects.tile.lang.kernel import refusal
+from twc.dialects.core.view import Extent, bound_of, size_of
+from twc.dialects.tile.buffer_type import buffer_type, layout_of
+from twc.dialects.tile.lang.emitter import emit_pure, refusal
+from twc.dialects.tile.lang.index import Index, Int, as_int, index_value
+from twc.dialects.tile.ops import ViewOp, whole_view
+
+Axis = Int | Extent[Int]
 
 
 @refuses_other_operators("a span can only be moved, by + and -; compute with its start or its size")
 @dataclass(frozen=True, eq=False)
-class Span:
-    """One tile's stretch of an axis. Adding a number moves it."""
+class Span(Extent[Int]):
+    """One tile's stretch of an axis. Its `size` is known only at run time where edges are masked or padded."""
 
-    start: Int
-    size: Int
-    """How much of it is inside the axis; known only at run time where edges are masked or padded."""
-    bound: int
-    """The most that `size` can be."""
+    start: Int = 0
     padded: bool = False
     """A local copy of it is `bound` long, whatever `size` is."""
     number: Int = 0
@@ -44,130 +46,126 @@ class Span:
             raise refusal("a span is widened by a number that is known when compiling")
         return replace(self, size=self.size + extra, bound=self.bound + extra)
 
-    @property
-    def local_size(self) -> Int:
-        return self.bound if self.padded else self.size
+
+def is_padded(axis: Axis) -> bool:
+    return isinstance(axis, Span) and axis.padded
 
 
-def whole(size: int) -> Span:
-    return Span(0, size, size)
+def _position(index: Any, axis: Axis) -> Int:
+    index = as_int(index)
+    return size_of(axis) + index if isinstance(index, int) and index < 0 else index
 
 
-def _cut(axis: Span, key: Span | slice) -> Span:
+def _cut(axis: Axis, key: Any) -> tuple[Int, Axis]:
+    """The start and the extent of what a key takes from an axis."""
     if isinstance(key, Span):
-        return key
+        return key.start, key
+    if not isinstance(key, slice):
+        return _position(key, axis), 1
     if key.step not in (None, 1):
         raise refusal("a buffer's slice has no step")
-
-    def position(given: Any, default: Int) -> Int:
-        index = default if given is None else as_int(given)
-        return axis.size + index if isinstance(index, int) and index < 0 else index
-
-    start = position(key.start, 0)
-    size = position(key.stop, axis.size) - start
     if key.start is None and key.stop is None:
-        return replace(axis, start=0)
-    return Span(start, size, size if isinstance(size, int) else axis.bound)
+        return 0, axis
+    start = 0 if key.start is None else _position(key.start, axis)
+    size = (size_of(axis) if key.stop is None else _position(key.stop, axis)) - start
+    return start, size if isinstance(size, int) or (bound := bound_of(axis)) is None else Span(size, bound)
+
+
+def fits(own: Axis, wanted: Axis) -> bool:
+    """Of a padded tile, only what is inside the axis is taken."""
+    alike = isinstance(size_of(own), int) == isinstance(size_of(wanted), int)
+    return bound_of(own) == bound_of(wanted) and (alike or is_padded(wanted))
 
 
 @refuses_other_operators("a buffer has no operators; compute on it with map, reduce or matmul")
-@dataclass(frozen=True, eq=False, repr=False)
-class View:
+class View(core.View[SSAValue, Int]):
     """A buffer or a part of one. Index it with integers, loop indices, slices and spans; nothing is copied."""
 
-    buffer: Buffer
-    axes: tuple[Span, ...]
+    __eq__, __hash__ = object.__eq__, object.__hash__  # comparing indices would build ops
 
     @staticmethod
-    def of(buffer: Buffer) -> View:
-        return View(buffer, tuple(whole(size) for size in buffer.shape if isinstance(size, int)))
-
-    @property
-    def shape(self) -> tuple[Int, ...]:
-        return self.buffer.shape
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """In elements."""
-        return self.buffer.strides
-
-    @property
-    def dtype(self) -> DType:
-        return self.buffer.dtype
-
-    @property
-    def space(self) -> Space:
-        return self.buffer.space
+    def of(buffer: SSAValue | core.View[SSAValue, Any]) -> View:
+        x = whole_view(buffer) if isinstance(buffer, SSAValue) else buffer
+        return View(x.base, x.dtype, x.extents, x.strides, x.offset, x.lookups, layout_of(x.base).space)
 
     @property
     def T(self) -> View:
-        return self.transpose(*reversed(range(len(self.axes))))
+        return self.permuted(range(len(self.extents))[::-1])
 
     def transpose(self, *order: int) -> View:
-        if not all(isinstance(axis, Integral) for axis in order) or sorted(order) != list(
-            range(len(self.axes))
-        ):
+        if not all(isinstance(d, Integral) for d in order) or sorted(order) != list(range(len(self.extents))):
             raise refusal(f"{order} is not an order of the axes of {self}")
-        return View(self.buffer.pick(order), tuple(self.axes[d] for d in order))
+        return self.permuted(order)
+
+    def lookup(self, axis: int, operand: int) -> View:
+        """Without `axis`, whose index at each point is the element of input `operand` of the op that uses it."""
+        if axis not in range(len(self.extents)) or not isinstance(size := self.shape[axis], int):
+            raise refusal(f"{self} has no axis {axis} whose size is known when compiling")
+        rest = self.permuted([d for d in range(len(self.extents)) if d != axis])
+        return replace(rest, lookups=(*self.lookups, Lookup(operand, self.strides[axis], size)))
 
     def __getitem__(self, key: Any) -> View:
         keys = list(key) if isinstance(key, tuple) else [key]
         taken = sum(k is not None and k is not ... for k in keys)
-        if taken > len(self.axes):
+        if taken > len(self.extents):
             raise refusal(f"{taken} indices are too many for {self}")
         at = next((i for i, k in enumerate(keys) if k is ...), len(keys))
-        keys[at : at + 1] = [slice(None)] * (len(self.axes) - taken)
-        remaining = iter(zip(self.axes, self.strides, strict=True))
+        keys[at : at + 1] = [slice(None)] * (len(self.extents) - taken)
+        remaining = zip(self.extents, self.strides, strict=True)
         offset: Int = 0
-        kept: list[tuple[Span, int]] = []
+        kept: list[tuple[Axis, int]] = []
         for item in keys:
             if item is None:
-                kept.append((whole(1), 0))
+                kept.append((1, 0))
                 continue
             axis, stride = next(remaining)
-            if isinstance(item, Span | slice):
-                span = _cut(axis, item)
-                kept.append((replace(span, start=0), stride))
-            else:
-                index = as_int(item)
-                span = Span(axis.size + index if isinstance(index, int) and index < 0 else index, 1, 1)
-            start, size = span.start, span.size
-            if (
-                isinstance(start, int)
-                and isinstance(size, int)
-                and not 0 <= start <= start + size <= axis.bound
-            ):
+            start, extent = _cut(axis, item)
+            size, bound = size_of(extent), bound_of(axis)
+            is_static = isinstance(start, int) and isinstance(size, int) and bound is not None
+            if is_static and not 0 <= start <= start + size <= bound:
                 raise refusal(f"elements {start} to {start + size - 1} are outside an axis of {self}")
+            if isinstance(item, Span | slice):
+                kept.append((extent, stride))
             offset = offset + start * stride
-        buffer = self.buffer.view([span.size for span, _ in kept], [stride for _, stride in kept], offset)
-        return View(buffer, tuple(span for span, _ in kept))
+        return self.strided([extent for extent, _ in kept], [stride for _, stride in kept], offset)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise refusal("a buffer is written by copy, fill, map, reduce or matmul")
 
-    def broadcast(self, axes: Sequence[Span]) -> Buffer:
-        """Stretched by NumPy's rules to `axes`. Of a padded tile, only what `axes` has inside is taken."""
-        missing = len(axes) - len(self.axes)
-        strides = [0] * max(missing, 0)
-        for own, stride, wanted in zip(self.axes, self.strides, axes[max(missing, 0) :], strict=False):
-            is_static = isinstance(own.size, int), isinstance(wanted.size, int)
-            if own.bound == wanted.bound and (is_static[0] == is_static[1] or wanted.padded):
-                strides.append(stride)
-            elif is_static[0] and own.bound == 1:
-                strides.append(0)
-        if missing < 0 or len(strides) < len(axes):
-            raise refusal(f"{self} does not fit the shape {_spelled(axes)}")
-        return self.buffer.view([axis.size for axis in axes], strides)
+    def broadcast(self, extents: Sequence[Axis]) -> Self:
+        pairs = zip(reversed(self.extents), reversed(extents), strict=False)
+        stretches = (fits(own, wanted) or fits(own, 1) for own, wanted in pairs)
+        if len(extents) < len(self.extents) or not all(stretches):
+            raise refusal(f"{self} does not fit the shape {_spelled(extents)}")
+        return super().broadcast(extents)
 
     def __repr__(self) -> str:
-        return f"<{self.dtype} buffer {_spelled(self.axes)} in {self.space}>"
+        return f"<{self.dtype} buffer {_spelled(self.extents)} in {self.space}>"
 
 
-def _spelled(axes: Sequence[Span]) -> str:
-    return f"({', '.join(str(x.size) if isinstance(x.size, int) else f'up to {x.bound}' for x in axes)})"
+def _spelled(extents: Sequence[Axis]) -> str:
+    def one(axis: Axis) -> str:
+        size, bound = size_of(axis), bound_of(axis)
+        return str(size) if isinstance(size, int) else "?" if bound is None else f"up to {bound}"
+
+    return f"({', '.join(map(one, extents))})"
 
 
 def as_view(value: Any) -> View:
     if not isinstance(value, View):
         raise refusal(f"expected a buffer, not {type(value).__name__}")
     return value
+
+
+def buffer_value(view: View) -> SSAValue:
+    """The view as IR: one `tile.view` of its base, or the base itself."""
+    if as_view(view).lookups:
+        raise refusal("only map, reduce and scatter take a buffer with a lookup")
+    shape = tuple(None if isinstance(size, Index) else size for size in view.shape)
+    result_type = buffer_type(shape, view.dtype, view.strides, view.space)
+    offset = view.offset if isinstance(view.offset, Index) else Index({}, view.offset)
+    if result_type == view.base.type and not offset.terms and not offset.constant:
+        return view.base
+    sizes = [index_value(size) for size in view.shape if isinstance(size, Index)]
+    operands, steps = (view.base, *offset.terms, *sizes), tuple(offset.terms.values())
+    return emit_pure(ViewOp, operands, result_type, steps=steps, offset=offset.constant)

@@ -8,6 +8,7 @@ from twc.dialects.core.access import Access
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, transfer_cycles
 from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Operand
 
 _WIDEST_GAP = 4
 """A box takes in the gaps of a stride only up to this many times its length."""
@@ -87,42 +88,17 @@ def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, target: Target) 
 
 
 @per_compilation
-def read_on_chip(
-    read: Access,
-    extents: tuple[int, ...],
-    write: Access,
-    written: tuple[int, ...],
-    strides: tuple[int, ...],
-    shared: int,
-) -> Access | None:
+def read_on_chip(read: Operand, write: Operand, strides: tuple[int, ...], shared: int) -> Operand | None:
     """Where a later stage finds a result that lies on chip with `strides`; None if that is not strided.
 
-    The first `shared` dimensions are the two stages' common loops. The others are read off as the digits of
-    positions, in the number system of the strides of `write`.
+    The first `shared` dimensions are the two stages' common loops.
     """
-    places: list[tuple[int, int, int]] = []  # stride in main memory, extent and stride on chip
-    own = zip(write.strides[shared:], written[shared:], strides[shared:], strict=True)
-    for stride, extent, on_chip in sorted(place for place in own if place[0] and place[1] > 1):
-        if places and (stride, on_chip) == (places[-1][0] * places[-1][1], places[-1][2] * places[-1][1]):
-            places[-1] = (places[-1][0], places[-1][1] * extent, places[-1][2])
-        else:
-            places.append((stride, extent, on_chip))
-    if read.strides[:shared] != write.strides[:shared] or any(stride < 0 for stride, _, _ in places):
+    own_read, own_write, on_chip = (
+        view.permuted(range(shared, len(view.extents)))
+        for view in (read, write, write.placed(None, strides, 0))
+    )
+    if read.strides[:shared] != write.strides[:shared] or not (
+        found := own_read.composed(own_write, on_chip)
+    ):
         return None
-
-    positions = [read.offset - write.offset, *read.strides[shared:], *(x.stride for x in read.lookups)]
-    lengths = [*extents[shared:], *(lookup.size for lookup in read.lookups)]
-    moved = [0] * len(positions)
-    for stride, extent, on_chip in reversed(places):
-        digits = [abs(position) // stride * (1 if position > 0 else -1) for position in positions]
-        low, high = Access(tuple(digits[1:]), digits[0]).span(lengths)
-        if low < 0 or high >= extent:
-            return None
-        positions = [position - digit * stride for position, digit in zip(positions, digits, strict=True)]
-        moved = [total + digit * on_chip for total, digit in zip(moved, digits, strict=True)]
-    if any(positions):
-        return None
-    offset, *steps = moved
-    count = len(extents) - shared
-    lookups = (x._replace(stride=step) for x, step in zip(read.lookups, steps[count:], strict=True))
-    return Access((*strides[:shared], *steps[:count]), offset, tuple(lookups))
+    return found.strided(read.extents, strides[:shared] + found.strides)

@@ -6,13 +6,15 @@ multiply. It is only for integers: in floats, 0 times another channel's infinity
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import row_major
 from twc.dialects.core.elements import is_integer
 from twc.dialects.target.description import Target
-from twc.dialects.tile import builder as tile
-from twc.passes.kernel.stages import Nest, Ref, Stage
+from twc.dialects.tile import lang as tl
+from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.schedule.accelerator.products import runs_on_matrix_unit
 
 
@@ -20,39 +22,36 @@ class Diagonal(NamedTuple):
     """Stands for a buffer: constant weights with `width` zeros after each, which in rows of `width` is a
     diagonal block for every `width` channels."""
 
-    source: Any
-    extents: tuple[int, ...]
-    """Those along which the weights move, with the channels last."""
-    strides: tuple[int, ...]
-    offset: int
+    weights: Operand
+    """Only the dimensions along which they move, with the channels last."""
     width: int
 
-    def build(self, source: tile.Buffer) -> tile.Buffer:
-        weights = source.view((*self.extents, 1), (*self.strides, 1), self.offset)
-        return tile.pack(weights, (*(1 for _ in self.extents), self.width + 1))
+    def build(self, source: SSAValue) -> SSAValue:
+        weights = tl.View.of(self.weights.on(source))
+        return tl.pack(weights[..., None], (*(1 for _ in weights.extents), self.width + 1)).base
 
 
 def _diagonal_stage(stage: Stage, weights: int, channel: int, width: int) -> Stage:
     """With the channels split into blocks, and a last dimension that sums over the channels of a block."""
     ref = stage.inputs[weights]
     moving = [*(d for d, stride in enumerate(ref.strides) if stride and d != channel), channel]
-    extents = tuple(stage.extents[d] for d in moving)
-    buffer = Diagonal(ref.buffer, extents, tuple(ref.strides[d] for d in moving), ref.offset, width)
-    spread = dict(zip(moving, row_major((*extents, width + 1)), strict=False))
+    buffer = Diagonal(ref.permuted(moving), width)
+    spread = dict(zip(moving, row_major((*buffer.weights.shape, width + 1)), strict=False))
     inputs = list(stage.inputs)
-    inputs[weights] = Ref(buffer, ref.dtype, tuple(spread.get(d, 0) for d in range(len(stage.extents))))
+    inputs[weights] = ref.placed(buffer, [spread.get(d, 0) for d in range(len(stage.extents))], 0)
     stage = replace(stage, inputs=tuple(inputs)).split(channel, width)
 
-    def with_lanes(ref: Ref, along: int, summed: int) -> Ref:
-        return ref._replace(strides=(*ref.strides[: channel + 1], along, *ref.strides[channel + 2 :], summed))
+    def with_lanes(ref: Operand, along: int, summed: int) -> Operand:
+        strides = (*ref.strides[: channel + 1], along, *ref.strides[channel + 2 :], summed)
+        return ref.strided((*ref.extents, width), strides)
 
     lane = channel + 1
     inputs = [
-        with_lanes(x, 1, width) if x.buffer == buffer else with_lanes(x, 0, x.strides[lane])
+        with_lanes(x, 1, width) if x.base == buffer else with_lanes(x, 0, x.strides[lane])
         for x in stage.inputs
     ]
     output = with_lanes(stage.output, stage.output.strides[lane], 0)
-    return replace(stage, extents=(*stage.extents, width), output=output, inputs=tuple(inputs))
+    return stage.on([output, *inputs])
 
 
 def with_diagonal_weights(nest: Nest, target: Target) -> Nest | None:
@@ -62,7 +61,7 @@ def with_diagonal_weights(nest: Nest, target: Target) -> Nest | None:
             continue
         assert target.matrix is not None and stage.contraction is not None
         batch, *sides, _ = stage.contraction
-        for weights in (i for i in (0, 1) if stage.inputs[i].buffer in nest.constants and not sides[i]):
+        for weights in (i for i in (0, 1) if stage.inputs[i].base in nest.constants and not sides[i]):
             image, most = stage.inputs[1 - weights], min(target.matrix.rows, target.matrix.columns)
             for channel in (d for d in batch if d < len(nest.loops) and image.strides[d] == 1):
                 count = nest.loops[channel]

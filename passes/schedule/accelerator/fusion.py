@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from twc.dialects.core.body import BodyBuilder
+from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
-from twc.passes.kernel.stages import Nest, Ref, Stage
+from twc.passes.kernel.stages import Nest, Stage
 from twc.passes.schedule.accelerator.search import best_schedule, promising_workloads
 
 _NOISE = 1.01
@@ -24,12 +25,10 @@ def _with_epilogue(nest: Nest) -> Nest:
     sums, dtype = product.output, product.inputs[0].dtype
     body = BodyBuilder([sums.dtype])
     result = body.apply("convert", body.apply("add", 0, 0), dtype=dtype)
-    epilogue = Stage(
-        product.extents, Ref(len(nest.buffers), dtype, sums.strides), (sums,), body.finish(result)
-    )
+    epilogue = Stage(View(len(nest.buffers), dtype, sums.extents, sums.strides), (sums,), body.finish(result))
     kept = [d for d in range(len(product.extents)) if d not in product.reduced]
     return replace(
-        nest, stages=(*nest.stages, epilogue.permuted(kept)), temporaries=nest.temporaries | {sums.buffer}
+        nest, stages=(*nest.stages, epilogue.permuted(kept)), temporaries=nest.temporaries | {sums.base}
     )
 
 

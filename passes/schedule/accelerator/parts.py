@@ -7,23 +7,23 @@ only sums and what could stop the program are cut short.
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import SSAValue
 
 from twc.dialects.core.body import Body
 from twc.dialects.core.operations import identity
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile.builder import Buffer, Int
-from twc.dialects.tile.index import scalar_constant
-from twc.passes.kernel.stages import Ref
+from twc.dialects.core.view import dot
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.lang import Int
+from twc.passes.kernel.kernels import emit_stage
+from twc.passes.kernel.stages import Operand
 from twc.passes.schedule.accelerator.cost_model import Cut
 from twc.passes.schedule.accelerator.plan import Task
-from twc.passes.schedule.accelerator.positions import Position, digits, settled
-from twc.passes.schedule.accelerator.products import Product, Span
-from twc.passes.schedule.accelerator.transfers import Transfers, dot
+from twc.passes.schedule.accelerator.positions import Position, digits
+from twc.passes.schedule.accelerator.products import Product, ProductAxis
+from twc.passes.schedule.accelerator.transfers import Transfers
 
 
 def _clamped(size: Int, most: int) -> Int:
-    return tile.maximum(tile.minimum(size, most), 0)
+    return tl.maximum(tl.minimum(size, most), 0)
 
 
 class Parts:
@@ -35,24 +35,22 @@ class Parts:
         self.task, self.cut, self.position, self.location = task, cut, position, location
         self.grid, workload = transfers.grid, transfers.plan.workload
         self.roles, self.places = workload.roles[task.number], workload.places[task.number]
-        self.steps_done = settled(position.step_in_tile) if task.steps > 1 else 0
-        self.corners = [
-            None if ref.buffer is None else self._corner(ref, transfers) for ref in task.stage.refs
-        ]
+        self.steps_done = tl.evaluated(position.step_in_tile) if task.steps > 1 else 0
+        self.corners = [None if ref.base is None else self._corner(ref, transfers) for ref in task.stage.refs]
 
-    def _corner(self, ref: Ref, transfers: Transfers) -> Buffer:
-        slot = transfers.slot(ref.buffer, self.position)
+    def _corner(self, ref: Operand, transfers: Transfers) -> tl.View:
+        slot = transfers.slot(ref.base, self.position)
         offset = slot.offset
-        if not ref.buffer.is_input:  # it is on chip whole, so it is entered at the step's place in the sum
+        if not ref.base.is_input:  # it is on chip whole, so it is entered at the step's place in the sum
             summed = ((d, place) for d, place in self.places.items() if d >= self.grid.loops)
             offset += sum(self.position.starts[place] * ref.strides[d] for d, place in summed)
-        return Buffer(slot.root, (), (), settled(offset) + ref.offset)
+        return tl.View.of(ref.on(slot.base)).strided(ref.extents, ref.strides, tl.evaluated(offset))
 
     def run(self, number: Int) -> None:
         starts = [
             index * size for index, size in zip(digits(number, self.cut.counts), self.cut.part, strict=True)
         ]
-        with tile.at(self.location):
+        with tl.at(self.location):
             if self.task.product:
                 self._multiply(self.task.product, starts)
             else:
@@ -62,22 +60,24 @@ class Parts:
         roles, places = self.roles, self.places
         assert roles is not None
 
-        def measured(span: Span, start: Int, part: int) -> tuple[Int, Span]:
-            if span.ragged is not None:
-                return _clamped(self.position.size(places[span.ragged]) - start, part), span
-            return tile.minimum(span.size - start, part) if span.size % part else part, span
+        def measured(axis: ProductAxis, start: Int, part: int) -> tuple[Int, ProductAxis]:
+            if axis.ragged is not None:
+                return _clamped(self.position.size(places[axis.ragged]) - start, part), axis
+            return tl.minimum(axis.size - start, part) if axis.size % part else part, axis
 
-        def view(operand: int, role: int, shape: Sequence[tuple[Int, Span]]) -> Buffer:
+        def view(operand: int, role: int, shape: Sequence[tuple[Int, ProductAxis]]) -> tl.View:
             corner, offset = (
                 self.corners[operand],
                 dot(starts, [x.strides[role] for x in product.cut]),
             )
             assert corner is not None
-            return corner.view([size for size, _ in shape], [span.strides[role] for _, span in shape], offset)
+            return corner.strided(
+                [size for size, _ in shape], [axis.strides[role] for _, axis in shape], offset
+            )
 
-        rows, batch = [(span.size, span) for span in product.rows], len(product.batch)
+        rows, batch = [(axis.size, axis) for axis in product.rows], len(product.batch)
         column, *sums = list(map(measured, product.cut, starts, self.cut.part))[batch:]
-        tile.matmul(
+        tl.matmul(
             view(0, 0, [*rows, column]),
             view(1 + roles.streamed, 1, [*rows, *sums]),
             view(2 - roles.streamed, 2, [*sums, column]),
@@ -87,7 +87,7 @@ class Parts:
     def _compute(self, starts: Sequence[Int]) -> None:
         stage, cut, grid, accumulates = self.task.stage, self.cut, self.grid, self.task.steps > 1
         starts = [
-            tile.minimum(start, size - part) if size % part else start
+            tl.minimum(start, size - part) if size % part else start
             for start, size, part in zip(starts, cut.sizes, cut.part, strict=True)
         ]
         sizes: list[Int] = list(cut.part)
@@ -98,18 +98,16 @@ class Parts:
             elif may_fail and grid.extents[d] % grid.tile[d]:
                 sizes[d] = _clamped(self.position.size(d) - starts[d], cut.part[d])
 
-        def window(ref: Ref, corner: Buffer | None) -> Buffer | SSAValue:
-            if corner is None:
-                return scalar_constant(0, ref.dtype)
-            return corner.view(sizes, ref.strides, dot(starts, ref.strides))
-
-        output, *inputs = map(window, stage.refs, self.corners)
-        assert isinstance(output, Buffer)
+        output, *inputs = (
+            ref.dtype.type(0) if corner is None else corner.window(starts, sizes)
+            for ref, corner in zip(stage.refs, self.corners, strict=True)
+        )
+        assert isinstance(output, tl.View)
         if accumulates:
             assert stage.combiner is not None
-            with tile.when(tile.equal(self.steps_done, 0)):
-                start = scalar_constant(identity(stage.combiner, output.dtype), output.dtype)
+            with tl.when(tl.equal(self.steps_done, 0)):
+                start = output.dtype.type(identity(stage.combiner, output.dtype))
                 kept = [d for d, stride in enumerate(output.strides) if stride]
-                tile.compute(output.pick(kept), [start], Body((output.dtype,)))
-        lookups = [ref.lookups for ref in stage.refs]
-        tile.compute(output, inputs, stage.body, stage.combiner, accumulate=accumulates, lookups=lookups)
+                # Unlike a fill, this runs on the vector unit and so does not wait for DMA.
+                tl.map(Body((output.dtype,)), output.permuted(kept), start)
+        emit_stage(stage, output, inputs, accumulate=accumulates)

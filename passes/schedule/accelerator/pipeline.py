@@ -11,22 +11,24 @@ Conditions switch the pieces on and off at the two ends.
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import SSAValue
 
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile.builder import Buffer, Condition, Int
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.lang import Condition, Int
 from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.parts import Parts
 from twc.passes.schedule.accelerator.plan import Task
-from twc.passes.schedule.accelerator.positions import Position, digits, guarded, settled, zero_unless
+from twc.passes.schedule.accelerator.positions import Position, digits, guarded
 from twc.passes.schedule.accelerator.transfers import Transfers
 
 
-class _Pipeline:
+class Pipeline:
+    """`buffers` has each of the nest's buffers, and `locations` a location for each of its stages."""
+
     def __init__(
-        self, schedule: Schedule, buffers: Mapping[Any, Buffer], locations: Sequence[LocationAttr]
+        self, schedule: Schedule, buffers: Sequence[SSAValue], locations: Sequence[LocationAttr]
     ) -> None:
         self.schedule, self.locations = schedule, locations
         self.plan, self.grid = schedule.plan, schedule.plan.grid
@@ -35,10 +37,10 @@ class _Pipeline:
     def build(self) -> None:
         grid = self.grid
         trips = grid.steps + 1 + self.plan.lag * grid.steps_per_tile
-        for number in tile.loop(0, grid.cores, parallel=True):
+        for number in tl.loop(grid.cores, parallel=True):
             core = digits(number, grid.shares)
             self.transfers.allocate()
-            for trip in range(trips) if grid.steps == 1 else tile.loop(0, trips):
+            for trip in range(trips) if grid.steps == 1 else tl.loop(trips):
                 self._step(core, trip)
 
     def _step(self, core: Sequence[Int], trip: Int) -> None:
@@ -61,7 +63,7 @@ class _Pipeline:
                 self.transfers.store(stream, position)
 
     def _ends_tile(self, position: Position) -> Condition:
-        return tile.equal(position.step_in_tile, self.grid.steps_per_tile - 1)
+        return tl.equal(position.step_in_tile, self.grid.steps_per_tile - 1)
 
     def _parts(self, task: Task, position: Position) -> Parts:
         return Parts(
@@ -71,11 +73,11 @@ class _Pipeline:
     def _run_in_turn(self, position: Position) -> None:
         """The tasks before a split reduction run at a tile's first step, and those after it at the last."""
         for _ in guarded(*position.exists()):
-            is_due = tile.equal(position.step_in_tile, 0)
+            is_due = tl.equal(position.step_in_tile, 0)
             for is_split, tasks in itertools.groupby(self.plan.tasks, lambda task: task.steps > 1):
-                with tile.when(is_split or is_due):
+                with tl.when(is_split or is_due):
                     for parts in (self._parts(task, position) for task in tasks):
-                        for number in tile.loop(0, parts.cut.parts):
+                        for number in tl.loop(parts.cut.parts):
                             parts.run(number)
                 is_due = self._ends_tile(position)
 
@@ -85,16 +87,12 @@ class _Pipeline:
         for task in sorted(self.plan.tasks, key=lambda task: task.product is None):
             position = positions[task.lag]
             parts = self._parts(task, position)
-            start = parts.cut.first - (0 if task.steps > 1 else settled(position.step_in_tile * slices))
-            work.append((parts, start, zero_unless(position.exists(), start + parts.cut.parts)))
-        for turn in tile.loop(0, slices):
+            start = parts.cut.first - (0 if task.steps > 1 else tl.evaluated(position.step_in_tile * slices))
+            stop = start + parts.cut.parts
+            for exists in position.exists():
+                stop = tl.select(exists, stop, 0)
+            work.append((parts, start, stop))
+        for turn in tl.loop(slices):
             for parts, start, stop in work:
                 for _ in guarded(turn < stop, not parts.cut.first or turn >= start):
-                    parts.run(settled(turn - start))
-
-
-def build_pipeline(
-    schedule: Schedule, buffers: Mapping[Any, Buffer], locations: Sequence[LocationAttr]
-) -> None:
-    """`buffers` has the start of each of the nest's buffers, and `locations` a location for each stage."""
-    _Pipeline(schedule, buffers, locations).build()
+                    parts.run(tl.evaluated(turn - start))

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from twc.dialects.core.interface import Space
+from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
-from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import box_of, read_on_chip
 from twc.passes.schedule.accelerator.grid import Grid
 from twc.passes.schedule.accelerator.products import Product
@@ -81,20 +82,20 @@ class Plan:
     def _add_stage(self, index: int, sources: Sequence[Source]) -> bool:
         stage, roles = self.workload.nest.stages[index], self.workload.roles[index]
         extents, lag = self.workload.tile_of(index, self.choice.tile), self._lag_for(index, sources)
-        inputs: list[Ref] = []
+        inputs: list[Operand] = []
         for ref, source in zip(stage.inputs, sources, strict=True):
             if source is None:
-                inputs.append(Ref(None, ref.dtype, (0,) * len(extents)))
+                inputs.append(View(None, ref.dtype, extents, (0,) * len(extents)))
             elif isinstance(source, Input):
-                inputs.append(self._load(index, source, extents, lag).on_chip())
-            elif (passed := self._pass_on(index, ref, self._results[source], lag)) is not None:
+                inputs.append(self._load(index, source, extents, lag).on_chip(extents))
+            elif (passed := self._pass_on(index, ref, self._results[source], extents, lag)) is not None:
                 inputs.append(passed)
             else:
                 return False
-        output = self._write(index, extents, lag).on_chip()
+        output = self._write(index, extents, lag).on_chip(extents)
         if min(self.free.values()) < 0:
             return False
-        local = Stage(extents, output, tuple(inputs), stage.body, stage.combiner)
+        local = Stage(output, tuple(inputs), stage.body, stage.combiner)
         product = None
         if roles:
             places = self.workload.places[index]
@@ -120,7 +121,7 @@ class Plan:
             box_of(ref.strides, extents, roles.column if roles else ()),
             "accumulator" if roles else "scratchpad",
         )
-        if ref.buffer in self.workload.nest.temporaries:
+        if ref.base in self.workload.nest.temporaries:
             stream = Stream(ref, index, lag, *Staging("temporary", box), space)
         else:
             slots = 1 if roles and not self.choice.overlapped else min(2, self.grid.tiles)
@@ -129,14 +130,16 @@ class Plan:
         self._results.append(stream)
         return self._add(stream)
 
-    def _pass_on(self, index: int, ref: Ref, result: Stream, lag: int) -> Ref | None:
-        nest = self.workload.nest
-        written = result.ref.access, nest.stages[result.stage].extents, result.box.strides
-        access = read_on_chip(ref.access, nest.stages[index].extents, *written, len(nest.loops))
-        if access is None or (self.workload.roles[index] and result.space != "scratchpad"):
+    def _pass_on(
+        self, index: int, ref: Operand, result: Stream, extents: tuple[int, ...], lag: int
+    ) -> Operand | None:
+        found = read_on_chip(ref, result.ref, result.box.strides, len(self.workload.nest.loops))
+        if found is None or (self.workload.roles[index] and result.space != "scratchpad"):
             return None
         self._grow(result, min(lag - result.lag + 1, self.grid.tiles))
-        return result.on_chip(access._replace(offset=access.offset + result.box.origin))
+        return View(
+            result, ref.dtype, extents, found.strides, found.offset + result.box.origin, found.lookups
+        )
 
     def _load(self, index: int, source: Input, extents: tuple[int, ...], lag: int) -> Stream:
         key = (source.key, extents, lag, bool(source.indices) and index)

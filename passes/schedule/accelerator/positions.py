@@ -4,12 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from twc.dialects.core.access import ceil_divide
-from twc.dialects.core.types import INDEX
-from twc.dialects.scalar.ops import ELEMENTWISE
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile.builder import Condition, Index, Int
-from twc.dialects.tile.emitter import emit_pure
-from twc.dialects.tile.index import index_value
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.lang import Condition, Int
 from twc.passes.schedule.accelerator.grid import Grid
 
 
@@ -26,7 +22,7 @@ def _quotient(number: Int, divisor: int, limit: int) -> Int:
 def remainder(number: Int, divisor: int, limit: int) -> Int:
     if divisor & (divisor - 1) == 0 and 1 < divisor < limit:
         return number % divisor
-    number = settled(number) if 1 < divisor < limit else number
+    number = tl.evaluated(number) if 1 < divisor < limit else number
     return number - _quotient(number, divisor, limit) * divisor
 
 
@@ -47,27 +43,12 @@ def number_of(indices: Sequence[Int], counts: Sequence[int]) -> Int:
     return number
 
 
-def settled(number: Int) -> Int:
-    """The same as a single value, so that a sum is worked out here and not again at each use."""
-    return Index.of(index_value(number)) if isinstance(number, Index) else number
-
-
-def zero_unless(conditions: Sequence[Condition], number: Int) -> Int:
-    for condition in conditions:
-        if isinstance(condition, bool):
-            number *= condition
-        else:
-            operands = (condition.value, index_value(number), index_value(0))
-            number = Index.of(emit_pure(ELEMENTWISE["select"], operands, INDEX))
-    return number
-
-
 def guarded(*conditions: Condition) -> Iterator[None]:
     """Yields once, with a block open that runs if all the conditions hold; never if one is known to fail."""
     if all(condition is not False for condition in conditions):
         with ExitStack() as blocks:
             for condition in conditions:
-                blocks.enter_context(tile.when(condition))
+                blocks.enter_context(tl.when(condition))
             yield
 
 
@@ -75,7 +56,7 @@ class Position:
     """A core's step `number`, which may lie before the first or after the last."""
 
     def __init__(self, grid: Grid, core: Sequence[Int], number: Int) -> None:
-        self.grid, self.number = grid, settled(number)
+        self.grid, self.number = grid, tl.evaluated(number)
         found = dict(zip(grid.order, digits(self.number, [grid.counts[d] for d in grid.order]), strict=True))
         self.indices = [found[d] for d in range(len(grid.order))]
         self.tile_numbers = [
@@ -91,7 +72,7 @@ class Position:
 
     def size(self, dimension: int) -> Int:
         extent, size = self.grid.extents[dimension], self.grid.tile[dimension]
-        return tile.minimum(size, extent - self.starts[dimension]) if extent % size else size
+        return tl.minimum(size, extent - self.starts[dimension]) if extent % size else size
 
     def exists(self) -> list[Condition]:
         grid = self.grid

@@ -49,14 +49,14 @@ def possible_roles(stage: Stage, constants: Collection[object]) -> Iterator[Role
     distances = [abs(stage.output.strides[side[0]]) if side else math.inf for side in sides]
     for streamed in (1, 0) if distances[0] < distances[1] else (0, 1):
         ref, across = stage.inputs[streamed], sides[1 - streamed]
-        if ref.buffer in constants:  # it will be packed, so any dimension can be made contiguous
+        if ref.base in constants:  # it will be packed, so any dimension can be made contiguous
             sums = sorted(summed, key=lambda d: -stage.extents[d])
         else:
             sums = sorted(summed, key=lambda d: abs(ref.strides[d]) or math.inf)
         yield Roles(streamed, sides[streamed], across[:1], tuple(sums), inner_first((*batch, *across[1:])))
 
 
-class Span(NamedTuple):
+class ProductAxis(NamedTuple):
     """A dimension of a product on chip."""
 
     size: int
@@ -69,33 +69,33 @@ class Span(NamedTuple):
 class Product(NamedTuple):
     """One tile of a contraction, with as few dimensions as its buffers allow. Lists are outermost first."""
 
-    batch: tuple[Span, ...]
-    rows: tuple[Span, ...]
-    column: Span
-    sums: tuple[Span, ...]
+    batch: tuple[ProductAxis, ...]
+    rows: tuple[ProductAxis, ...]
+    column: ProductAxis
+    sums: tuple[ProductAxis, ...]
 
     @staticmethod
     def of(stage: Stage, roles: Roles, ragged: Collection[int]) -> "Product":
         refs = (stage.output, stage.inputs[roles.streamed], stage.inputs[1 - roles.streamed])
 
-        def spans(dimensions: Sequence[int]) -> tuple[Span, ...]:
-            found: list[Span] = []
+        def axes(dimensions: Sequence[int]) -> tuple[ProductAxis, ...]:
+            found: list[ProductAxis] = []
             for d in (d for d in dimensions if stage.extents[d] > 1):
                 size, strides = stage.extents[d], tuple(ref.strides[d] for ref in refs)
                 whole = found and d not in ragged and found[0].ragged is None
                 if whole and strides == tuple(stride * found[0].size for stride in found[0].strides):
                     found[0] = found[0]._replace(size=found[0].size * size)
                 else:
-                    found.insert(0, Span(size, strides, d if d in ragged else None))
+                    found.insert(0, ProductAxis(size, strides, d if d in ragged else None))
             return tuple(found)
 
-        (column,) = spans(roles.column) or (Span(1, (1, 0, 0)),)
+        (column,) = axes(roles.column) or (ProductAxis(1, (1, 0, 0)),)
         return Product(
-            spans(roles.batch), spans(roles.rows), column, spans(roles.sums) or (Span(1, (0, 1, 0)),)
+            axes(roles.batch), axes(roles.rows), column, axes(roles.sums) or (ProductAxis(1, (0, 1, 0)),)
         )
 
     @property
-    def cut(self) -> tuple[Span, ...]:
+    def cut(self) -> tuple[ProductAxis, ...]:
         """The dimensions along which it can be run a part at a time."""
         return (*self.batch, self.column, *self.sums)
 
@@ -106,7 +106,7 @@ class Product(NamedTuple):
 
     def block_cost(self, unit: MatrixUnit, dtype: DType) -> tuple[float, int]:
         """The cycles and opcodes of loading one block of weights and streaming all the rows through it."""
-        *others, longest = sorted(span.size for span in self.rows) or [1]
+        *others, longest = sorted(axis.size for axis in self.rows) or [1]
         pieces = math.ceil(longest / unit.max_stream_rows)
         multiplies, load = math.prod(others) * pieces, weights_cycles(unit, dtype)
         stream = longest / pieces * row_cycles(unit, dtype)

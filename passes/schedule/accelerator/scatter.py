@@ -6,26 +6,27 @@ changed and written back.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.interface import align
+from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile.builder import Buffer, Int
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.lang import Int
 from twc.passes.kernel.kernels import emit_stage
-from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import Box, box_of
 from twc.passes.schedule.accelerator.plan import capacity
-from twc.passes.schedule.accelerator.transfers import box_views, dot, for_points, looked_up
+from twc.passes.schedule.accelerator.transfers import box_views
 
 
 def without_order(stage: Stage) -> Stage | None:
     """The same as a plain stage, if no two points write one place."""
-    if stage.output.lookups or not _is_injective(stage.output.strides, stage.extents):
+    if not stage.output.is_injective:
         return None
     if stage.combiner is None:
         return replace(stage, ordered=False)
@@ -37,26 +38,17 @@ def without_order(stage: Stage) -> Stage | None:
     )
 
 
-def _is_injective(strides: Sequence[int], extents: Sequence[int]) -> bool:
-    reach = 0
-    for stride, extent in sorted((abs(s), e) for s, e in zip(strides, extents, strict=True) if e > 1):
-        if stride <= reach:
-            return False
-        reach += stride * (extent - 1)
-    return True
-
-
-def _box(ref: Ref, sizes: Sequence[int]) -> Box:
+def _box(view: View[Any, Any], sizes: Sequence[int]) -> Box:
     """With room for every place that its lookups can reach."""
-    strides = (*ref.strides, *(lookup.stride for lookup in ref.lookups))
-    return box_of(strides, (*sizes, *(lookup.size for lookup in ref.lookups)), gap=0)
+    reach = view.window((), sizes).with_lookups_as_dimensions()
+    return box_of(reach.strides, reach.bounds, gap=0)
 
 
-def _bytes(refs: Sequence[Ref], sizes: Sequence[int]) -> int:
+def _bytes(refs: Sequence[Operand], sizes: Sequence[int]) -> int:
     return sum(align(_box(ref, sizes).size * ref.dtype.itemsize) for ref in refs)
 
 
-def _largest_part(refs: Sequence[Ref], most: Sequence[int], room: int) -> list[int] | None:
+def _largest_part(refs: Sequence[Operand], most: Sequence[int], room: int) -> list[int] | None:
     """Parts that keep the points in order: whole inner dimensions, some of the next, one of the rest."""
     part = list(most)
     for d in range(len(part)):
@@ -65,108 +57,84 @@ def _largest_part(refs: Sequence[Ref], most: Sequence[int], room: int) -> list[i
     return part if _bytes(refs, part) <= room else None
 
 
-def _staged(
-    ref: Ref, part: Sequence[int], sizes: Sequence[Int], corner: Buffer
-) -> tuple[Ref, Buffer, Buffer]:
-    """A ref to a new buffer on chip for a part, and the two sides of the copy between it and main memory."""
-    box, rank = _box(ref, part), len(part)
-    buffer = tile.alloc([box.size], ref.dtype, "scratchpad")
-    lookups = tuple(x._replace(stride=s) for x, s in zip(ref.lookups, box.strides[rank:], strict=True))
-    views = box_views(box, buffer, corner, [*sizes, *(lookup.size for lookup in ref.lookups)])
-    return Ref(buffer, ref.dtype, box.strides[:rank], box.origin, lookups), *views
+def _staged(main: tl.View, part: Sequence[int]) -> tuple[tl.View, tl.View, tl.View]:
+    """A view of a new buffer on chip for up to a `part`, and the two sides of the copy between it and `main`."""
+    box = _box(main, part)
+    buffer = tl.alloc([box.size], main.dtype)
+    return main.placed(buffer.base, box.strides, box.origin, buffer.space), *box_views(box, buffer, main)
 
 
-def _loaded(ref: Ref, part: Sequence[int], sizes: Sequence[Int], corner: Buffer) -> Ref:
-    local, on_chip, main = _staged(ref, part, sizes, corner)
-    tile.copy(on_chip, main)
+def _loaded(main: tl.View, part: Sequence[int]) -> tl.View:
+    local, *sides = _staged(main, part)
+    tl.copy(*sides)
     return local
 
 
-def _compute(stage: Stage, refs: Sequence[Ref], sizes: Sequence[Int], offset: Int = 0) -> None:
-    output, *inputs = (ref.buffer.view(sizes, ref.strides, ref.offset) for ref in refs)
-    local = replace(stage, output=refs[0], inputs=tuple(refs[1:]))
-    emit_stage(local, output.view(sizes, output.strides, offset), inputs)
-
-
-class _Scatter:
-    def __init__(self, stage: Stage, buffers: Mapping[Any, Buffer]) -> None:
-        self.stage, self.buffers = stage, buffers
-
-    def corner(self, ref: Ref, starts: Sequence[Int] = ()) -> Buffer:
-        return self.buffers[ref.buffer].view((), (), ref.offset + dot(starts, ref.strides))
-
-    def part_at(self, numbers: Sequence[Int], part: Sequence[int]) -> tuple[list[Int], list[Int]]:
-        """Its starts and its sizes."""
+def _parts(stage: Stage, part: Sequence[int]) -> Iterator[tuple[list[Int], list[Int]]]:
+    """A loop that gives the starts and the sizes of each part."""
+    for numbers in tl.points(list(map(ceil_divide, stage.extents, part))):
         starts = [number * size for number, size in zip(numbers, part, strict=True)]
-        sizes = zip(starts, part, self.stage.extents, strict=True)
-        return starts, [
-            tile.minimum(size, extent - start) if extent % size else size for start, size, extent in sizes
-        ]
+        sizes = zip(starts, part, stage.extents, strict=True)
+        yield (
+            starts,
+            [tl.minimum(size, extent - start) if extent % size else size for start, size, extent in sizes],
+        )
 
-    def into_resident(self, part: Sequence[int]) -> None:
-        stage, extents = self.stage, self.stage.extents
-        output, on_chip, main = _staged(stage.output, extents, extents, self.corner(stage.output))
 
-        def update(numbers: list[Int]) -> None:
-            starts, sizes = self.part_at(numbers, part)
-            inputs = [_loaded(ref, part, sizes, self.corner(ref, starts)) for ref in stage.inputs]
-            _compute(stage, [output, *inputs], sizes, dot(starts, output.strides))
+def _into_resident(stage: Stage, part: Sequence[int]) -> None:
+    output, on_chip, main = _staged(tl.View.of(stage.output), stage.extents)
+    tl.copy(on_chip, main)
+    for window in _parts(stage, part):
+        inputs = [_loaded(tl.View.of(view).window(*window), part) for view in stage.inputs]
+        emit_stage(stage, output.window(*window), inputs)
+    tl.copy(main, on_chip)
 
-        tile.copy(on_chip, main)
-        for_points(list(map(ceil_divide, extents, part)), update)
-        tile.copy(main, on_chip)
 
-    def row_by_row(self, part: Sequence[int]) -> None:
-        stage = self.stage
+def _update_row(stage: Stage, views: Sequence[tl.View], part: Sequence[int]) -> None:
+    plain = {i: _loaded(view, part) for i, view in enumerate(views[1:]) if not view.lookups}
 
-        def update(numbers: list[Int]) -> None:
-            starts, sizes = self.part_at(numbers, part)
-            plain = {
-                i: _loaded(x, part, sizes, self.corner(x, starts))
-                for i, x in enumerate(stage.inputs)
-                if not x.lookups
-            }
+    def resolved(view: tl.View) -> tl.View:
+        moves = (tl.load(plain[x.operand].permuted(()), x.size) * x.stride for x in view.lookups)
+        return replace(view, offset=view.offset + sum(moves), lookups=())
 
-            def resolved(ref: Ref) -> tuple[Ref, Sequence[int], list[Int], Buffer]:
-                offset = sum(looked_up(plain[lookup.operand].buffer, lookup) for lookup in ref.lookups)
-                return ref._replace(lookups=()), part, sizes, self.corner(ref, starts).view((), (), offset)
-
-            inputs = [plain.get(i) or _loaded(*resolved(ref)) for i, ref in enumerate(stage.inputs)]
-            output, on_chip, main = _staged(*resolved(stage.output))
-            if stage.combiner:
-                tile.copy(on_chip, main)
-            _compute(stage, [output, *inputs], sizes)
-            tile.copy(main, on_chip)
-
-        for_points(list(map(ceil_divide, stage.extents, part)), update)
+    inputs = [plain.get(i) or _loaded(resolved(view), part) for i, view in enumerate(views[1:])]
+    output, on_chip, main = _staged(resolved(views[0]), part)
+    if stage.combiner:
+        tl.copy(on_chip, main)
+    emit_stage(stage, output, inputs)
+    tl.copy(main, on_chip)
 
 
 def _longest_row(stage: Stage) -> list[int]:
     """The innermost dimensions, as far as no index changes and no place is written twice."""
     indices = [stage.inputs[lookup.operand] for ref in stage.refs for lookup in ref.lookups]
-    row = [1] * len(stage.extents)
+    row, output = [1] * len(stage.extents), replace(stage.output, lookups=())
     for d in reversed(range(len(row))):
         longer = [*row[:d], stage.extents[d], *row[d + 1 :]]
-        if any(index.strides[d] for index in indices) or not _is_injective(stage.output.strides, longer):
+        if any(index.strides[d] for index in indices) or not output.window((), longer).is_injective:
             break
         row = longer
     return row
 
 
-def build_scatter(stage: Stage, buffers: Mapping[Any, Buffer], target: Target) -> str:
+def build_scatter(stage: Stage, target: Target) -> str:
     """Returns the schedule in words."""
     assert target.dma is not None
-    scatter, room = _Scatter(stage, buffers), capacity(target, "scratchpad")
+    room = capacity(target, "scratchpad")
     whole, row = _bytes([stage.output], stage.extents), _longest_row(stage)
     round_trips = stage.points // math.prod(row) * 2 * target.dma.latency
     axes = _box(stage.output, stage.extents).axes
-    stays = _is_injective([axis.unit for axis in axes], [axis.length for axis in axes])
+    stays = View(
+        None, stage.output.dtype, tuple(x.length for x in axes), tuple(x.unit for x in axes)
+    ).is_injective
     stays = stays and 2 * whole * target.cores / target.dma.bytes_per_cycle < round_trips
     part = _largest_part(stage.inputs, stage.extents, room - whole) if stays else None
-    for _ in tile.loop(0, 1, parallel=True):
+    for _ in tl.loop(1, parallel=True):
         if part is not None:
-            scatter.into_resident(part)
+            _into_resident(stage, part)
         else:
-            plain = [ref._replace(lookups=()) for ref in stage.refs]
-            scatter.row_by_row(_largest_part(plain, row, room) or [1] * len(row))
+            plain = [replace(ref, lookups=()) for ref in stage.refs]
+            row = _largest_part(plain, row, room) or [1] * len(row)
+            for window in _parts(stage, row):
+                _update_row(stage, [tl.View.of(view).window(*window) for view in stage.refs], row)
     return "in order, row by row" if part is None else "in order, with the destination on chip"

@@ -202,7 +202,7 @@ def _can_unfold(workload: Workload) -> bool:
             return True
         for ref in stage.inputs:
             moving = [(abs(s), e) for s, e in zip(ref.strides, stage.extents, strict=True) if s and e > 1]
-            overlaps = ref.footprint(stage.extents) < math.prod(extent for _, extent in moving)
+            overlaps = ref.footprint() < math.prod(extent for _, extent in moving)
             if ref.lookups or overlaps or (moving and min(moving)[0] > 1):
                 return True
     return False

@@ -5,9 +5,7 @@ search.py picks each nest's tiles by cost_model.py, and pipeline.py builds the l
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from xdsl.context import Context
@@ -18,16 +16,16 @@ from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import located
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
-from twc.dialects.tile import builder as tile
+from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import layout_of
-from twc.dialects.tile.builder import Buffer
-from twc.passes.kernel.kernels import schedule_nests
+from twc.passes.kernel.kernels import ScheduleNest
 from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.accelerator.cost_model import Schedule
-from twc.passes.schedule.accelerator.pipeline import build_pipeline
+from twc.passes.schedule.accelerator.pipeline import Pipeline
 from twc.passes.schedule.accelerator.scatter import build_scatter, without_order
 from twc.passes.schedule.accelerator.search import best_schedule, missing_bytes
 
@@ -53,15 +51,10 @@ def _in_words(schedule: Schedule) -> str:
 class _Kernel:
     """Builds one nest, and gathers what its profile will say."""
 
-    def __init__(self, buffers: Mapping[Any, Buffer], target: Target) -> None:
-        self.buffers, self.target = dict(buffers), target
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.words: list[str] = []
         self.matrix_macs = Counter[str]()
-
-    def describe(self, info: KernelInfo) -> KernelInfo:
-        return info._replace(
-            matrix_macs=tuple(sorted(self.matrix_macs.items())), schedule="; ".join(self.words)
-        )
 
     def build(self, nest: Nest) -> None:
         is_plain = len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)
@@ -70,16 +63,17 @@ class _Kernel:
         if nest.tiles:
             raise self._refusal(nest.simplified(), f"the pinned tiles {list(nest.tiles)}")
         # The stages run one after another, and pass their results through main memory.
-        for temporary in (buffer for buffer in nest.writers if buffer in nest.temporaries):
-            layout = layout_of(temporary)
-            self.buffers[temporary] = tile.alloc(layout.static_shape, layout.dtype)
-        for stage in nest.stages:
-            with tile.at(stage.location):
+        temporaries = (buffer for buffer in nest.writers if buffer in nest.temporaries)
+        buffers = {
+            x: tl.alloc(layout_of(x).static_shape, layout_of(x).dtype, "main").base for x in temporaries
+        }
+        for stage in nest.renamed(buffers).stages:
+            with tl.at(stage.location):
                 self._alone(stage, nest.constants)
 
     def _alone(self, stage: Stage, constants: frozenset[Any]) -> None:
         if (plain := without_order(stage) if stage.ordered else stage) is None:
-            self.words.append(build_scatter(stage.simplified(), self.buffers, self.target))
+            self.words.append(build_scatter(stage.simplified(), self.target))
             return
         nest = replace(lone_nest(plain), constants=constants).simplified()
         if not (plain.inputs or plain.reduced or plain.body.can_trap):
@@ -97,21 +91,19 @@ class _Kernel:
 
     def _fill(self, stage: Stage) -> None:
         """Each core fills a share of the longest dimension."""
-        ref, sizes = stage.output, stage.extents or (1,)
-        strides, longest = ref.strides or (1,), sizes.index(max(sizes))
-        share = ceil_divide(sizes[longest], self.target.cores)
-        for core in tile.loop(0, ceil_divide(sizes[longest], share), parallel=True):
-            size = tile.minimum(share, sizes[longest] - core * share) if sizes[longest] % share else share
-            shape = [size if d == longest else extent for d, extent in enumerate(sizes)]
-            part = self.buffers[ref.buffer].view(shape, strides, ref.offset + core * share * strides[longest])
-            tile.fill(part, stage.body.evaluate(()).item())
+        output = tl.View.of(stage.output) if stage.extents else tl.View.of(stage.output).strided([1], [1])
+        extent = max(output.bounds)
+        before, share = output.bounds[: output.bounds.index(extent)], ceil_divide(extent, self.target.cores)
+        for core in tl.loop(ceil_divide(extent, share), parallel=True):
+            size = tl.minimum(share, extent - core * share) if extent % share else share
+            part = output.window([*(0 for _ in before), core * share], [*before, size])
+            tl.fill(part, stage.body.evaluate(()).item())
         self.words.append("fill")
 
     def _pipeline(self, nest: Nest) -> bool:
         if (schedule := best_schedule(nest.anonymous(), self.target)) is None:
             return False
-        buffers = {i: self.buffers[x] for i, x in enumerate(nest.buffers) if x not in nest.temporaries}
-        build_pipeline(schedule, buffers, [stage.location for stage in nest.stages])
+        Pipeline(schedule, nest.buffers, [stage.location for stage in nest.stages]).build()
         for stage, roles in zip(nest.stages, schedule.plan.workload.roles, strict=True):
             if roles:
                 self.matrix_macs[matrix_type(stage.inputs[0].dtype)] += stage.points
@@ -119,10 +111,13 @@ class _Kernel:
         return True
 
 
-def _stage_nest(target: Target, nest: Nest) -> Callable[[KernelInfo], KernelInfo]:
-    kernel = _Kernel({buffer: Buffer(buffer, (), ()) for buffer in nest.buffers}, target)
-    kernel.build(nest)
-    return kernel.describe
+class StageNest(ScheduleNest):
+    def schedule(self, nest: Nest) -> KernelInfo:
+        kernel = _Kernel(self.target)
+        kernel.build(nest)
+        return KernelInfo(
+            matrix_macs=tuple(sorted(kernel.matrix_macs.items())), schedule="; ".join(kernel.words)
+        )
 
 
 @dataclass(frozen=True)
@@ -132,5 +127,5 @@ class StageTiles(ModulePass):
     name = "stage-tiles"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if (target := get_target(op)).timed:
-            schedule_nests(op, partial(_stage_nest, target))
+        if get_target(op).timed:
+            apply_patterns(op, [StageNest(op)], remove_dead=False, apply_recursively=False)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from twc.dialects.core.access import Access
 from twc.dialects.core.interface import Space, align
+from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
-from twc.passes.kernel.stages import Ref, Stage
+from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import Box, Transfer, box_of, transfer_of
 from twc.passes.schedule.accelerator.products import Roles
 from twc.passes.schedule.accelerator.workload import Workload
@@ -32,7 +32,7 @@ class Staging(NamedTuple):
 class Stream:
     """Its tiles take turns in a ring of slots."""
 
-    ref: Ref
+    ref: Operand
     stage: int
     lag: int
     kind: Kind
@@ -52,20 +52,16 @@ class Stream:
         self.is_input = self.kind in ("load", "pack", "gather")
         self.slot_bytes = align(self.box.size * self.ref.dtype.itemsize)
 
-    def on_chip(self, access: Access | None = None) -> Ref:
-        if access is None:
-            rank = len(self.ref.strides)
-            steps = zip(self.ref.lookups, self.box.strides[rank:], strict=False)
-            lookups = tuple([lookup._replace(stride=step) for lookup, step in steps])
-            return Ref(self, self.ref.dtype, self.box.strides[:rank], self.box.origin, lookups)
-        return Ref(self, self.ref.dtype, *access)
+    def on_chip(self, extents: tuple[int, ...]) -> Operand:
+        tile = View(self, self.ref.dtype, extents, self.box.strides, self.box.origin, self.ref.lookups)
+        return tile.placed(self, tile.strides, tile.offset) if tile.lookups else tile
 
 
-def box_transfer(box: Box, ref: Ref, target: Target) -> Transfer:
+def box_transfer(box: Box, ref: Operand, target: Target) -> Transfer:
     return transfer_of([axis[:2] for axis in box.axes], ref.dtype.itemsize, target)
 
 
-def _order_like(model: Ref, dimensions: Sequence[int]) -> tuple[int, ...]:
+def _order_like(model: Operand, dimensions: Sequence[int]) -> tuple[int, ...]:
     """Innermost first as `model` lies; those along which it stays come last."""
     return tuple(sorted(dimensions, key=lambda d: (abs(model.strides[d]) or math.inf, -d)))
 
@@ -78,7 +74,7 @@ def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, 
         if stage.contraction and any(stage.output.strides[d] == 1 for d in moving):
             return _order_like(stage.output, moving)
         others = (stage.output, *stage.inputs[:position], *stage.inputs[position + 1 :])
-        return _order_like(max(others, key=lambda ref: ref.footprint(stage.extents)), moving)
+        return _order_like(max(others, key=lambda ref: ref.footprint()), moving)
     inner = (*roles.sums, *roles.rows) if position == roles.streamed else (*roles.column, *roles.sums)
     return tuple(d for d in (*inner, *roles.batch) if strides[d])
 
@@ -91,15 +87,15 @@ class Input:
         self.stage, roles = workload.nest.stages[index], workload.roles[index]
         self.ref = ref = self.stage.inputs[position]
         indices = [self.stage.inputs[lookup.operand] for lookup in ref.lookups]
-        is_gathered = unfolded and not any(x.buffer in workload.nest.writers for x in indices)
+        is_gathered = unfolded and not any(x.base in workload.nest.writers for x in indices)
         self.indices = indices if is_gathered else []
         """Those that DMA resolves."""
         self.moving = [d for d in range(len(ref.strides)) if any(x.strides[d] for x in (ref, *self.indices))]
         self.moves = frozenset(place for d, place in workload.places[index].items() if d in self.moving)
 
         points = math.prod(self.stage.extents[d] for d in self.moving)
-        reaches_once = not ref.lookups and ref.footprint(self.stage.extents) == points
-        self.may_pack = ref.buffer in workload.nest.constants and reaches_once
+        reaches_once = not ref.lookups and ref.footprint() == points
+        self.may_pack = ref.base in workload.nest.constants and reaches_once
         self.inner: tuple[int, ...] = ()
         if self.may_pack or (unfolded and self.stage.contraction and not roles):
             self.inner = _best_order(self.stage, roles, position)
@@ -107,7 +103,7 @@ class Input:
             self.inner = _order_like(self.stage.output, self.moving)
         elif roles and position == roles.streamed:
             self.inner = tuple(d for d in roles.sums[: None if unfolded else 1] if ref.strides[d])
-        self.key = (ref, self.inner, self.moves, self.stage.extents)
+        self.key = (ref, self.inner, self.moves)
         """Inputs with equal keys can share their tiles."""
         self._stagings: dict[tuple[int, ...], Staging] = {}
 
@@ -120,9 +116,9 @@ class Input:
     def _copy(self, extents: tuple[int, ...]) -> Staging:
         ref, dma = self.ref, self.target.dma
         assert dma is not None
-        strides = (*ref.strides, *(lookup.stride for lookup in ref.lookups))
+        reach = ref.with_lookups_as_dimensions()
         gap = None if self.unfolded or self.may_pack else (dma.burst_bytes - 1) // ref.dtype.itemsize
-        box = box_of(strides, (*extents, *(lookup.size for lookup in ref.lookups)), self.inner, gap)
+        box = box_of(reach.strides, extents + reach.bounds[len(extents) :], self.inner, gap)
         as_it_is = box_transfer(box, ref, self.target)
         if (
             self.may_pack
@@ -152,7 +148,7 @@ def sources_of(workload: Workload, unfolded: bool) -> list[list[Source]]:
     found: list[list[Source]] = []
     for index, stage in enumerate(workload.nest.stages):
         sources = [
-            writers[ref.buffer] if ref.buffer in writers else Input(workload, index, position, unfolded)
+            writers[ref.base] if ref.base in writers else Input(workload, index, position, unfolded)
             for position, ref in enumerate(stage.inputs)
         ]
         needed = stage.body.used_inputs
@@ -160,5 +156,5 @@ def sources_of(workload: Workload, unfolded: bool) -> list[list[Source]]:
             if not (isinstance(source := sources[position], Input) and source.indices):
                 needed = needed | {lookup.operand for lookup in stage.inputs[position].lookups}
         found.append([source if position in needed else None for position, source in enumerate(sources)])
-        writers[stage.output.buffer] = index
+        writers[stage.output.base] = index
     return found

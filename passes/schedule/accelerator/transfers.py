@@ -2,17 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from twc.dialects.core.access import Lookup, ceil_divide, row_major
-from twc.dialects.core.elements import INT64
-from twc.dialects.core.types import INDEX
-from twc.dialects.scalar.ops import ELEMENTWISE, CheckIndexOp
-from twc.dialects.tile import builder as tile
-from twc.dialects.tile.builder import Buffer, Index, Int
-from twc.dialects.tile.emitter import emit, emit_pure
-from twc.dialects.tile.index import index_value
+from xdsl.ir import SSAValue
+
+from twc.dialects.core.access import ceil_divide, row_major
+from twc.dialects.core.view import dot
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.lang import Int
 from twc.passes.schedule.accelerator.boxes import Box
 from twc.passes.schedule.accelerator.depthwise import Diagonal
 from twc.passes.schedule.accelerator.plan import Plan
@@ -20,8 +18,10 @@ from twc.passes.schedule.accelerator.positions import Position, remainder
 from twc.passes.schedule.accelerator.streams import Stream
 
 
-def box_views(box: Box, on_chip: Buffer, main: Buffer, sizes: Sequence[Int]) -> tuple[Buffer, Buffer]:
-    """The two sides of the copy of a box, from the first points of a tile whose real sizes are `sizes`."""
+def box_views(box: Box, on_chip: tl.View, main: tl.View) -> tuple[tl.View, tl.View]:
+    """The two sides of the copy of a box, for the tile `main`, which may be smaller than the box."""
+    main = main.with_lookups_as_dimensions()
+    sizes = main.shape
     lengths: list[Int] = []
     chip_offset: Int = box.origin
     main_offset: Int = 0
@@ -33,69 +33,50 @@ def box_views(box: Box, on_chip: Buffer, main: Buffer, sizes: Sequence[Int]) -> 
                 main_offset += step * axis.unit * (sizes[d] - 1)
     axes = box.axes[::-1]
     return (
-        on_chip.view(lengths[::-1], row_major([axis.length for axis in axes]), chip_offset),
-        main.view(lengths[::-1], [axis.unit for axis in axes], main_offset),
+        on_chip.strided(lengths[::-1], row_major([axis.length for axis in axes]), chip_offset),
+        main.strided(lengths[::-1], [axis.unit for axis in axes], main_offset),
     )
-
-
-def looked_up(index: Buffer, lookup: Lookup) -> Int:
-    """What the first element of `index` adds to a position, once it is checked."""
-    value = tile.load(index)
-    if index.dtype != INT64:  # saturating keeps a huge unsigned index out of range
-        value = emit_pure(ELEMENTWISE["saturate"], [value], INDEX)
-    return Index.of(emit(CheckIndexOp, [value, index_value(lookup.size)], [INDEX]).result) * lookup.stride
-
-
-def for_points(sizes: Sequence[Int], body: Callable[[list[Int]], object], point: Sequence[Int] = ()) -> None:
-    if len(point) == len(sizes):
-        body(list(point))
-        return
-    for index in tile.loop(0, sizes[len(point)]):
-        for_points(sizes, body, [*point, index])
-
-
-def dot(indices: Sequence[Int], strides: Sequence[int]) -> Int:
-    return sum(index * stride for index, stride in zip(indices, strides, strict=False))
 
 
 class Transfers:
     """Make it before the parallel loop, and call `allocate` inside."""
 
-    def __init__(self, plan: Plan, buffers: Mapping[Any, Buffer]) -> None:
+    def __init__(self, plan: Plan, buffers: Sequence[SSAValue]) -> None:
         self.plan, self.grid = plan, plan.grid
         self.main = {s: self._in_main_memory(s, buffers) for s in plan.streams if s.kind != "temporary"}
-        self.rings: dict[Stream, Buffer] = {}
+        self.rings: dict[Stream, tl.View] = {}
 
-    def _in_main_memory(self, stream: Stream, buffers: Mapping[Any, Buffer]) -> Buffer:
+    def _in_main_memory(self, stream: Stream, buffers: Sequence[SSAValue]) -> tl.View:
         """The whole of a stream, with a stride for each of its stage's dimensions."""
         ref, workload = stream.ref, self.plan.workload
-        key, extents = ref.buffer, workload.nest.stages[stream.stage].extents
-        root = key.build(buffers[key.source]) if isinstance(key, Diagonal) else buffers[key]
-        whole = root.view(extents, ref.strides, ref.offset)
+        key, extents = ref.base, ref.bounds
+        root = key.build(buffers[key.weights.base]) if isinstance(key, Diagonal) else buffers[key]
+        whole = tl.View.of(ref.on(root))
         if stream.kind != "pack":
             return whole
         sizes = workload.tile_of(stream.stage, self.grid.tile)
         moving = [d for d, stride in enumerate(ref.strides) if stride]
         # Tiles follow each other as the steps need them, and the elements of each lie as they do on chip.
         order = sorted(moving, key=lambda d: -(stream.box.strides[d] or math.inf))
-        packed = tile.pack(whole.pick(order), [sizes[d] for d in order])
+        packed = tl.pack(whole.permuted(order), [sizes[d] for d in order])
         strides = dict(zip(order, packed.strides, strict=False))
         counts = list(map(ceil_divide, extents, sizes))
-        return packed.view(counts, [strides.get(d, 0) for d in range(len(extents))])
+        return packed.strided(counts, [strides.get(d, 0) for d in range(len(extents))])
 
     def allocate(self) -> None:
         for stream in self.plan.streams:
             dtype = stream.ref.dtype
-            self.rings[stream] = tile.alloc(
+            self.rings[stream] = tl.alloc(
                 (stream.slots, stream.slot_bytes // dtype.itemsize), dtype, stream.space
             )
 
-    def slot(self, stream: Stream, position: Position) -> Buffer:
+    def slot(self, stream: Stream, position: Position) -> tl.View:
         grid = self.grid
-        if not stream.is_input:
-            return self.rings[stream][remainder(position.tile, stream.slots, grid.tiles)]
         loops = [d for level, d in enumerate(grid.order) if level < stream.level or d in stream.moves]
-        return self.rings[stream][remainder(position.counted(loops), stream.slots, stream.transfers)]
+        number, count = (
+            (position.counted(loops), stream.transfers) if stream.is_input else (position.tile, grid.tiles)
+        )
+        return self.rings[stream].window([remainder(number, stream.slots, count)], [1])
 
     def load_all(self, lag: int, position: Position) -> None:
         """Load what a step of the tasks with this lag needs, unless an earlier step has."""
@@ -106,54 +87,53 @@ class Transfers:
 
         streams = sorted((s for s in self.plan.streams if s.is_input and s.lag == lag), key=repeats)
         for dimensions, group in itertools.groupby(streams, repeats):
-            with tile.when(tile.equal(position.counted(dimensions), 0)):
+            with tl.when(tl.equal(position.counted(dimensions), 0)):
                 for stream in group:
                     self._load(stream, position)
 
     def store(self, stream: Stream, position: Position) -> None:
         on_chip, main = self._views(stream, position)
-        tile.copy(main, on_chip)
+        tl.copy(main, on_chip)
 
-    def _corner(self, stream: Stream, numbers: Sequence[Int]) -> Buffer:
-        places, whole = self.plan.workload.places[stream.stage], self.main[stream]
-        return whole.view((), (), sum(numbers[place] * whole.strides[d] for d, place in places.items()))
+    def _tile(self, stream: Stream, position: Position) -> tl.View:
+        """The part of main memory that a step takes."""
+        whole, places = self.main[stream], self.plan.workload.places[stream.stage]
+        starts = [position.starts[places[d]] if d in places else 0 for d in range(len(whole.extents))]
+        sizes = [position.size(places[d]) if d in places else x for d, x in enumerate(whole.extents)]
+        return whole.window(starts, sizes)
 
-    def _sizes(self, stream: Stream, position: Position) -> list[Int]:
-        places = self.plan.workload.places[stream.stage]
-        extents = self.plan.workload.nest.stages[stream.stage].extents
-        sizes = (position.size(places[d]) if d in places else extent for d, extent in enumerate(extents))
-        return [*sizes, *(lookup.size for lookup in stream.ref.lookups)]
-
-    def _views(self, stream: Stream, position: Position) -> tuple[Buffer, Buffer]:
-        corner = self._corner(stream, position.starts)
-        return box_views(stream.box, self.slot(stream, position), corner, self._sizes(stream, position))
+    def _views(self, stream: Stream, position: Position) -> tuple[tl.View, tl.View]:
+        return box_views(stream.box, self.slot(stream, position), self._tile(stream, position))
 
     def _load(self, stream: Stream, position: Position) -> None:
         if stream.kind == "gather":
             self._gather(stream, position)
         elif stream.kind == "pack":
-            sides = self.slot(stream, position), self._corner(stream, position.tile_numbers)
-            tile.copy(*(side.view([stream.box.size], [1]) for side in sides))
+            tiles, places = self.main[stream], self.plan.workload.places[stream.stage]
+            numbers = [
+                position.tile_numbers[places[d]] if d in places else 0 for d in range(len(tiles.extents))
+            ]
+            sides = self.slot(stream, position), tiles.window(numbers, ())
+            tl.copy(*(side.strided([stream.box.size], [1]) for side in sides))
         else:
-            tile.copy(*self._views(stream, position))
+            tl.copy(*self._views(stream, position))
 
     def _gather(self, stream: Stream, position: Position) -> None:
         """Fetch the indices, wait for them, and issue one transfer for each."""
         for index in stream.indices:
-            tile.copy(*self._views(index, position))
-        ref, strides, sizes = stream.ref, stream.box.strides, self._sizes(stream, position)
-        slot, corner = self.slot(stream, position), self._corner(stream, position.starts)
+            tl.copy(*self._views(index, position))
+        main, strides = replace(self._tile(stream, position), lookups=()), stream.box.strides
+        slot = self.slot(stream, position).strided(main.extents, strides)
         picks = [any(index.ref.strides[d] for index in stream.indices) for d in range(len(strides))]
         row = [
             size if stride and not picked else 1
-            for size, stride, picked in zip(sizes, strides, picks, strict=False)
+            for size, stride, picked in zip(main.shape, strides, picks, strict=True)
         ]
-
-        def fetch(point: list[Int]) -> None:
-            offset = dot(point, ref.strides)
-            for index, lookup in zip(stream.indices, ref.lookups, strict=True):
-                element = self.rings[index].view((), (), index.box.origin + dot(point, index.box.strides))
-                offset += looked_up(element, lookup)
-            tile.copy(slot.view(row, strides, dot(point, strides)), corner.view(row, ref.strides, offset))
-
-        for_points([size if picked else 1 for size, picked in zip(sizes, picks, strict=False)], fetch)
+        for point in tl.points(
+            [size if picked else 1 for size, picked in zip(main.shape, picks, strict=True)]
+        ):
+            offset = dot(point, main.strides)
+            for index, lookup in zip(stream.indices, stream.ref.lookups, strict=True):
+                element = self.rings[index].strided((), (), dot(point, index.box.strides, index.box.origin))
+                offset += tl.load(element, lookup.size) * lookup.stride
+            tl.copy(slot.window(point, row), main.strided(row, main.strides, offset))

@@ -67,8 +67,8 @@ class Workload:
                 matrix += fewest_matrix_cycles(stage, roles, target)
             else:
                 vector += fewest_vector_cycles(stage, target)
-            for ref in (ref for ref in stage.refs if ref.buffer not in nest.temporaries):
-                moved[ref.buffer] = ref.footprint(stage.extents) * ref.dtype.itemsize
+            for ref in (ref for ref in stage.refs if ref.base not in nest.temporaries):
+                moved[ref.base] = ref.footprint() * ref.dtype.itemsize
         dma = sum(moved.values()) / target.dma.bytes_per_cycle
         return max(matrix / target.cores, vector / target.cores, dma) + 2 * target.dma.latency
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.target.description import Target
-from twc.passes.kernel.stages import Nest, Ref, Stage
+from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.schedule.cpu.product_plan import ProductPlan, blocking, paired, plan_product
 
 _FAR_BYTES_PER_CYCLE = 8
@@ -62,7 +62,7 @@ class _Model:
         for stage, plan in zip(self.nest.stages, self.plans, strict=True):
             if plan and plan.columns == loop:
                 units.append(plan.panel)
-            elif stage.output.strides[loop] == 1 and stage.output.buffer not in self.nest.temporaries:
+            elif stage.output.strides[loop] == 1 and stage.output.base not in self.nest.temporaries:
                 units.append(self.target.lanes)
         unit = math.lcm(*units)
         count = math.ceil(extent / unit)
@@ -93,7 +93,7 @@ class _Model:
     ) -> tuple[float, bool]:
         """A tile's cycles to pack the rhs, and whether it is better packed once for all the tiles that read it."""
         rhs = stage.inputs[plan.rhs]
-        if rhs.buffer in self.nest.constants:
+        if rhs.base in self.nest.constants:
             return 0, False
         size = math.prod(extents[d] for d in (*plan.outer, *plan.summed, plan.columns))
         own = size * (3 / plan.lanes if rhs.strides[plan.columns] == 1 else 1.5)
@@ -101,10 +101,8 @@ class _Model:
             extent for extent, stride in zip(stage.extents, rhs.strides, strict=True) if stride
         )
         # The copy must cost less memory than the intermediate that fusion saves.
-        is_small = (
-            spanned == rhs.footprint(stage.extents) < max(x.footprint(stage.extents) for x in stage.refs)
-        )
-        if not plan.in_groups or rhs.buffer in self.nest.writers or not is_small:
+        is_small = spanned == rhs.footprint() < max(x.footprint() for x in stage.refs)
+        if not plan.in_groups or rhs.base in self.nest.writers or not is_small:
             return own, False
         readers = math.prod(count for count, stride in zip(counts, rhs.strides, strict=False) if stride == 0)
         shared = (own + 2 * size * rhs.dtype.itemsize / _FAR_BYTES_PER_CYCLE) / readers
@@ -117,7 +115,7 @@ class _Model:
         tiles = math.prod(counts)
         turns = math.ceil(tiles / self.target.cores)
         arithmetic, passing, held = _PRODUCT_TILE_CYCLES * any(self.plans), 0.0, 0.0
-        outside: dict[object, tuple[float, float, Ref, int]] = {}
+        outside: dict[object, tuple[float, float, Operand, int]] = {}
         shared: list[int] = []
         for number, (stage, plan, block) in enumerate(
             zip(nest.stages, self.plans, self.blockings, strict=True)
@@ -131,23 +129,23 @@ class _Model:
             for position, ref in enumerate(stage.refs):
                 size = ref.footprint(extents) * ref.dtype.itemsize
                 is_panelled = plan is not None and position == plan.rhs + 1
-                if ref.buffer not in nest.temporaries:
+                if ref.base not in nest.temporaries:
                     cycles = size / _FAR_BYTES_PER_CYCLE
-                    if is_panelled and (is_shared or ref.buffer in nest.constants):
+                    if is_panelled and (is_shared or ref.base in nest.constants):
                         cycles *= _PREFETCHED_SHARE
                     else:
                         run = min(_run_length(ref.strides, extents), width if is_panelled else size)
                         cycles += size / ref.dtype.itemsize / run * _RUN_CYCLES
                     if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
                         cycles *= 1 / share
-                    outside.setdefault(ref.buffer, (size, cycles, ref, len(outside)))
-                if ref.buffer in nest.temporaries:
+                    outside.setdefault(ref.base, (size, cycles, ref, len(outside)))
+                if ref.base in nest.temporaries:
                     passing += size
                 if plan and is_panelled:
                     kept += min(size, self.l2_room / 4)
                 elif plan and position:
-                    kept += 0 if plan.in_groups and ref.buffer not in nest.temporaries else size * share
-                elif ref.buffer in nest.temporaries:
+                    kept += 0 if plan.in_groups and ref.base not in nest.temporaries else size * share
+                elif ref.base in nest.temporaries:
                     kept += size / (1 if plan else 2)
             held = max(held, kept)
 
@@ -167,8 +165,8 @@ class _Model:
 
     def _reuse(
         self,
-        ref: Ref,
-        outside: dict[object, tuple[float, float, Ref, int]],
+        ref: Operand,
+        outside: dict[object, tuple[float, float, Operand, int]],
         counts: list[int],
         order: tuple[int, ...],
     ) -> int:
@@ -238,8 +236,8 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
     # The stages that follow a row reduction gain too, which this one step cannot see.
     allowance = 1.15
     if newcomer.contraction is not None:
-        passed = (ref for ref in newcomer.inputs if ref.buffer in fused.temporaries)
-        size = sum(ref.footprint(newcomer.extents) * ref.dtype.itemsize for ref in passed)
+        passed = (ref for ref in newcomer.inputs if ref.base in fused.temporaries)
+        size = sum(ref.footprint() * ref.dtype.itemsize for ref in passed)
         if (
             size < target.cache.l2_bytes / 4
             or sum(member.contraction is not None for member in fused.stages) > 2

@@ -5,30 +5,30 @@ Panels are buffers of [panel, summed..., columns]. The last panel's columns past
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from twc.dialects.core.access import Access, row_major
+from twc.dialects.core.access import row_major
 from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.elements import INT16
 from twc.dialects.target.description import Target
-from twc.dialects.tile import builder as tile
+from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import layout_of
-from twc.passes.kernel.kernels import window
 from twc.passes.kernel.stages import Stage
 from twc.passes.schedule.cpu.product_plan import Blocking, ProductPlan
-from twc.passes.schedule.cpu.transposes import in_blocks, static_shape
+from twc.passes.schedule.cpu.transposes import in_blocks
 
 
-def _widened(buffer: tile.Buffer) -> tile.Buffer:
-    wide, body = tile.alloc(static_shape(buffer), INT16), BodyBuilder([buffer.dtype])
-    tile.compute(wide, [buffer], body.finish(body.apply("convert", 0, dtype=INT16)))
+def _widened(buffer: tl.View) -> tl.View:
+    wide, body = tl.alloc(buffer.bounds, INT16), BodyBuilder([buffer.dtype])
+    tl.map(body.finish(body.apply("convert", 0, dtype=INT16)), wide, buffer)
     return wide
 
 
-def widened_rows(lhs: tile.Buffer) -> tile.Buffer:
+def widened_rows(lhs: tl.View) -> tl.View:
     """A 16-bit copy with each pair side by side. Windows that overlap go on sharing their elements."""
-    low, high = Access(lhs.strides).span(static_shape(lhs))
-    if lhs.strides[-1] == 1 and high - low < math.prod(static_shape(lhs)):
-        return _widened(lhs.view([high - low + 1], [1], low)).view(lhs.shape, lhs.strides, -low)
+    low, high = replace(lhs, offset=0).span
+    if lhs.strides[-1] == 1 and high - low < math.prod(lhs.bounds):
+        return _widened(lhs.strided([high - low + 1], [1], low)).strided(lhs.shape, lhs.strides, -low)
     return _widened(lhs)
 
 
@@ -37,17 +37,17 @@ def _memory_order(plan: ProductPlan, rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2] if plan.in_pairs else list(range(rank))
 
 
-def _whole_rhs(stage: Stage, plan: ProductPlan) -> tuple[list[int], tile.Buffer]:
+def _whole_rhs(stage: Stage, plan: ProductPlan) -> tuple[list[int], tl.View]:
     """Which of the outer dimensions move the rhs, and the rhs as [those..., summed..., columns]."""
     rhs = stage.inputs[plan.rhs]
     moving = [i for i, d in enumerate(plan.outer) if rhs.strides[d]]
     dimensions = (*(plan.outer[i] for i in moving), *plan.summed, plan.columns)
-    return moving, window(rhs, stage.extents).pick(dimensions)
+    return moving, tl.View.of(rhs).permuted(dimensions)
 
 
 def constant_panel(
-    stage: Stage, plan: ProductPlan, blocking: Blocking, corner: Sequence[tile.Int], column: tile.Int
-) -> tile.Buffer:
+    stage: Stage, plan: ProductPlan, blocking: Blocking, corner: Sequence[tl.Int], column: tl.Int
+) -> tl.View:
     """[summed..., columns] of a constant, which is laid out in the order that the loops reach the panels.
 
     `corner` has the outer indices, the steps before the cut, and the block's number.
@@ -63,63 +63,60 @@ def constant_panel(
         column // plan.panel,
     )
     order = _memory_order(plan, len(tiles))
-    packed = tile.pack(source.pick(order), [tiles[d] for d in order])
+    packed = tl.pack(source.permuted(order), [tiles[d] for d in order])
     panel = packed[(*(numbers[d] for d in order), *(0 for _ in units))]
-    return panel.pick(_memory_order(plan, len(panel.shape)))
+    return panel.permuted(_memory_order(plan, len(panel.shape)))
 
 
-def next_panel(
-    panel: tile.Buffer, depth: int, steps_per_line: int, number: tile.Int, count: int
-) -> list[tile.Buffer]:
+def next_panel(panel: tl.View, depth: int, steps_per_line: int, number: tl.Int, count: int) -> list[tl.View]:
     """The share of the following constant panel that register block `number` of `count` prefetches."""
-    shape = static_shape(panel)[:-1]
-    size, total = depth * panel.strides[0], layout_of(panel.root).size
+    shape = panel.bounds[:-1]
+    size, total = depth * panel.strides[0], layout_of(panel.base).size
     width = panel.strides[0] // math.prod(shape[1:])
     streams = math.ceil(width / steps_per_line / count)
     step = math.ceil(width / count / streams)
     share = math.prod(shape) * step
     strides = [step * stride for stride in row_major(shape)]
-    ahead = [panel.view(shape, strides, size + (number * streams + i) * share) for i in range(streams)]
+    ahead = [panel.strided(shape, strides, size + (number * streams + i) * share) for i in range(streams)]
     return [x for x in ahead if size < total and not (isinstance(x.offset, int) and x.offset + share > total)]
 
 
-def _copy(destination: tile.Buffer, source: tile.Buffer, target: Target) -> None:
+def _copy(destination: tl.View, source: tl.View, target: Target) -> None:
     for block, (part,) in in_blocks(destination, [source], target):
-        tile.copy(block, part)
+        tl.copy(block, part)
 
 
-def shared_panels(stage: Stage, plan: ProductPlan, target: Target) -> tile.Buffer:
+def shared_panels(stage: Stage, plan: ProductPlan, target: Target) -> tl.View:
     """All the panels, after the outer dimensions. The cores pack them together, before the first tile."""
     moving, source = _whole_rhs(stage, plan)
-    *shape, columns = static_shape(source)
+    *shape, columns = source.bounds
     outer, depths, width = shape[: len(moving)], shape[len(moving) :], min(columns, plan.panel)
     whole, rest = divmod(columns, width)
-    packed = tile.alloc([*outer, whole + bool(rest), *depths, width], source.dtype)
-    every_step = (slice(None),) * len(depths)
-    for *place, number in tile.points([*outer, whole + bool(rest)], parallel=True):
+    packed = tl.alloc([*outer, whole + bool(rest), *depths, width], source.dtype)
+    for *place, number in tl.points([*outer, whole + bool(rest)], parallel=True):
 
-        def copy(size: int, place: Sequence[tile.Int] = place, number: tile.Int = number) -> None:
+        def copy(size: int, place: Sequence[tl.Int] = place, number: tl.Int = number) -> None:
             own = slice(number * width, number * width + size)
-            panel = packed[(*place, number, *every_step, slice(0, size))]
-            _copy(panel, source[(*place, *every_step, own)], target)
+            panel = packed[(*place, number, ..., slice(size))]
+            _copy(panel, source[(*place, ..., own)], target)
 
-        tile.branch(number < whole if rest else True, lambda: copy(width), lambda: copy(rest))
+        tl.branch(number < whole if rest else True, lambda: copy(width), lambda: copy(rest))
     strides = dict(zip(moving, packed.strides, strict=False))
-    return packed.view(
+    return packed.strided(
         (*(stage.extents[d] for d in plan.outer), *packed.shape[len(outer) :]),
         (*(strides.get(i, 0) for i in range(len(plan.outer))), *packed.strides[len(outer) :]),
     )
 
 
-def tile_panels(group: tile.Buffer, plan: ProductPlan, target: Target, rows: int) -> tile.Buffer:
+def tile_panels(group: tl.View, plan: ProductPlan, target: Target, rows: int) -> tl.View:
     """From [summed..., columns]: a contiguous copy, unless it is one or too few `rows` would use the copy."""
     if plan.in_pairs:
         order = _memory_order(plan, len(group.shape))
-        group = _widened(group.pick(order)).pick(order)
-    *depths, columns = static_shape(group)
+        group = _widened(group.permuted(order)).permuted(order)
+    *depths, columns = group.bounds
     width = min(columns, plan.panel)
     shape = (math.ceil(columns / width), *depths, width)
-    panels = group.view(shape, (width * group.strides[-1], *group.strides))
+    panels = group.strided(shape, (width * group.strides[-1], *group.strides))
     is_dense = group.strides[-1] == 1
     if (
         plan.in_pairs
@@ -129,10 +126,10 @@ def tile_panels(group: tile.Buffer, plan: ProductPlan, target: Target, rows: int
         return panels
     # A line between panels keeps the rows that are written together out of one set of L1.
     apart = math.prod(shape[1:]) + (shape[0] > 1) * target.cache.line_bytes // group.dtype.itemsize
-    staged = tile.alloc([shape[0] * apart], group.dtype).view(shape, (apart, *row_major(shape[1:])))
+    staged = tl.alloc([shape[0] * apart], group.dtype).strided(shape, (apart, *row_major(shape[1:])))
     # Along the source's rows if it has them, which the hardware prefetches.
-    for step in tile.points(depths) if is_dense else [(slice(None),) * len(depths)]:
-        for column, size in tile.tiles(columns, width):
+    for step in tl.points(depths) if is_dense else [(slice(None),) * len(depths)]:
+        for column, size in tl.tiles(columns, width):
             key = (column // width, *step, slice(0, size))
             _copy(staged[key], panels[key], target)
     return staged

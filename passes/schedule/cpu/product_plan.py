@@ -97,7 +97,7 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     rhs = int(columns in roles.second)
     rows, others = (roles.first, roles.second) if rhs else (roles.second, roles.first)
     row_count = math.prod(stage.extents[d] for d in rows)
-    is_constant = stage.inputs[rhs].buffer in constants
+    is_constant = stage.inputs[rhs].base in constants
     if stage.inputs[rhs].strides[columns] != 1 and not is_constant and row_count < 4:
         return None
 

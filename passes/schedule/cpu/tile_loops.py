@@ -4,22 +4,24 @@ Ragged tiles at the edges are peeled, so every size in a tile is static.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from twc.dialects.core.access import row_major
 from twc.dialects.core.interface import KernelInfo
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
-from twc.dialects.tile import builder as tile
-from twc.passes.kernel.kernels import emit_stage, schedule_nests, window
-from twc.passes.kernel.reusable_buffers import donor, with_products_in_results
-from twc.passes.kernel.stages import Nest, Ref, Stage
+from twc.dialects.tile import lang as tl
+from twc.passes.kernel.kernels import ScheduleNest, emit_stage
+from twc.passes.kernel.reusable_buffers import reusable_buffer, with_products_in_results
+from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.schedule.cpu.cache_model import Tiling, best_tiling
 from twc.passes.schedule.cpu.panels import shared_panels
 from twc.passes.schedule.cpu.product_plan import ProductPlan, paired, plan_product
@@ -29,7 +31,7 @@ from twc.passes.schedule.cpu.transposes import in_blocks
 
 def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Stage:
     """Lays out the constants that the stage would gather, as it would the filters of a depthwise convolution."""
-    moving = [ref for ref in stage.refs if ref.buffer not in constants]
+    moving = [ref for ref in stage.refs if ref.base not in constants]
     dense = [
         d
         for d, extent in enumerate(stage.extents)
@@ -39,16 +41,16 @@ def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Sta
         return stage
     lanes = max(dense, key=lambda d: stage.extents[d])
 
-    def laid_out(ref: Ref) -> Ref:
+    def laid_out(ref: Operand) -> Operand:
         order = [d for d, stride in enumerate(ref.strides) if stride]
         order.sort(key=lambda d: (d == lanes, [-abs(x.strides[d]) for x in moving]))
         shape = [stage.extents[d] for d in order]
-        would_grow = ref.footprint(stage.extents) < math.prod(shape)
-        if ref.buffer not in constants or ref.lookups or ref.strides[lanes] in (0, 1) or would_grow:
+        would_grow = ref.footprint() < math.prod(shape)
+        if ref.base not in constants or ref.lookups or ref.strides[lanes] in (0, 1) or would_grow:
             return ref
         strides = dict(zip(order, row_major(shape), strict=True))
-        packed = tile.pack(window(ref, stage.extents).pick(order), shape)
-        return Ref(packed.root, ref.dtype, tuple(strides.get(d, 0) for d in range(len(ref.strides))))
+        packed = tl.pack(tl.View.of(ref).permuted(order), shape)
+        return ref.placed(packed.base, [strides.get(d, 0) for d in range(len(ref.strides))], 0)
 
     return replace(stage, inputs=tuple(map(laid_out, stage.inputs)))
 
@@ -58,13 +60,8 @@ class _TiledNest:
         pinned = Tiling(nest.tiles, tuple(range(len(nest.loops))), 0)
         self.tiling = pinned if nest.tiles else best_tiling(nest.anonymous(), target)
         nest = replace(nest, stages=tuple(map(paired, nest.stages)))
-        self.counts = [
-            math.ceil(extent / size) for extent, size in zip(nest.loops, self.tiling.sizes, strict=True)
-        ]
         self.plans = [
-            plan_product(
-                replace(s, extents=nest.tiles + s.extents[len(nest.tiles) :]), nest.constants, target
-            )
+            plan_product(s.with_views(lambda view: view.window((), nest.tiles)), nest.constants, target)
             for s in nest.stages
         ]
         stages = tuple(
@@ -72,52 +69,40 @@ class _TiledNest:
             for stage, plan in zip(nest.stages, self.plans, strict=True)
         )
         self.nest, self.target = with_products_in_results(replace(nest, stages=stages)), target
-        self.shared: dict[Stage, tile.Buffer] = {}
+        self.shared: dict[Stage, tl.View] = {}
 
     def build(self) -> None:
         for number, (stage, plan) in enumerate(zip(self.nest.stages, self.plans, strict=True)):
             if plan and number in self.tiling.shared:
-                with tile.at(stage.location):
+                with tl.at(stage.location):
                     self.shared[stage] = shared_panels(stage, plan, self.target)
-        order = self.tiling.order
-        for numbers in tile.points([self.counts[loop] for loop in order], parallel=True):
-            self._peel([numbers[order.index(loop)] for loop in range(len(order))], (), ())
+        loops, sizes, order = self.nest.loops or (1,), self.tiling.sizes or (1,), self.tiling.order or (0,)
+        tl.schedule(loops, sizes, order=order, parallel=True)(self._build_tile).run()
 
-    def _peel(self, numbers: list[tile.Int], starts: tuple[tile.Int, ...], sizes: tuple[int, ...]) -> None:
-        if (loop := len(sizes)) == len(numbers):
-            self._build_tile(starts, sizes)
-            return
-        size = self.tiling.sizes[loop]
-        whole, ragged = divmod(self.nest.loops[loop], size)
-        tile.branch(
-            numbers[loop] < whole if ragged else True,
-            lambda: self._peel(numbers, (*starts, numbers[loop] * size if whole > 1 else 0), (*sizes, size)),
-            lambda: self._peel(numbers, (*starts, whole * size), (*sizes, ragged)),
-        )
+    def _build_tile(self, *spans: tl.Span) -> None:
+        nest, spans = self.nest, spans[: len(self.nest.loops)]
+        starts, sizes = tuple(span.start for span in spans), tuple(span.bound for span in spans)
+        local: dict[Any, SSAValue] = {}
 
-    def _build_tile(self, starts: tuple[tile.Int, ...], sizes: tuple[int, ...]) -> None:
-        nest = self.nest
-        local: dict[Any, tile.Buffer] = {}
-
-        def tile_of(ref: Ref, extents: tuple[int, ...]) -> tile.Buffer:
-            if ref.buffer not in nest.temporaries:
-                return window(ref, extents).window(starts, sizes)
-            inside = nest.within_tile(ref, sizes)
-            return local[ref.buffer].view(sizes + extents[len(sizes) :], inside.strides, inside.offset)
+        def tile_of(view: Operand) -> tl.View:
+            if view.base in nest.temporaries:
+                return tl.View.of(nest.within_tile(view, sizes).on(local[view.base]))
+            return tl.View.of(view).window(starts, sizes)
 
         for position, (stage, plan) in enumerate(zip(nest.stages, self.plans, strict=True)):
-            with tile.at(stage.location):
-                if (result := stage.output.buffer) in nest.temporaries:
-                    dying, size = donor(nest, position), nest.tile_size(result, sizes)
-                    local[result] = tile.alloc([size], stage.output.dtype) if dying is None else local[dying]
-                output, *inputs = (tile_of(ref, stage.extents) for ref in stage.refs)
+            with tl.at(stage.location):
+                if (result := stage.output.base) in nest.temporaries:
+                    dying, size = reusable_buffer(nest, position), stage.output.window((), sizes).footprint()
+                    local[result] = (
+                        tl.alloc([size], stage.output.dtype).base if dying is None else local[dying]
+                    )
+                output, *inputs = map(tile_of, stage.refs)
                 if plan is None:
-                    shrunk = stage.with_refs(lambda r: nest.within_tile(r, sizes) if r.buffer in local else r)
                     is_map = not (stage.combiner or stage.ordered or any(ref.lookups for ref in stage.refs))
                     for block in in_blocks(output, inputs, self.target) if is_map else [(output, inputs)]:
-                        emit_stage(shrunk, *block)
+                        emit_stage(stage, *block)
                 else:
-                    rhs = stage.inputs[plan.rhs].buffer
+                    rhs = stage.inputs[plan.rhs].base
                     is_constant = rhs in nest.constants and self._starts_at_panel(plan)
                     corner = starts + (0,) * (len(stage.extents) - len(starts))
                     tiles = ProductTiles(stage, plan, self.target, is_constant, self.shared.get(stage))
@@ -125,18 +110,20 @@ class _TiledNest:
 
     def _starts_at_panel(self, plan: ProductPlan) -> bool:
         """Whether every tile does, as packing at compile time needs. Only a pinned size may not."""
-        loop = plan.columns
-        return loop >= len(self.counts) or self.counts[loop] == 1 or self.tiling.sizes[loop] % plan.panel == 0
+        loop, sizes = plan.columns, self.tiling.sizes
+        return loop >= len(sizes) or sizes[loop] >= self.nest.loops[loop] or sizes[loop] % plan.panel == 0
 
-    def describe(self, info: KernelInfo) -> KernelInfo:
-        def spelled(sizes: tuple[int, ...]) -> str:
-            return "x".join(map(str, sizes)) or "1"
+    def in_words(self) -> str:
+        loops, sizes = ("x".join(map(str, each)) or "1" for each in (self.nest.loops, self.tiling.sizes))
+        blocks = " and ".join(f"{plan.most_rows}x{plan.panel}" for plan in self.plans if plan)
+        return f"{loops} in tiles of {sizes}" + (f", register blocks of {blocks}" if blocks else "")
 
-        blocks = [f"{plan.most_rows}x{plan.panel}" for plan in self.plans if plan]
-        schedule = f"{spelled(self.nest.loops)} in tiles of {spelled(self.tiling.sizes)}"
-        return info._replace(
-            schedule=schedule + (f", register blocks of {' and '.join(blocks)}" if blocks else "")
-        )
+
+class TileNest(ScheduleNest):
+    def schedule(self, nest: Nest) -> KernelInfo:
+        tiled = _TiledNest(nest, self.target)
+        tiled.build()
+        return KernelInfo(schedule=tiled.in_words())
 
 
 @dataclass(frozen=True)
@@ -146,12 +133,5 @@ class TileLoops(ModulePass):
     name = "tile-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = get_target(op)
-
-        def schedule(nest: Nest) -> Callable[[KernelInfo], KernelInfo]:
-            tiled = _TiledNest(nest, target)
-            tiled.build()
-            return tiled.describe
-
-        if not target.timed:
-            schedule_nests(op, schedule)
+        if not get_target(op).timed:
+            apply_patterns(op, [TileNest(op)], remove_dead=False, apply_recursively=False)

@@ -4,15 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from twc.dialects.target.description import Target
-from twc.dialects.tile import builder as tile
+from twc.dialects.tile import lang as tl
 
 _L1_WAY_BYTES = 4096
 """A page: first-level caches grow by ways, not by sets."""
 _SIDE = 64
-
-
-def static_shape(buffer: tile.Buffer) -> list[int]:
-    return [size for size in buffer.shape if isinstance(size, int)]
 
 
 def lines_that_stay_cached(stride_bytes: int, target: Target) -> int:
@@ -22,15 +18,15 @@ def lines_that_stay_cached(stride_bytes: int, target: Target) -> int:
 
 
 def in_blocks(
-    output: tile.Buffer, inputs: Sequence[tile.Buffer], target: Target
-) -> Iterator[tuple[tile.Buffer, list[tile.Buffer]]]:
+    output: tl.View, inputs: Sequence[tl.View], target: Target
+) -> Iterator[tuple[tl.View, list[tl.View]]]:
     """The operands whole, unless walking along the output would push an input's lines out before their next use."""
-    shape = static_shape(output)
+    shape = output.bounds
 
-    def dense(buffer: tile.Buffer) -> int | None:
+    def dense(buffer: tl.View) -> int | None:
         return next((d for d, size in enumerate(shape) if buffer.strides[d] == 1 and size >= 8), None)
 
-    def is_crossed(buffer: tile.Buffer, along: int) -> bool:
+    def is_crossed(buffer: tl.View, along: int) -> bool:
         stride = abs(buffer.strides[along]) * buffer.dtype.itemsize
         is_apart = stride >= target.cache.line_bytes and dense(buffer) not in (None, along)
         return is_apart and shape[along] > lines_that_stay_cached(stride, target)
@@ -41,11 +37,11 @@ def in_blocks(
         yield output, list(inputs)
         return
     others = [d for d in range(len(shape)) if d not in (along, across)]
-    for place in tile.points([shape[d] for d in others]):
-        for row, height in tile.tiles(shape[across], _SIDE):
-            for column, width in tile.tiles(shape[along], _SIDE):
+    for place in tl.points([shape[d] for d in others]):
+        for row, height in tl.tiles(shape[across], _SIDE):
+            for column, width in tl.tiles(shape[along], _SIDE):
                 key = (*place, slice(row, row + height), slice(column, column + width))
-                result, *blocks = (x.pick((*others, across, along))[key] for x in (output, *inputs))
+                result, *blocks = (x.permuted((*others, across, along))[key] for x in (output, *inputs))
                 yield (
                     result,
                     [
@@ -55,8 +51,8 @@ def in_blocks(
                 )
 
 
-def _staged(block: tile.Buffer) -> tile.Buffer:
+def _staged(block: tl.View) -> tl.View:
     """A copy in the same layout, without the gaps."""
-    staged = tile.alloc(static_shape(block)[::-1], block.dtype).pick((1, 0))
-    tile.copy(staged, block)
+    staged = tl.alloc(block.bounds[::-1], block.dtype).permuted((1, 0))
+    tl.copy(staged, block)
     return staged

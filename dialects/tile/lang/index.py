@@ -1,4 +1,4 @@
-"""Run-time integers for the tile builder. Sums of multiples stay symbolic, so a view takes them for free."""
+"""Run-time integers for Tile Lang. Sums of multiples stay symbolic, so a view takes them for free."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import BOOL, INT64, DType, Number
 from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located, user_location
 from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
-from twc.dialects.tile.emitter import emit_pure, is_user_code
+from twc.dialects.tile.lang.emitter import emit_pure, refusal, scope
 
 
 @refuses_other_operators("comparisons of indices do not combine; nest `with when(...)` to require several")
@@ -29,9 +28,7 @@ class Comparison:
 
 
 def _not_known_yet() -> Error:
-    return Error(
-        located(user_location(), "a loop's index is known only at run time; branch with `with when(...)`")
-    )
+    return refusal("a loop's index is known only at run time; branch with `with when(...)`")
 
 
 @refuses_other_operators("an index has only +, -, *, //, % and comparisons")
@@ -85,7 +82,7 @@ class Index:
         if divisor & (divisor - 1) == 0:
             return _apply("shift_right", self, divisor.bit_length() - 1)
         # The compiler divides no negative index, so its own quotients need no correction.
-        return _apply("floor_divide" if is_user_code() else "divide", self, divisor)
+        return _apply("floor_divide" if scope().location is None else "divide", self, divisor)
 
     def __mod__(self, divisor: Int) -> Int:
         if isinstance(divisor := as_int(divisor), int) and divisor > 1 and divisor & (divisor - 1) == 0:
@@ -126,8 +123,16 @@ def as_int(value: Any) -> Int:
     try:
         return value if isinstance(value, Index) else operator.index(value)
     except TypeError:
-        message = f"expected an integer or a loop's index, not {type(value).__name__}"
-        raise Error(located(user_location(), message)) from None
+        raise refusal(f"expected an integer or a loop's index, not {type(value).__name__}") from None
+
+
+def as_ints(name: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise refusal(
+            f"{name}= takes a list of integers that are known when compiling, not {values!r}"
+        ) from None
 
 
 def scalar_constant(value: Number, dtype: DType) -> SSAValue:
@@ -150,7 +155,7 @@ def index_value(index: Int) -> SSAValue:
 
 def condition_value(condition: Condition) -> SSAValue:
     if not isinstance(condition, bool | Comparison):
-        raise Error(located(user_location(), "a condition is True, False or a comparison of indices"))
+        raise refusal("a condition is True, False or a comparison of indices")
     return scalar_constant(condition, BOOL) if isinstance(condition, bool) else condition.value
 
 
@@ -167,6 +172,18 @@ def _compare(operation: str, lhs: Int, rhs: Int) -> Comparison:
 def equal(lhs: Int, rhs: Int) -> Condition:
     difference = lhs - rhs
     return _compare("equal", lhs, rhs) if isinstance(difference, Index) else difference == 0
+
+
+def select(condition: Condition, then: Int, otherwise: Int) -> Int:
+    if isinstance(condition, bool):
+        return then if condition else otherwise
+    operands = (condition_value(condition), index_value(then), index_value(otherwise))
+    return Index.of(emit_pure(ELEMENTWISE["select"], operands, INDEX))
+
+
+def evaluated(index: Int) -> Int:
+    """The same number, with its sum worked out here and not again at each use."""
+    return Index.of(index_value(index)) if isinstance(index, Index) else index
 
 
 def minimum(lhs: Int, rhs: Int) -> Int:

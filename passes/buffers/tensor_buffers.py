@@ -1,0 +1,119 @@
+"""Which buffer holds each tensor while `bufferize` replaces a function's ops one by one.
+
+The ops that are not replaced yet read a tensor through a `builtin.unrealized_conversion_cast` of its buffer.
+"""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from xdsl.dialects.builtin import UNKNOWN_LOC, UnrealizedConversionCastOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from twc.dialects.core.body import Body
+from twc.dialects.core.types import dtype_of, shape_of
+from twc.dialects.core.view import View
+from twc.dialects.tensor import ops as tensor
+from twc.dialects.tensor.custom import CustomOp
+from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.buffer_type import BufferType, buffer_type, is_buffer, layout_of
+from twc.dialects.tile.lang.emitter import emit, inserting_before, scope
+from twc.dialects.tile.ops import ConstantOp
+from twc.passes.buffers.destinations import Place, placed_pieces, relocated
+from twc.passes.buffers.outlining import Outliner
+from twc.passes.buffers.pins import Pin, pinned
+from twc.passes.kernel.generics import unshaped
+from twc.passes.kernel.stages import Nest, Operand, Stage, lone_nest
+
+_WRITES_ANYWHERE = GenericOp | FusedOp | AssembleOp | OverwriteOp | CustomOp | tensor.IfOp
+"""The ops that can compute their results in any buffer that they are given."""
+
+
+def buffer_type_of(value: SSAValue) -> BufferType:
+    return buffer_type(shape_of(value.type), dtype_of(value.type))
+
+
+def allocate(value: SSAValue) -> SSAValue:
+    return tl.alloc(shape_of(value.type), dtype_of(value.type), "main").base
+
+
+class TensorBuffers:
+    def __init__(self, outliner: Outliner, pins: dict[SSAValue, Pin]) -> None:
+        self.outliner, self.pins = outliner, pins
+        self.assigned: dict[SSAValue, SSAValue] = {}
+        self.placed: dict[SSAValue, Place] = {}
+        self.destinations: dict[Operation, Sequence[SSAValue]] = {}
+        """For each terminator, the buffers in which it leaves its operands."""
+        self.names: dict[SSAValue, str] = {}
+        """What a profile calls the program's inputs, outputs and constants."""
+        self._constant_names: dict[int, str] = {}
+
+    def of(self, value: SSAValue) -> SSAValue:
+        """The buffer that holds a tensor in row-major order, allocated when it is first wanted."""
+        value = unshaped(value)
+        if isinstance(constant := value.owner, tensor.ConstantOp):
+            buffer = emit(ConstantOp, (), [buffer_type_of(value)], values=constant.values).result
+            names = self._constant_names
+            self.names[buffer] = names.setdefault(id(constant.values.array), f"constant{len(names)}")
+            return buffer
+        if value not in self.assigned:
+            self.assigned[value] = allocate(value)
+        return self.assigned[value]
+
+    def _cast(self, value: SSAValue, buffer: SSAValue) -> SSAValue:
+        cast = UnrealizedConversionCastOp.create(operands=[buffer], result_types=[value.type])
+        scope().block.add_op(cast)
+        self.assigned[cast.results[0]] = buffer
+        return cast.results[0]
+
+    @contextmanager
+    def replacing(self, op: Operation, rewriter: PatternRewriter) -> Generator[None]:
+        """What Tile Lang builds inside takes the place of `op`."""
+        with inserting_before(op, self.outliner.target):
+            yield
+            casts: list[SSAValue] = []
+            for result in op.results:
+                place = self.placed.get(result)
+                casts.append(self._cast(result, self.of(place.base if place else result)))
+                if place:
+                    self.placed[casts[-1]] = place
+        rewriter.replace(op, [], casts)
+
+    def take_ops(self, block: Block, arguments: Sequence[SSAValue], destinations: Sequence[SSAValue]) -> None:
+        """Move a block's ops to the one being built, with these buffers for its arguments and its results."""
+        end = block.last_op
+        assert end is not None
+        self.destinations[end] = destinations
+        for result, destination in zip(map(unshaped, end.operands), destinations, strict=True):
+            is_computed_here = isinstance(result.owner, _WRITES_ANYWHERE) and result.owner.parent is block
+            if is_computed_here and destination not in arguments:
+                self.assigned.setdefault(result, destination)
+        self.placed |= placed_pieces(block)
+        casts = [self._cast(*pair) for pair in zip(block.args, arguments, strict=True)]
+        Rewriter.inline_block(block, InsertPoint.at_end(scope().block), casts)
+
+    def run(self, nest: Nest) -> None:
+        """Call a kernel for a nest whose views are of tensors, of buffers or of its temporaries."""
+        for result in self.pins.keys() & nest.writers.keys():
+            nest = pinned(nest, result, self.pins[result])
+
+        def in_place(view: Operand) -> Operand:
+            moved = relocated(view, self.placed[view.base]) if view.base in self.placed else view
+            assert moved is not None
+            return moved
+
+        nest = nest.with_views(in_place)
+        buffers = {x: x if is_buffer(x) else self.of(x) for x in nest.buffers if x not in nest.temporaries}
+        constants = frozenset(buffer for buffer in buffers.values() if isinstance(buffer.owner, ConstantOp))
+        self.outliner.call(replace(nest.renamed(buffers), constants=constants).simplified(), self.names)
+
+    def copy(self, destination: SSAValue, source: SSAValue) -> None:
+        if destination is not source and (layout := layout_of(destination)).size:
+            self.copy_to_place(View.dense(destination, layout.dtype, [layout.size]), source)
+
+    def copy_to_place(self, place: Place, source: SSAValue) -> None:
+        read, location = View.dense(source, place.dtype, place.shape), scope().location or UNKNOWN_LOC
+        self.run(lone_nest(Stage(place, (read,), Body((place.dtype,)), location=location)))
