@@ -189,7 +189,7 @@ def matmul(
     Each buffer in `prefetch` has the shape [k...]. Its element is fetched into the cache at that step of the sum.
     """
     out, left, right = (as_view(view).extents for view in (destination, lhs, rhs))
-    if len(out) < 2 or len(right) < 2 or len(left) != len(out) + len(right) - 2:
+    if not out or len(right) < 2 or len(left) != len(out) + len(right) - 2:
         raise refusal(f"matmul takes matrices, not {destination}, {lhs} and {rhs}")
     rows, columns, depths = out[:-1], out[-1], left[len(out) - 1 :]
     if [bound_of(x) for x in (*rows, *right[:-1], columns)] != [bound_of(x) for x in (*left, right[-1])]:
