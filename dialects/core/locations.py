@@ -31,9 +31,13 @@ def node_location(name: str) -> LocationAttr:
 
 
 def user_location() -> LocationAttr:
-    """The innermost line on the call stack that is not twc's own."""
+    """The innermost line on the call stack that is not in twc, or in a library through which twc calls itself."""
     frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] == "twc":
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in (
+        "twc",
+        "xdsl",
+        "contextlib",
+    ):
         frame = frame.f_back
     return line_location(frame.f_code.co_filename, frame.f_lineno)
 
