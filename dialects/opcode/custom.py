@@ -186,7 +186,7 @@ def check_header(name: object, unit: object, operands: int, cycles: object, late
         raise Error("its name must be made of letters, digits and underscores")
     if taken := next((each for each in OPCODES if each.lower() == name.replace("_", "").lower()), None):
         raise Error(f"its name collides with the built-in opcode {taken}")
-    if unit not in ("scalar", "vector"):
+    if not isinstance(unit, str) or unit not in ("scalar", "vector"):
         raise Error(f'its unit must be "scalar" or "vector", not {unit!r}')
     if not 0 < operands <= MOST_OPERANDS:
         raise Error(f"it has {operands} operands, and an instruction has from 1 to {MOST_OPERANDS}")

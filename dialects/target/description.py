@@ -1,7 +1,6 @@
 """A machine, as a short TOML file describes it. Passes ask it what it has, never what it is called."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -229,9 +228,15 @@ def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
 def parse_value(text: str) -> Any:
     """A TOML value, `none`, or a string that needs no quotes."""
     try:
-        return None if text == "none" else tomllib.loads(f"value = {text}")["value"]
+        return None if text == "none" else _parse_toml(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         return text
+
+
+def _parse_toml(text: str) -> Table:
+    import tomllib  # a program for the host starts without it
+
+    return tomllib.loads(text)
 
 
 def _load(source: "str | os.PathLike[str]", folder: Path, depth: int) -> Target:
@@ -252,7 +257,7 @@ def _load(source: "str | os.PathLike[str]", folder: Path, depth: int) -> Target:
     try:
         if len(data) > _MOST_FILE_BYTES:
             raise TargetError("too large for a target file")
-        if not (table := tomllib.loads(data.decode("utf-8-sig"))):
+        if not (table := _parse_toml(data.decode("utf-8-sig"))):
             raise TargetError("the file has no keys: 'twc targets npu16' prints one to start from")
         return _from_table({"name": path.stem, **table}, path.parent, depth)
     except UnicodeDecodeError:

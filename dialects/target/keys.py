@@ -1,7 +1,6 @@
 """How the tables of a target file map to dataclasses: declaring keys, reading them and writing them."""
 
 import dataclasses
-import difflib
 import json
 import math
 import re
@@ -93,6 +92,8 @@ def _check_names(table: Any, known: Collection[str], prefix: str, everywhere: Ma
 
 
 def _advice(name: str, known: Collection[str], prefix: str, everywhere: Mapping[str, str]) -> str:
+    import difflib  # a valid file does without it
+
     if name in everywhere or name in ("base", "format"):
         return f"move {name} to the top, above the first [table]" if prefix else "only a file can set it"
     close = [full for full, last in everywhere.items() if last == name]

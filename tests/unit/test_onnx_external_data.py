@@ -1,5 +1,7 @@
 """Tensors in files beside the model."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -125,3 +127,12 @@ def test_damaged_external_data(tmp_path, location, fields, message):
 def test_external_data_needs_a_path(tmp_path):
     with pytest.raises(twc.Error, match="pass the model's path"):
         import_model(onnx.load(with_external_data(tmp_path, "data"), load_external_data=False))
+
+
+def test_a_file_that_shrinks_while_it_is_parsed(tmp_path, monkeypatch):
+    weights = [onnx.numpy_helper.from_array(np.ones(1 << 16, np.float32), name) for name in "vw"]
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Add", ["v", "w"], ["y"])], "g", [], [], weights)
+    onnx.save(onnx.helper.make_model(graph), path := tmp_path / "model.onnx")
+    monkeypatch.setattr("twc.frontends.onnx.model.wire.check_node_count", lambda _: os.truncate(path, 100))
+    with pytest.raises(twc.Error, match="is damaged"):
+        twc.lower(path, cache=False)

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from twc.framework.ir_module import IR
     from twc.framework.pass_manager import PassLike
 
-__all__ = ["ir", "lower", "parse"]
-
 
 def lower(
     model: Any,

@@ -17,8 +17,6 @@ from twc.dialects.tensor.ops import ConstantOp, Form
 from twc.dialects.tile.lang.registry import KERNELS, UserKernel
 from twc.support.plugins import define
 
-__all__ = ["custom_op", "kernel_for"]
-
 Language = Literal["tile", "scalar"]
 TargetChoice = str | Callable[[Target], bool] | None
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -116,7 +114,7 @@ def kernel_for(
     name = op.name if isinstance(op, CustomFunction) else str(op)
     if name not in KERNELS and name not in (each.name for each in NAMED_OPS if each is not ConstantOp):
         raise refusal(f"there is no op '{name}'; a built-in op has its name in IR, such as 'tensor.softmax'")
-    if language not in get_args(Language):
+    if not isinstance(language, str) or language not in get_args(Language):
         raise refusal(f'a kernel\'s language is "tile" or "scalar", not {language!r}')
 
     if not (target is None or isinstance(target, str) or callable(target)):

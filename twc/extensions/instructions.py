@@ -26,8 +26,6 @@ from twc.dialects.target.description import Target
 from twc.passes.pipeline import FINISH_SCALAR
 from twc.support.plugins import define
 
-__all__ = ["instruction"]
-
 _NUMBER_TYPES = list(
     dict.fromkeys([INT64, FLOAT32, *(x for x in SHORT_NAMES if x not in (BOOL, *STORAGE_ONLY))])
 )

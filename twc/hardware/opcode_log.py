@@ -17,8 +17,6 @@ from twc.runtime.program import Program
 from twc.support.file_formats import Format
 from twc.support.files import write_atomically
 
-__all__ = ["log_opcodes"]
-
 
 def log_opcodes(
     program: Program,

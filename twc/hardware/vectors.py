@@ -23,8 +23,6 @@ from twc.runtime.execution import Call, Runtime
 from twc.runtime.program import Program
 from twc.support.files import check_path, together, write_atomically, write_text
 
-__all__ = ["write_vectors"]
-
 FORMAT = 1
 
 _HEX_CHUNK_BYTES = 1 << 20

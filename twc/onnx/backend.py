@@ -49,6 +49,17 @@ def _own_copy(model: _Model, cache: bool) -> tuple[ModelProto, list[str] | None]
     return copy, before.digests if before and is_unchanged(model, before) else None
 
 
+def _by_name(taker: str, names: list[str], inputs: Any) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(listed) != len(names):
+            raise Error(f"the {taker} takes {len(names)} inputs, {names}, not {len(listed)}")
+        inputs = dict(zip(names, listed, strict=True))
+    if set(inputs) != set(names):
+        raise Error(f"the {taker} takes the inputs {names}, not {list(inputs)}")
+    return {name: as_array(name, inputs[name]) for name in names}
+
+
 def _output(arrays: Mapping[str, Array], name: str) -> Array | list[Array]:
     """A program gives a sequence `y` as the outputs `y[0]`, `y[1]` and so on."""
     if name in arrays:
@@ -84,7 +95,7 @@ class PreparedModel(base.BackendRep):
         """Takes one array, a list in the model's order or a dict by name. The outputs index by name too."""
         if kwargs:
             raise Error(f"run takes no keyword {next(iter(kwargs))!r}: give it to prepare")
-        arrays = self._by_name(inputs)
+        arrays = _by_name("model", list(self._types), inputs)
         shapes = tuple(array.shape for array in arrays.values())
         while True:
             fixed = {name: self._bytes_of(name, arrays[name]) for name in sorted(self.specialized)}
@@ -97,17 +108,6 @@ class PreparedModel(base.BackendRep):
         listed = results if isinstance(results, tuple) else [results]
         named = {spec.name: array for spec, array in zip(program.outputs, listed, strict=True)}
         return self._outputs(*(_output(named, value.name) for value in self._model.graph.output))
-
-    def _by_name(self, inputs: Any) -> dict[str, Array]:
-        names = list(self._types)
-        if not isinstance(inputs, Mapping):
-            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) != len(names):
-                raise Error(f"the model takes {len(names)} inputs, {names}, not {len(listed)}")
-            inputs = dict(zip(names, listed, strict=True))
-        if set(inputs) != set(names):
-            raise Error(f"the model takes the inputs {names}, not {list(inputs)}")
-        return {name: as_array(name, inputs[name]) for name in names}
 
     def _bytes_of(self, name: str, array: Array) -> bytes:
         as_dtype(array.dtype)
@@ -177,15 +177,7 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Run one node, by the rules of `opset_version` or else of the newest opset."""
         check_type("node", node, NodeProto)
-        names = [name for name in node.input if name]
-        if not isinstance(inputs, Mapping):
-            inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(inputs) != len(names):
-                raise Error(f"the node takes {len(names)} inputs, not {len(inputs)}")
-            inputs = dict(zip(names, inputs, strict=True))
-        if set(inputs) != set(names):
-            raise Error(f"the node takes the inputs {names}, not {list(inputs)}")
-        arrays = {name: as_array(name, array) for name, array in inputs.items()}
+        arrays = _by_name("node", [name for name in node.input if name], inputs)
         graph = helper.make_graph(
             [node],
             node.op_type,

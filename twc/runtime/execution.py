@@ -21,7 +21,6 @@ from twc.support.arguments import as_array, as_words, checked_out, conform, in_o
 if TYPE_CHECKING:
     from twc.runtime.profile import Profile
 
-__all__ = ["End", "Runtime"]
 
 ENGINES = ("native", "reference")
 MOST_THREADS = 1024

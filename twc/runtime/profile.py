@@ -17,8 +17,6 @@ from twc.engines.protocol import MAC_TYPES, SPACES, STATES, CounterLayout, Timel
 from twc.runtime.program import Program, kernel_name
 from twc.runtime.tables import Record, format_kernels
 
-__all__ = ["Profile"]
-
 JSON_FORMAT = 1
 
 _MEMORY_NAMES = {"main": "dram", "scratchpad": "scratchpad", "accumulator": "accumulator"}

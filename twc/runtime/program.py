@@ -19,8 +19,6 @@ from twc.support.arguments import check_type
 from twc.support.file_formats import Format
 from twc.support.files import check_path, write_atomically
 
-__all__ = ["Program", "load"]
-
 
 class Program(Image):
     """What `twc.lower` and `twc.load` return, and a `Runtime` executes. It never changes."""

@@ -15,9 +15,6 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.input_files import note_input
 from twc.support.files import check_path
 
-__all__ = ["load_plugin"]
-
-
 _RUN_NAME = "twc_plugin"
 
 

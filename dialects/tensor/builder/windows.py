@@ -31,7 +31,7 @@ def channels_second(
     """Lets a layer on (batch, channel, ...) take tensors whose letters give another order."""
 
     @functools.wraps(layer)
-    def wrapped(x: TensorLike, /, *arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
+    def wrapped(x: TensorLike, *arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
         x = as_tensor(x)
         if not x.axes or not {"b", "c"} <= set(x.axes):
             return layer(x, *arguments, **keywords).named(x.axes)

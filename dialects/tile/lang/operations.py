@@ -44,8 +44,9 @@ def alloc(shape: Sequence[Axis], dtype: Any, space: Space | None = None) -> View
 
     A span in `shape` stands for its tile's size.
     """
-    space = space or ("scratchpad" if target().timed else "main")
-    if space not in get_args(Space):
+    if space is None:
+        space = "scratchpad" if target().timed else "main"
+    if not isinstance(space, str) or space not in get_args(Space):
         raise refusal(f"there is no memory {space!r}; use one of {', '.join(get_args(Space))}")
     listed = shape if isinstance(shape, Sequence) else [shape]
     axes = [
@@ -162,7 +163,8 @@ def reduce(
     accumulate: bool = False,
 ) -> None:
     """Combine `function(*inputs)` along the axes that `destination` lacks or has at size 1."""
-    if combiner not in get_args(Combiner) or not (inputs or isinstance(function, Body)):
+    is_combiner = isinstance(combiner, str) and combiner in get_args(Combiner)
+    if not is_combiner or not (inputs or isinstance(function, Body)):
         raise refusal(f"reduce takes one of {', '.join(get_args(Combiner))}, a destination and an input")
     destination = _broadcast_to_inputs(destination, inputs)
     _compute(destination, function, inputs, combiner=combiner, accumulate=accumulate)
@@ -175,7 +177,7 @@ def scatter(
 
     A `combiner` merges each value with the one that is there.
     """
-    if combiner not in (None, *get_args(Combiner)):
+    if not isinstance(combiner, str | None) or combiner not in (None, *get_args(Combiner)):
         raise refusal(f"a combiner is one of {', '.join(get_args(Combiner))}")
     destination = _broadcast_to_inputs(destination, inputs)
     _compute(destination, function, inputs, combiner=combiner, accumulate=bool(combiner), ordered=True)

@@ -18,7 +18,6 @@ from twc.support.arguments import check_type
 if TYPE_CHECKING:
     from twc.framework.ir_module import IR
 
-__all__ = ["write_report"]
 
 _REMEDIES = {
     "matrix": "matrix.rows and matrix.columns",

@@ -11,8 +11,6 @@ from twc.support.arguments import check_type
 from twc.support.file_formats import Format
 from twc.support.files import write_text
 
-__all__ = ["write_trace"]
-
 _TRACKS = ("kernel", *UNITS)
 
 

@@ -28,8 +28,6 @@ from twc.support.files import check_outputs, together
 from twc.support.model_kinds import is_path, kind_of
 from twc.support.progress import progress_bar
 
-__all__ = ["sweep"]
-
 _MOST_WORKERS = 1 << 16
 _FIRST_FIELDS = (
     "cycles",
