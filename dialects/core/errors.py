@@ -1,11 +1,12 @@
 """The errors that users can cause. Anything else that escapes twc is a bug in twc."""
 
-import difflib
 from collections.abc import Iterable
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about a misspelled word, which names the closest choice if any is close."""
+    import difflib  # `import twc` loads this file, and should take no time
+
     close = difflib.get_close_matches(word, list(choices), n=1)
     return f": did you mean '{close[0]}'?" if close else otherwise
 

@@ -30,8 +30,8 @@ _DTYPES = {attribute: dtype for dtype, attribute in _ELEMENT_TYPES.items()}
 _DTYPES_BY_ID = {id(attribute): dtype for dtype, attribute in _ELEMENT_TYPES.items()}
 
 INDEX = _ELEMENT_TYPES[elements.INT64]
-CONDITION = _ELEMENT_TYPES[elements.BOOL]
 """The type of addresses, sizes and loop counters."""
+CONDITION = _ELEMENT_TYPES[elements.BOOL]
 
 
 @lru_cache(maxsize=1024)
