@@ -3,6 +3,8 @@
 None changes a result: they keep NaN, infinities and signed zeros, so `x * 0` and a float's `x + 0` stay.
 """
 
+from typing import Any
+
 import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -35,7 +37,7 @@ def _replace_by(op: ops.NamedOp, value: SSAValue, rewriter: PatternRewriter) -> 
         rewriter.replace(op, ops.BroadcastOp.build([value], op.result_types, location=op.location))
 
 
-def _skip_producer(op: ops.NamedOp, rewriter: PatternRewriter, **literals: object) -> None:
+def _skip_producer(op: ops.NamedOp, rewriter: PatternRewriter, **literals: Any) -> None:
     """Replace an op of one operand by one that reads its producer's operand."""
     producer = op.operands[0].owner
     assert isinstance(producer, ops.NamedOp)

@@ -277,7 +277,9 @@ def decomposition(method: Callable[..., TensorView]) -> MatchAndRewrite:
         operands, form = tuple(op.operands), form_of(op.results[0])
         emit = Emitter(op, rewriter, self.constants)
         view = method(self, op, emit, *map(view_of, operands)) if form.size else TensorView.filled(0, *form)
-        rewriter.replace(op, pending := PendingViewOp.build((), op.result_types, view=view))
+        pending = PendingViewOp.create(result_types=op.result_types)
+        pending.view = view
+        rewriter.replace(op, pending)
         erase_unused_views((*operands, pending.result), rewriter)
 
     return matching_like(method, match_and_rewrite)

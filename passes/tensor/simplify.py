@@ -111,9 +111,9 @@ class KeepSmallLogProbabilities(RewritePattern):
     @tensor_rewrite_pattern
     def match_and_rewrite(self, op: ops.LogOp) -> Tensor | None:
         total = _reduction(op.source, "add")
-        if not total or not isinstance(powers := _under_views(total.source).owner, ops.ExpOp):
+        if not total or not isinstance((powers := _under_views(total.source)).owner, ops.ExpOp):
             return None
-        if not _peaks_at_zero(shifted := _under_views(powers.operands[0]), total):
+        if not _peaks_at_zero(shifted := _under_views(producer_operands(powers)[0]), total):
             return None
         x, (shape, dtype) = widened(tl.lift(shifted)).reshape(form_of(total.source).shape), form_of(op.result)
         others = tl.where(x == 0, 0, tl.exp(x)).sum(total.axes)

@@ -50,6 +50,10 @@ class TensorView(View[SSAValue | Values, int]):
         return cls(Values(np.array(value, dtype)), dtype, shape, (0,) * len(shape))
 
     @property
+    def shape(self) -> Shape:
+        return self.extents  # pyright: ignore[reportReturnType]
+
+    @property
     def distinct(self) -> int:
         """Its size without the axes that only repeat."""
         return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)

@@ -38,6 +38,8 @@ gelu(%q) | needs floats, not int8
 softmax(%q, axes = [0]) | needs floats, not int8
 layer_norm(%v, axes = [1], epsilon = 0.1) | [1] are not distinct axes of the shape (4,)
 reduce(%m, combiner = "add", axes = [0, 0]) | [0, 0] are not distinct axes
+reduce(%m, combiner = "add", axes = [1, -1]) | [1, 1] are not distinct axes
+reduce(%m, combiner = "add", axes = [-3]) | [-3] are not distinct axes of the shape (2, 3)
 quantize(%v, %z, %z) | needs a float scale, not int8
 quantize(%v, %f, %f) | needs an integer zero point, not float32
 quantize(%v, %m, %z) | shape (2, 3) does not broadcast to (4,)

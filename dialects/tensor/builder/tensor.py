@@ -79,7 +79,8 @@ class Tensor(Output):
         __matmul__ = __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _method
         __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _method
         __lt__ = __gt__ = __le__ = __ge__ = __neg__ = __abs__ = __invert__ = __getitem__ = _method
-        __eq__ = __ne__ = _method  # pyright: ignore[reportAssignmentType]
+        __eq__: Callable[..., Tensor]  # pyright: ignore[reportIncompatibleMethodOverride]
+        __ne__: Callable[..., Tensor]  # pyright: ignore[reportIncompatibleMethodOverride]
         __hash__ = object.__hash__
         _evaluate: Callable[..., Array]
         at: Any

@@ -108,7 +108,7 @@ def normalize_axes(op: Op, *names: str) -> None:
     for name in names:
         if name in op.properties and op.operands and isinstance(source := op.operands[0].type, TensorType):
             given, rank = getattr(op.properties[name], "data", None), source.get_num_dims()
-            axes = given if type(given) is tuple else (given,)
+            axes: Any = given if type(given) is tuple else (given,)
             if all(type(axis) is int and -rank <= axis < rank for axis in axes) and min(axes, default=0) < 0:
                 setattr(op, name, tuple(axis % rank for axis in axes) if axes is given else axes[0] % rank)
 
