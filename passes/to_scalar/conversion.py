@@ -72,6 +72,8 @@ class Conversion:
 
     def convert(self, region: Region, memory: sl.Memory, *arguments: Any, forks: bool = False) -> sl.Memory:
         """Run the patterns on a region whose block takes these arguments, and give the memory after it."""
+        if region.block.is_empty:
+            return memory
         was_forked, owner = self.is_forked, region.parent
         self.memory, self.is_forked = memory, was_forked or forks
         self.values.update(zip(region.block.args, arguments, strict=True))

@@ -22,7 +22,9 @@ def is_one(size: Size) -> bool:
     return isinstance(size, int) and size == 1
 
 
-def moved(addresses: Sequence[sl.Value], along: Dimension, index: Size) -> list[sl.Value]:
+def moved(addresses: Sequence[sl.Value], along: Dimension, index: Size) -> Sequence[sl.Value]:
+    if isinstance(index, int) and not index:
+        return addresses
     pairs = zip(addresses, along.strides, strict=True)
     return [address + index * stride if stride else address for address, stride in pairs]
 

@@ -9,7 +9,7 @@ from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
 from twc.engines.protocol import CALLS, NANOSECONDS, CounterLayout, Timeline
 from twc.engines.reference.core import ReferenceCore
-from twc.engines.reference.timing import Access, ReferenceClock, Span
+from twc.engines.reference.timing import Access, Interval, ReferenceClock
 
 
 class Executed(NamedTuple):
@@ -20,7 +20,7 @@ class Executed(NamedTuple):
     instruction: Instruction
     kernel: int | None
     """The position of the kernel call that it is part of."""
-    span: Span | None
+    span: Interval | None
     """None unless the target is timed."""
     result: Any
     accesses: Sequence[Access]

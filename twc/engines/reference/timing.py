@@ -34,7 +34,7 @@ class Access(NamedTuple):
         return ((self.starts[:, None] + steps) // BLOCK_BYTES).reshape(-1)
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """The cycles in which an opcode started and was done."""
 
     start: int
@@ -62,7 +62,7 @@ class ReferenceClock(Clock):
         self.written = {space: np.zeros(size // BLOCK_BYTES + 1, INT64) for space, size in sizes.items()}
         self.touched = {space: np.zeros_like(blocks) for space, blocks in self.written.items()}
 
-    def step(self, instruction: Instruction, accesses: Sequence[Access]) -> Span:
+    def step(self, instruction: Instruction, accesses: Sequence[Access]) -> Interval:
         """Time an opcode that has just made these accesses."""
         state, ready, cost = self.state, self.ready, instruction.opcode.cost
         name, cycles, latency, scalars, vectors, results = self.timing_of(instruction)
@@ -97,7 +97,7 @@ class ReferenceClock(Clock):
             self.counters[column] += len(access.starts) * access.run
         if cost == "drain":
             self.wait_until(done := state["finish"])
-        return Span(start, done >> 3)
+        return Interval(start, done >> 3)
 
     def _sized_cycles(self, instruction: Instruction, per_row: int, accesses: Sequence[Access]) -> int:
         """For a transfer or a multiply, whose sizes are known only now."""
