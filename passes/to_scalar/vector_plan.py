@@ -134,21 +134,18 @@ def _lane_count(computation: Computation, along: Dimension, target: Target) -> i
     return next(dividing, most) * per_register
 
 
-def _can_vectorize(computation: Computation, along: Dimension, last: Dimension) -> bool:
-    if computation.ordered:
-        return along is last and along.strides[0] != 0 and not _is_indexed(computation, 0, along)
-    return isinstance(along.size, int) or not computation.body.can_trap
-
-
 def _plan_single_values(computation: Computation, target: Target, has_vectors: bool) -> VectorPlan:
     buffers, ordered = computation.buffers, computation.ordered
     loops = (merged_dimensions if ordered else sorted_dimensions)(
         buffers[0].shape, *map(byte_strides, buffers)
     )
-    options = [
-        d for d in loops[::-1] if has_vectors and _size(d) > 0 and _can_vectorize(computation, d, loops[-1])
-    ]
-    vector, lanes = (single := Dimension(1, (1,) + (0,) * (len(buffers) - 1))), 1
+    options = [d for d in reversed(loops) if has_vectors and _size(d) > 0]
+    if ordered:  # only points that follow each other, and write different places, can go at once
+        options = [
+            d for d in options if d is loops[-1] and d.strides[0] and not _is_indexed(computation, 0, d)
+        ]
+    single = Dimension(1, (1,) + (0,) * (len(buffers) - 1))
+    vector, lanes = single, 1
     if options:
         vector = min(options, key=lambda d: _cost_per_point(computation, d, target.lanes))
         lanes = _lane_count(computation, vector, target)

@@ -8,8 +8,8 @@ import numpy as np
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.body import Body, Step
-from twc.dialects.core.elements import INT64
-from twc.dialects.core.operations import identity
+from twc.dialects.core.elements import INT64, is_integer
+from twc.dialects.core.operations import OPERATIONS, identity
 from twc.dialects.core.view import Dimension
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
@@ -170,7 +170,11 @@ class _Emitter:
         def run_step(step: Step, operands: list[int | list[sl.Value]]) -> int | list[sl.Value]:
             if not operands:
                 return [sl.Constant(step.constant.item(), step.dtype)] * len(rows)
-            return list(map(partial(sl.apply, step.operation, dtype=step.dtype), *map(fetched, operands)))
+            values = list(map(fetched, operands))
+            if OPERATIONS[step.operation].traps_on_integers and is_integer(step.dtype):
+                # The lanes past the end have read zeros, and must not divide by them.
+                values[1] = [at.where_active(x, 1) if x.lanes > 1 else x for x in values[1]]
+            return list(map(partial(sl.apply, step.operation, dtype=step.dtype), *values))
 
         return fetched(self.computation.body.replay(range(1, len(self.buffers)), run_step))
 
