@@ -143,10 +143,6 @@ class Op(IRDLOperation):
         traits = cls.traits.traits
         return bool(_traits_of_type(traits, trait)) if isinstance(trait, type) else trait in traits
 
-    def is_structurally_equivalent(self, other: Any, context: Any = None) -> bool:
-        """xDSL ignores the types of results, so `cse` would merge branches that convert to different ones."""
-        return super().is_structurally_equivalent(other, context) and self.result_types == other.result_types
-
     @property
     def block(self) -> Block:
         """The block of the first region."""

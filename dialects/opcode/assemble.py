@@ -87,7 +87,7 @@ def assemble(module: ModuleOp) -> Assembly:
     locations: dict[int, str] = {}
     for function, lines in code.items():
         is_trusted = TRUSTED.get(function)
-        for (opcode, operands, dtype, lanes, checked), location, is_spill, kernel in lines:
+        for (opcode, operands, dtype, lanes, checked), location, is_spill, kernel, _ in lines:
             if opcode is Label:
                 continue
             if opcode in JUMPS:

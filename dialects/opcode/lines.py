@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
+from xdsl.ir import Attribute
 
 from twc.dialects.core.elements import DType, Number
 from twc.dialects.core.interface import KernelInfo
@@ -31,6 +32,8 @@ class Line(NamedTuple):
     spill: bool = False
     """It saves or restores a value for want of registers."""
     kernel: KernelInfo | None = None
+    attributes: tuple[tuple[str, Attribute], ...] = ()
+    """Those of the op that it was read from, so that they outlast a change of its registers."""
 
 
 def _never_runs(*_: Any) -> NoReturn:

@@ -95,6 +95,7 @@ class InstructionOp(Op):
                 opcode=Custom, operands=(instruction.opcode.name, *instruction.operands)
             )
         op = cls.create(properties={"instruction": InstructionAttr(instruction)}, location=line.location)
+        op.attributes.update(line.attributes)
         if line.spill:
             op.spill = True
         if line.kernel is not None:
@@ -181,9 +182,8 @@ def read_lines(function: FuncOp) -> list[Line]:
             if instruction.opcode is Custom:
                 declared = declared or declared_instructions(function.parent_op() or function)
                 instruction = _resolved(op, declared)
-            lines.append(
-                Line(instruction, op.location, op.spill, KERNEL_INFO.get(op) if op.attributes else None)
-            )
+            annotations = (KERNEL_INFO.get(op), tuple(op.attributes.items())) if op.attributes else (None, ())
+            lines.append(Line(instruction, op.location, op.spill, *annotations))
     return lines
 
 

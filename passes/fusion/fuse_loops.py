@@ -147,8 +147,9 @@ def _fused_op(group: _Group, nest: Nest, renamed: dict[SSAValue, SSAValue]) -> F
     read: list[SSAValue] = [ref.base for stage in nest.stages for ref in stage.inputs]
     inner = {tensor: renamed.get(tensor, tensor) for tensor in read}
     block = Block()
-    for stage in nest.stages:
+    for member, stage in zip(group.ops, nest.stages, strict=True):
         block.add_op(generic := generic_of(stage, inner))
+        generic.attributes.update(member.attributes)
         inner[stage.output.base] = generic.result
     escaping = [x for x in nest.writers if any(user not in group.ops for user in users(x))]
     location = fuse_locations(stage.location for stage in nest.stages)

@@ -6,10 +6,11 @@ express a reshape, and where a value leaves a function or a region.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
@@ -45,6 +46,9 @@ class Decompose(ModulePass):
             if any(
                 isinstance(x, NamedOp) and not isinstance(x, ConstantOp | ReshapeOp) for x in function.walk()
             ):
-                constants: dict[Values, SSAValue] = {}
+                constants: dict[Values, Any] = {}
                 patterns = [pattern(constants) for pattern in PATTERNS]
+                tagged = [x for x in function.walk() if x.attributes and isinstance(x, ConstantOp)]
                 apply_patterns(function, patterns, remove_dead=False, apply_recursively=False)
+                for old in (x for x in tagged if x.values in constants):  # they were built anew
+                    constants[old.values].owner.attributes.update(old.attributes)

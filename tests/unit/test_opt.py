@@ -142,6 +142,14 @@ def test_a_syntax_error_points_at_its_place(opt):
     assert (status, output.splitlines()[1:]) == (0, ["  tensor.expp()", "  ^"])
 
 
+# The ops that these passes build anew, although they only move them or change their registers.
+KEPT = {
+    "decompose": ["tensor.constant"],
+    "fuse-loops": ["tensor.generic"],
+    **dict.fromkeys(("coalesce-moves", "schedule-opcodes", "allocate-registers"), ("opcode.fma",)),
+}
+
+
 def tagged(ir):
     copy = twc.IR(ir.module.clone())
     for op in copy.module.walk():
@@ -160,6 +168,9 @@ def test_attributes_print_parse_and_survive_at_every_step(target):
             assert str(result) == str(before), step.name
         main = next(op for op in result.module.ops if op.name == "func.func" and op.sym_name.data == "main")
         assert "my.tag" in result.module.attributes and "my.tag" in main.attributes, step.name
+        if step.name in KEPT:
+            kept = [op for op in result.module.walk() if op.name in KEPT[step.name]]
+            assert kept and all("my.tag" in op.attributes for op in kept), step.name
         if after.level != ir.level:
             assert str(twc.parse(str(before))).count("my.tag") == len(list(before.module.walk()))
         ir = after
