@@ -21,7 +21,6 @@ from twc.dialects.core.module import (
     KERNEL_INFO,
     MEMORY_PLAN,
     SIGNATURE,
-    TRUSTED,
     callee_of,
     callees_first,
     functions,
@@ -88,8 +87,7 @@ def _verify_function(function: FuncOp, by_name: dict[str, FuncOp]) -> None:
         function.verify_()
     except DiagnosticException as error:
         raise broken_rule(function, str(error)) from None
-    for annotation in (SIGNATURE, TRUSTED):
-        annotation.get(function)
+    SIGNATURE.get(function)
     if min(MEMORY_PLAN.get(function)) < 0:
         raise broken_rule(function, f"{MEMORY_PLAN.name} has a negative size")
     for type in (*function.function_type.inputs, *function.function_type.outputs):

@@ -15,6 +15,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.module import entry_function, functions
 from twc.dialects.scalar.ops import MEMORY
 from twc.dialects.tile.buffer_type import BufferType
+from twc.passes.bounds.check_bounds import CheckBounds
 from twc.passes.buffers.bufferize import Bufferize
 from twc.passes.buffers.deallocate import Deallocate
 from twc.passes.buffers.pack_constants import PackConstants
@@ -57,7 +58,7 @@ TO_STRUCTURED = (
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
-TO_SCALAR = (TileToScalar(),)
+TO_SCALAR = (CheckBounds(), TileToScalar())
 FINISH_SCALAR = (
     LowerVectors(), CanonicalizePass(), HoistInvariants(), ReduceAddresses(),
     CommonSubexpressionElimination(), ContractFma(), ExpandOperations(),

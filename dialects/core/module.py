@@ -54,11 +54,24 @@ KERNEL_INFO = Annotation[KernelInfo | None]("twc.kernel", KernelInfo, None)
 """On each call of a kernel."""
 
 TRUSTED = Annotation("twc.trusted", bool, False)
-"""On a function whose accesses this compilation derived from static shapes. Parsing drops it."""
+"""On an entry function that this compilation made from tensors, so that it reads only what it has written."""
+
+IN_BOUNDS = Annotation("twc.in_bounds", bool, False)
+"""On a function whose accesses the engines need not check, unless they are marked as `checked`."""
+
+NO_OVERFLOW = Annotation("twc.no_overflow", bool, False)
+"""On a function in which no loop counter or address can overflow."""
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:
     return [op for op in module.ops if isinstance(op, FuncOp)]
+
+
+def drop_proofs(module: ModuleOp) -> None:
+    """They hold only for the IR and the target that this compilation found them for, so text never has any."""
+    for function in functions(module):
+        for proof in (TRUSTED, IN_BOUNDS, NO_OVERFLOW):
+            proof.set(function, False)
 
 
 def is_private(function: FuncOp) -> bool:

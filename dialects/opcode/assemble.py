@@ -12,9 +12,11 @@ from twc.dialects.core.limits import check_memory
 from twc.dialects.core.locations import sources
 from twc.dialects.core.module import (
     ARGUMENT_COUNT,
+    IN_BOUNDS,
     MEMORY_PLAN,
     SIGNATURE,
     TRUSTED,
+    callees_first,
     entry_function,
     functions,
     is_private,
@@ -57,6 +59,30 @@ def _lies_in_reserve(access: Instruction, plan: MemoryPlan) -> bool:
     return access.dtype.itemsize * access.lanes <= room <= plan.reserved <= plan.scratchpad
 
 
+def _proven_functions(module: ModuleOp, code: dict[FuncOp, list[Line]]) -> set[FuncOp]:
+    """A function without a proof may overwrite an address that one of its callers has spilled.
+
+    Such a caller loses its own proof, and so does all that it calls.
+    """
+    proven = set(filter(IN_BOUNDS.get, code))
+    if len(proven) in (0, len(code)):
+        return proven
+    order = {function.sym_name.data: function for function in callees_first(module)}
+    callees = {
+        function: {order[line.instruction.operands[0]] for line in lines if line.instruction.opcode is Call}
+        for function, lines in code.items()
+    }
+    unsafe: set[FuncOp] = set()
+    for function in order.values():
+        if function not in proven or callees[function] & unsafe:
+            unsafe.add(function)
+    exposed = {each for each in code if callees[each] & unsafe and any(line.spill for line in code[each])}
+    for function in reversed(order.values()):
+        if function in exposed:
+            exposed |= callees[function]
+    return proven - exposed
+
+
 def assemble(module: ModuleOp) -> Assembly:
     """The entry function comes first, then the others in the module's order."""
     if not is_allocated(module):
@@ -82,11 +108,12 @@ def assemble(module: ModuleOp) -> Assembly:
     numbered = {
         each: opcode_of(each.definition, number) for number, each in enumerate(own, FIRST_CUSTOM_CODE)
     }
+    proven = _proven_functions(module, code)
     instructions: list[Instruction] = []
     kernels: dict[int, KernelInfo] = {}
     locations: dict[int, str] = {}
     for function, lines in code.items():
-        is_trusted = TRUSTED.get(function)
+        is_proven = function in proven
         for (opcode, operands, dtype, lanes, checked), location, is_spill, kernel, _ in lines:
             if opcode is Label:
                 continue
@@ -98,7 +125,7 @@ def assemble(module: ModuleOp) -> Assembly:
                     kernels[len(instructions)] = kernel
             elif type(opcode) is CustomOpcode:
                 opcode = numbered[opcode]
-            checked = opcode.accesses_memory and (checked or not is_trusted)
+            checked = opcode.accesses_memory and (checked or not is_proven)
             if is_spill and _lies_in_reserve(Instruction(opcode, operands, dtype, lanes), plan):
                 checked = False  # only an unchecked access reaches it
             can_fail = checked if opcode.accesses_memory else opcode.has_effects

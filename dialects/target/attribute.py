@@ -15,7 +15,7 @@ from xdsl.printer import Printer
 
 from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.core.literals import parse_literal, print_literal
-from twc.dialects.core.module import TRUSTED, functions
+from twc.dialects.core.module import drop_proofs
 from twc.dialects.target.description import BUILT_IN, Target
 from twc.dialects.target.keys import Table, assign, flatten
 
@@ -82,8 +82,7 @@ def set_target(module: ModuleOp, target: Target) -> None:
     """What a compilation for another machine proved of the module's accesses no longer holds."""
     if TARGET_KEY in module.attributes and (old := get_target(module)) != target:
         _check_same_cores(module, old, target)
-        for function in functions(module):
-            TRUSTED.set(function, False)
+        drop_proofs(module)
     module.attributes[TARGET_KEY] = TargetAttr(target)
 
 

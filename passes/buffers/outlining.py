@@ -13,7 +13,7 @@ from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import fuse_locations, located, sources
-from twc.dialects.core.module import KERNEL_INFO, TRUSTED, functions, make_function
+from twc.dialects.core.module import KERNEL_INFO, functions, make_function
 from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp
@@ -82,7 +82,6 @@ class Outliner:
                         emit_stage(stage, output, inputs)
         block.add_op(ReturnOp())
         kernel = make_function(self._name(nest), block, private=True)
-        TRUSTED.set(kernel, True)
         CONSTANT_ARGUMENTS.set(
             kernel, tuple(i for i, buffer in enumerate(arguments) if buffer in nest.constants)
         )

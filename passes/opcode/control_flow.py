@@ -37,9 +37,9 @@ def _yielded(block: Block) -> list[SSAValue]:
 
 
 class FlowSelector(Selector):
-    def __init__(self, target: Target, pool: ConstantPool, *, is_parallel: bool, is_trusted: bool) -> None:
+    def __init__(self, target: Target, pool: ConstantPool, *, is_parallel: bool, no_overflow: bool) -> None:
         super().__init__(target, pool)
-        self.is_parallel, self.is_trusted = is_parallel, is_trusted
+        self.is_parallel, self.no_overflow = is_parallel, no_overflow
         self._constructs = 0
 
     def select_block(self, block: Block) -> None:
@@ -170,7 +170,7 @@ class FlowSelector(Selector):
         self._bind(op.results, carried)
 
     def _distance(self, start: Source, stop: Source) -> int | None:
-        """`stop - start`, if that is known now. Only the compiler's own sums are sure not to wrap."""
+        """`stop - start`, if that is known now. A sum may wrap unless range analysis rules that out."""
         (base, low), (other, high) = self.base_and_offset(start), self.base_and_offset(stop)
         if isinstance(base, Temporary) and isinstance(other, Temporary):
             first, second = self.definitions.get(base), self.definitions.get(other)
@@ -178,12 +178,12 @@ class FlowSelector(Selector):
                 (base, low), (other, high) = (
                     (each.operands[1:3], each.operands[3]) for each in (first, second)
                 )
-        return high - low if base == other and (self.is_trusted or base == 0) else None
+        return high - low if base == other and (self.no_overflow or base == 0) else None
 
     def _may_wrap(self, stop: Source, step: int) -> bool:
         """Whether the step after a loop's last trip may overflow."""
         highest_stop = HIGHEST if isinstance(stop, Temporary) else int(stop)
-        return not self.is_trusted and highest_stop - 1 + step > HIGHEST
+        return not self.no_overflow and highest_stop - 1 + step > HIGHEST
 
     def _loop(
         self, start: Source, stop: Source, step: int, block: Block, initial: Sequence[Source]

@@ -19,7 +19,7 @@ from xdsl.passes import ModulePass
 from twc.dialects.core.elements import is_float
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.locations import located
-from twc.dialects.core.module import TRUSTED, functions, is_private, replace_body
+from twc.dialects.core.module import NO_OVERFLOW, functions, is_private, replace_body
 from twc.dialects.core.types import INDEX
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Gather, Halt, Load
@@ -89,7 +89,9 @@ class SelectOpcodes(ModulePass):
         is_parallel = target.cores > 1 and any(_has_work_to_share(each.body.block) for each in structured)
         pool = ConstantPool([each for each in op.ops if isinstance(each, DataOp)])
         for function in structured:
-            selector = FlowSelector(target, pool, is_parallel=is_parallel, is_trusted=TRUSTED.get(function))
+            selector = FlowSelector(
+                target, pool, is_parallel=is_parallel, no_overflow=NO_OVERFLOW.get(function)
+            )
             lines = _select(function, selector)
             declare_instructions(op, lines)
             replace_body(function, block_of(lines))

@@ -1,7 +1,7 @@
 """Needs scalar IR with invariants hoisted. Leaves innermost counted loops stepping one pointer for each base
 and stride, with each access at a constant offset from one of them.
 
-In a trusted function, where addresses cannot wrap, a pointer takes over from a counter that has no other use.
+Where addresses cannot wrap, a pointer takes over from a counter that has no other use.
 Outer loops keep their arithmetic: a multiply-add costs what a step does, and holds no register meanwhile.
 """
 
@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.core.module import TRUSTED, functions
+from twc.dialects.core.module import NO_OVERFLOW, functions
 from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
@@ -129,12 +129,12 @@ class _Pointers:
     def _ahead(self, value: sl.Value) -> SSAValue:
         return insert_graph(self.rewriter, value, self.loop, self.outside)
 
-    def carry(self, is_trusted: bool) -> None:
+    def carry(self, no_overflow: bool) -> None:
         loop, pointers = self.loop, list(self.pointers.values())
         start, stop = self._invariant(loop.start), self._invariant(loop.stop)
         bounds, step = [loop.start, loop.stop], loop.step
         rising = [at for at, (index, _) in enumerate(pointers) if (index.stride.constant or 0) > 0]
-        if is_trusted and rising and self.counter.first_use is None:
+        if no_overflow and rising and self.counter.first_use is None:
             index, pointer = pointers.pop(rising[0])
             bounds = [self._ahead(index.base + limit * index.stride) for limit in (start, stop)]
             step *= index.stride.bounds[0]
@@ -152,7 +152,7 @@ class _Pointers:
 
 @dataclass
 class StepPointersInLoop(RewritePattern):
-    is_trusted: bool
+    no_overflow: bool
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, loop: ops.ForOp, rewriter: PatternRewriter) -> None:
@@ -165,7 +165,7 @@ class StepPointersInLoop(RewritePattern):
                 # The old address arithmetic must go first, to show whether the counter has another use.
                 for op in filter(is_trivially_dead, list(loop.body.walk(reverse=True, region_first=True))):
                     rewriter.erase(op)
-                pointers.carry(self.is_trusted)
+                pointers.carry(self.no_overflow)
 
 
 @dataclass(frozen=True)
@@ -176,5 +176,5 @@ class ReduceAddresses(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            patterns = [StepPointersInLoop(TRUSTED.get(function))]
+            patterns = [StepPointersInLoop(NO_OVERFLOW.get(function))]
             apply_patterns(function, patterns, remove_dead=False, apply_recursively=False)

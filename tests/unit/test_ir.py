@@ -46,10 +46,10 @@ def test_ir_is_saved_with_its_target_constants_and_locations(level, target, tmp_
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_parsed_ir_below_the_tensor_level_is_checked_as_it_runs(level):
+def test_parsed_ir_below_the_tile_level_is_checked_as_it_runs(level):
     program = twc.lower(twc.parse(str(twc.ir(layer(), "simd8", level=level))))
     accesses = [each for each in program.instructions if each.opcode.name in ("Load", "Store")]
-    assert {each.checked for each in accesses} == {level != "tensor"}
+    assert {each.checked for each in accesses} == {level in ("scalar", "opcode")}
 
 
 @pytest.mark.parametrize("cores", [1, 4])

@@ -11,7 +11,7 @@ from random_scalar_ir import RandomProgram
 import twc
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.interpreter import MachineSettings
-from twc.dialects.core.module import TRUSTED, entry_function
+from twc.dialects.core.module import IN_BOUNDS, entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.opcode.instruction_set import Move
 from twc.dialects.target.attribute import set_target
@@ -175,11 +175,11 @@ def test_a_branch_between_two_memories_takes_few_opcodes():
     assert names == ["Argument", "JumpCompare", "Store", "Jump", "Store", "Halt"]
 
 
-@pytest.mark.parametrize(("trusted", "expected"), [(True, [False, True]), (False, [True, True])])
-def test_only_a_trusted_functions_unmarked_accesses_go_unchecked(trusted, expected):
+@pytest.mark.parametrize(("proven", "expected"), [(True, [False, True]), (False, [True, True])])
+def test_only_a_proven_functions_unmarked_accesses_go_unchecked(proven, expected):
     memory = sl.Write(sl.Write(sl.InitialMemory(), 0, 1), 8, 2, checked=True)
     module = sl.build_module(memory)
-    TRUSTED.set(entry_function(module), trusted)
+    IN_BOUNDS.set(entry_function(module), proven)
     assert [each.checked for each in assemble(lowered(module)).instructions[:2]] == expected
 
 

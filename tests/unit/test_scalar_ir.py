@@ -9,7 +9,7 @@ from scalar_programs import WORDS, Generator, build
 import twc
 import twc.scalar as sl
 from twc.dialects.core.interpreter import Halted, Interpreter
-from twc.dialects.core.module import MEMORY_PLAN, TRUSTED, entry_function
+from twc.dialects.core.module import MEMORY_PLAN, NO_OVERFLOW, entry_function
 from twc.dialects.scalar.builder import build_module
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.sim.memory import Memory
@@ -162,7 +162,7 @@ def test_simd_accesses():
     assert interpret(ir, 6) == execute(ir, 6) == (0, np.int32([17, 17, 6, 5, 4, 3, 2, 1]).tobytes())
 
 
-def test_a_trusted_product_loop_keeps_no_counter():
+def test_a_product_loop_that_cannot_overflow_keeps_no_counter():
     lhs, rhs, memory = sl.Argument(), sl.Argument(), sl.InitialMemory()
 
     def step(k, *sums):
@@ -173,7 +173,7 @@ def test_a_trusted_product_loop_keeps_no_counter():
 
     sums = sl.Range(0, 99, 1, [sl.Broadcast(np.float32(0), 8)] * 3, step)
     module = build_module(sl.Write(memory, 0, sums[0] - sums[1] - sums[2]))
-    TRUSTED.set(entry_function(module), True)
+    NO_OVERFLOW.set(entry_function(module), True)
     (loop,) = (op for op in twc.ir(module, "simd8", level="scalar").module.walk() if op.name == "scalar.for")
     names = sorted(op.name.removeprefix("scalar.") for op in loop.block.ops)
     assert (loop.step, names) == (32, ["add", *["fma"] * 3, *["load"] * 4, "yield"])

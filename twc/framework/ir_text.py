@@ -18,7 +18,7 @@ from twc.dialects.core.errors import Error, did_you_mean
 from twc.dialects.core.input_files import note_input
 from twc.dialects.core.limits import MAX_OPS
 from twc.dialects.core.locations import line_location
-from twc.dialects.core.module import TRUSTED, functions
+from twc.dialects.core.module import drop_proofs
 from twc.dialects.core.op import no_such_property
 from twc.framework.context import CompilerContext
 from twc.framework.ir_constants import ConstantFiles, as_comments, stored_constants, write_constants
@@ -142,8 +142,7 @@ def parse_module(
     except Exception as error:  # xDSL's constructors refuse bad text with exceptions of every kind
         reason = str(error).partition("\n")[0] or "not valid here"
         raise _syntax_error(text, name, parser.pos if parser else 0, reason) from None
-    for function in functions(module):
-        TRUSTED.set(function, False)
+    drop_proofs(module)
     return module
 
 

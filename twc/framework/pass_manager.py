@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error, VerificationError, did_you_mean
 from twc.dialects.core.memo import compilation
-from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, functions
+from twc.dialects.core.module import SIGNATURE, drop_proofs, entry_function, functions
 from twc.dialects.verifier import verify_module
 from twc.framework.context import CompilerContext
 from twc.framework.pipeline_syntax import read_pipeline
@@ -219,8 +219,7 @@ def _apply_pass(nested: ModulePass, context: Context, module: ModuleOp) -> None:
             raise Error(f"the pass {step.name} failed: {describe_failure(error, None)}") from error
         raise
     if is_users(type(step)):
-        for function in functions(module):
-            TRUSTED.set(function, False)
+        drop_proofs(module)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from twc.dialects.opcode.instruction_set import (
     OPCODES,
     Barrier,
     Call,
+    Check,
     Halt,
     Jump,
     JumpCompare,
@@ -95,7 +96,7 @@ def routines_of(code: Sequence[Instruction]) -> dict[Routine, list[range]]:
 def polling_jumps(code: Sequence[Instruction], blocks: Sequence[range]) -> dict[int, int]:
     """The backward jumps that look for Ctrl-C and other cores' errors, and the fuel that a trip of each uses.
 
-    A loop of unchecked accesses came from static shapes, so it ends. Unless it is very long, it polls only if
+    A loop that checks nothing has known bounds, so it ends. Unless it is very long, it polls only if
     it is far enough out that polling costs nothing, and the call would push no running sums out of registers.
     """
     ends = (block[-1] for block in blocks if code[block[-1]].opcode in _JUMPS)
@@ -111,10 +112,10 @@ def polling_jumps(code: Sequence[Instruction], blocks: Sequence[range]) -> dict[
         outermost.append((loop, height, opcodes))
         fuel = min(trip_opcodes // _OPCODES_PER_FUEL, POLL_FUEL) + 1
         body = code[loop.start : loop.stop]
-        is_trusted = {each.checked for each in body if each.opcode.accesses_memory} == {False}
+        is_proven = {each.checked for each in body if each.opcode.accesses_memory} == {False}
         if (
-            not is_trusted
-            or any(each.opcode is Call for each in body)
+            not is_proven
+            or any(each.opcode in (Call, Check) for each in body)
             or (height > 1 and not _carries_vectors(body))
         ):
             polling[loop[-1]] = max(fuel, OUTER_LOOP_FUEL) if height else 1
