@@ -39,3 +39,24 @@ def no_users_code(monkeypatch):
         mock.patch.dict(USER_DIALECTS, clear=True),
     ):
         yield
+
+
+@pytest.fixture
+def estimated_and_simulated(monkeypatch):
+    """Compiles and runs a model, and gives both counts of cycles for each kernel that the cost model timed."""
+    import twc
+    from twc.passes.schedule.accelerator import stage_tiles
+
+    # A profile then carries each pipeline's estimate in place of its description.
+    monkeypatch.setattr(stage_tiles, "_in_words", lambda schedule: str(round(schedule.cycles)))
+
+    def measure(model, target, arrays, **options):
+        profile = twc.Runtime().profile(twc.lower(model, target, cache=False, **options), *arrays)
+        kernels = [(kernel, kernel["schedule"].split("; ")) for kernel in profile.kernels]
+        return [
+            (sum(map(int, estimates)) * kernel["calls"], kernel["cycles"])
+            for kernel, estimates in kernels
+            if all(map(str.isdigit, estimates))
+        ]
+
+    return measure
