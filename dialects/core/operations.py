@@ -275,8 +275,10 @@ _COMBINE = {"add": np.add, "multiply": np.multiply, "minimum": np.minimum, "maxi
 
 
 def reduce(combiner: Combiner, values: Array, axes: tuple[int, ...]) -> Array:
-    """Combine `values` along `axes`, in their own type."""
+    """Combine `values` along `axes`, in their own type. Only a long sum of floats is done in float64."""
     wide = FLOAT32 if values.dtype in STORAGE_ONLY else values.dtype
+    if combiner == "add" and wide == FLOAT32 and math.prod(values.shape[axis] for axis in axes) > 4096:
+        wide = FLOAT64  # NumPy would add rows one by one, and lose more digits than compiled code
     with np.errstate(all="ignore"):
         total = _COMBINE[combiner].reduce(values, axis=axes, dtype=wide, initial=identity(combiner, wide))
         return np.asarray(total).astype(values.dtype, copy=False)

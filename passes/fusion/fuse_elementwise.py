@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.locations import fuse_locations
 from twc.dialects.core.operations import OPERATIONS
-from twc.dialects.tensor.ops import ReshapeOp
-from twc.dialects.tensor.structured import GenericOp
-from twc.passes.kernel.generics import erase_if_unused, generic_of, stage_of, unfused_blocks, users
+from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.tensor.canonicalization import ReadThroughReshapes
+from twc.dialects.tensor.structured import FusedOp, GenericOp
+from twc.passes.kernel.generics import generic_of, stage_of, users
 from twc.passes.kernel.splitting import refine
 from twc.passes.kernel.stages import Operand, Stage
 
@@ -79,7 +81,7 @@ def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, re
     tensor = producer.output.base
     reads = {ref for ref in consumer.inputs if ref.base is tensor}
     indices = (consumer.inputs[lookup.operand] for ref in consumer.inputs for lookup in ref.lookups)
-    if producer.reduced or any(ref.lookups for ref in reads) or any(ref in reads for ref in indices):
+    if any(ref.lookups for ref in reads) or any(ref in reads for ref in indices):
         return False
     work = _work(producer.body) + 8 * any(ref.lookups for ref in producer.inputs)
     if len(reads) * consumer.points > producer.points and work > 0:
@@ -91,33 +93,33 @@ def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, re
     return not others or (is_cheap and all(map(_takes_bodies, others)))
 
 
-def _absorb_one(op: GenericOp, block: Block, repeating: bool) -> GenericOp | None:
-    consumer = stage_of(op)
-    if consumer.contraction is not None:
-        return None
-    for tensor in dict.fromkeys(ref.base for ref in consumer.inputs):
-        if isinstance(source := tensor.owner, GenericOp) and source.parent is block:
+@dataclass
+class InlineProducers(RewritePattern):
+    repeating: bool
+    """Also inline a cheap producer that another generic reads too."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
+        while found := self._inline_one(op):
+            source, fused = found
+            rewriter.replace(op, fused)
+            if source.result.first_use is None:  # at once, since the next decision counts users
+                rewriter.erase(source)
+            op = fused
+
+    def _inline_one(self, op: GenericOp) -> tuple[GenericOp, GenericOp] | None:
+        """The first producer that is worth inlining, and the op with it inlined."""
+        owners = dict.fromkeys(tensor.owner for tensor in op.operands)
+        sources = [x for x in owners if isinstance(x, GenericOp) and x.parent is op.parent and not x.reduced]
+        if not sources or isinstance(op.parent_op(), FusedOp) or (consumer := stage_of(op)).contraction:
+            return None
+        for source in sources:
             producer = stage_of(source)
-            if _worth_inlining(op, consumer, producer, repeating) and (fused := _inlined(consumer, producer)):
-                operands, new = tuple(op.operands), generic_of(fused)
-                block.insert_op_before(new, op)
-                op.result.replace_all_uses_with(new.result)
-                block.erase_op(op)
-                for operand in operands:
-                    _erase_unused(operand)
-                return new
-    return None
-
-
-def _erase_unused(tensor: SSAValue) -> None:
-    """Erase at once what the consumer no longer needs, since the next decision counts users."""
-    op = tensor.owner
-    if isinstance(op, GenericOp | ReshapeOp) and op.parent is not None and tensor.first_use is None:
-        operands = tuple(op.operands)
-        erase_if_unused(op)
-        for operand in operands:
-            if isinstance(operand.owner, ReshapeOp) or isinstance(op, ReshapeOp):
-                _erase_unused(operand)
+            if _worth_inlining(op, consumer, producer, self.repeating) and (
+                fused := _inlined(consumer, producer)
+            ):
+                return source, generic_of(fused)
+        return None
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,7 @@ class FuseElementwise(ModulePass):
     name = "fuse-elementwise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for block in unfused_blocks(op):
-            # Sole users go first, last to first, so that what may be repeated is judged with its whole body.
-            for repeating in (False, True):
-                for consumer in list(block.ops)[:: 1 if repeating else -1]:
-                    while isinstance(consumer, GenericOp) and consumer.parent is block:
-                        consumer = _absorb_one(consumer, block, repeating)
+        apply_patterns(op, [ReadThroughReshapes()], apply_recursively=False, walk_reverse=True)
+        # Sole users go first, last to first, so that what may be repeated is judged with its whole body.
+        apply_patterns(op, [InlineProducers(repeating=False)], apply_recursively=False, walk_reverse=True)
+        apply_patterns(op, [InlineProducers(repeating=True)], apply_recursively=False)

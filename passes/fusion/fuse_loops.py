@@ -11,22 +11,18 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.locations import fuse_locations
 from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
+from twc.dialects.tensor.canonicalization import ReadThroughReshapes
 from twc.dialects.tensor.custom import PinOp
-from twc.dialects.tensor.ops import ConstantOp, ReshapeOp
-from twc.dialects.tensor.structured import FusedOp, GenericOp, YieldOp, size_of
-from twc.passes.kernel.generics import (
-    erase_unused_reshapes,
-    generic_of,
-    stage_of,
-    unfused_blocks,
-    unshaped,
-    users,
-)
+from twc.dialects.tensor.ops import ConstantOp, YieldOp
+from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
+from twc.passes.kernel.generics import generic_of, stage_of, users
 from twc.passes.kernel.splitting import refine, refine_loops
 from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.accelerator import fusion as accelerator
@@ -92,7 +88,7 @@ class _Grouper:
     groups: dict[Operation, _Group] = field(default_factory=dict)
 
     def add(self, op: Operation, position: int) -> None:
-        owners = (unshaped(x).owner for inner in op.walk() for x in inner.operands)
+        owners = (x.owner for inner in op.walk() for x in inner.operands)
         sources = list(
             dict.fromkeys(self.groups[o] for o in owners if isinstance(o, Operation) and o in self.groups)
         )
@@ -106,7 +102,7 @@ class _Grouper:
         latest = max((source.position for source in sources), default=0)
 
         def passed(group: _Group) -> tuple[int, int]:
-            sizes = (size_of(x) for x in op.inputs if unshaped(x).owner in group.ops)
+            sizes = (size_of(x) for x in op.inputs if x.owner in group.ops)
             return max(sizes), group.position
 
         for group in sorted(sources, key=passed, reverse=True):
@@ -143,53 +139,39 @@ class _Grouper:
         return Nest(nest.loops, nest.stages, temporaries, constants).simplified().anonymous()
 
 
-def _fused_op(group: _Group, nest: Nest, renamed: dict[SSAValue, SSAValue]) -> FusedOp:
-    read: list[SSAValue] = [ref.base for stage in nest.stages for ref in stage.inputs]
-    inner = {tensor: renamed.get(tensor, tensor) for tensor in read}
-    block = Block()
-    for member, stage in zip(group.ops, nest.stages, strict=True):
-        block.add_op(generic := generic_of(stage, inner))
-        generic.attributes.update(member.attributes)
-        inner[stage.output.base] = generic.result
-    escaping = [x for x in nest.writers if any(user not in group.ops for user in users(x))]
-    location = fuse_locations(stage.location for stage in nest.stages)
-    block.add_op(YieldOp.build([inner[x] for x in escaping], location=location))
-    fused = FusedOp.build((), [x.type for x in escaping], blocks=[block], location=location, loops=nest.loops)
-    renamed.update(zip(escaping, fused.results, strict=True))
-    return fused
-
-
-def _fuse_block(block: Block, target: Target) -> None:
+def _choose_groups(block: Block, target: Target) -> list[_Group]:
+    """The groups to fuse. It reorders the block so that each group's ops follow one another."""
     grouper = _Grouper(target)
-    reshapes: dict[SSAValue, list[Operation]] = {}
     for position, op in enumerate(block.ops):
-        if isinstance(op, ReshapeOp):
-            reshapes.setdefault(unshaped(op.result), []).append(op)
-        else:
-            grouper.add(op, position)
+        grouper.add(op, position)
     groups = sorted(set(grouper.groups.values()), key=lambda group: group.position)
-    if all(len(group.ops) == 1 for group in groups):
-        return
+    block.add_ops([block.detach_op(op) for group in groups for op in group.ops])
+    return [group for group in groups if len(group.ops) > 1]
 
-    renamed: dict[SSAValue, SSAValue] = {}
-    ordered = [op for x, ops in reshapes.items() if x.owner not in grouper.groups for op in ops]
-    replaced: list[Operation] = []
-    for group in groups:
-        if len(group.ops) > 1 and group.nest:
-            ordered.append(_fused_op(group, group.nest, renamed))
-            replaced += group.ops
-        else:
-            ordered += group.ops
-        ordered += [op for member in group.ops for x in member.results for op in reshapes.get(x, ())]
 
-    for op in list(block.ops):
-        block.detach_op(op)
-    block.add_ops(ordered)
-    for op in replaced:
-        op.drop_all_references()
-    for old, new in renamed.items():
-        old.replace_all_uses_with(new)
-    erase_unused_reshapes(block)
+@dataclass
+class FuseGroup(RewritePattern):
+    """Needs a walk from last to first, because a group's nest names the unfused results of earlier groups."""
+
+    by_last_op: dict[Operation, _Group]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
+        if not (group := self.by_last_op.get(op)) or not (nest := group.nest):
+            return
+        block, inner = Block(), dict[SSAValue, SSAValue]()
+        for member, stage in zip(group.ops, nest.stages, strict=True):
+            block.add_op(generic := generic_of(stage, inner))
+            generic.attributes.update(member.attributes)
+            inner[stage.output.base] = generic.result
+        escaping = [x for x in inner if any(use.operation not in group.ops for use in x.uses)]
+        location, types = fuse_locations(stage.location for stage in nest.stages), [x.type for x in escaping]
+        block.add_op(YieldOp.build([inner[x] for x in escaping], location=location))
+        fused = rewriter.insert(FusedOp.build((), types, blocks=[block], location=location, loops=nest.loops))
+        for old, new in zip(escaping, fused.results, strict=True):
+            rewriter.replace_all_uses_with(old, new)
+        for member in reversed(group.ops):
+            rewriter.erase(member)
 
 
 @dataclass(frozen=True)
@@ -199,6 +181,8 @@ class FuseLoops(ModulePass):
     name = "fuse-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for block in unfused_blocks(op):
-            if block.parent_op() is not op:
-                _fuse_block(block, get_target(op))
+        apply_patterns(op, [ReadThroughReshapes()], apply_recursively=False, walk_reverse=True)
+        holders = [each for each in op.body.walk() if not isinstance(each, FusedOp)]
+        blocks = [block for each in holders for region in each.regions for block in region.blocks]
+        groups = {group.ops[-1]: group for block in blocks for group in _choose_groups(block, get_target(op))}
+        apply_patterns(op, [FuseGroup(groups)], apply_recursively=False, walk_reverse=True)

@@ -1,13 +1,13 @@
 """Between structured tensor ops and Stage values. A stage names tensors as they were before any reshape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from twc.dialects.core.types import dtype_of
 from twc.dialects.core.view import View
 from twc.dialects.tensor.ops import ReshapeOp
-from twc.dialects.tensor.structured import FusedOp, GenericOp, IterationOp, OverwriteOp
+from twc.dialects.tensor.structured import GenericOp, IterationOp, OverwriteOp
 from twc.passes.kernel.stages import Stage
 
 
@@ -50,19 +50,3 @@ def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None)
         combiner=stage.combiner,
         body=stage.body,
     )
-
-
-def unfused_blocks(root: Operation) -> Iterator[Block]:
-    holders = [op for op in root.walk() if op.regions and not isinstance(op, FusedOp)]
-    return (block for op in holders for region in op.regions for block in region.blocks)
-
-
-def erase_if_unused(op: Operation) -> None:
-    if op.parent is not None and all(result.first_use is None for result in op.results):
-        op.parent.erase_op(op)
-
-
-def erase_unused_reshapes(block: Block) -> None:
-    for op in reversed(list(block.ops)):
-        if isinstance(op, ReshapeOp):
-            erase_if_unused(op)

@@ -8,6 +8,7 @@ import pytest
 from tensor_cases import CASES, data
 from tensor_checks import assert_same, decomposed, interpret, lowered, ops_of, run_passes
 
+import twc
 import twc.tensor as twct
 from twc.dialects.core.elements import STORAGE_ONLY
 from twc.framework.ir_text import parse_module, print_module
@@ -124,3 +125,15 @@ def test_a_long_chain_needs_no_recursion():
         return x
 
     assert_same(decomposed(chain, [np.zeros(2, "int32")]), np.full(2, 1500, "int32"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((1_000_000, 3), 0), ((100_003, 2), 0), ((2, 1_000_003), 1), ((300, 3, 401, 2), (0, 2))],
+)
+def test_long_sums_keep_their_digits(shape, axes):
+    x, tenths = twct.Placeholder(*shape), np.full(shape, 0.1, np.float32)
+    program = twc.lower((x.sum(axes), twct.full(shape, 0.1).sum(axes)))
+    expected = tenths.sum(axes, dtype=np.float64)
+    for sums in (*twc.Runtime().execute(program, tenths), twct.constant(tenths).sum(axes).numpy()):
+        np.testing.assert_allclose(sums, expected, rtol=1e-5)
