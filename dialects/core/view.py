@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from twc.dialects.core.access import Access, Lookup, is_dense, row_major, strided
+from twc.dialects.core.access import Access, Lookup, row_major
 from twc.dialects.core.elements import Array, DType
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import Space
@@ -44,6 +44,12 @@ def bound_of(extent: object) -> int | None:
 def dot(indices: Iterable[Int], strides: Iterable[int], start: Int = 0) -> Int:
     """The position of a point. Missing indices are 0."""
     return sum((index * stride for index, stride in zip(indices, strides, strict=False)), start)
+
+
+def span_of(strides: Iterable[int], shape: Iterable[int], offset: int = 0) -> tuple[int, int]:
+    """The lowest and highest positions that these dimensions reach."""
+    reaches = [stride * (size - 1) for stride, size in zip(strides, shape, strict=True)]
+    return offset + sum(x for x in reaches if x < 0), offset + sum(x for x in reaches if x > 0)
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,7 @@ class View(Generic[Base, Int]):
         moved = [0] * len(positions)
         for size, (stride, step) in dimensions(write.permuted(order), then.permuted(order)):
             digits = [abs(position) // stride * (1 if position > 0 else -1) for position in positions]
-            low, high = Access(tuple(digits[1:]), digits[0]).span(own.shape)
+            low, high = span_of(digits[1:], own.shape, digits[0])
             if stride < 0 or low < 0 or high >= size:
                 return None
             positions = [position - digit * stride for position, digit in zip(positions, digits, strict=True)]
@@ -172,7 +178,18 @@ class View(Generic[Base, Int]):
     @property
     def span(self) -> tuple[int, int]:
         """The lowest and highest positions that it can reach."""
-        return self.access.span(self.shape)
+        reach = self.with_lookups_as_dimensions()
+        return span_of(reach.strides, reach.shape, self.offset)
+
+    def follows(self, stride: int, dimension: int) -> bool:
+        """Whether it reaches only what a dense write with this stride wrote at the same index of `dimension`."""
+        if self.strides[dimension] != stride:
+            return False
+        period, reach = stride * self.shape[dimension], self.with_lookups_as_dimensions()
+        # Whatever does not move by whole periods must not carry into this dimension's digit of the position.
+        within = [0 if d == dimension or s % period == 0 else s for d, s in enumerate(reach.strides)]
+        low, high = span_of(within, reach.shape, self.offset % period)
+        return low >= 0 and high < stride
 
     @property
     def size(self) -> int:
@@ -181,7 +198,9 @@ class View(Generic[Base, Int]):
     @property
     def is_dense(self) -> bool:
         """Whether the dimensions that move reach each of the positions 0, 1, 2, ... exactly once."""
-        return not self.offset and not self.lookups and is_dense(self.shape, self.strides)
+        moving = sorted((s, n) for s, n in zip(self.strides, self.shape, strict=True) if s and n != 1)[::-1]
+        is_packed = tuple(s for s, _ in moving) == row_major([n for _, n in moving])
+        return is_packed and not self.offset and not self.lookups
 
     @property
     def is_injective(self) -> bool:
@@ -206,7 +225,8 @@ class View(Generic[Base, Int]):
     def over(self, flat: Array) -> Array:
         """Its elements, lookups aside, as a NumPy view of the flat array that stands for `base`."""
         self.check(flat.size)
-        return strided(flat, self.shape, self.strides, self.offset)
+        steps = [stride * flat.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(flat[self.offset :], self.shape, steps)
 
     def positions(self, inputs: Sequence[Array] = ()) -> Array:
         """The position of each point, given the elements of the inputs that its lookups read."""

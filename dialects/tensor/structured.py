@@ -5,7 +5,7 @@ They address tensors by flat position, so the shape in an operand's type does no
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
@@ -21,10 +21,10 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure, RecursiveMemoryEffect
 
-from twc.dialects.core import operations
-from twc.dialects.core.access import Access, is_dense, strided
+from twc.dialects.core.access import Access
 from twc.dialects.core.body import Body
 from twc.dialects.core.elements import Array, is_integer
+from twc.dialects.core.evaluation import compute
 from twc.dialects.core.literals import record
 from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner
@@ -37,9 +37,13 @@ def size_of(tensor: SSAValue) -> int:
     return math.prod(shape_of(tensor.type))
 
 
+def _view(tensor: SSAValue, extents: Sequence[int], access: Access) -> View[Any, int]:
+    return View(tensor, dtype_of(tensor.type), tuple(extents), *access)
+
+
 def _check_access(access: Access, extents: Sequence[int], tensor: SSAValue) -> None:
     require(len(access.strides) == len(extents), "an access needs one stride per extent")
-    low, high = access.span(extents)
+    low, high = _view(tensor, extents, access).span
     size = size_of(tensor)
     require(low >= 0 and high < size, f"an access reaches positions {low} to {high} of {size} elements")
 
@@ -71,17 +75,12 @@ class IterationOp(Op):
                 require(lookup.size > 0, "a lookup needs a positive size")
             _check_access(access, self.extents, tensor)
 
-    def _view(self, tensor: SSAValue, access: Access) -> View[SSAValue, int]:
-        return View(tensor, dtype_of(tensor.type), self.extents, *access)
-
-    def _elements(self, inputs: Sequence[Array]) -> list[Array]:
-        flats = [np.ascontiguousarray(array).reshape(-1) for array in inputs]
-        views = list(map(self._view, self.inputs, self.reads))
-        direct = list(map(View.over, views, flats))
-        return [
-            np.asarray(flat[view.positions(direct)]) if view.lookups else elements
-            for flat, view, elements in zip(flats, views, direct, strict=True)
-        ]
+    def _compute(self, result: Array, inputs: Sequence[Array], *, ordered: bool) -> Array:
+        arrays = (result, *map(np.ascontiguousarray, inputs))
+        pairs = zip(arrays, (self.write, *self.reads), strict=True)
+        output, *reads = (View(x.reshape(-1), x.dtype, self.extents, *access) for x, access in pairs)
+        compute(output, reads, self.body, self.combiner, ordered=ordered)
+        return result
 
 
 @irdl_op_definition
@@ -99,17 +98,15 @@ class GenericOp(IterationOp):
 
     def verify_(self) -> None:
         super().verify_()
-        covers = self.write.span(self.extents) == (0, size_of(self.result) - 1) and not self.write.lookups
-        require(covers and is_dense(self.extents, self.write.strides), "must write each result element once")
+        write = _view(self.result, self.extents, self.write)
+        require(
+            write.is_dense and write.span[1] == size_of(self.result) - 1,
+            "must write each result element once",
+        )
         require(self.combiner or not self.reduced, "a write stride of 0 needs a combiner")
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
-        values = np.broadcast_to(self.body.evaluate(self._elements(inputs)), self.extents)
-        if self.combiner:
-            values = np.expand_dims(operations.reduce(self.combiner, values, self.reduced), self.reduced)
-        result = np.empty(shape_of(self.result.type), values.dtype)
-        strided(result.reshape(-1), values.shape, self.write.strides)[...] = values
-        return result
+        return self._compute(np.empty(shape_of(self.result.type), self.body.dtype), inputs, ordered=False)
 
 
 @irdl_op_definition
@@ -129,12 +126,7 @@ class OverwriteOp(IterationOp):
         require(self.destination.type == self.result.type, "the result must have the destination's type")
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
-        result = np.array(inputs[0], order="C")
-        elements = self._elements(inputs[1:])
-        places = self._view(self.result, self.write).positions(elements)
-        values = np.broadcast_to(self.body.evaluate(elements), self.extents)
-        operations.scatter(result.reshape(-1), places, values, self.combiner)
-        return result
+        return self._compute(np.array(inputs[0], order="C"), inputs[1:], ordered=True)
 
 
 @record
@@ -170,7 +162,7 @@ class AssembleOp(Op):
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         result = np.zeros(shape_of(self.result.type), dtype_of(self.result.type))
         for piece, (extents, access) in zip(inputs, self.places, strict=True):
-            strided(result.reshape(-1), extents, access.strides, access.offset)[...] = piece.reshape(extents)
+            _view(self.result, extents, access).over(result.reshape(-1))[...] = piece.reshape(extents)
         return result
 
 
@@ -205,7 +197,8 @@ class FusedOp(Op):
             for tensor, read in zip(stage.inputs, stage.reads, strict=True):
                 if isinstance(producer := tensor.owner, GenericOp) and producer.parent is self.block:
                     follows = (
-                        read.follows(producer.write.strides[d], stage.extents, d) for d in range(count)
+                        _view(tensor, stage.extents, read).follows(producer.write.strides[d], d)
+                        for d in range(count)
                     )
                     require(
                         all(follows), "a generic reads what another wrote at a different point of the loops"

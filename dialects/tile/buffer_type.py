@@ -5,7 +5,7 @@ Strides count elements and default to row-major; the space defaults to main. A `
 
 import math
 from functools import lru_cache
-from typing import NamedTuple, cast, get_args
+from typing import Any, cast, get_args
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
@@ -17,13 +17,19 @@ from twc.dialects.core.elements import SHORT_NAMES, DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Space
 from twc.dialects.core.types import dtype_of
+from twc.dialects.core.view import View
 
 
-class Layout(NamedTuple):
-    shape: tuple[int | None, ...]
-    dtype: DType
-    strides: tuple[int, ...]
-    space: Space
+class Layout(View[None, Any]):
+    """A view of no memory in particular, with None for each `?`."""
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return cast(tuple[int | None, ...], self.extents)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.static_shape)
 
     @property
     def static_shape(self) -> tuple[int, ...]:
@@ -36,10 +42,6 @@ class Layout(NamedTuple):
         return None not in self.shape and self.strides == row_major(self.static_shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.static_shape)
-
-    @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
@@ -49,12 +51,14 @@ class BufferType(Data[Layout], TypeAttribute):
     name = "tile.buffer"
 
     def print_parameter(self, printer: Printer) -> None:
-        shape, dtype, strides, space = self.data
-        parts = ["".join(f"{'?' if size is None else size}x" for size in shape) + SHORT_NAMES[dtype]]
-        if not self.data.is_row_major:
-            parts.append(str(list(strides)))
-        if space != "main":
-            parts.append(space)
+        layout = self.data
+        parts = [
+            "".join(f"{'?' if size is None else size}x" for size in layout.shape) + SHORT_NAMES[layout.dtype]
+        ]
+        if not layout.is_row_major:
+            parts.append(str(list(layout.strides)))
+        if layout.space != "main":
+            parts.append(layout.space)
         printer.print_string(f"<{', '.join(parts)}>")
 
     @classmethod
@@ -88,7 +92,7 @@ def buffer_type(
 ) -> BufferType:
     if strides is None:
         strides = row_major(cast(tuple[int, ...], shape))
-    return BufferType(Layout(shape, dtype, strides, space))
+    return BufferType(Layout(None, dtype, shape, strides, space=space))
 
 
 def is_buffer(value: SSAValue) -> bool:

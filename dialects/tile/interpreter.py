@@ -8,13 +8,11 @@ import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 from xdsl.ir import Block
 
-from twc.dialects.core import operations
-from twc.dialects.core.access import Lookup
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.evaluation import compute
 from twc.dialects.core.interface import MemoryPlan, Space
 from twc.dialects.core.interpreter import Interpreter as Runner
-from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.core.view import View
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.scalar.ops import ELEMENTWISE
@@ -38,19 +36,16 @@ def _run_block(interpreter: Interpreter, block: Block, *arguments: Any) -> None:
 
 
 def _view(buffer: View[Array, int] | Array) -> View[Array, int]:
-    """A buffer is a view of a flat array, or just an array if it is an argument or a constant."""
-    return buffer if isinstance(buffer, View) else View.dense(buffer.reshape(-1), buffer.dtype, buffer.shape)
+    """A buffer is a view of a flat array, or just an array if it is an argument or a constant. So is a scalar."""
+    if isinstance(buffer, View):
+        return buffer
+    array = np.asarray(buffer)
+    return View.dense(array.reshape(-1), array.dtype, array.shape)
 
 
 def _array(buffer: Any) -> Array:
     view = _view(buffer)
     return view.over(view.base)
-
-
-def _places(buffer: Any, lookups: tuple[Lookup, ...], elements: list[Array]) -> Array:
-    view = replace(_view(buffer), lookups=lookups)
-    view.check(view.base.size)
-    return view.positions(elements)
 
 
 class _IndexFunctions(InterpreterFunctions):
@@ -127,28 +122,12 @@ class TileFunctions(_IndexFunctions):
 
     @impl(ops.ComputeOp)
     def run_compute(self, interpreter: Interpreter, op: ops.ComputeOp, args: PythonValues) -> PythonValues:
-        destination, (write_lookups, *read_lookups) = _view(args[0]), op.operand_lookups
-        direct = [
-            _array(x) if is_buffer(value) else np.asarray(x)
-            for x, value in zip(args[1:], op.inputs, strict=True)
-        ]
-        elements = [
-            np.asarray(_view(x).base[_places(x, lookups, direct)]) if lookups else plain
-            for x, plain, lookups in zip(args[1:], direct, read_lookups, strict=True)
-        ]
-        values = np.broadcast_to(op.body.evaluate(elements), destination.shape)
-        if op.ordered:
-            operations.scatter(
-                destination.base, _places(destination, write_lookups, elements), values, op.combiner
-            )
-            return ()
-        if op.combiner:
-            axes = tuple(d for d, stride in enumerate(destination.strides) if stride == 0)
-            values = np.expand_dims(operations.reduce(op.combiner, values, axes), axes)
-            destination = destination.window((), values.shape)
-            if op.accumulate:
-                values = OPERATIONS[op.combiner].evaluate([_array(destination), values], values.dtype)
-        _array(destination)[...] = values
+        shape, lookups = _view(args[0]).shape, op.operand_lookups
+        views = (_view(x) for x in args)
+        output, *inputs = (
+            replace(x.broadcast(shape), lookups=own) for x, own in zip(views, lookups, strict=True)
+        )
+        compute(output, inputs, op.body, op.combiner, accumulate=op.accumulate, ordered=op.ordered)
         return ()
 
     @impl(ops.MatmulOp)

@@ -27,12 +27,12 @@ def _can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
     if writer.ordered or writer.reduced or not write.is_dense:
         return False
     for position, stage in enumerate(nest.stages):
-        for read in (view.access for view in stage.inputs if view.base is source):
-            in_same_tile = all(
-                read.follows(write.strides[d], stage.extents, d) for d in range(len(nest.loops))
-            )
+        for read in (view for view in stage.inputs if view.base is source):
+            in_same_tile = all(read.follows(write.strides[d], d) for d in range(len(nest.loops)))
             if not (
-                in_same_tile if position < writers[0] else position == writers[0] and read == write.access
+                in_same_tile
+                if position < writers[0]
+                else position == writers[0] and read.access == write.access
             ):
                 return False
     return True

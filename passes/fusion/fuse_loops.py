@@ -56,9 +56,7 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
     for loop, extent in enumerate(nest.loops):
         for d in range(len(stage.extents)):
             is_free = stage.extents[d] == extent and d not in stage.reduced and d not in shared.values()
-            if is_free and all(
-                ref.access.follows(write.strides[loop], stage.extents, d) for ref, write in links
-            ):
+            if is_free and all(ref.follows(write.strides[loop], d) for ref, write in links):
                 shared[loop] = d
                 break
 

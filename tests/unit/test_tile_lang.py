@@ -232,3 +232,106 @@ def test_a_pin_cannot_cut_what_a_kernel_needs_whole():
         twc.lower(tl.pin(twct.Softmax(x), tile=(4, 8)), "simd8")
     with pytest.raises(twc.Error, match="no schedule to pin"):
         twc.lower(tl.pin(x, tile=(4, 8)), "simd8")
+
+
+@on_each_machine
+def test_a_lone_ragged_tile_is_padded_too(target):
+    def kernel(out, x):
+        @tl.schedule(x.shape, (16, 32), edges="pad")
+        def tiles(rows, columns):
+            tl.reduce("add", out, tl.stage(x[rows, columns], padding=1))
+
+        tiles.run()
+
+    assert run(kernel, X, target=target, shape=((), "float32")) == X.sum() + 16 * 32 - X.size
+
+
+@on_each_machine
+def test_a_packed_table_is_read_tile_by_tile(target):
+    def kernel(out, x):
+        packed = tl.pack(tl.constant(X.T).T, (4, 8))
+        for row, column in tl.points(packed.shape[:2], parallel=True):
+            tl.copy(out[row, column], tl.stage(packed[row, column]))
+
+    expected = np.pad(X, [(0, 3), (0, 3)]).reshape(4, 4, 3, 8).transpose(0, 2, 1, 3)
+    np.testing.assert_array_equal(run(kernel, X, target=target, shape=(expected.shape, "float32")), expected)
+
+
+def test_an_input_that_is_packed_must_be_a_constant():
+    with pytest.raises(twc.Error, match=r"test_tile_lang.py:\d+: tile.pack needs a constant"):
+        run(lambda out, x: tl.copy(out, tl.pack(x, x.shape)[0, 0]), X)
+
+
+@on_each_machine
+def test_lookups_gather_and_scatter(target):
+    def kernel(out, x, ids):
+        tl.fill(out, 0)
+        tl.scatter(out.lookup(0, 1), x.lookup(0, 1), ids[:, None], combiner="add")
+
+    ids, expected = np.array([2, -1, 2, 0], np.int32), np.zeros_like(X)
+    np.add.at(expected, ids, X[ids])
+    np.testing.assert_array_equal(run(kernel, X, ids, target=target), expected)
+    with pytest.raises(twc.Error, match="index 13"):
+        run(kernel, X, ids + 11, target=target)
+
+
+@on_each_machine
+def test_a_checked_index_from_the_scratchpad_picks_a_row(target):
+    def kernel(out, x, ids):
+        for i in tl.loop(2, parallel=True):
+            row = tl.stage(x[tl.load(tl.stage(ids)[i], size=13)])
+            tl.map(
+                lambda a, b, c: a + b.astype("float32") * c, row, row, tl.select(i < 1, 5, i), np.float32(2)
+            )
+            tl.copy(out[i], row)
+
+    result = run(kernel, X, np.array([-2, 4], np.int8), target=target, shape=((2, 21), "float32"))
+    np.testing.assert_array_equal(result, X[[-2, 4]] + [[10], [2]])
+
+
+@on_each_machine
+def test_a_product_sums_over_several_axes_of_overlapping_windows(target):
+    def kernel(out, x, w):
+        image, sums = tl.stage(x), tl.accumulator((8, 4), "float32")
+        weights = tl.stage(w)
+        tl.matmul(sums, image.strided((8, 2, 3), (1, 21, 1)), weights, prefetch=[weights[..., 0]])
+        tl.copy(out, sums)
+
+    w = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    expected = np.tensordot(np.lib.stride_tricks.sliding_window_view(X, (2, 3))[0, :8], w)
+    np.testing.assert_array_equal(run(kernel, X, w, target=target, shape=((8, 4), "float32")), expected)
+
+
+@on_each_machine
+def test_a_product_of_a_vector(target):
+    def kernel(out, x):
+        local, sums = tl.stage(x), tl.accumulator((8,), "float32")
+        tl.matmul(sums, local[0, :13], local[:, :8])
+        tl.copy(out, sums)
+
+    np.testing.assert_array_equal(
+        run(kernel, X, target=target, shape=((8,), "float32")), X[0, :13] @ X[:, :8]
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (
+            lambda out, x: tl.copy(out[0], x.lookup(0, 0)),
+            "only map, reduce and scatter take a buffer with a lookup",
+        ),
+        (lambda out, x: x.lookup(2, 0), "has no axis 2"),
+        (lambda out, x: tl.map(lambda a: a, out, x.lookup(0, 0)), "a plain integer input"),
+        (lambda out, x: tl.pack(x, (4,)), "a positive size for each axis"),
+        (lambda out, x: [tl.pack(x[i], (4,)) for i in tl.loop(2)], "known when compiling"),
+        (lambda out, x: tl.scatter(out, x, combiner="mean"), "a combiner is one of"),
+        (lambda out, x: list(tl.tiles(5, 0)), "a positive size"),
+        (lambda out, x: tl.copy(out, x.strided(x.shape, (22, 1))), "reaches positions 0 to 284"),
+        (lambda out, x: tl.fill(out.strided((2, 2), (1,)), 0), "one stride"),
+        (lambda out, x: [tl.fill(out, 1) for _ in tl.loop(2, parallel=True)].pop(), "cannot be parallel"),
+    ],
+)
+def test_misuse_of_the_schedulers_primitives(kernel, message):
+    with pytest.raises(twc.Error, match=message):
+        run(kernel, X)

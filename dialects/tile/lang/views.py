@@ -161,9 +161,11 @@ def buffer_value(view: View) -> SSAValue:
     """The view as IR: one `tile.view` of its base, or the base itself."""
     if as_view(view).lookups:
         raise refusal("only map, reduce and scatter take a buffer with a lookup")
-    shape = tuple(None if isinstance(size, Index) else size for size in view.shape)
+    if len(view.strides) != len(view.extents) or not all(isinstance(x, int) for x in view.strides):
+        raise refusal("a buffer needs one stride for each axis, known when compiling")
+    shape = tuple(None if isinstance(size, Index) else size for size in map(as_int, view.shape))
     result_type = buffer_type(shape, view.dtype, view.strides, view.space)
-    offset = view.offset if isinstance(view.offset, Index) else Index({}, view.offset)
+    offset = offset if isinstance(offset := as_int(view.offset), Index) else Index({}, offset)
     if result_type == view.base.type and not offset.terms and not offset.constant:
         return view.base
     sizes = [index_value(size) for size in view.shape if isinstance(size, Index)]

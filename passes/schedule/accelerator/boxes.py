@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from twc.dialects.core.access import Access
 from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.view import span_of
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, transfer_cycles
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Operand
@@ -62,7 +62,7 @@ def box_of(
         for d, step in axis.moves:
             on_chip[d] = step * size
         size *= axis.length
-    origin = -Access(tuple(on_chip)).span(extents)[0]
+    origin = -span_of(on_chip, extents)[0]
     return Box(tuple(axis for axis in axes if axis.moves), tuple(on_chip), origin, size)
 
 

@@ -6,8 +6,9 @@ changed and written back.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from twc.dialects.core.access import ceil_divide
@@ -16,7 +17,6 @@ from twc.dialects.core.interface import align
 from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
-from twc.dialects.tile.lang import Int
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import Box, box_of
@@ -70,27 +70,20 @@ def _loaded(main: tl.View, part: Sequence[int]) -> tl.View:
     return local
 
 
-def _parts(stage: Stage, part: Sequence[int]) -> Iterator[tuple[list[Int], list[Int]]]:
-    """A loop that gives the starts and the sizes of each part."""
-    for numbers in tl.points(list(map(ceil_divide, stage.extents, part))):
-        starts = [number * size for number, size in zip(numbers, part, strict=True)]
-        sizes = zip(starts, part, stage.extents, strict=True)
-        yield (
-            starts,
-            [tl.minimum(size, extent - start) if extent % size else size for start, size, extent in sizes],
-        )
-
-
 def _into_resident(stage: Stage, part: Sequence[int]) -> None:
     output, on_chip, main = _staged(tl.View.of(stage.output), stage.extents)
+
+    @tl.schedule(stage.extents, part, edges="mask")
+    def update(*spans: tl.Span) -> None:
+        emit_stage(stage, output[spans], [_loaded(tl.View.of(view)[spans], part) for view in stage.inputs])
+
     tl.copy(on_chip, main)
-    for window in _parts(stage, part):
-        inputs = [_loaded(tl.View.of(view).window(*window), part) for view in stage.inputs]
-        emit_stage(stage, output.window(*window), inputs)
+    update.run()
     tl.copy(main, on_chip)
 
 
-def _update_row(stage: Stage, views: Sequence[tl.View], part: Sequence[int]) -> None:
+def _update_row(stage: Stage, part: Sequence[int], *spans: tl.Span) -> None:
+    views = [tl.View.of(view)[spans] for view in stage.refs]
     plain = {i: _loaded(view, part) for i, view in enumerate(views[1:]) if not view.lookups}
 
     def resolved(view: tl.View) -> tl.View:
@@ -135,6 +128,5 @@ def build_scatter(stage: Stage, target: Target) -> str:
         else:
             plain = [replace(ref, lookups=()) for ref in stage.refs]
             row = _largest_part(plain, row, room) or [1] * len(row)
-            for window in _parts(stage, row):
-                _update_row(stage, [tl.View.of(view).window(*window) for view in stage.refs], row)
+            tl.schedule(stage.extents, row, edges="mask")(partial(_update_row, stage, row)).run()
     return "in order, row by row" if part is None else "in order, with the destination on chip"

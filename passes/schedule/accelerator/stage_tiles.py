@@ -92,12 +92,10 @@ class _Kernel:
     def _fill(self, stage: Stage) -> None:
         """Each core fills a share of the longest dimension."""
         output = tl.View.of(stage.output) if stage.extents else tl.View.of(stage.output).strided([1], [1])
-        extent = max(output.bounds)
-        before, share = output.bounds[: output.bounds.index(extent)], ceil_divide(extent, self.target.cores)
-        for core in tl.loop(ceil_divide(extent, share), parallel=True):
-            size = tl.minimum(share, extent - core * share) if extent % share else share
-            part = output.window([*(0 for _ in before), core * share], [*before, size])
-            tl.fill(part, stage.body.evaluate(()).item())
+        shares, value = list(output.bounds), stage.body.evaluate(()).item()
+        shares[shares.index(max(shares))] = ceil_divide(max(shares), self.target.cores)
+        loops = tl.schedule(output.bounds, shares, parallel=True, edges="mask")
+        loops(lambda *spans: tl.fill(output[spans], value)).run()
         self.words.append("fill")
 
     def _pipeline(self, nest: Nest) -> bool:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from twc.dialects.core.access import row_major
+from twc.dialects.core.access import ceil_divide, row_major
 from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.elements import INT16
 from twc.dialects.target.description import Target
@@ -91,16 +91,14 @@ def shared_panels(stage: Stage, plan: ProductPlan, target: Target) -> tl.View:
     moving, source = _whole_rhs(stage, plan)
     *shape, columns = source.bounds
     outer, depths, width = shape[: len(moving)], shape[len(moving) :], min(columns, plan.panel)
-    whole, rest = divmod(columns, width)
-    packed = tl.alloc([*outer, whole + bool(rest), *depths, width], source.dtype)
-    for *place, number in tl.points([*outer, whole + bool(rest)], parallel=True):
+    packed = tl.alloc([*outer, ceil_divide(columns, width), *depths, width], source.dtype)
 
-        def copy(size: int, place: Sequence[tl.Int] = place, number: tl.Int = number) -> None:
-            own = slice(number * width, number * width + size)
-            panel = packed[(*place, number, ..., slice(size))]
-            _copy(panel, source[(*place, ..., own)], target)
+    @tl.schedule([*outer, columns], [*(1 for _ in outer), width], parallel=True)
+    def each_panel(*spans: tl.Span) -> None:
+        place, own = [span.start for span in spans[:-1]], spans[-1]
+        _copy(packed[(*place, own.number, ..., slice(own.size))], source[(*place, ..., own)], target)
 
-        tl.branch(number < whole if rest else True, lambda: copy(width), lambda: copy(rest))
+    each_panel.run()
     strides = dict(zip(moving, packed.strides, strict=False))
     return packed.strided(
         (*(stage.extents[d] for d in plan.outer), *packed.shape[len(outer) :]),

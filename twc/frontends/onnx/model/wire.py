@@ -20,7 +20,7 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     end: int
 
@@ -43,7 +43,7 @@ def _varint(file: BinaryIO, position: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def _large_fields(message: Message, file: BinaryIO, span: Span, number: int) -> Iterator[Span]:
+def _large_fields(message: Message, file: BinaryIO, span: ByteRange, number: int) -> Iterator[ByteRange]:
     """Yield the contents of each large field of this number, and merge all else into the message, in order."""
     merged, position, nodes = span.start, span.start, 0
     node_field = GraphProto.NODE_FIELD_NUMBER if isinstance(message, GraphProto) else None
@@ -64,14 +64,14 @@ def _large_fields(message: Message, file: BinaryIO, span: Span, number: int) -> 
         elif key >> 3 == number and size >= SMALLEST_LEFT_OUT:
             message.MergeFromString(_read(file, merged, start))
             merged = position
-            yield Span(position - size, position)
+            yield ByteRange(position - size, position)
     message.MergeFromString(_read(file, merged, span.end))
 
 
 def parse_without_weights(file: BinaryIO) -> ModelProto:
     model = ModelProto()
     for graph in _large_fields(
-        model, file, Span(0, file.seek(0, os.SEEK_END)), ModelProto.GRAPH_FIELD_NUMBER
+        model, file, ByteRange(0, file.seek(0, os.SEEK_END)), ModelProto.GRAPH_FIELD_NUMBER
     ):
         for stored in _large_fields(model.graph, file, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor = model.graph.initializer.add()
