@@ -6,7 +6,7 @@ from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import constant, convert, from_stored, stored_element
 from twc.engines.native.ir import Function, Value, type_of
 from twc.engines.native.memory import masked_read
-from twc.engines.native.pieces import Span, first_lanes, pad, spans
+from twc.engines.native.pieces import LaneRange, first_lanes, pad, spans
 from twc.engines.native.site import Site
 from twc.engines.native.state import Fault
 
@@ -24,7 +24,7 @@ def custom(site: Site) -> None:
     site.give(*results)
 
 
-def _step(site: Site, span: Span, step: Step, operands: list[Value], dtypes: list[DType]) -> Value:
+def _step(site: Site, span: LaneRange, step: Step, operands: list[Value], dtypes: list[DType]) -> Value:
     f = site.f
     if step.operation == "constant":
         return f.splat(constant(f, step.values[0], step.dtype), span.width)
@@ -37,7 +37,7 @@ def _step(site: Site, span: Span, step: Step, operands: list[Value], dtypes: lis
     return apply(f, step.operation, operands, dtype, step.dtype)
 
 
-def _lookup(f: Function, span: Span, step: Step, index: Value, dtype: DType) -> Value:
+def _lookup(f: Function, span: LaneRange, step: Step, index: Value, dtype: DType) -> Value:
     for name, limit in (("maximum", 0), ("minimum", min(len(step.values) - 1, value_range(dtype)[1]))):
         index = apply(f, name, [index, f.splat(constant(f, limit, dtype), span.width)], dtype, dtype)
     entries = (step.array.view(UINT16) if step.dtype in STORAGE_ONLY else step.array).tolist()

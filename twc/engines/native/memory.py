@@ -4,7 +4,7 @@ from twc.dialects.opcode.instruction import Register
 from twc.engines.native.bounds import check_scattered, pointer_to, reach
 from twc.engines.native.conversions import from_stored, stored_element, to_stored
 from twc.engines.native.ir import I32, I64, VOID, Function, Operand, Type, Value, type_of
-from twc.engines.native.pieces import Span, first_lanes, lane_numbers, pad, spans
+from twc.engines.native.pieces import LaneRange, first_lanes, lane_numbers, pad, spans
 from twc.engines.native.site import Site
 from twc.engines.native.state import Fault
 
@@ -35,18 +35,18 @@ class _Access:
         else:
             self.pointer = reach(site, fault, *place, self.size, (self.count, self.stride))
 
-    def active(self, span: Span) -> int | None:
+    def active(self, span: LaneRange) -> int | None:
         """How many of a piece's lanes are moved, if that is known now."""
         count = self.count.number
         return None if count is None else min(max(int(count) - span.start, 0), span.used)
 
-    def mask(self, span: Span) -> Value:
+    def mask(self, span: LaneRange) -> Value:
         f, active = self.f, self.active(span)
         if active is not None:
             return first_lanes(f, active, span.width)
         return lane_numbers(f, span) < f.splat(f.cast("trunc", self.count, "i32"), span.width)
 
-    def pointers(self, span: Span) -> Value:
+    def pointers(self, span: LaneRange) -> Value:
         f, stride = self.f, self.stride.number
         if stride is not None and abs(stride) * (span.start + span.width) < 1 << 31:
             return f.offset(self.pointer, lane_numbers(f, span, "i32", int(stride)))
@@ -57,7 +57,7 @@ class _Access:
             return self.f.offset(self.pointer, self.stride * lane)
         return self.f.offset(self.pointer, self.stride.number * lane)
 
-    def runs(self, span: Span) -> list[tuple[Value, list[int | None]]]:
+    def runs(self, span: LaneRange) -> list[tuple[Value, list[int | None]]]:
         """Whole vectors from a piece's lowest lane to its highest, and which lane lies at each of their places.
 
         There are none unless the lanes lie close together.
@@ -81,7 +81,7 @@ class _Access:
             for start in (*range(min(lanes), last, width), last)
         ]
 
-    def is_direct(self, span: Span, *, scatters: bool) -> bool:
+    def is_direct(self, span: LaneRange, *, scatters: bool) -> bool:
         """Whether a few instructions move this piece."""
         cpu, bits, is_static = self.f.cpu, self.element.bits, self.count.number is not None
         if span.used <= (_UNROLLED_LANES if is_static else 1):
@@ -90,7 +90,7 @@ class _Access:
             return is_static or cpu.masks(bits)
         return cpu.scatters(bits) if scatters else cpu.gathers(bits) or bool(self.runs(span))
 
-    def read(self, span: Span) -> Value:
+    def read(self, span: LaneRange) -> Value:
         f, type, active = self.f, self.element.with_lanes(span.width), self.active(span)
         if active == 0:
             return f.constant(type, 0)
@@ -113,10 +113,10 @@ class _Access:
             return masked_read(f, "load", type, self.lane(span.start), self.mask(span))
         part = f.load(type.with_lanes(active), self.lane(span.start))
         if active == 1:
-            return pad(f, f.splat(part, span.width), Span(0, 1, span.width), 0)
+            return pad(f, f.splat(part, span.width), LaneRange(0, 1, span.width), 0)
         return f.shuffle(part, [min(lane, active) for lane in range(span.width)])
 
-    def write(self, span: Span, piece: Value) -> None:
+    def write(self, span: LaneRange, piece: Value) -> None:
         f, active = self.f, self.active(span)
         if active == 0:
             return
@@ -150,7 +150,7 @@ def masked_write(f: Function, name: str, piece: Value, place: Value, mask: Value
 class _Buffer:
     """A vector on the stack, where a loop can reach its lanes."""
 
-    def __init__(self, f: Function, element: Type, layout: tuple[Span, ...]) -> None:
+    def __init__(self, f: Function, element: Type, layout: tuple[LaneRange, ...]) -> None:
         self._f, self._element, self._layout = f, element, layout
         self._pointer = f.allocate(f"[{layout[-1].start + layout[-1].width} x {element}]")
 
@@ -235,7 +235,7 @@ def gather(site: Site) -> None:
     site.give(*(from_stored(piece, instruction.dtype) for piece in pieces))
 
 
-def _extreme(f: Function, name: str, offsets: list[Value], layout: tuple[Span, ...]) -> Value:
+def _extreme(f: Function, name: str, offsets: list[Value], layout: tuple[LaneRange, ...]) -> Value:
     result = None
     for span, piece in zip(layout, offsets, strict=True):
         if span.used < span.width:

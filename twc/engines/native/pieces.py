@@ -15,7 +15,7 @@ Pieces: TypeAlias = tuple[Value, ...]
 """A register's value. A scalar is one piece."""
 
 
-class Span(NamedTuple):
+class LaneRange(NamedTuple):
     """The lanes that a piece holds."""
 
     start: int
@@ -28,17 +28,17 @@ def power_of_two_above(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def spans(cpu: Cpu, lanes: int) -> tuple[Span, ...]:
+def spans(cpu: Cpu, lanes: int) -> tuple[LaneRange, ...]:
     return _spans(cpu.vector_bytes // 4, lanes)
 
 
 @cache
-def _spans(register_lanes: int, lanes: int) -> tuple[Span, ...]:
-    found: list[Span] = []
+def _spans(register_lanes: int, lanes: int) -> tuple[LaneRange, ...]:
+    found: list[LaneRange] = []
     start = 0
     while (left := lanes - start) > 0:
         count = left if left < register_lanes else 1 << left.bit_length() - 1
-        found.append(Span(start, count, power_of_two_above(count)))
+        found.append(LaneRange(start, count, power_of_two_above(count)))
         start += count
     return tuple(found)
 
@@ -47,7 +47,7 @@ def broadcast(f: Function, scalar: Value, lanes: int) -> Pieces:
     return tuple(f.splat(scalar, span.width) for span in spans(f.cpu, lanes))
 
 
-def lane_numbers(f: Function, span: Span, element: str = "i32", step: int = 1) -> Value:
+def lane_numbers(f: Function, span: LaneRange, element: str = "i32", step: int = 1) -> Value:
     return f.constants(element, [lane * step for lane in range(span.start, span.start + span.width)])
 
 
@@ -56,14 +56,14 @@ def first_lanes(f: Function, count: int, width: int) -> Value:
     return f.constants("i1", [lane < count for lane in range(width)])
 
 
-def pad(f: Function, piece: Value, span: Span, filler: Value | int) -> Value:
+def pad(f: Function, piece: Value, span: LaneRange, filler: Value | int) -> Value:
     """The piece, with `filler` in the lanes that it does not use."""
     if span.used == span.width:
         return piece
     return f.select(first_lanes(f, span.used, span.width), piece, filler)
 
 
-def take(f: Function, value: Pieces, wanted: Span) -> Value:
+def take(f: Function, value: Pieces, wanted: LaneRange) -> Value:
     """Some adjacent lanes of a vector, as one piece."""
     result, start = None, 0
     for piece in value:
@@ -89,6 +89,9 @@ def reduce_by_halves(
     """Combine the lanes in the order that the Reduce opcode lays down."""
     while lanes > 1:
         half = power_of_two_above(lanes) // 2
-        lower, upper = take(f, value, Span(0, half, half)), take(f, value, Span(half, lanes - half, half))
-        value, lanes = (pad(f, combine(lower, upper), Span(0, lanes - half, half), lower),), half
+        lower, upper = (
+            take(f, value, LaneRange(0, half, half)),
+            take(f, value, LaneRange(half, lanes - half, half)),
+        )
+        value, lanes = (pad(f, combine(lower, upper), LaneRange(0, lanes - half, half), lower),), half
     return value[0]

@@ -14,7 +14,7 @@ from twc.dialects.opcode.timing import timing_of
 from twc.dialects.target.description import Target
 from twc.engines.native.ir import VOID, Operand, Value
 from twc.engines.native.meter import Meter
-from twc.engines.native.pieces import Span, first_lanes
+from twc.engines.native.pieces import LaneRange, first_lanes
 from twc.engines.native.state import Record, fields
 from twc.engines.protocol import SCALAR, SPACES
 
@@ -83,7 +83,7 @@ class Tape:
             (SPACES.index(space), is_write, is_tracked, *(int(fact.number or 0) for fact in facts))
         )
 
-    def note_lanes(self, core: Record, space: Space, addresses: Value, span: Span, size: int) -> None:
+    def note_lanes(self, core: Record, space: Space, addresses: Value, span: LaneRange, size: int) -> None:
         """Add a read for each lane of a piece of a Gather."""
         f, first = addresses.function, self._next_access(core).address("address")
         if span.width == 1:
