@@ -99,12 +99,15 @@ def literal_defs(kind: type[Operation]) -> dict[str, literal_def[Any]]:
 
 
 @cache
-def _traits_of_type(traits: frozenset[OpTrait], kind: type) -> list[Any]:
+def _traits_of_type(op: type, traits: frozenset[OpTrait], kind: type) -> list[Any]:
+    """With the op in the key, a lookup never compares two sets of traits."""
     return [trait for trait in traits if isinstance(trait, kind)]
 
 
 class Op(IRDLOperation):
     """An IRDL op with twc's syntax."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # as in xDSL, but without a call of Python code
 
     def __post_init__(self) -> None:
         """No default is stored, so IRDL need not look for any."""
@@ -136,12 +139,12 @@ class Op(IRDLOperation):
     # xDSL's passes ask each op for several traits, and its own lookups take most of their time.
     @classmethod
     def get_traits_of_type(cls, trait_type: type[Any]) -> list[Any]:
-        return _traits_of_type(cls.traits.traits, trait_type)
+        return _traits_of_type(cls, cls.traits.traits, trait_type)
 
     @classmethod
     def has_trait(cls, trait: Any, *, value_if_unregistered: bool = True) -> bool:
         traits = cls.traits.traits
-        return bool(_traits_of_type(traits, trait)) if isinstance(trait, type) else trait in traits
+        return bool(_traits_of_type(cls, traits, trait)) if isinstance(trait, type) else trait in traits
 
     @property
     def block(self) -> Block:

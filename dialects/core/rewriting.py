@@ -1,7 +1,7 @@
 """Runs xDSL rewrite patterns with xDSL's walker, quickly and without losing locations."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
@@ -22,9 +22,14 @@ from twc.dialects.core.errors import Error
 
 
 @cache
-def _matched_type(match_and_rewrite: Callable[..., Any]) -> Any:
+def _matched_type(pattern: type[RewritePattern]) -> Any:
     """The annotation that `op_type_rewrite_pattern` tests for. Without one, a pattern sees every op."""
-    return inspect.getclosurevars(match_and_rewrite).nonlocals.get("expected_type", Operation)
+    return inspect.getclosurevars(pattern.match_and_rewrite).nonlocals.get("expected_type", Operation)
+
+
+@cache
+def _matches(pattern: type[RewritePattern], op: type[Operation]) -> bool:
+    return issubclass(op, _matched_type(pattern))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +45,10 @@ class _CanonicalizedBy(HasCanonicalizationPatternsTrait):
         return ()
 
 
-def add_canonicalization_patterns(dialect: Dialect, patterns: Iterable[RewritePattern]) -> None:
+def add_canonicalization_patterns(dialect: Dialect, patterns: Sequence[RewritePattern]) -> None:
     """Give each op the patterns that match it. This way, the ops' module need not import the patterns'."""
-    matched = [(pattern, _matched_type(type(pattern).match_and_rewrite)) for pattern in patterns]
     for op in dialect.operations:
-        if own := tuple(pattern for pattern, kind in matched if issubclass(op, kind)):
+        if own := tuple(pattern for pattern in patterns if _matches(type(pattern), op)):
             op.traits = traits_def(*op.traits, _CanonicalizedBy(own))
 
 
@@ -60,10 +64,10 @@ class PatternSet(RewritePattern):
         self.location: LocationAttr = UNKNOWN_LOC
         self._by_type: dict[type[Operation], list[RewritePattern]] = {}
 
-    def patterns_for(self, op: Operation) -> list[RewritePattern]:
-        if (patterns := self._by_type.get(type(op))) is None:
-            patterns = [x for x in self.patterns if isinstance(op, _matched_type(type(x).match_and_rewrite))]
-            self._by_type[type(op)] = patterns
+    def patterns_for(self, kind: type[Operation]) -> list[RewritePattern]:
+        if (patterns := self._by_type.get(kind)) is None:
+            patterns = [x for x in self.patterns if _matches(type(x), kind)]
+            self._by_type[kind] = patterns
         return patterns
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
@@ -72,7 +76,7 @@ class PatternSet(RewritePattern):
             return
         self.location = op.location
         try:
-            for pattern in self.patterns_for(op):
+            for pattern in self.patterns_for(type(op)):
                 pattern.match_and_rewrite(op, rewriter)
                 if rewriter.has_done_action:
                     return
@@ -84,13 +88,30 @@ class PatternSet(RewritePattern):
             new.location = self.location
 
 
+def ops_in(region: Region, *, regions_first: bool = False) -> list[Operation]:
+    """What `region.walk` gives, several times as fast as its nested generators."""
+    ops: list[Operation] = []
+    for block in region.blocks:
+        op = block.first_op
+        while op is not None:
+            if op.regions:
+                inside = [each for inner in op.regions for each in ops_in(inner, regions_first=regions_first)]
+                ops += [*inside, op] if regions_first else [op, *inside]
+            else:
+                ops.append(op)
+            op = op.next_op
+    return ops
+
+
 class _Walker(PatternRewriteWalker):
     """Passes over the ops that no pattern matches, which are most of them."""
 
     def _populate_worklist(self, op: Any) -> None:
         pattern = cast(PatternSet, self.pattern)
-        for each in op.walk(reverse=not self.walk_reverse, region_first=not self.walk_regions_first):
-            if pattern.remove_dead or pattern.patterns_for(each):
+        ops = ops_in(op, regions_first=self.walk_regions_first != self.walk_reverse)
+        matched = {kind for kind in set(map(type, ops)) if pattern.remove_dead or pattern.patterns_for(kind)}
+        for each in ops if self.walk_reverse else reversed(ops):  # the worklist is a stack
+            if type(each) in matched:
                 self._worklist.push(each)
 
 

@@ -5,16 +5,13 @@ A function takes nothing and ends in `func.return`, which in the entry function 
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation
-from xdsl.irdl import (
-    irdl_op_definition,
-    prop_def,
-)
+from xdsl.ir import Operation
+from xdsl.irdl import irdl_op_definition, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -25,8 +22,9 @@ from twc.dialects.core.literals import record
 from twc.dialects.core.locations import broken_rule
 from twc.dialects.core.module import KERNEL_INFO, functions
 from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.values import Values
-from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, custom_opcodes_in, opcode_of
+from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, opcode_of
 from twc.dialects.opcode.instruction import Instruction, Opcode, Register
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.legality import check_fixed
@@ -81,7 +79,11 @@ class InstructionOp(Op):
 
     @property
     def instruction(self) -> Instruction:
-        return self.instruction_attr.data
+        return cast(InstructionAttr, self.properties["instruction"]).data
+
+    @instruction.setter
+    def instruction(self, instruction: Instruction) -> None:
+        self.properties["instruction"] = InstructionAttr(instruction)
 
     @property
     def callee(self) -> str | None:
@@ -139,6 +141,13 @@ INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
 }
 
 
+def __getattr__(name: str) -> Any:
+    """The ops of instructions by the names of their classes: `JumpOp`, `LoadImmediateOp` and so on."""
+    if name.endswith("Op") and name[:-2] in ALL_OPCODES:
+        return INSTRUCTION_OPS[ALL_OPCODES[name[:-2]]]
+    raise AttributeError(f"the opcode dialect has no {name}")
+
+
 def op_class(opcode: Opcode) -> type[InstructionOp]:
     return INSTRUCTION_OPS[Custom if type(opcode) is CustomOpcode else opcode]
 
@@ -149,15 +158,12 @@ def declared_instructions(module: Operation) -> dict[tuple[str, DType], Definiti
     return {(each.name, each.inputs[0]): each for each in definitions}
 
 
-def declare_instructions(module: ModuleOp, lines: Sequence[Line]) -> None:
-    """Give the module the definitions that these lines need."""
-    for opcode in custom_opcodes_in(line.instruction for line in lines):
-        definition = opcode.definition
-        declared = declared_instructions(module).get((definition.name, definition.inputs[0]))
-        if declared is None:
-            module.body.block.add_op(DefineOp.build(definition=definition))
-        elif declared != definition:
-            raise Error(f"the program uses two different definitions of the instruction {definition.name}")
+def declare_instruction(module: Operation, definition: Definition) -> None:
+    declared = declared_instructions(module).get((definition.name, definition.inputs[0]))
+    if declared is None:
+        module.regions[0].block.add_op(DefineOp.build(definition=definition))
+    elif declared != definition:
+        raise Error(f"the program uses two different definitions of the instruction {definition.name}")
 
 
 def _resolved(op: InstructionOp, declared: Mapping[tuple[str, DType], Definition]) -> Instruction:
@@ -176,7 +182,7 @@ def read_lines(function: FuncOp) -> list[Line]:
     """A line for each InstructionOp, in which a user's instruction is an opcode like any other."""
     lines: list[Line] = []
     declared: dict[tuple[str, DType], Definition] = {}
-    for op in function.body.block.ops:
+    for op in ops_in(function.body):
         if isinstance(op, InstructionOp):
             instruction = op.instruction
             if instruction.opcode is Custom:
@@ -187,12 +193,8 @@ def read_lines(function: FuncOp) -> list[Line]:
     return lines
 
 
-def _op_of(line: Line) -> InstructionOp:
+def op_of(line: Line) -> InstructionOp:
     return op_class(line.instruction.opcode).from_line(line)
-
-
-def block_of(lines: Sequence[Line]) -> Block:
-    return Block([*map(_op_of, lines), ReturnOp.create()])
 
 
 def write_lines(function: FuncOp, lines: Sequence[Line]) -> None:
@@ -200,7 +202,7 @@ def write_lines(function: FuncOp, lines: Sequence[Line]) -> None:
     block = function.body.block
     *ops, end = map(block.detach_op, list(block.ops))
     old = {id(op.instruction): op for op in ops if isinstance(op, InstructionOp)}
-    block.add_ops([*(old.pop(id(line.instruction), None) or _op_of(line) for line in lines), end])
+    block.add_ops([*(old.pop(id(line.instruction), None) or op_of(line) for line in lines), end])
 
 
 def is_flat(function: FuncOp) -> bool:
@@ -222,8 +224,8 @@ def _is_unallocated(function: FuncOp) -> bool:
     return any(isinstance(op, InstructionOp) and needs_registers(op.instruction) for op in ops)
 
 
-def unallocated_functions(module: ModuleOp) -> Iterator[tuple[FuncOp, list[Line]]]:
-    return ((function, read_lines(function)) for function in functions(module) if _is_unallocated(function))
+def unallocated_functions(module: ModuleOp) -> list[FuncOp]:
+    return list(filter(_is_unallocated, functions(module)))
 
 
 def is_allocated(module: ModuleOp) -> bool:

@@ -1,5 +1,6 @@
 """Scalar Lang, as the compiler itself uses it. `twc.scalar` is the public part."""
 
+# ruff: noqa: F401
 from twc.dialects.scalar.lang.accesses import (
     Address,
     Call,
@@ -38,46 +39,3 @@ from twc.dialects.scalar.lang.values import (
     apply,
     as_value,
 )
-
-__all__ = [
-    "Address",
-    "Argument",
-    "Broadcast",
-    "Call",
-    "Check",
-    "CheckIndex",
-    "Constant",
-    "ConstantAddress",
-    "Dma",
-    "DmaFill",
-    "For",
-    "Gather",
-    "Halt",
-    "If",
-    "InitialMemory",
-    "Iota",
-    "Load",
-    "LoadWeights",
-    "Lookup",
-    "LoopVariables",
-    "MatrixMultiply",
-    "Memory",
-    "Node",
-    "ParallelRange",
-    "Prefetch",
-    "Range",
-    "Read",
-    "Reduce",
-    "Slice",
-    "Store",
-    "Value",
-    "ValueLike",
-    "While",
-    "Write",
-    "apply",
-    "as_value",
-    "at",
-    "build_function",
-    "build_module",
-    "trace",
-]

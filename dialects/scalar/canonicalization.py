@@ -1,31 +1,36 @@
 """What `canonicalize` does to scalar ops. The identities are Scalar Lang's own, in `lang/folding.py`."""
 
 from functools import partial
+from typing import Any
 
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
-from twc.dialects.core.elements import is_float
 from twc.dialects.core.types import INDEX, dtype_of, lanes_of
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.graph import at, separate_graph
 from twc.dialects.scalar.lang.lifting import DEPTH_FOR_RANGES, Lifter, replace_with
 from twc.dialects.scalar.lang.values import CheckIndex, Slice, apply
 
-_ARITHMETIC = (ops.AddOp, ops.SubtractOp, ops.MultiplyOp, ops.FmaOp)
+_ARITHMETIC = {ops.AddOp, ops.MultiplyOp, ops.FmaOp}
+
+
+def _is_plain(operand: SSAValue) -> bool:
+    """Whether it is neither a constant, a broadcast nor a sum with a constant."""
+    owner: Any = operand.owner
+    is_shifted = type(owner) is ops.AddOp and type(owner.operands[1].owner) is ops.ConstantOp
+    return not (is_shifted or type(owner) in (ops.ConstantOp, ops.BroadcastOp))
 
 
 class FoldElementwise(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        dtype, depth = dtype_of(op.result.type), DEPTH_FOR_RANGES
-        # Most ops are arithmetic. Its identities need no ranges, and those of floats need a constant.
-        if isinstance(op, _ARITHMETIC):
-            depth = 1
-            owners = (type(operand.owner) for operand in op.operands)
-            if is_float(dtype) and {ops.ConstantOp, ops.BroadcastOp}.isdisjoint(owners):
-                return
-        replace_with(rewriter, op, partial(apply, op.operation.name, dtype=dtype), depth)
+        # Most ops are sums and products. Their identities need no ranges, and none applies to plain operands.
+        is_arithmetic = type(op) in _ARITHMETIC
+        if not (is_arithmetic and all(map(_is_plain, op.operands))):
+            same = partial(apply, op.operation.name, dtype=dtype_of(op.result.type))
+            replace_with(rewriter, op, same, 1 if is_arithmetic else DEPTH_FOR_RANGES)
 
 
 class FoldSlice(RewritePattern):

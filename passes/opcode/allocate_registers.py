@@ -18,7 +18,7 @@ from twc.dialects.core.module import MEMORY_PLAN, SIGNATURE, callee_of, callees_
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.instruction_set import Call
 from twc.dialects.opcode.lines import JUMPS, Invoke, Line, Parameter
-from twc.dialects.opcode.ops import unallocated_functions, write_lines
+from twc.dialects.opcode.ops import read_lines, unallocated_functions, write_lines
 from twc.dialects.opcode.syntax import format_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
@@ -26,7 +26,7 @@ from twc.passes.opcode.allocator import Allocator
 from twc.passes.opcode.demand import Demand, File
 from twc.passes.opcode.flow import Flow
 from twc.passes.opcode.frames import Frame, NeedsFrame, NoFrame, SpillArea
-from twc.passes.opcode.jumps import tidy_jumps
+from twc.passes.opcode.peepholes import apply_peepholes
 
 
 def _require_written_first(flow: Flow) -> None:
@@ -54,7 +54,7 @@ def _require_groups(demand: Demand, target: Target) -> None:
 def _allocate(
     lines: Sequence[Line], area: SpillArea, frames: Mapping[str, Frame], start: int
 ) -> tuple[list[Line], Frame]:
-    target, flow = area.target, Flow(tidy_jumps(lines))
+    target, flow = area.target, Flow(lines)
     _require_written_first(flow)
     demand = Demand(flow, target)
     _require_groups(demand, target)
@@ -66,7 +66,7 @@ def _allocate(
             "r": scalar_registers,
             "v": target.vector.registers if target.vector else 0,
         }
-        return tidy_jumps(Allocator(demand, area, frame, frames, counts).run()), frame
+        return Allocator(demand, area, frame, frames, counts).run(), frame
 
     frame = Frame(start, max(0, parameters - area.argument_registers))
     if area.base is None:
@@ -107,13 +107,15 @@ class AllocateRegisters(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = entry_function(op)
         area = SpillArea(get_target(op), MEMORY_PLAN.get(main), is_planned=SIGNATURE.get(main) is not None)
-        pending = dict(unallocated_functions(op))
+        pending = set(unallocated_functions(op))
         frames: dict[str, Frame] = {}
         for function in callees_first(op):
             callees = (frames[name] for name in map(callee_of, function.body.ops) if name in frames)
             frame = Frame(max((each.end for each in callees), default=0), 0)
             if function in pending:
-                code, frame = _allocate(pending[function], area, frames, frame.start)
+                apply_peepholes(function)
+                code, frame = _allocate(read_lines(function), area, frames, frame.start)
                 write_lines(function, code)
+                apply_peepholes(function)
             frames[function.sym_name.data] = frame
         MEMORY_PLAN.set(main, area.grown_plan(max((frame.end for frame in frames.values()), default=0)))

@@ -2,18 +2,19 @@
 never hold different values at once, so that what a loop carries is updated in place."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
+from twc.dialects.core.rewriting import ops_in
 from twc.dialects.opcode.instruction_set import Move
-from twc.dialects.opcode.lines import Line, Parameter, Temporary, with_operands
-from twc.dialects.opcode.ops import unallocated_functions, write_lines
+from twc.dialects.opcode.lines import Parameter, Temporary
+from twc.dialects.opcode.ops import InstructionOp, read_lines, unallocated_functions
 from twc.passes.opcode.flow import Flow
-from twc.passes.opcode.jumps import tidy_jumps
+from twc.passes.opcode.peepholes import apply_peepholes
 
 
 class _Partition:
@@ -76,10 +77,7 @@ def _conflicts(flow: Flow, copies: dict[int, tuple[Temporary, Temporary]]) -> di
     return conflicts
 
 
-def coalesce(lines: Sequence[Line]) -> list[Line]:
-    if not any(line[0].opcode is Move for line in lines):
-        return list(lines)
-    flow = Flow(lines)
+def _shared_names(flow: Flow) -> dict[Temporary, Temporary]:
     copies = _copies(flow)
     conflicts = _conflicts(flow, copies)
     merged = _Partition()
@@ -92,16 +90,17 @@ def coalesce(lines: Sequence[Line]) -> list[Line]:
         ):
             leader, other = merged.join(a, b)
             conflicts[leader] |= conflicts.pop(other)
-    names = merged.leaders
-    result: list[Line] = []
-    for position, line in enumerate(lines):
-        if flow.writes[position] in names or any(source in names for source in flow.reads[position]):
-            line = with_operands(
-                line, (names.get(x, x) if type(x) is Temporary else x for x in line[0].operands)
+    return merged.leaders
+
+
+def _rename(function: FuncOp, names: dict[Temporary, Temporary]) -> None:
+    for op in ops_in(function.body):
+        if isinstance(op, InstructionOp):
+            operands = tuple(
+                [names.get(x, x) if type(x) is Temporary else x for x in op.instruction.operands]
             )
-        if position not in copies or line[0].operands[0] != line[0].operands[1]:
-            result.append(line)
-    return tidy_jumps(result)
+            if operands != op.instruction.operands:
+                op.instruction = op.instruction._replace(operands=operands)
 
 
 @dataclass(frozen=True)
@@ -111,6 +110,8 @@ class CoalesceMoves(ModulePass):
     name = "coalesce-moves"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function, lines in unallocated_functions(op):
-            if len(coalesced := coalesce(lines)) != len(lines):
-                write_lines(function, coalesced)
+        for function in unallocated_functions(op):
+            lines = read_lines(function)
+            if any(line[0].opcode is Move for line in lines):
+                _rename(function, _shared_names(Flow(lines)))
+                apply_peepholes(function)

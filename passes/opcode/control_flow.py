@@ -1,24 +1,22 @@
-"""Turning branches and loops into labels and jumps. Each value that one carries or gives gets a temporary."""
+"""Turning branches and loops into labels and jumps. Each value that one carries or gives gets a temporary.
+
+A pattern emits the code ahead of its op's blocks, and leaves in `block_ends` what must follow each of them.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
-from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import BOOL, STORAGE_ONLY
-from twc.dialects.core.errors import Error, UnsupportedError
-from twc.dialects.core.locations import located
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.instruction import Instruction
-from twc.dialects.opcode.lines import Source, Temporary, jump, label, read
+from twc.dialects.opcode.lines import Label, Source, Temporary, read
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import HIGHEST, LOWEST
-from twc.dialects.scalar.ops import InstructionOp
-from twc.dialects.target.description import Target
-from twc.passes.opcode.expansion import select_call
-from twc.passes.opcode.selector import ConstantPool, Selector, type_of
+from twc.passes.opcode.selector import Selection, Selector, type_of, without_memory
 
 MOST_OPS_IN_REPEATED_TEST = 32
 
@@ -27,229 +25,228 @@ _Add, _Multiply, _Divide, _Maximum, _ShiftRight = (
 )
 
 
-def _values(values: Sequence[SSAValue]) -> list[SSAValue]:
-    return [value for value in values if not ops.is_memory(value)]
+def _labels(code: Selector, *words: str) -> list[str]:
+    code.constructs += 1
+    return [f"{word}{code.constructs - 1}" for word in words]
 
 
-def _yielded(block: Block) -> list[SSAValue]:
-    assert block.last_op is not None
-    return _values(block.last_op.operands)
+def _temporaries_for(code: Selector, values: Sequence[SSAValue]) -> list[Temporary]:
+    return [code.new_temporary(**type_of(value)) for value in without_memory(values)]
 
 
-class FlowSelector(Selector):
-    def __init__(self, target: Target, pool: ConstantPool, *, is_parallel: bool, no_overflow: bool) -> None:
-        super().__init__(target, pool)
-        self.is_parallel, self.no_overflow = is_parallel, no_overflow
-        self._constructs = 0
+def _copy(code: Selector, dst: Temporary, source: Source) -> Instruction:
+    dtype, lanes = code.types[dst.number]
+    if not isinstance(source, Temporary):
+        return isa.LoadImmediate(dst, source, dtype=dtype, lanes=lanes)
+    opcode = isa.Move if code.types[source.number][1] == lanes else isa.Broadcast
+    return opcode(dst, source, dtype=dtype, lanes=lanes)
 
-    def select_block(self, block: Block) -> None:
-        outer = self.location
-        for op in block.ops:
-            self.location = op.location
-            if rule := _RULES.get(type(op)):
-                rule(self, op)
-            elif type(op) not in (ops.YieldOp, ReturnOp):
-                self._select_located(op)
-        self.location = outer
 
-    def _select_located(self, op: Operation) -> None:
-        try:
-            self.select(op)
-        except Error as error:
-            raise UnsupportedError(located(op.location, f"{op.name} {error}")) from None
+def _assign(code: Selector, dsts: Sequence[Temporary], sources: Sequence[Source]) -> None:
+    """Copy the sources as if all at once. A pointer steps here, where its old value is done with."""
+    pending: dict[Temporary, Instruction] = {}
+    for dst, source in zip(dsts, sources, strict=True):
+        definition = code.definitions.get(source) if isinstance(source, Temporary) else None
+        if (
+            definition
+            and definition.opcode is _Add
+            and definition.operands[1] == dst
+            and read(definition) == [dst]
+        ):
+            pending[dst] = definition._replace(operands=(dst, *definition.operands[1:]))
+        elif source != dst:
+            pending[dst] = _copy(code, dst, source)
+    readers = Counter(source for dst, copy in pending.items() for source in read(copy) if source != dst)
+    while pending:
+        for dst in [dst for dst in pending if not readers[dst]] or _break_cycle(code, pending):
+            copy = pending.pop(dst)
+            readers.subtract(read(copy))
+            code.emit(copy)
 
-    def _labels(self, *words: str) -> list[str]:
-        self._constructs += 1
-        return [f"{word}{self._constructs - 1}" for word in words]
 
-    def _sources_of(self, values: Sequence[SSAValue]) -> list[Source]:
-        return [self.sources[value] for value in _values(values)]
+def _break_cycle(code: Selector, pending: dict[Temporary, Instruction]) -> list[Temporary]:
+    """Set one destination's old value aside, so that it can be written."""
+    dst = next(iter(pending))
+    saved = code.new_temporary(*code.types[dst.number])
+    code.emit(_copy(code, saved, dst))
+    pending.update(
+        {other: _copy(code, other, saved) for other, copy in pending.items() if read(copy) == [dst]}
+    )
+    return [dst]
 
-    def _bind(self, values: Sequence[SSAValue], sources: Sequence[Source]) -> None:
-        self.sources.update(zip(_values(values), sources, strict=True))
 
-    def _temporaries_for(self, values: Sequence[SSAValue]) -> list[Temporary]:
-        return [self.new_temporary(**type_of(value)) for value in _values(values)]
+def _branch(code: Selector, condition: Source, target: str, overwritten: Sequence[Temporary] = ()) -> None:
+    """Jump if the condition holds, by comparing on the spot unless an operand has changed since."""
+    if not isinstance(condition, Temporary):
+        if condition:
+            code.emit(isa.Jump(target))
+        return
+    test = code.definitions.get(condition)
+    operation = test.opcode.operation if test and set(read(test)).isdisjoint(overwritten) else None
+    if test and operation and operation.name in isa.COMPARISONS and test.dtype not in STORAGE_ONLY:
+        code.emit(isa.JumpCompare(operation.name, *test.operands[1:], target, dtype=test.dtype))
+    else:
+        code.emit(isa.JumpIf(condition, target, dtype=BOOL))
 
-    def _copy(self, dst: Temporary, source: Source) -> Instruction:
-        dtype, lanes = self.types[dst.number]
-        if not isinstance(source, Temporary):
-            return isa.LoadImmediate(dst, source, dtype=dtype, lanes=lanes)
-        opcode = isa.Move if self.types[source.number][1] == lanes else isa.Broadcast
-        return opcode(dst, source, dtype=dtype, lanes=lanes)
 
-    def _assign(self, dsts: Sequence[Temporary], sources: Sequence[Source]) -> None:
-        """Copy the sources as if all at once. A pointer steps here, where its old value is done with."""
-        pending: dict[Temporary, Instruction] = {}
-        for dst, source in zip(dsts, sources, strict=True):
-            definition = self.definitions.get(source) if isinstance(source, Temporary) else None
-            if (
-                definition
-                and definition.opcode is _Add
-                and definition.operands[1] == dst
-                and read(definition) == [dst]
-            ):
-                pending[dst] = definition._replace(operands=(dst, *definition.operands[1:]))
-            elif source != dst:
-                pending[dst] = self._copy(dst, source)
-        readers = Counter(source for dst, copy in pending.items() for source in read(copy) if source != dst)
-        while pending:
-            for dst in [dst for dst in pending if not readers[dst]] or self._break_cycle(pending):
-                copy = pending.pop(dst)
-                readers.subtract(read(copy))
-                self.emit(copy)
+class SelectYield(Selection):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.YieldOp, rewriter: PatternRewriter) -> None:
+        code = self.code(rewriter)
+        code.block_ends.pop(op.parent)(code.sources_of(op.operands))
 
-    def _break_cycle(self, pending: dict[Temporary, Instruction]) -> list[Temporary]:
-        """Set one destination's old value aside, so that it can be written."""
-        dst = next(iter(pending))
-        saved = self.new_temporary(*self.types[dst.number])
-        self.emit(self._copy(saved, dst))
-        pending.update(
-            {other: self._copy(other, saved) for other, copy in pending.items() if read(copy) == [dst]}
-        )
-        return [dst]
 
-    def _branch(self, condition: Source, target: str, overwritten: Sequence[Temporary] = ()) -> None:
-        """Jump if the condition holds, by comparing on the spot unless an operand has changed since."""
-        if not isinstance(condition, Temporary):
-            self.lines += [jump(target, self.location)] if condition else []
-            return
-        test = self.definitions.get(condition)
-        operation = test.opcode.operation if test and set(read(test)).isdisjoint(overwritten) else None
-        if test and operation and operation.name in isa.COMPARISONS and test.dtype not in STORAGE_ONLY:
-            self.emit(isa.JumpCompare(operation.name, *test.operands[1:], target, dtype=test.dtype))
-        else:
-            self.emit(isa.JumpIf(condition, target, dtype=BOOL))
+class SelectIf(Selection):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.IfOp, rewriter: PatternRewriter) -> None:
+        code = self.code(rewriter)
+        then, otherwise, end = _labels(code, "then", "else", "end")
+        results = _temporaries_for(code, op.results)
+        code.bind(op.results, results)
+        _branch(code, code.sources[op.condition], then)
+        code.emit(isa.Jump(otherwise))
+        code.emit(Label(then))
 
-    def _if(self, op: ops.IfOp) -> None:
-        then, otherwise, end = self._labels("then", "else", "end")
-        results = self._temporaries_for(op.results)
-        self._branch(self.sources[op.condition], then)
-        self.lines.append(jump(otherwise, self.location))
-        for name, block in ((then, op.then_block), (otherwise, op.else_block)):
-            self.lines.append(label(name))
-            self.select_block(block)
-            self._assign(results, self._sources_of(_yielded(block)))
-            self.lines.append(jump(end, self.location))
-        self.lines.append(label(end))
-        self._bind(op.results, results)
+        def leave(following: str, yielded: Sequence[Source]) -> None:
+            _assign(code, results, yielded)
+            code.emit(isa.Jump(end))
+            code.emit(Label(following))
 
-    def _while(self, op: ops.WhileOp) -> None:
-        test, body, end = self._labels("test", "loop", "end")
-        carried, block = self._temporaries_for(op.results), op.condition_block
+        code.block_ends |= {op.then_block: partial(leave, otherwise), op.else_block: partial(leave, end)}
 
-        def branch_on(sources: Sequence[Source]) -> None:
-            self._bind(block.args, sources)
-            self.select_block(block)
-            condition, *passed = self._sources_of(_yielded(block))
-            if isinstance(condition, Temporary) and condition in carried:
-                condition = self.compute(isa.Move, condition, dtype=BOOL)
-            self._assign(carried, passed)
-            self._branch(
-                condition, body, [dst for dst, new in zip(carried, passed, strict=True) if dst != new]
-            )
-            self.lines.append(jump(end, self.location))
 
-        # A short test is made before the loop and again at its bottom, which saves a jump each trip.
+class SelectWhile(Selection):
+    """A short test is made before the loop and again at its bottom, which saves a jump each trip."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.WhileOp, rewriter: PatternRewriter) -> None:
+        code = self.code(rewriter)
+        test, body, end = _labels(code, "test", "loop", "end")
+        carried, block = _temporaries_for(code, op.results), op.condition_block
         is_short = len(block.ops) <= MOST_OPS_IN_REPEATED_TEST and not any(each.regions for each in block.ops)
-        if is_short:
-            branch_on(self._sources_of(op.initial))
-        else:
-            self._assign(carried, self._sources_of(op.initial))
-            self.lines.append(label(test))
-            branch_on(carried)
-        self.lines.append(label(body))
-        self._bind(op.body_block.args, carried)
-        self.select_block(op.body_block)
-        if is_short:
-            branch_on(self._sources_of(_yielded(op.body_block)))
-        else:
-            self._assign(carried, self._sources_of(_yielded(op.body_block)))
-            self.lines.append(jump(test, self.location))
-        self.lines.append(label(end))
-        self._bind(op.results, carried)
 
-    def _distance(self, start: Source, stop: Source) -> int | None:
-        """`stop - start`, if that is known now. A sum may wrap unless range analysis rules that out."""
-        (base, low), (other, high) = self.base_and_offset(start), self.base_and_offset(stop)
-        if isinstance(base, Temporary) and isinstance(other, Temporary):
-            first, second = self.definitions.get(base), self.definitions.get(other)
-            if first and second and first.opcode is second.opcode is isa.Address:
-                (base, low), (other, high) = (
-                    (each.operands[1:3], each.operands[3]) for each in (first, second)
-                )
-        return high - low if base == other and (self.no_overflow or base == 0) else None
+        def leave_test(following: str, yielded: Sequence[Source]) -> None:
+            condition, *passed = yielded
+            if isinstance(condition, Temporary) and condition in carried:
+                condition = code.compute(isa.Move, condition, dtype=BOOL)
+            _assign(code, carried, passed)
+            _branch(
+                code, condition, body, [dst for dst, new in zip(carried, passed, strict=True) if dst != new]
+            )
+            code.emit(isa.Jump(end))
+            code.emit(Label(following))
 
-    def _may_wrap(self, stop: Source, step: int) -> bool:
-        """Whether the step after a loop's last trip may overflow."""
-        highest_stop = HIGHEST if isinstance(stop, Temporary) else int(stop)
-        return not self.no_overflow and highest_stop - 1 + step > HIGHEST
+        def leave_body(yielded: Sequence[Source]) -> None:
+            if is_short:
+                code.bind(block.args, yielded)
+                code.block_ends[block] = partial(leave_test, end)
+                code.select(op)
+            else:
+                _assign(code, carried, yielded)
+                code.emit(isa.Jump(test))
+                code.emit(Label(end))
 
-    def _loop(
-        self, start: Source, stop: Source, step: int, block: Block, initial: Sequence[Source]
-    ) -> Sequence[Source]:
-        """Run `block`, which takes a counter and the carried values, and give the last of those."""
-        distance = self._distance(start, stop)
-        if distance is not None and distance <= step:
-            if distance <= 0:
-                return initial
-            self._bind(block.args, [start, *initial])
-            self.select_block(block)
-            return self._sources_of(_yielded(block))
-        top, end = self._labels("loop", "end")
-        counter, *carried = variables = self._temporaries_for(block.args)
-        self._assign(variables, [start, *initial])
-        if distance is None:
-            self.emit(isa.JumpCompare("less_equal", stop, counter, end))
-        if steps_first := self._may_wrap(stop, step):
-            # The test is then on the trip that has run, so the counter never goes beyond `stop`.
-            stop = self.add(self.compute(_Maximum, stop, LOWEST + step), -step)
-            self.emit(_Add(counter, counter, -step))
-        self.lines.append(label(top))
-        if steps_first:
-            self.emit(_Add(counter, counter, step))
-        self._bind(block.args, variables)
-        self.select_block(block)
-        self._assign(carried, self._sources_of(_yielded(block)))
+        if not is_short:
+            _assign(code, carried, code.sources_of(op.initial))
+            code.emit(Label(test))
+        code.bind(block.args, code.sources_of(op.initial) if is_short else carried)
+        code.bind((*op.body_block.args, *op.results), carried * 2)
+        code.block_ends |= {block: partial(leave_test, body), op.body_block: leave_body}
+
+
+def _distance(code: Selector, start: Source, stop: Source) -> int | None:
+    """`stop - start`, if that is known now. A sum may wrap unless range analysis rules that out."""
+    (base, low), (other, high) = code.base_and_offset(start), code.base_and_offset(stop)
+    if isinstance(base, Temporary) and isinstance(other, Temporary):
+        first, second = code.definitions.get(base), code.definitions.get(other)
+        if first and second and first.opcode is second.opcode is isa.Address:
+            (base, low), (other, high) = ((each.operands[1:3], each.operands[3]) for each in (first, second))
+    return high - low if base == other and (code.no_overflow or base == 0) else None
+
+
+def _counted_loop(
+    code: Selector,
+    rewriter: PatternRewriter,
+    op: ops.LoopOp,
+    start: Source,
+    stop: Source,
+    step: int,
+    initial: Sequence[SSAValue],
+) -> None:
+    """The op's block takes a counter and the carried values."""
+    block, distance = op.block, _distance(code, start, stop)
+    if distance is not None and distance <= 0:
+        rewriter.replace(op, [], initial)
+        return
+    if distance is not None and distance <= step:
+        code.bind(block.args, [start, *code.sources_of(initial)])
+        code.block_ends[block] = partial(code.bind, op.results)
+        return
+    top, end = _labels(code, "loop", "end")
+    counter, *carried = variables = _temporaries_for(code, block.args)
+    code.bind((*block.args, *op.results), [*variables, *carried])
+    _assign(code, variables, [start, *code.sources_of(initial)])
+    if distance is None:
+        code.emit(isa.JumpCompare("less_equal", stop, counter, end))
+    # If the step after the last trip may overflow, the counter steps first, and so never goes beyond `stop`.
+    highest_stop = HIGHEST if isinstance(stop, Temporary) else int(stop)
+    if steps_first := not code.no_overflow and highest_stop - 1 + step > HIGHEST:
+        stop = code.add(code.compute(_Maximum, stop, LOWEST + step), -step)
+        code.emit(_Add(counter, counter, -step))
+    code.emit(Label(top))
+    if steps_first:
+        code.emit(_Add(counter, counter, step))
+
+    def leave(yielded: Sequence[Source]) -> None:
+        _assign(code, carried, yielded)
         if not steps_first:
-            self.emit(_Add(counter, counter, step))
-        self.emit(isa.JumpCompare("less", counter, stop, top))
-        self.lines.append(label(end))
-        return carried
+            code.emit(_Add(counter, counter, step))
+        code.emit(isa.JumpCompare("less", counter, stop, top))
+        code.emit(Label(end))
 
-    def _for(self, op: ops.ForOp) -> None:
-        start, stop, *initial = self._sources_of(op.operands)
-        self._bind(op.results, self._loop(start, stop, op.step, op.block, initial))
+    code.block_ends[block] = leave
 
-    def _parallel(self, op: ops.ParallelOp) -> None:
-        count = self.sources[op.count]
-        if not self.is_parallel:
-            self._loop(0, count, 1, op.block, ())
+
+class SelectFor(Selection):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter) -> None:
+        code = self.code(rewriter)
+        _counted_loop(code, rewriter, op, code.sources[op.start], code.sources[op.stop], op.step, op.initial)
+
+
+class SelectParallel(Selection):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ParallelOp, rewriter: PatternRewriter) -> None:
+        code = self.code(rewriter)
+        count, block = code.sources[op.count], op.block
+        if code.is_parallel and isinstance(block.first_op, ops.YieldOp):
+            code.block_ends[block] = lambda _: code.emit(isa.Barrier())
             return
-        if not isinstance(op.block.first_op, ops.YieldOp):
-            self._loop(*self._own_share(count), 1, op.block, ())
-        self.emit(isa.Barrier())
+        start, stop = _own_share(code, count) if code.is_parallel else (0, count)
+        _counted_loop(code, rewriter, op, start, stop, 1, [op.memory])
+        if code.is_parallel:
+            leave_loop = code.block_ends[block]
 
-    def _own_share(self, count: Source) -> tuple[Source, Source]:
-        # Core c starts at ceil(c * count / cores), so the first core is never the idle one.
-        cores = self.target.cores if self.target.timed else self.compute(isa.CoreCount)
-        scaled = self.compute(_Multiply, self.compute(isa.CoreId), count)
-        low = self.add(self._sum(scaled, cores), -1)
-        return self._share(low, cores), self._share(self._sum(low, count), cores)
+            def leave(yielded: Sequence[Source]) -> None:
+                leave_loop(yielded)
+                code.emit(isa.Barrier())
 
-    def _sum(self, a: Source, b: Source) -> Source:
-        return self.compute(_Add, a, b) if isinstance(b, Temporary) else self.add(a, int(b))
-
-    def _share(self, total: Source, cores: Temporary | int) -> Source:
-        if isinstance(cores, int) and cores.bit_count() == 1:
-            return self.compute(_ShiftRight, total, cores.bit_length() - 1)
-        return self.compute(_Divide, total, cores)
+            code.block_ends[block] = leave
 
 
-_RULES: dict[type[Operation], Callable[[FlowSelector, Any], None]] = {
-    InstructionOp: select_call,
-    ops.IfOp: FlowSelector._if,
-    ops.WhileOp: FlowSelector._while,
-    ops.ForOp: FlowSelector._for,
-    ops.ParallelOp: FlowSelector._parallel,
-}
+def _own_share(code: Selector, count: Source) -> tuple[Source, Source]:
+    # Core c starts at ceil(c * count / cores), so the first core is never the idle one.
+    cores = code.target.cores if code.target.timed else code.compute(isa.CoreCount)
+    scaled = code.compute(_Multiply, code.compute(isa.CoreId), count)
+    low = code.add(_sum(code, scaled, cores), -1)
+    return _share(code, low, cores), _share(code, _sum(code, low, count), cores)
+
+
+def _sum(code: Selector, a: Source, b: Source) -> Source:
+    return code.compute(_Add, a, b) if isinstance(b, Temporary) else code.add(a, int(b))
+
+
+def _share(code: Selector, total: Source, cores: Temporary | int) -> Source:
+    if isinstance(cores, int) and cores.bit_count() == 1:
+        return code.compute(_ShiftRight, total, cores.bit_length() - 1)
+    return code.compute(_Divide, total, cores)

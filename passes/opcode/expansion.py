@@ -1,40 +1,43 @@
 """A call of a user's instruction: its opcode where the target has it, else the opcodes of its steps."""
 
-from collections.abc import Sequence
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import INT32, INT64, DType, value_range
 from twc.dialects.core.types import lanes_of
 from twc.dialects.core.values import Values
 from twc.dialects.opcode import instruction_set as isa
-from twc.dialects.opcode.custom import Definition, Step, opcode_of
+from twc.dialects.opcode.custom import Step, opcode_of
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, group_size
 from twc.dialects.opcode.lines import Source
+from twc.dialects.opcode.ops import declare_instruction
 from twc.dialects.scalar.ops import InstructionOp
-from twc.passes.opcode.selector import Selector
+from twc.passes.opcode.selector import Selection, Selector
 
 
-def select_call(selector: Selector, op: InstructionOp) -> None:
-    sources = [selector.sources[operand] for operand in op.operands]
-    selector.sources[op.result] = _result_of(selector, op.definition, sources, lanes_of(op.result.type))
+class SelectInstruction(Selection):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: InstructionOp, rewriter: PatternRewriter) -> None:
+        code = self.code(rewriter)
+        definition, sources, lanes = op.definition, code.sources_of(op.operands), lanes_of(op.result.type)
+        dtypes, target = definition.dtypes, code.target
 
+        def run_step(step: Step, operands: list[Source]) -> Source:
+            if step.operation == "constant":
+                return step.array.item()
+            dtype = dtypes[step.operands[-1]]
+            if step.operation != "lookup":
+                return code.apply(step.operation, operands, dtype, lanes, step.dtype)
+            fits = group_size(INT32, lanes, target.lanes) <= MOST_REGISTERS_IN_GROUP
+            look_up = _read_table if lanes == 1 or (fits and not target.timed) else _select_from_table
+            return look_up(code, step, operands[0], dtype, lanes)
 
-def _result_of(selector: Selector, definition: Definition, sources: Sequence[Source], lanes: int) -> Source:
-    if definition.runs_on(selector.target, lanes):
-        return selector.compute(opcode_of(definition), *sources, dtype=definition.inputs[0], lanes=lanes)
-    dtypes = definition.dtypes
-
-    def run_step(step: Step, operands: list[Source]) -> Source:
-        if step.operation == "constant":
-            return step.array.item()
-        dtype = dtypes[step.operands[-1]]
-        if step.operation != "lookup":
-            return selector.apply(step.operation, operands, dtype, lanes, step.dtype)
-        target = selector.target
-        fits = group_size(INT32, lanes, target.lanes) <= MOST_REGISTERS_IN_GROUP
-        look_up = _read_table if lanes == 1 or (fits and not target.timed) else _select_from_table
-        return look_up(selector, step, operands[0], dtype, lanes)
-
-    return definition.replay(sources, run_step)
+        if definition.runs_on(target, lanes):
+            declare_instruction(code.module, definition)
+            code.sources[op.result] = code.compute(
+                opcode_of(definition), *sources, dtype=dtypes[0], lanes=lanes
+            )
+        else:
+            code.sources[op.result] = definition.replay(sources, run_step)
 
 
 def _read_table(selector: Selector, step: Step, index: Source, dtype: DType, lanes: int) -> Source:

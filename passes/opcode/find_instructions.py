@@ -14,21 +14,26 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import DType, Number, is_float, value_range
 from twc.dialects.core.errors import TargetError
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.opcode.custom import DEFINED, Definition, Step, opcode_of
 from twc.dialects.opcode.encoding import immediate_bits
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Maths
 from twc.dialects.opcode.lines import Line, Source, Temporary, result_type
 from twc.dialects.opcode.ops import (
-    declare_instructions,
+    InstructionOp,
+    declare_instruction,
     declared_instructions,
+    op_of,
+    read_lines,
     unallocated_functions,
-    write_lines,
 )
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
@@ -137,59 +142,72 @@ class _Matcher:
             yield from self._all(positions[1:], sources[1:], partial) if positions[1:] else [partial]
 
 
-class _Finder:
-    def __init__(self, lines: Sequence[Line], definitions: Sequence[Definition], target: Target) -> None:
-        self.flow, self.definitions, self.target = Flow(lines), definitions, target
-        self.readers = Counter(source for sources in self.flow.reads for source in sources)
-        self.sizes = self.flow.group_sizes(target)
+class _Code:
+    """A function as it was before any match, by position."""
 
-    def run(self) -> list[Line]:
-        flow, writes = self.flow, Counter(self.flow.writes)
-        lines: list[Line | None] = list(flow.lines)
+    def __init__(self, function: FuncOp, target: Target) -> None:
+        flow = self.flow = Flow(read_lines(function))
+        self.target, self.sizes = target, flow.group_sizes(target)
+        self.ops = list(function.body.ops)
+        self.positions = {op: position for position, op in enumerate(self.ops)}
+        self.readers, writes = (
+            Counter(source for sources in flow.reads for source in sources),
+            Counter(flow.writes),
+        )
+        self.writers: list[dict[Temporary, int]] = []
+        """By position: the lines of its basic block that alone write a temporary."""
         for block in flow.blocks:
             written = ((flow.writes[each], each) for each in range(block.start, block.end))
-            writers = {dst: each for dst, each in written if dst is not None and writes[dst] == 1}
-            for root in reversed(range(block.start, block.end)):
-                if lines[root] is not None and (found := self._find(root, writers)):
-                    for covered in found[1]:
-                        lines[covered] = None
-                    lines[root] = flow.lines[root]._replace(instruction=found[0])
-        return [line for line in lines if line is not None]
+            only = {dst: each for dst, each in written if dst is not None and writes[dst] == 1}
+            self.writers += [only] * (block.end - block.start)
 
-    def _find(self, root: int, writers: dict[Temporary, int]) -> tuple[Instruction, frozenset[int]] | None:
-        instruction, dst = self.flow.lines[root].instruction, self.flow.writes[root]
-        if dst is None or _operation_of(instruction)[0] is None:
-            return None
-        for definition in self.definitions:
-            if (
-                not definition.runs_on(self.target, instruction.lanes)
-                or definition.steps[-1].dtype != self.flow.types[dst][0]
-            ):
-                continue
-            matcher = _Matcher(definition, self.flow, root, writers)
-            matches = islice(
-                matcher.values(len(matcher.dtypes) - 1, dst, _Match({}), root), MOST_MATCHES_COMPARED
+
+@dataclass
+class CombineIntoInstruction(RewritePattern):
+    """Matches the last step of one definition."""
+
+    definition: Definition
+    code: _Code
+    module: ModuleOp
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: InstructionOp, rewriter: PatternRewriter) -> None:
+        definition, code, lanes = self.definition, self.code, op.instruction.lanes
+        root = code.positions[op]
+        if (dst := code.flow.writes[root]) is None or _operation_of(op.instruction)[0] is None:
+            return
+        if (
+            not definition.runs_on(code.target, lanes)
+            or definition.steps[-1].dtype != code.flow.types[dst][0]
+        ):
+            return
+        matcher = _Matcher(definition, code.flow, root, code.writers[root])
+        matches = islice(
+            matcher.values(len(matcher.dtypes) - 1, dst, _Match({}), root), MOST_MATCHES_COMPARED
+        )
+        if usable := [match for match in matches if self._is_usable(match, root)]:
+            best = max(usable, key=lambda match: len(match.lines))
+            sources = (best.sources.get(position, 0) for position in range(len(definition.inputs)))
+            declare_instruction(self.module, definition)
+            rewriter.insert(
+                op_of(Line(opcode_of(definition)(dst, *sources, dtype=definition.inputs[0], lanes=lanes)))
             )
-            usable = [match for match in matches if self._is_usable(match, definition, root)]
-            if usable:
-                best = max(usable, key=lambda match: len(match.lines))
-                sources = (best.sources.get(position, 0) for position in range(len(definition.inputs)))
-                types = {"dtype": definition.inputs[0], "lanes": instruction.lanes}
-                return opcode_of(definition)(dst, *sources, **types), best.lines
-        return None
+            for line in best.lines:
+                rewriter.erase(code.ops[line])
 
-    def _is_usable(self, match: _Match, definition: Definition, root: int) -> bool:
-        flow, inner = self.flow, match.lines - {root}
+    def _is_usable(self, match: _Match, root: int) -> bool:
+        flow, inner = self.code.flow, match.lines - {root}
         if max(match.lines, default=None) != root or (match.skips and not inner):
             return False
-        bound = (match.sources.get(position) for position in range(len(definition.inputs)))
+        bound = (match.sources.get(position) for position in range(len(self.definition.inputs)))
         operands = {each for each in bound if isinstance(each, Temporary)}
-        if self.target.vector and sum(self.sizes[each] for each in operands) > self.target.vector.registers:
+        vector = self.code.target.vector
+        if vector and sum(self.code.sizes[each] for each in operands) > vector.registers:
             return False
         # The inner lines go, so nothing else may need their results.
         reads = Counter(source for line in match.lines for source in flow.reads[line])
         for result in filter(None, (flow.writes[line] for line in inner)):
-            if reads[result] != self.readers[result] or result in operands:
+            if reads[result] != self.code.readers[result] or result in operands:
                 return False
         # The operands are read later than they were, so nothing may change them in between.
         return all(
@@ -205,7 +223,7 @@ class FindInstructions(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = get_target(op)
-        if not target.instructions or not (functions := list(unallocated_functions(op))):
+        if not target.instructions or not (functions := unallocated_functions(op)):
             return
         declared = declared_instructions(op)
         known = {
@@ -219,8 +237,7 @@ class FindInstructions(ModulePass):
                 f"the target has [instructions.{name}], and nothing defines it: "
                 f"load the file with its @twc.instruction (--load FILE.py), or remove the table"
             )
-        for function, lines in functions:
-            found = _Finder(lines, definitions, target).run()
-            if len(found) != len(lines) or any(new is not old for new, old in zip(found, lines, strict=True)):
-                declare_instructions(op, found)
-                write_lines(function, found)
+        for function in functions:
+            code = _Code(function, target)
+            patterns = [CombineIntoInstruction(definition, code, op) for definition in definitions]
+            apply_patterns(function, patterns, remove_dead=False, apply_recursively=False, walk_reverse=True)

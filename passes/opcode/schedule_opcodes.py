@@ -16,7 +16,7 @@ from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import Instruction, group_size
 from twc.dialects.opcode.instruction_set import Barrier
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Parameter, result_type
-from twc.dialects.opcode.ops import unallocated_functions, write_lines
+from twc.dialects.opcode.ops import read_lines, unallocated_functions, write_lines
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.opcode.demand import UNLIMITED, Demand, File
@@ -186,7 +186,8 @@ class ScheduleOpcodes(ModulePass):
         target = get_target(op)
         if not target.timed or target.vector is None:
             return
-        for function, lines in unallocated_functions(op):
+        for function in unallocated_functions(op):
+            lines = read_lines(function)
             ordered = schedule(lines, target, target.vector)
             if any(new is not old for new, old in zip(ordered, lines, strict=True)):
                 write_lines(function, ordered)

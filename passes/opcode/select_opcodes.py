@@ -7,29 +7,30 @@ use for a second core.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from twc.dialects.core.elements import is_float
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import NO_OVERFLOW, functions, is_private, replace_body
+from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.types import INDEX
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import Gather, Halt, Load
 from twc.dialects.opcode.lines import Line, Parameter, Temporary, read, written
-from twc.dialects.opcode.ops import DataOp, block_of, declare_instructions, is_flat
+from twc.dialects.opcode.ops import DataOp, is_flat, op_of, read_lines
 from twc.dialects.scalar import ops
 from twc.dialects.target.attribute import get_target
-from twc.passes.opcode.control_flow import FlowSelector
-from twc.passes.opcode.jumps import tidy_jumps
-from twc.passes.opcode.selector import ConstantPool
+from twc.passes.opcode import control_flow, expansion, select_operations
+from twc.passes.opcode.peepholes import apply_peepholes
+from twc.passes.opcode.selector import ConstantPool, Selection, Selector, without_memory
 
 
 def _has_work_to_share(block: Block) -> bool:
@@ -47,34 +48,57 @@ def _is_removable(instruction: Instruction) -> bool:
     return opcode.has_destination and (only_reads or not opcode.has_effects)
 
 
-def _without_unread_results(lines: Sequence[Line]) -> list[Line]:
-    """Keep the lines that have effects, and those that write what a kept line reads."""
+def _remove_unread_results(function: FuncOp) -> None:
+    """Keep the opcodes that have effects, and those that write what a kept one reads.
+
+    xDSL's `dce` cannot do this, since temporaries are not SSA values.
+    """
     inputs: dict[Temporary | None, list[Temporary]] = defaultdict(list)
-    owners = [written(line[0]) if _is_removable(line[0]) else None for line in lines]
-    for owner, line in zip(owners, lines, strict=True):
-        inputs[owner] += read(line[0])
+    results: list[Temporary | None] = []
+    for line in read_lines(function):
+        results.append(written(line[0]) if _is_removable(line[0]) else None)
+        inputs[results[-1]] += read(line[0])
     needed: set[Temporary | None] = {None}
     pending = inputs[None]
     while pending:
         if (temporary := pending.pop()) not in needed:
             needed.add(temporary)
             pending += inputs[temporary]
-    return [line for owner, line in zip(owners, lines, strict=True) if owner in needed]
+    for op, result in zip(ops_in(function.body), results, strict=False):
+        if result not in needed:
+            function.body.block.erase_op(op)
 
 
-def _select(function: FuncOp, selector: FlowSelector) -> list[Line]:
-    name, block = function.sym_name.data, function.body.block
-    parameters = [argument for argument in block.args if not ops.is_memory(argument)]
+class RefuseOp(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, ReturnOp):
+            message = f"{op.name} has no opcode: lower it to the scalar dialect first"
+            raise UnsupportedError(located(op.location, message))
+
+
+_SELECTIONS = [
+    kind
+    for module in (select_operations, expansion, control_flow)
+    for kind in vars(module).values()
+    if kind in Selection.__subclasses__()
+]
+
+
+def _select(function: FuncOp, code: Selector) -> None:
+    parameters = without_memory(function.args)
     takes_too_much = any(parameter.type != INDEX or not is_private(function) for parameter in parameters)
     if takes_too_much or any(type != ops.MEMORY for type in function.function_type.outputs):
         takes = "memory and i64 values" if is_private(function) else "memory"
-        raise UnsupportedError(located(function.location, f"@{name} can only take {takes}, and give memory"))
-    for parameter in parameters:
-        selector.sources[parameter] = selector.compute(Parameter)
-    selector.select_block(block)
-    if not is_private(function):
-        selector.emit(Halt())
-    return tidy_jumps(_without_unread_results(tidy_jumps(selector.lines)))
+        message = f"@{function.sym_name.data} can only take {takes}, and give memory"
+        raise UnsupportedError(located(function.location, message))
+    code.bind(parameters, [code.compute(Parameter) for _ in parameters])
+    code.patterns = [*(kind(code) for kind in _SELECTIONS), RefuseOp()]
+    code.select(function)
+    code.block.add_ops([*([] if is_private(function) else [op_of(Line(Halt()))]), ReturnOp.create()])
+    function = replace_body(function, code.block)
+    apply_peepholes(function)
+    _remove_unread_results(function)
+    apply_peepholes(function)
 
 
 @dataclass(frozen=True)
@@ -89,10 +113,8 @@ class SelectOpcodes(ModulePass):
         is_parallel = target.cores > 1 and any(_has_work_to_share(each.body.block) for each in structured)
         pool = ConstantPool([each for each in op.ops if isinstance(each, DataOp)])
         for function in structured:
-            selector = FlowSelector(
-                target, pool, is_parallel=is_parallel, no_overflow=NO_OVERFLOW.get(function)
+            _select(
+                function,
+                Selector(op, target, pool, is_parallel=is_parallel, no_overflow=NO_OVERFLOW.get(function)),
             )
-            lines = _select(function, selector)
-            declare_instructions(op, lines)
-            replace_body(function, block_of(lines))
         op.body.block.add_ops(pool.new_ops)

@@ -23,7 +23,7 @@ from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.interface import align
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import MEMORY_PLAN, entry_function, functions
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import apply_patterns, ops_in
 from twc.dialects.core.types import INDEX
 from twc.dialects.core.values import Values, as_array
 from twc.dialects.scalar import ops
@@ -249,7 +249,7 @@ class LowerVectors(ModulePass):
     name = "lower-vectors"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        users = [f for f in functions(op) if any(isinstance(inner, vec.VecOp) for inner in f.walk())]
+        users = [f for f in functions(op) if any(isinstance(inner, vec.VecOp) for inner in ops_in(f.body))]
         if not users:
             return
         main = entry_function(op)

@@ -17,7 +17,7 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.module import NO_OVERFLOW, functions
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import apply_patterns, ops_in
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import LARGEST_OFFSET, base_and_offset
@@ -116,7 +116,7 @@ class _Pointers:
 
     def use_in_accesses(self) -> None:
         self.affine[self.counter] = _Affine(sl.Constant(0), sl.Constant(1))
-        for op in list(self.loop.body.walk()):
+        for op in ops_in(self.loop.body):
             self.affine.update(dict.fromkeys(op.results))
             if type(op) in _ARITHMETIC and op.results[0].type == INDEX:
                 operands = [self._affine_of(operand) for operand in op.operands]
@@ -163,7 +163,7 @@ class StepPointersInLoop(RewritePattern):
             pointers.use_in_accesses()
             if pointers.pointers:
                 # The old address arithmetic must go first, to show whether the counter has another use.
-                for op in filter(is_trivially_dead, list(loop.body.walk(reverse=True, region_first=True))):
+                for op in filter(is_trivially_dead, reversed(ops_in(loop.body))):
                     rewriter.erase(op)
                 pointers.carry(self.no_overflow)
 

@@ -7,6 +7,7 @@ A load names the version of memory that it reads, so it has no effect of its own
 whose result is unused may be removed even if it could trap, as in Scalar Lang, where it would not run.
 """
 
+# ruff: noqa: F401
 from typing import Any
 
 from twc.dialects.scalar.ops.accesses import (
@@ -41,48 +42,10 @@ from twc.dialects.scalar.ops.values import (
     constant_of,
 )
 
-__all__ = [
-    "ELEMENTWISE",
-    "MEMORY",
-    "AccessOp",
-    "AddressOp",
-    "ArgumentOp",
-    "BroadcastOp",
-    "CheckIndexOp",
-    "CheckOp",
-    "ConstantAddressOp",
-    "ConstantOp",
-    "ControlOp",
-    "DmaFillOp",
-    "DmaOp",
-    "ElementwiseOp",
-    "ForOp",
-    "GatherOp",
-    "HaltOp",
-    "IfOp",
-    "InstructionOp",
-    "IotaOp",
-    "LoadOp",
-    "LoadWeightsOp",
-    "LoopOp",
-    "MatrixMultiplyOp",
-    "MemoryType",
-    "ParallelOp",
-    "PrefetchOp",
-    "ReduceOp",
-    "ScalarOp",
-    "SliceOp",
-    "StoreOp",
-    "WhileOp",
-    "YieldOp",
-    "constant_of",
-    "is_memory",
-]
+# The elementwise ops by the names of their classes: `AddOp`, `ShiftLeftOp` and so on.
+globals().update({kind.__name__: kind for kind in ELEMENTWISE.values()})
 
 
 def __getattr__(name: str) -> Any:
-    """The elementwise ops by the names of their classes: `AddOp`, `ShiftLeftOp` and so on."""
-    for kind in ELEMENTWISE.values():
-        if kind.__name__ == name:
-            return kind
+    """Tells type checkers that the module has names that they cannot see."""
     raise AttributeError(f"the scalar dialect has no {name}")

@@ -1,8 +1,8 @@
 """Branches and loops. One that changes memory yields the new version, and a loop carries it."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -12,12 +12,12 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure, RecursiveMemoryEffect
+from xdsl.traits import EffectInstance, IsTerminator, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.types import CONDITION, INDEX, value_type
-from twc.dialects.scalar.ops.memory import MEMORY, MemoryType
+from twc.dialects.scalar.ops.memory import MEMORY, MemoryType, memory_among
 from twc.dialects.scalar.ops.values import ScalarOp
 
 
@@ -33,8 +33,16 @@ class YieldOp(ScalarOp):
         require(isinstance(self.parent_op(), ControlOp), "belongs in a scalar branch or loop")
 
 
+class EffectsOfBlocks(RecursiveMemoryEffect):
+    """One that gives memory changes it, which saves looking through its blocks."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        return MemoryWriteEffect.get_effects(op) if memory_among(op.results) else super().get_effects(op)
+
+
 class ControlOp(ScalarOp):
-    traits = traits_def(RecursiveMemoryEffect())
+    traits = traits_def(EffectsOfBlocks())
 
 
 class LoopOp(ControlOp):
@@ -129,7 +137,6 @@ class ParallelOp(LoopOp):
     """Share `range(count)` among the cores, then wait for all. The block takes the counter and memory."""
 
     name = "scalar.parallel"
-    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())  # even an empty one is a barrier
     memory = operand_def(MemoryType)
     count = operand_def(INDEX)
     result = result_def(MemoryType)
