@@ -92,8 +92,9 @@ class Opcode:
         self, *values: Any, dtype: DType = INT64, lanes: int = 1, checked: bool = True, **named: Any
     ) -> "Instruction":
         """An instruction, from operands in order or by name: `Add(r1, r0, rhs=5)`."""
-        operands = (*values, *(named.pop(rest.name, rest.default) for rest in self.operands[len(values) :]))
-        if named or len(operands) > len(self.operands) or any(value is REQUIRED for value in operands):
+        rest = [named.pop(operand.name, operand.default) for operand in self.operands[len(values) :]]
+        operands = (*values, *rest)
+        if named or len(operands) > len(self.operands) or (rest and any(value is REQUIRED for value in rest)):
             raise VerificationError(f"{self.name} takes the operands {', '.join(self.positions) or 'none'}")
         return Instruction(self, operands, np.dtype(dtype), lanes, checked and self.accesses_memory)
 

@@ -25,7 +25,7 @@ from twc.dialects.core.elements import (
 )
 from twc.dialects.core.errors import Error, ExecutionError
 from twc.dialects.core.operations import OPERATIONS, Combiner, Operation
-from twc.dialects.core.types import dtype_of, value_type
+from twc.dialects.core.types import INDEX, dtype_of, value_type
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import LOWEST, UNBOUNDED, Bounds, bounds_of, wrap
 from twc.dialects.scalar.lang.folding import RULES
@@ -58,8 +58,8 @@ class Value(Node):
     ) -> None:
         super().__init__(kind, type, operands, settings, is_safe)
         assert type is not None
-        self.dtype: DType = dtype_of(type)
-        self.lanes: int = _lanes(type)
+        self.dtype: DType = INT64 if type is INDEX else dtype_of(type)
+        self.lanes: int = 1 if type is INDEX else _lanes(type)
         self.constant: Number | None = None
         self.operation = _NAMES.get(kind)
         """Its name in OPERATIONS, if it is elementwise."""
@@ -198,10 +198,15 @@ def common_type(operands: Sequence[Any]) -> DType:
 
 def promoting(name: str, *operands: Any) -> Value:
     """Like `apply`, but first convert the operands to one type that the operation takes."""
-    if all(type(x) is int or (type(x) is Value and x.dtype is INT64) for x in operands):
-        dtype = INT64
-    else:
-        dtype = common_type(operands)
+    if name in _INTEGER_ARITHMETIC and all(
+        type(x) is int or (type(x) is Value and x.type is INDEX) for x in operands
+    ):
+        # The compiler's own index arithmetic is most of all calls, and needs no checks.
+        return _apply(
+            OPERATIONS[name], [Constant(x, INT64) if type(x) is int else x for x in operands], INT64
+        )
+    is_int64 = all(type(x) is int or (type(x) is Value and x.dtype is INT64) for x in operands)
+    dtype = INT64 if is_int64 else common_type(operands)
     kinds = OPERATIONS[name].kinds
     if (kinds == "f" or name == "divide") and not is_float(dtype):
         dtype = FLOAT64

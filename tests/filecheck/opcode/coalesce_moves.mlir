@@ -57,3 +57,32 @@ func.func @emptied_branch() {
   opcode.halt(t1)
   func.return
 }
+
+// -----
+
+// A branch over a jump is inverted, a jump to a jump goes straight on, and a loop that nothing enters goes.
+// CHECK-LABEL: @peepholes
+// CHECK-NEXT:    opcode.argument(dst = t1)
+// CHECK-NEXT:    opcode.jump_compare(comparison = less_equal, lhs = 8, rhs = t1, ^end)
+// CHECK-NEXT:    opcode.store(dst_address = 0, src = t1)
+// CHECK-NEXT:    opcode.label(^end)
+// CHECK-NEXT:    opcode.halt(status = t1) {my.tag}
+// CHECK-NEXT:    func.return
+func.func @peepholes() {
+  opcode.argument(t0)
+  opcode.move(t1, t0)
+  opcode.jump_compare(less, t1, 8, ^then)
+  opcode.jump(^else)
+  opcode.label(^then)
+  opcode.store(0, t1)
+  opcode.label(^else)
+  opcode.jump(^end)
+  opcode.label(^dead)
+  opcode.jump_if(t1, ^out)
+  opcode.jump(^dead)
+  opcode.label(^out)
+  opcode.store(8, t1)
+  opcode.label(^end)
+  opcode.halt(t0) {my.tag}
+  func.return
+}
