@@ -37,7 +37,7 @@ def _views(tensor: SSAValue, readers: list[Operation]) -> Iterator[Operand]:
         yield from (place for _, place in places(producer))
     for op in (producer, *readers, *(users(inner) if inner is not tensor else ())):
         if isinstance(op, IterationOp):
-            yield from (view for view in stage_of(op).refs if view.base in (tensor, inner))
+            yield from (view for view in stage_of(op).views if view.base in (tensor, inner))
 
 
 def _can_lie_at(piece: SSAValue, place: Place, assembly: AssembleOp) -> bool:

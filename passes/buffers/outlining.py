@@ -78,7 +78,7 @@ class Outliner:
             with nested(body):
                 for stage in nest.stages:
                     with tl.at(stage.location):
-                        output, *inputs = map(in_kernel, stage.refs)
+                        output, *inputs = map(in_kernel, stage.views)
                         emit_stage(stage, output, inputs)
         block.add_op(ReturnOp())
         kernel = make_function(self._name(nest), block, private=True)
@@ -119,7 +119,7 @@ def _describe(nest: Nest, names: Mapping[SSAValue, str]) -> KernelInfo:
     for stage in nest.stages:
         if stage.contraction:
             macs[matrix_type(stage.inputs[0].dtype)] += stage.points
-        for ref in stage.refs:
-            if name := names.get(ref.base):
-                touched[name] = max(touched.get(name, 0), ref.footprint() * ref.dtype.itemsize)
+        for view in stage.views:
+            if name := names.get(view.base):
+                touched[name] = max(touched.get(name, 0), view.footprint() * view.dtype.itemsize)
     return KernelInfo(macs=macs.total(), mac_types=tuple(macs.items()), touched=tuple(touched.items()))

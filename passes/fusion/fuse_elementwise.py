@@ -30,28 +30,28 @@ def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
     """The consumer computing the producer's elements itself."""
     producer, tensor = producer.simplified(), producer.output.base
     consumer = refine(consumer, tensor, producer.output.strides)
-    refs: dict[Operand, int] = {}
+    views: dict[Operand, int] = {}
 
     def add_all(added: dict[int, Operand]) -> dict[int, int]:
         positions: dict[int, int] = {}
-        for i, ref in sorted(added.items(), key=lambda item: bool(item[1].lookups)):
-            lookups = tuple(lookup._replace(operand=positions[lookup.operand]) for lookup in ref.lookups)
-            positions[i] = refs.setdefault(replace(ref, lookups=lookups), len(refs))
+        for i, view in sorted(added.items(), key=lambda item: bool(item[1].lookups)):
+            lookups = tuple(lookup._replace(operand=positions[lookup.operand]) for lookup in view.lookups)
+            positions[i] = views.setdefault(replace(view, lookups=lookups), len(views))
         return positions
 
-    kept = add_all({i: ref for i, ref in enumerate(consumer.inputs) if ref.base is not tensor})
+    kept = add_all({i: view for i, view in enumerate(consumer.inputs) if view.base is not tensor})
     substituted: dict[int, dict[int, int]] = {}
     for i, read in enumerate(consumer.inputs):
         if i in kept:
             continue
         composed: dict[int, Operand] = {}
-        for j, ref in enumerate(producer.inputs):
-            if (view := read.composed(producer.output, ref)) is None:
+        for j, view in enumerate(producer.inputs):
+            if (moved := read.composed(producer.output, view)) is None:
                 return None
-            composed[j] = view
+            composed[j] = moved
         substituted[i] = add_all(composed)
 
-    builder = BodyBuilder([ref.dtype for ref in refs])
+    builder = BodyBuilder([view.dtype for view in views])
     arguments = [
         kept[i]
         if i in kept
@@ -59,11 +59,11 @@ def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
         for i in range(len(consumer.inputs))
     ]
     body = builder.finish(builder.inline(consumer.body, arguments))
-    if len(body.steps) > _MOST_STEPS or len(refs) > _MOST_INPUTS:
+    if len(body.steps) > _MOST_STEPS or len(views) > _MOST_INPUTS:
         return None
     return replace(
         consumer,
-        inputs=tuple(refs),
+        inputs=tuple(views),
         body=body,
         location=fuse_locations([producer.location, consumer.location]),
     )
@@ -79,16 +79,16 @@ def _takes_bodies(op: Operation) -> bool:
 
 def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, repeating: bool) -> bool:
     tensor = producer.output.base
-    reads = {ref for ref in consumer.inputs if ref.base is tensor}
-    indices = (consumer.inputs[lookup.operand] for ref in consumer.inputs for lookup in ref.lookups)
-    if any(ref.lookups for ref in reads) or any(ref in reads for ref in indices):
+    reads = {view for view in consumer.inputs if view.base is tensor}
+    indices = (consumer.inputs[lookup.operand] for view in consumer.inputs for lookup in view.lookups)
+    if any(view.lookups for view in reads) or any(view in reads for view in indices):
         return False
-    work = _work(producer.body) + 8 * any(ref.lookups for ref in producer.inputs)
+    work = _work(producer.body) + 8 * any(view.lookups for view in producer.inputs)
     if len(reads) * consumer.points > producer.points and work > 0:
         return False
     others = [op for op in users(tensor) if op is not consumer_op]
     # Repeating one cheap step costs less than writing its result and reading that back.
-    large_inputs = sum(ref.footprint() == producer.points for ref in producer.inputs)
+    large_inputs = sum(view.footprint() == producer.points for view in producer.inputs)
     is_cheap = repeating and work <= 1 and large_inputs <= 1 and len(others) == 1
     return not others or (is_cheap and all(map(_takes_bodies, others)))
 

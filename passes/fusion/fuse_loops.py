@@ -33,12 +33,12 @@ _MOST_STAGES = 16
 
 def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
     """Both, with dimensions split until they cut the tensors between them at the same positions."""
-    for tensor in dict.fromkeys(ref.base for ref in stage.inputs if ref.base in nest.writers):
+    for tensor in dict.fromkeys(view.base for view in stage.inputs if view.base in nest.writers):
         cuts = [
             cut
-            for ref in stage.inputs
-            if ref.base is tensor
-            for stride, extent in zip(ref.strides, stage.extents, strict=True)
+            for view in stage.inputs
+            if view.base is tensor
+            for stride, extent in zip(view.strides, stage.extents, strict=True)
             for cut in (stride, stride * extent)
         ]
         nest = refine_loops(nest, tensor, cuts)
@@ -51,12 +51,12 @@ def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
 
 def _joined(nest: Nest, stage: Stage) -> Nest:
     nest, stage = _aligned(nest, stage)
-    links = [(ref, nest.writers[ref.base].output) for ref in stage.inputs if ref.base in nest.writers]
+    links = [(view, nest.writers[view.base].output) for view in stage.inputs if view.base in nest.writers]
     shared: dict[int, int] = {}
     for loop, extent in enumerate(nest.loops):
         for d in range(len(stage.extents)):
             is_free = stage.extents[d] == extent and d not in stage.reduced and d not in shared.values()
-            if is_free and all(ref.follows(write.strides[loop], d) for ref, write in links):
+            if is_free and all(view.follows(write.strides[loop], d) for view, write in links):
                 shared[loop] = d
                 break
 
@@ -127,7 +127,7 @@ class _Grouper:
     def _described(self, nest: Nest) -> Nest:
         """The nest as the cost models want it. Users that are still to come are expected to join."""
         members = {stage.output.base.owner for stage in nest.stages}
-        read = {ref.base for stage in nest.stages for ref in stage.inputs}
+        read = {view.base for stage in nest.stages for view in stage.inputs}
 
         def may_join(user: Operation) -> bool:
             return user in members or (isinstance(user, GenericOp) and user not in self.groups)

@@ -39,13 +39,13 @@ def stage_of(op: IterationOp) -> Stage:
 
 def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None) -> GenericOp:
     """A new op that gives what the stage's output tensor holds."""
-    inputs: list[SSAValue] = [ref.base for ref in stage.inputs]
+    inputs: list[SSAValue] = [view.base for view in stage.inputs]
     return GenericOp.build(
         [renamed.get(tensor, tensor) for tensor in inputs] if renamed else inputs,
         [stage.output.base.type],
         location=stage.location,
         extents=stage.extents,
-        reads=tuple(ref.access for ref in stage.inputs),
+        reads=tuple(view.access for view in stage.inputs),
         write=stage.output.access,
         combiner=stage.combiner,
         body=stage.body,

@@ -9,12 +9,12 @@ from twc.passes.kernel.stages import Nest, Stage
 def reusable_buffer(nest: Nest, position: int) -> Any:
     """A temporary whose place the result of this stage can take, or None."""
     stage = nest.stages[position]
-    needed_later = {ref.base for later in nest.stages[position + 1 :] for ref in later.inputs}
-    for ref in stage.inputs:
-        dies = ref.base in nest.temporaries and ref.base not in needed_later
-        reads = {other for other in stage.inputs if other.base is ref.base}
-        if dies and not stage.reduced and reads == {stage.output.on(ref.base)}:
-            return ref.base
+    needed_later = {view.base for later in nest.stages[position + 1 :] for view in later.inputs}
+    for view in stage.inputs:
+        dies = view.base in nest.temporaries and view.base not in needed_later
+        reads = {other for other in stage.inputs if other.base is view.base}
+        if dies and not stage.reduced and reads == {stage.output.on(view.base)}:
+            return view.base
     return None
 
 
@@ -34,7 +34,7 @@ def with_products_in_results(nest: Nest) -> Nest:
     moved: dict[Any, Any] = {}
     touched: set[Any] = set()
     for position, stage in enumerate(nest.stages):
-        touched.update(ref.base for ref in stage.inputs)
+        touched.update(view.base for view in stage.inputs)
         if (result := stage.output.base) in nest.unaliased and result not in touched:
             lineage = _lineage(nest, position)
             if lineage[-1].contraction:

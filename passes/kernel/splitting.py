@@ -21,7 +21,7 @@ def split_point(stride: int, extent: int, boundaries: Iterable[int]) -> int | No
 
 def refine(stage: Stage, buffer: Any, boundaries: Sequence[int]) -> Stage:
     """The stage with its dimensions split, so that its reads of `buffer` cross these positions less."""
-    for position in (i for i, ref in enumerate(stage.inputs) if ref.base is buffer):
+    for position in (i for i, view in enumerate(stage.inputs) if view.base is buffer):
         d = 0
         while d < len(stage.extents):
             if inner := split_point(stage.inputs[position].strides[d], stage.extents[d], boundaries):

@@ -43,7 +43,7 @@ class Stage:
     location: LocationAttr = field(default=UNKNOWN_LOC, compare=False)
 
     @property
-    def refs(self) -> tuple[Operand, ...]:
+    def views(self) -> tuple[Operand, ...]:
         return (self.output, *self.inputs)
 
     @property
@@ -82,24 +82,24 @@ class Stage:
         return Stage(output, tuple(inputs), self.body, self.combiner, self.ordered, self.location)
 
     def with_views(self, change: Callable[[Operand], Operand]) -> Stage:
-        return self.on(map(change, self.refs))
+        return self.on(map(change, self.views))
 
     def permuted(self, order: Sequence[int]) -> Stage:
         """Only the dimensions `order`, in that order."""
-        return self.on(view.permuted(order) for view in self.refs)
+        return self.on(view.permuted(order) for view in self.views)
 
     def led_by(self, first: Sequence[int]) -> Stage:
         return self.permuted([*first, *(d for d in range(len(self.extents)) if d not in first)])
 
     def split(self, dimension: int, inner: int) -> Stage:
-        return self.on(view.split(dimension, inner) for view in self.refs)
+        return self.on(view.split(dimension, inner) for view in self.views)
 
     def simplified(self, fixed: int = 0) -> Stage:
         """With as few dimensions as possible after the first `fixed`: kept ones outermost first, then reduced."""
         free = list(range(fixed, len(self.extents)))
         if not self.ordered:
-            free.sort(key=lambda d: [-abs(ref.strides[d]) for ref in self.refs])
-        return self.on(merged(self.permuted([*range(fixed), *free]).refs, fixed))
+            free.sort(key=lambda d: [-abs(view.strides[d]) for view in self.views])
+        return self.on(merged(self.permuted([*range(fixed), *free]).views, fixed))
 
 
 def _is_product(body: Body) -> bool:
@@ -132,7 +132,7 @@ class Nest:
 
     @property
     def buffers(self) -> list[Any]:
-        return list(dict.fromkeys(ref.base for stage in self.stages for ref in stage.refs))
+        return list(dict.fromkeys(view.base for stage in self.stages for view in stage.views))
 
     @cached_property
     def writers(self) -> dict[Any, Stage]:
@@ -168,16 +168,16 @@ class Nest:
         """With as few loops and dimensions as possible."""
         loops, stages = self.loops, self.stages
         if len(loops) > 1 and not self.tiles:
-            views = [view for stage in stages for view in stage.refs]
+            views = [view for stage in stages for view in stage.views]
             loops = tuple(size for size, _ in dimensions(*views, among=slice(len(loops))))
             if loops != self.loops:
                 stream = iter(merged(views, 0, len(self.loops)))
-                stages = [stage.on([next(stream) for _ in stage.refs]) for stage in stages]
+                stages = [stage.on([next(stream) for _ in stage.views]) for stage in stages]
         return replace(self, loops=loops, stages=tuple(stage.simplified(len(loops)) for stage in stages))
 
-    def within_tile(self, ref: Operand, tile: Sequence[int]) -> Operand:
+    def within_tile(self, view: Operand, tile: Sequence[int]) -> Operand:
         """One tile of a view of a temporary, once the temporary holds a single tile, whose corner is at position 0."""
-        writer = self.writers[ref.base].output
+        writer = self.writers[view.base].output
 
         def shrunk(position: int) -> int:
             for stride, extent, size in sorted(
@@ -187,8 +187,8 @@ class Nest:
                 position = (above * stride * size + below) * (1 if position > 0 else -1)
             return position
 
-        strides = [shrunk(stride) for stride in ref.with_lookups_as_dimensions().strides]
-        return ref.placed(ref.base, strides, shrunk(ref.offset)).window((), tile)
+        strides = [shrunk(stride) for stride in view.with_lookups_as_dimensions().strides]
+        return view.placed(view.base, strides, shrunk(view.offset)).window((), tile)
 
 
 def lone_nest(stage: Stage) -> Nest:

@@ -185,11 +185,11 @@ def best_blocking(loops: tuple[Dimension, ...], body: Body, combines: bool, unit
 
 def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
     """The time for a stage on chip, cut to these sizes."""
-    loops, points = tuple(sorted_dimensions(sizes, *(ref.strides for ref in stage.refs))), math.prod(sizes)
+    loops, points = tuple(sorted_dimensions(sizes, *(view.strides for view in stage.views))), math.prod(sizes)
     if target.vector is None or not loops:
         steps = (_EXPANDED.get(step.operation, bool(step.operands)) for step in stage.body.steps)
-        return points * (sum(steps) + len(stage.refs) + _LOOP_CYCLES)
-    gathers = sum(bool(ref.lookups) for ref in stage.inputs)
+        return points * (sum(steps) + len(stage.views) + _LOOP_CYCLES)
+    gathers = sum(bool(view.lookups) for view in stage.inputs)
     return best_blocking(loops, stage.body, bool(stage.combiner), target.vector).cycles + 2 * gathers * points
 
 
@@ -197,7 +197,7 @@ def fewest_vector_cycles(stage: Stage, target: Target) -> float:
     """The time if no lane were idle, no opcode waited, and inputs that repeat cost nothing."""
     if target.vector is None:
         return stage.points * max(1, len(stage.body.steps))
-    changes = tuple(stage.contraction is None and all(ref.strides) for ref in stage.inputs)
+    changes = tuple(stage.contraction is None and all(view.strides) for view in stage.inputs)
     work = _work(
         stage.body, bool(stage.reduced), tuple(map(int, changes)), changes, target.vector.slow_cycles
     )

@@ -39,8 +39,10 @@ def skip_the_ragged_tile(monkeypatch):
 def overwrite_what_is_still_needed(monkeypatch):
     def any_temporary(nest, position):
         stage = nest.stages[position]
-        alike = (ref for ref in stage.inputs if ref.on(None) == stage.output.on(None))
-        return next((ref.base for ref in alike if ref.base in nest.temporaries and not stage.reduced), None)
+        alike = (view for view in stage.inputs if view.on(None) == stage.output.on(None))
+        return next(
+            (view.base for view in alike if view.base in nest.temporaries and not stage.reduced), None
+        )
 
     monkeypatch.setattr(tile_loops, "reusable_buffer", any_temporary)
 

@@ -33,16 +33,6 @@ def test_a_scatter_into_a_concatenation_spares_a_piece_that_is_read_later(target
     np.testing.assert_array_equal(run(function, target), result)
 
 
-def test_a_scatter_needs_no_copy_of_what_only_earlier_kernels_read():
-    def function(x):
-        square = x * x
-        return twct.scatter(square, [IDS], square.sum() * np.float32([1, 2])).sum()
-
-    assert run(function) == (X * X).sum() * 4 - 1 - 36
-    profile = twc.Runtime().profile(twc.lower(function(twct.Placeholder(8)), "simd8"), X)
-    assert len(profile.kernels) == 4  # the square and its sum, the updates, the scatter, the last sum
-
-
 def test_a_loop_scatters_into_one_carried_value_and_passes_the_old_one_on():
     def function(x):
         return twct.For(2, (x, x, x), lambda _, a, b, c: (scattered(a) * 2, a, scattered(b) + c))

@@ -1,4 +1,4 @@
-"""How a tile of a strided ref lies on chip, and what it costs to move it there."""
+"""How a tile of a strided view lies on chip, and what it costs to move it there."""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ _WIDEST_GAP = 4
 
 
 class Axis(NamedTuple):
-    """One dimension of the copy. Several of the ref's dimensions may move along it, as windows do."""
+    """One dimension of the copy. Several of the view's dimensions may move along it, as windows do."""
 
     length: int
     unit: int
     """Its stride in main memory."""
     moves: tuple[tuple[int, int], ...]
-    """Each dimension of the ref that moves along it, and by how many places a step."""
+    """Each dimension of the view that moves along it, and by how many places a step."""
 
 
 class Box(NamedTuple):
@@ -29,9 +29,9 @@ class Box(NamedTuple):
 
     axes: tuple[Axis, ...]
     strides: tuple[int, ...]
-    """On chip, for each dimension of the ref."""
+    """On chip, for each dimension of the view."""
     origin: int
-    """Where the tile's first point is, which is not 0 if the ref runs backwards."""
+    """Where the tile's first point is, which is not 0 if the view runs backwards."""
     size: int
 
 

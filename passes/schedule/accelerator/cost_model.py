@@ -67,7 +67,7 @@ def _vector_cut(stage: Stage, lanes: int, first: int, most: int) -> Cut:
     """At most `most` parts. A last one that is short starts early instead, and repeats some work."""
     part = list(stage.extents)
     kept = (d for d, stride in enumerate(stage.output.strides) if stride)
-    reaches = {d: max(abs(ref.strides[d]) for ref in stage.refs) for d in kept}
+    reaches = {d: max(abs(view.strides[d]) for view in stage.views) for d in kept}
     for d in sorted(reaches, key=lambda d: -reaches[d]):
         size = stage.extents[d]
         least = min(size, max(ceil_divide(size, most), ceil_divide(_NARROWEST_PART * lanes, reaches[d])))

@@ -33,17 +33,17 @@ class Diagonal(NamedTuple):
 
 def _diagonal_stage(stage: Stage, weights: int, channel: int, width: int) -> Stage:
     """With the channels split into blocks, and a last dimension that sums over the channels of a block."""
-    ref = stage.inputs[weights]
-    moving = [*(d for d, stride in enumerate(ref.strides) if stride and d != channel), channel]
-    buffer = Diagonal(ref.permuted(moving), width)
+    view = stage.inputs[weights]
+    moving = [*(d for d, stride in enumerate(view.strides) if stride and d != channel), channel]
+    buffer = Diagonal(view.permuted(moving), width)
     spread = dict(zip(moving, row_major((*buffer.weights.shape, width + 1)), strict=False))
     inputs = list(stage.inputs)
-    inputs[weights] = ref.placed(buffer, [spread.get(d, 0) for d in range(len(stage.extents))], 0)
+    inputs[weights] = view.placed(buffer, [spread.get(d, 0) for d in range(len(stage.extents))], 0)
     stage = replace(stage, inputs=tuple(inputs)).split(channel, width)
 
-    def with_lanes(ref: Operand, along: int, summed: int) -> Operand:
-        strides = (*ref.strides[: channel + 1], along, *ref.strides[channel + 2 :], summed)
-        return ref.strided((*ref.extents, width), strides)
+    def with_lanes(view: Operand, along: int, summed: int) -> Operand:
+        strides = (*view.strides[: channel + 1], along, *view.strides[channel + 2 :], summed)
+        return view.strided((*view.extents, width), strides)
 
     lane = channel + 1
     inputs = [

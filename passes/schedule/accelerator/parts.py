@@ -36,15 +36,17 @@ class Parts:
         self.grid, workload = transfers.grid, transfers.plan.workload
         self.roles, self.places = workload.roles[task.number], workload.places[task.number]
         self.steps_done = tl.evaluated(position.step_in_tile) if task.steps > 1 else 0
-        self.corners = [None if ref.base is None else self._corner(ref, transfers) for ref in task.stage.refs]
+        self.corners = [
+            None if view.base is None else self._corner(view, transfers) for view in task.stage.views
+        ]
 
-    def _corner(self, ref: Operand, transfers: Transfers) -> tl.View:
-        slot = transfers.slot(ref.base, self.position)
+    def _corner(self, view: Operand, transfers: Transfers) -> tl.View:
+        slot = transfers.slot(view.base, self.position)
         offset = slot.offset
-        if not ref.base.is_input:  # it is on chip whole, so it is entered at the step's place in the sum
+        if not view.base.is_input:  # it is on chip whole, so it is entered at the step's place in the sum
             summed = ((d, place) for d, place in self.places.items() if d >= self.grid.loops)
-            offset += sum(self.position.starts[place] * ref.strides[d] for d, place in summed)
-        return tl.View.of(ref.on(slot.base)).strided(ref.extents, ref.strides, tl.evaluated(offset))
+            offset += sum(self.position.starts[place] * view.strides[d] for d, place in summed)
+        return tl.View.of(view.on(slot.base)).strided(view.extents, view.strides, tl.evaluated(offset))
 
     def run(self, number: Int) -> None:
         starts = [
@@ -91,7 +93,7 @@ class Parts:
             for start, size, part in zip(starts, cut.sizes, cut.part, strict=True)
         ]
         sizes: list[Int] = list(cut.part)
-        may_fail = stage.body.can_trap or any(ref.lookups for ref in stage.inputs)
+        may_fail = stage.body.can_trap or any(view.lookups for view in stage.inputs)
         for d, place in self.places.items():
             if d >= grid.loops:
                 sizes[d] = self.position.size(place)
@@ -99,8 +101,8 @@ class Parts:
                 sizes[d] = _clamped(self.position.size(d) - starts[d], cut.part[d])
 
         output, *inputs = (
-            ref.dtype.type(0) if corner is None else corner.window(starts, sizes)
-            for ref, corner in zip(stage.refs, self.corners, strict=True)
+            view.dtype.type(0) if corner is None else corner.window(starts, sizes)
+            for view, corner in zip(stage.views, self.corners, strict=True)
         )
         assert isinstance(output, tl.View)
         if accumulates:

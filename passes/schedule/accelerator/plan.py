@@ -83,12 +83,12 @@ class Plan:
         stage, roles = self.workload.nest.stages[index], self.workload.roles[index]
         extents, lag = self.workload.tile_of(index, self.choice.tile), self._lag_for(index, sources)
         inputs: list[Operand] = []
-        for ref, source in zip(stage.inputs, sources, strict=True):
+        for view, source in zip(stage.inputs, sources, strict=True):
             if source is None:
-                inputs.append(View(None, ref.dtype, extents, (0,) * len(extents)))
+                inputs.append(View(None, view.dtype, extents, (0,) * len(extents)))
             elif isinstance(source, Input):
                 inputs.append(self._load(index, source, extents, lag).on_chip(extents))
-            elif (passed := self._pass_on(index, ref, self._results[source], extents, lag)) is not None:
+            elif (passed := self._pass_on(index, view, self._results[source], extents, lag)) is not None:
                 inputs.append(passed)
             else:
                 return False
@@ -116,35 +116,37 @@ class Plan:
             stream.slots = slots
 
     def _write(self, index: int, extents: tuple[int, ...], lag: int) -> Stream:
-        ref, roles = self.workload.nest.stages[index].output, self.workload.roles[index]
+        view, roles = self.workload.nest.stages[index].output, self.workload.roles[index]
         box, space = (
-            box_of(ref.strides, extents, roles.column if roles else ()),
+            box_of(view.strides, extents, roles.column if roles else ()),
             "accumulator" if roles else "scratchpad",
         )
-        if ref.base in self.workload.nest.temporaries:
-            stream = Stream(ref, index, lag, *Staging("temporary", box), space)
+        if view.base in self.workload.nest.temporaries:
+            stream = Stream(view, index, lag, *Staging("temporary", box), space)
         else:
             slots = 1 if roles and not self.choice.overlapped else min(2, self.grid.tiles)
-            stream = Stream(ref, index, lag, "store", box, box_transfer(box, ref, self.target), space, slots)
+            stream = Stream(
+                view, index, lag, "store", box, box_transfer(box, view, self.target), space, slots
+            )
             stream.transfers = self.grid.tiles
         self._results.append(stream)
         return self._add(stream)
 
     def _pass_on(
-        self, index: int, ref: Operand, result: Stream, extents: tuple[int, ...], lag: int
+        self, index: int, view: Operand, result: Stream, extents: tuple[int, ...], lag: int
     ) -> Operand | None:
-        found = read_on_chip(ref, result.ref, result.box.strides, len(self.workload.nest.loops))
+        found = read_on_chip(view, result.view, result.box.strides, len(self.workload.nest.loops))
         if found is None or (self.workload.roles[index] and result.space != "scratchpad"):
             return None
         self._grow(result, min(lag - result.lag + 1, self.grid.tiles))
         return View(
-            result, ref.dtype, extents, found.strides, found.offset + result.box.origin, found.lookups
+            result, view.dtype, extents, found.strides, found.offset + result.box.origin, found.lookups
         )
 
     def _load(self, index: int, source: Input, extents: tuple[int, ...], lag: int) -> Stream:
         key = (source.key, extents, lag, bool(source.indices) and index)
         if key not in self._loaded:
-            stream = Stream(source.ref, index, lag, *source.staging(extents), moves=source.moves)
+            stream = Stream(source.view, index, lag, *source.staging(extents), moves=source.moves)
             stream.level, stream.transfers, stream.slots = self.grid.residences(source.moves)[0]
             stream.indices = tuple(
                 self._add(Stream(x, index, lag, *Staging("index", box_of(x.strides, extents))))

@@ -48,11 +48,11 @@ def possible_roles(stage: Stage, constants: Collection[object]) -> Iterator[Role
     sides = tuple(map(inner_first, ((*first, *still), second) if second else (first, still)))
     distances = [abs(stage.output.strides[side[0]]) if side else math.inf for side in sides]
     for streamed in (1, 0) if distances[0] < distances[1] else (0, 1):
-        ref, across = stage.inputs[streamed], sides[1 - streamed]
-        if ref.base in constants:  # it will be packed, so any dimension can be made contiguous
+        view, across = stage.inputs[streamed], sides[1 - streamed]
+        if view.base in constants:  # it will be packed, so any dimension can be made contiguous
             sums = sorted(summed, key=lambda d: -stage.extents[d])
         else:
-            sums = sorted(summed, key=lambda d: abs(ref.strides[d]) or math.inf)
+            sums = sorted(summed, key=lambda d: abs(view.strides[d]) or math.inf)
         yield Roles(streamed, sides[streamed], across[:1], tuple(sums), inner_first((*batch, *across[1:])))
 
 
@@ -76,12 +76,12 @@ class Product(NamedTuple):
 
     @staticmethod
     def of(stage: Stage, roles: Roles, ragged: Collection[int]) -> "Product":
-        refs = (stage.output, stage.inputs[roles.streamed], stage.inputs[1 - roles.streamed])
+        views = (stage.output, stage.inputs[roles.streamed], stage.inputs[1 - roles.streamed])
 
         def axes(dimensions: Sequence[int]) -> tuple[ProductAxis, ...]:
             found: list[ProductAxis] = []
             for d in (d for d in dimensions if stage.extents[d] > 1):
-                size, strides = stage.extents[d], tuple(ref.strides[d] for ref in refs)
+                size, strides = stage.extents[d], tuple(view.strides[d] for view in views)
                 whole = found and d not in ragged and found[0].ragged is None
                 if whole and strides == tuple(stride * found[0].size for stride in found[0].strides):
                     found[0] = found[0]._replace(size=found[0].size * size)

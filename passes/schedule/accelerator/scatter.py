@@ -44,17 +44,17 @@ def _box(view: View[Any, Any], sizes: Sequence[int]) -> Box:
     return box_of(reach.strides, reach.bounds, gap=0)
 
 
-def _bytes(refs: Sequence[Operand], sizes: Sequence[int]) -> int:
-    return sum(align(_box(ref, sizes).size * ref.dtype.itemsize) for ref in refs)
+def _bytes(views: Sequence[Operand], sizes: Sequence[int]) -> int:
+    return sum(align(_box(view, sizes).size * view.dtype.itemsize) for view in views)
 
 
-def _largest_part(refs: Sequence[Operand], most: Sequence[int], room: int) -> list[int] | None:
+def _largest_part(views: Sequence[Operand], most: Sequence[int], room: int) -> list[int] | None:
     """Parts that keep the points in order: whole inner dimensions, some of the next, one of the rest."""
     part = list(most)
     for d in range(len(part)):
-        while part[d] > 1 and _bytes(refs, part) > room:
+        while part[d] > 1 and _bytes(views, part) > room:
             part[d] = ceil_divide(part[d], 2)
-    return part if _bytes(refs, part) <= room else None
+    return part if _bytes(views, part) <= room else None
 
 
 def _staged(main: tl.View, part: Sequence[int]) -> tuple[tl.View, tl.View, tl.View]:
@@ -83,7 +83,7 @@ def _into_resident(stage: Stage, part: Sequence[int]) -> None:
 
 
 def _update_row(stage: Stage, part: Sequence[int], *spans: tl.Span) -> None:
-    views = [tl.View.of(view)[spans] for view in stage.refs]
+    views = [tl.View.of(view)[spans] for view in stage.views]
     plain = {i: _loaded(view, part) for i, view in enumerate(views[1:]) if not view.lookups}
 
     def resolved(view: tl.View) -> tl.View:
@@ -100,7 +100,7 @@ def _update_row(stage: Stage, part: Sequence[int], *spans: tl.Span) -> None:
 
 def _longest_row(stage: Stage) -> list[int]:
     """The innermost dimensions, as far as no index changes and no place is written twice."""
-    indices = [stage.inputs[lookup.operand] for ref in stage.refs for lookup in ref.lookups]
+    indices = [stage.inputs[lookup.operand] for view in stage.views for lookup in view.lookups]
     row, output = [1] * len(stage.extents), replace(stage.output, lookups=())
     for d in reversed(range(len(row))):
         longer = [*row[:d], stage.extents[d], *row[d + 1 :]]
@@ -126,7 +126,7 @@ def build_scatter(stage: Stage, target: Target) -> str:
         if part is not None:
             _into_resident(stage, part)
         else:
-            plain = [replace(ref, lookups=()) for ref in stage.refs]
+            plain = [replace(view, lookups=()) for view in stage.views]
             row = _largest_part(plain, row, room) or [1] * len(row)
             tl.schedule(stage.extents, row, edges="mask")(partial(_update_row, stage, row)).run()
     return "in order, row by row" if part is None else "in order, with the destination on chip"

@@ -77,7 +77,7 @@ def _ladders_and_orders(workload: Workload) -> tuple[list[_Ladder], list[tuple[i
     granules = [1] * len(extents)
     for stage, places in zip(nest.stages, workload.places, strict=True):
         for d, place in places.items():
-            if any(abs(ref.strides[d]) == 1 for ref in stage.refs):
+            if any(abs(view.strides[d]) == 1 for view in stage.views):
                 granules[place] = target.lanes
     groups = [(d,) for d in reversed(loops)] + [tuple(reversed(summed))]
     orders = [tuple(loops), (*loops[-1:], *loops[:-1])]
@@ -200,10 +200,10 @@ def _can_unfold(workload: Workload) -> bool:
     for stage, roles in zip(workload.nest.stages, workload.roles, strict=True):
         if stage.contraction and not roles:
             return True
-        for ref in stage.inputs:
-            moving = [(abs(s), e) for s, e in zip(ref.strides, stage.extents, strict=True) if s and e > 1]
-            overlaps = ref.footprint() < math.prod(extent for _, extent in moving)
-            if ref.lookups or overlaps or (moving and min(moving)[0] > 1):
+        for view in stage.inputs:
+            moving = [(abs(s), e) for s, e in zip(view.strides, stage.extents, strict=True) if s and e > 1]
+            overlaps = view.footprint() < math.prod(extent for _, extent in moving)
+            if view.lookups or overlaps or (moving and min(moving)[0] > 1):
                 return True
     return False
 

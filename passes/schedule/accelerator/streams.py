@@ -1,4 +1,4 @@
-"""The tiles of a ref on their way through the chip, and the cheapest way to bring an input there."""
+"""The tiles of a view on their way through the chip, and the cheapest way to bring an input there."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Staging(NamedTuple):
 class Stream:
     """Its tiles take turns in a ring of slots."""
 
-    ref: Operand
+    view: Operand
     stage: int
     lag: int
     kind: Kind
@@ -50,15 +50,15 @@ class Stream:
 
     def __post_init__(self) -> None:
         self.is_input = self.kind in ("load", "pack", "gather")
-        self.slot_bytes = align(self.box.size * self.ref.dtype.itemsize)
+        self.slot_bytes = align(self.box.size * self.view.dtype.itemsize)
 
     def on_chip(self, extents: tuple[int, ...]) -> Operand:
-        tile = View(self, self.ref.dtype, extents, self.box.strides, self.box.origin, self.ref.lookups)
+        tile = View(self, self.view.dtype, extents, self.box.strides, self.box.origin, self.view.lookups)
         return tile.placed(self, tile.strides, tile.offset) if tile.lookups else tile
 
 
-def box_transfer(box: Box, ref: Operand, target: Target) -> Transfer:
-    return transfer_of([axis[:2] for axis in box.axes], ref.dtype.itemsize, target)
+def box_transfer(box: Box, view: Operand, target: Target) -> Transfer:
+    return transfer_of([axis[:2] for axis in box.axes], view.dtype.itemsize, target)
 
 
 def _order_like(model: Operand, dimensions: Sequence[int]) -> tuple[int, ...]:
@@ -74,7 +74,7 @@ def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, 
         if stage.contraction and any(stage.output.strides[d] == 1 for d in moving):
             return _order_like(stage.output, moving)
         others = (stage.output, *stage.inputs[:position], *stage.inputs[position + 1 :])
-        return _order_like(max(others, key=lambda ref: ref.footprint()), moving)
+        return _order_like(max(others, key=lambda view: view.footprint()), moving)
     inner = (*roles.sums, *roles.rows) if position == roles.streamed else (*roles.column, *roles.sums)
     return tuple(d for d in (*inner, *roles.batch) if strides[d])
 
@@ -85,25 +85,27 @@ class Input:
     def __init__(self, workload: Workload, index: int, position: int, unfolded: bool) -> None:
         self.target, self.unfolded = workload.target, unfolded
         self.stage, roles = workload.nest.stages[index], workload.roles[index]
-        self.ref = ref = self.stage.inputs[position]
-        indices = [self.stage.inputs[lookup.operand] for lookup in ref.lookups]
+        self.view = view = self.stage.inputs[position]
+        indices = [self.stage.inputs[lookup.operand] for lookup in view.lookups]
         is_gathered = unfolded and not any(x.base in workload.nest.writers for x in indices)
         self.indices = indices if is_gathered else []
         """Those that DMA resolves."""
-        self.moving = [d for d in range(len(ref.strides)) if any(x.strides[d] for x in (ref, *self.indices))]
+        self.moving = [
+            d for d in range(len(view.strides)) if any(x.strides[d] for x in (view, *self.indices))
+        ]
         self.moves = frozenset(place for d, place in workload.places[index].items() if d in self.moving)
 
         points = math.prod(self.stage.extents[d] for d in self.moving)
-        reaches_once = not ref.lookups and ref.footprint() == points
-        self.may_pack = ref.base in workload.nest.constants and reaches_once
+        reaches_once = not view.lookups and view.footprint() == points
+        self.may_pack = view.base in workload.nest.constants and reaches_once
         self.inner: tuple[int, ...] = ()
         if self.may_pack or (unfolded and self.stage.contraction and not roles):
             self.inner = _best_order(self.stage, roles, position)
         elif self.indices:
             self.inner = _order_like(self.stage.output, self.moving)
         elif roles and position == roles.streamed:
-            self.inner = tuple(d for d in roles.sums[: None if unfolded else 1] if ref.strides[d])
-        self.key = (ref, self.inner, self.moves)
+            self.inner = tuple(d for d in roles.sums[: None if unfolded else 1] if view.strides[d])
+        self.key = (view, self.inner, self.moves)
         """Inputs with equal keys can share their tiles."""
         self._stagings: dict[tuple[int, ...], Staging] = {}
 
@@ -114,28 +116,28 @@ class Input:
         return self._stagings[key]
 
     def _copy(self, extents: tuple[int, ...]) -> Staging:
-        ref, dma = self.ref, self.target.dma
+        view, dma = self.view, self.target.dma
         assert dma is not None
-        reach = ref.with_lookups_as_dimensions()
-        gap = None if self.unfolded or self.may_pack else (dma.burst_bytes - 1) // ref.dtype.itemsize
+        reach = view.with_lookups_as_dimensions()
+        gap = None if self.unfolded or self.may_pack else (dma.burst_bytes - 1) // view.dtype.itemsize
         box = box_of(reach.strides, extents + reach.bounds[len(extents) :], self.inner, gap)
-        as_it_is = box_transfer(box, ref, self.target)
+        as_it_is = box_transfer(box, view, self.target)
         if (
             self.may_pack
-            and (packed := transfer_of([(box.size, 1)], ref.dtype.itemsize, self.target)) < as_it_is
+            and (packed := transfer_of([(box.size, 1)], view.dtype.itemsize, self.target)) < as_it_is
         ):
             return Staging("pack", box, packed)
         return Staging("load", box, as_it_is)
 
     def _gather(self, extents: tuple[int, ...]) -> Staging:
-        ref = self.ref
+        view = self.view
         picks = {d for index in self.indices for d, stride in enumerate(index.strides) if stride}
         # A picked dimension has no length in a row, but still separates the dimensions around it.
-        row = [(1, 0) if d in picks else (extents[d], ref.strides[d]) for d in self.inner if extents[d] > 1]
-        cycles, opcodes = transfer_of(row, ref.dtype.itemsize, self.target)
+        row = [(1, 0) if d in picks else (extents[d], view.strides[d]) for d in self.inner if extents[d] > 1]
+        cycles, opcodes = transfer_of(row, view.dtype.itemsize, self.target)
         rows = math.prod(extents[d] for d in picks)
         transfer = Transfer(rows * max(cycles, _ISSUE_ROW), rows * opcodes)
-        return Staging("gather", box_of(ref.strides, extents, self.inner), transfer)
+        return Staging("gather", box_of(view.strides, extents, self.inner), transfer)
 
 
 Source = Input | int | None
@@ -148,8 +150,8 @@ def sources_of(workload: Workload, unfolded: bool) -> list[list[Source]]:
     found: list[list[Source]] = []
     for index, stage in enumerate(workload.nest.stages):
         sources = [
-            writers[ref.base] if ref.base in writers else Input(workload, index, position, unfolded)
-            for position, ref in enumerate(stage.inputs)
+            writers[view.base] if view.base in writers else Input(workload, index, position, unfolded)
+            for position, view in enumerate(stage.inputs)
         ]
         needed = stage.body.used_inputs
         for position in stage.body.used_inputs:

@@ -48,14 +48,14 @@ class Transfers:
 
     def _in_main_memory(self, stream: Stream, buffers: Sequence[SSAValue]) -> tl.View:
         """The whole of a stream, with a stride for each of its stage's dimensions."""
-        ref, workload = stream.ref, self.plan.workload
-        key, extents = ref.base, ref.bounds
+        view, workload = stream.view, self.plan.workload
+        key, extents = view.base, view.bounds
         root = key.build(buffers[key.weights.base]) if isinstance(key, Diagonal) else buffers[key]
-        whole = tl.View.of(ref.on(root))
+        whole = tl.View.of(view.on(root))
         if stream.kind != "pack":
             return whole
         sizes = workload.tile_of(stream.stage, self.grid.tile)
-        moving = [d for d, stride in enumerate(ref.strides) if stride]
+        moving = [d for d, stride in enumerate(view.strides) if stride]
         # Tiles follow each other as the steps need them, and the elements of each lie as they do on chip.
         order = sorted(moving, key=lambda d: -(stream.box.strides[d] or math.inf))
         packed = tl.pack(whole.permuted(order), [sizes[d] for d in order])
@@ -65,7 +65,7 @@ class Transfers:
 
     def allocate(self) -> None:
         for stream in self.plan.streams:
-            dtype = stream.ref.dtype
+            dtype = stream.view.dtype
             self.rings[stream] = tl.alloc(
                 (stream.slots, stream.slot_bytes // dtype.itemsize), dtype, stream.space
             )
@@ -124,7 +124,7 @@ class Transfers:
             tl.copy(*self._views(index, position))
         main, strides = replace(self._tile(stream, position), lookups=()), stream.box.strides
         slot = self.slot(stream, position).strided(main.extents, strides)
-        picks = [any(index.ref.strides[d] for index in stream.indices) for d in range(len(strides))]
+        picks = [any(index.view.strides[d] for index in stream.indices) for d in range(len(strides))]
         row = [
             size if stride and not picked else 1
             for size, stride, picked in zip(main.shape, strides, picks, strict=True)
@@ -133,7 +133,7 @@ class Transfers:
             [size if picked else 1 for size, picked in zip(main.shape, picks, strict=True)]
         ):
             offset = dot(point, main.strides)
-            for index, lookup in zip(stream.indices, stream.ref.lookups, strict=True):
+            for index, lookup in zip(stream.indices, stream.view.lookups, strict=True):
                 element = self.rings[index].strided((), (), dot(point, index.box.strides, index.box.origin))
                 offset += tl.load(element, lookup.size) * lookup.stride
             tl.copy(slot.window(point, row), main.strided(row, main.strides, offset))

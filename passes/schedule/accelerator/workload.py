@@ -67,18 +67,18 @@ class Workload:
                 matrix += fewest_matrix_cycles(stage, roles, target)
             else:
                 vector += fewest_vector_cycles(stage, target)
-            for ref in (ref for ref in stage.refs if ref.base not in nest.temporaries):
-                moved[ref.base] = ref.footprint() * ref.dtype.itemsize
+            for view in (view for view in stage.views if view.base not in nest.temporaries):
+                moved[view.base] = view.footprint() * view.dtype.itemsize
         dma = sum(moved.values()) / target.dma.bytes_per_cycle
         return max(matrix / target.cores, vector / target.cores, dma) + 2 * target.dma.latency
 
 
 def _with_window_apart(stage: Stage, shared: int, shortest: int) -> Stage:
     """A convolution's taps and channels as two dimensions, so that tiles of channels can share a halo."""
-    for ref in stage.inputs:
+    for view in stage.inputs:
         for d in stage.reduced:
-            for step in ref.strides[:shared]:
-                overlaps = ref.strides[d] == 1 and 0 < step < stage.extents[d]
+            for step in view.strides[:shared]:
+                overlaps = view.strides[d] == 1 and 0 < step < stage.extents[d]
                 if overlaps and (channels := math.gcd(step, stage.extents[d])) >= shortest:
                     return stage.split(d, channels)
     return stage

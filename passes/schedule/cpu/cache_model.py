@@ -76,11 +76,12 @@ class _Model:
         if plan is None:
             steps = sum(10 if OPERATIONS[s.operation].slow else 1 for s in stage.body.steps if s.operands)
             run = max(
-                (_run_length(ref.strides, extents) for ref in stage.refs if 0 not in ref.strides), default=1
+                (_run_length(view.strides, extents) for view in stage.views if 0 not in view.strides),
+                default=1,
             )
             run = min(run, max(extents, default=1)) if stage.reduced else run
             vectors = math.ceil(run / self.target.lanes)
-            return math.prod(extents) / run * (vectors * (steps + len(stage.refs)) / 2 + 3) + 10
+            return math.prod(extents) / run * (vectors * (steps + len(stage.views)) / 2 + 3) + 10
         *row_loops, rows = [1, *(extents[d] for d in plan.rows)]
         depth, columns = math.prod(extents[d] for d in plan.summed), extents[plan.columns]
         cycles = math.prod(row_loops) * plan.cycles(rows, columns, depth)
@@ -101,7 +102,7 @@ class _Model:
             extent for extent, stride in zip(stage.extents, rhs.strides, strict=True) if stride
         )
         # The copy must cost less memory than the intermediate that fusion saves.
-        is_small = spanned == rhs.footprint() < max(x.footprint() for x in stage.refs)
+        is_small = spanned == rhs.footprint() < max(x.footprint() for x in stage.views)
         if not plan.in_groups or rhs.base in self.nest.writers or not is_small:
             return own, False
         readers = math.prod(count for count, stride in zip(counts, rhs.strides, strict=False) if stride == 0)
@@ -126,26 +127,26 @@ class _Model:
             shared += [number] * is_shared
             kept = 0.0
             share, width = (block.share, block.columns) if block else (1.0, math.inf)
-            for position, ref in enumerate(stage.refs):
-                size = ref.footprint(extents) * ref.dtype.itemsize
+            for position, view in enumerate(stage.views):
+                size = view.footprint(extents) * view.dtype.itemsize
                 is_panelled = plan is not None and position == plan.rhs + 1
-                if ref.base not in nest.temporaries:
+                if view.base not in nest.temporaries:
                     cycles = size / _FAR_BYTES_PER_CYCLE
-                    if is_panelled and (is_shared or ref.base in nest.constants):
+                    if is_panelled and (is_shared or view.base in nest.constants):
                         cycles *= _PREFETCHED_SHARE
                     else:
-                        run = min(_run_length(ref.strides, extents), width if is_panelled else size)
-                        cycles += size / ref.dtype.itemsize / run * _RUN_CYCLES
+                        run = min(_run_length(view.strides, extents), width if is_panelled else size)
+                        cycles += size / view.dtype.itemsize / run * _RUN_CYCLES
                     if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
                         cycles *= 1 / share
-                    outside.setdefault(ref.base, (size, cycles, ref, len(outside)))
-                if ref.base in nest.temporaries:
+                    outside.setdefault(view.base, (size, cycles, view, len(outside)))
+                if view.base in nest.temporaries:
                     passing += size
                 if plan and is_panelled:
                     kept += min(size, self.l2_room / 4)
                 elif plan and position:
-                    kept += 0 if plan.in_groups and ref.base not in nest.temporaries else size * share
-                elif ref.base in nest.temporaries:
+                    kept += 0 if plan.in_groups and view.base not in nest.temporaries else size * share
+                elif view.base in nest.temporaries:
                     kept += size / (1 if plan else 2)
             held = max(held, kept)
 
@@ -153,8 +154,8 @@ class _Model:
         cycles = arithmetic * (1 + overflow / 3) + passing * overflow / _FAR_BYTES_PER_CYCLE
         if held > self.target.cache.l1_bytes / 2:
             cycles += passing / _L2_BYTES_PER_CYCLE
-        for _, fetch, ref, _ in outside.values():
-            cycles += fetch / min(self._reuse(ref, outside, counts, order), turns)
+        for _, fetch, view, _ in outside.values():
+            cycles += fetch / min(self._reuse(view, outside, counts, order), turns)
         covered = math.prod(count * size for count, size in zip(counts, sizes, strict=True))
         cycles *= turns if turns < 3 else turns * math.prod(nest.loops) / covered
         cycles *= _RAGGED_PENALTY ** sum(
@@ -165,7 +166,7 @@ class _Model:
 
     def _reuse(
         self,
-        ref: Operand,
+        view: Operand,
         outside: dict[object, tuple[float, float, Operand, int]],
         counts: list[int],
         order: tuple[int, ...],
@@ -176,7 +177,7 @@ class _Model:
         for loop in reversed(order):
             if sum(between.values()) > self.l2_room / 2:
                 break
-            if ref.strides[loop] == 0:
+            if view.strides[loop] == 0:
                 reuse *= counts[loop]
             for buffer, (_, _, other, _) in outside.items():
                 between[buffer] *= counts[loop] if other.strides[loop] else 1
@@ -236,8 +237,8 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
     # The stages that follow a row reduction gain too, which this one step cannot see.
     allowance = 1.15
     if newcomer.contraction is not None:
-        passed = (ref for ref in newcomer.inputs if ref.base in fused.temporaries)
-        size = sum(ref.footprint() * ref.dtype.itemsize for ref in passed)
+        passed = (view for view in newcomer.inputs if view.base in fused.temporaries)
+        size = sum(view.footprint() * view.dtype.itemsize for view in passed)
         if (
             size < target.cache.l2_bytes / 4
             or sum(member.contraction is not None for member in fused.stages) > 2

@@ -31,7 +31,7 @@ from twc.passes.schedule.cpu.transposes import in_blocks
 
 def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Stage:
     """Lays out the constants that the stage would gather, as it would the filters of a depthwise convolution."""
-    moving = [ref for ref in stage.refs if ref.base not in constants]
+    moving = [view for view in stage.views if view.base not in constants]
     dense = [
         d
         for d, extent in enumerate(stage.extents)
@@ -41,16 +41,16 @@ def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Sta
         return stage
     lanes = max(dense, key=lambda d: stage.extents[d])
 
-    def laid_out(ref: Operand) -> Operand:
-        order = [d for d, stride in enumerate(ref.strides) if stride]
+    def laid_out(view: Operand) -> Operand:
+        order = [d for d, stride in enumerate(view.strides) if stride]
         order.sort(key=lambda d: (d == lanes, [-abs(x.strides[d]) for x in moving]))
         shape = [stage.extents[d] for d in order]
-        would_grow = ref.footprint() < math.prod(shape)
-        if ref.base not in constants or ref.lookups or ref.strides[lanes] in (0, 1) or would_grow:
-            return ref
+        would_grow = view.footprint() < math.prod(shape)
+        if view.base not in constants or view.lookups or view.strides[lanes] in (0, 1) or would_grow:
+            return view
         strides = dict(zip(order, row_major(shape), strict=True))
-        packed = tl.pack(tl.View.of(ref).permuted(order), shape)
-        return ref.placed(packed.base, [strides.get(d, 0) for d in range(len(ref.strides))], 0)
+        packed = tl.pack(tl.View.of(view).permuted(order), shape)
+        return view.placed(packed.base, [strides.get(d, 0) for d in range(len(view.strides))], 0)
 
     return replace(stage, inputs=tuple(map(laid_out, stage.inputs)))
 
@@ -96,9 +96,11 @@ class _TiledNest:
                     local[result] = (
                         tl.alloc([size], stage.output.dtype).base if dying is None else local[dying]
                     )
-                output, *inputs = map(tile_of, stage.refs)
+                output, *inputs = map(tile_of, stage.views)
                 if plan is None:
-                    is_map = not (stage.combiner or stage.ordered or any(ref.lookups for ref in stage.refs))
+                    is_map = not (
+                        stage.combiner or stage.ordered or any(view.lookups for view in stage.views)
+                    )
                     for block in in_blocks(output, inputs, self.target) if is_map else [(output, inputs)]:
                         emit_stage(stage, *block)
                 else:

@@ -41,3 +41,21 @@ func.func @main(%x: tensor<8xi32>) -> tensor<8xi32> {
 // CHECK: tile.compute({{.*}} body = Body(x0: i32) {})
 // CHECK: func.func @main([[X:%.*]]: !tile.buffer<8xi32>, [[OUT:%.*]]: !tile.buffer<8xi32>)
 // CHECK-NEXT: func.call @map0([[OUT]], [[X]])
+
+// -----
+
+// A scatter writes over a tensor that only earlier kernels have read.
+func.func @main(%x: tensor<8xf32>, %ids: tensor<8xi64>) -> tensor<8xf32> {
+  %a = tensor.exp(%x) : tensor<8xf32>
+  %b = tensor.abs(%a) : tensor<8xf32>
+  %c = tensor.scatter(%a, %b, %ids) : tensor<8xf32>
+  %d = tensor.exp(%c) : tensor<8xf32>
+  func.return %d : tensor<8xf32>
+}
+// CHECK: func.func @main([[X:%.*]]: !tile.buffer<8xf32>, [[IDS:%.*]]: !tile.buffer<8xi64>, [[OUT:%.*]]: !tile.buffer<8xf32>)
+// CHECK-NEXT: [[A:%.*]] = tile.alloc()
+// CHECK-NEXT: func.call @map0([[A]], [[X]])
+// CHECK-NEXT: [[B:%.*]] = tile.alloc()
+// CHECK-NEXT: func.call @map1([[B]], [[A]])
+// CHECK-NEXT: func.call @map2([[A]], [[B]], [[IDS]])
+// CHECK-NEXT: func.call @map0([[OUT]], [[A]])
