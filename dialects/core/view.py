@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -21,14 +21,15 @@ from twc.dialects.core.memo import per_compilation
 
 Base = TypeVar("Base")
 Int = TypeVar("Int", bound=Any)
+_Size = TypeVar("_Size", covariant=True)
 _View = TypeVar("_View", bound="View[Any, Any]")
 
 
 @dataclass(frozen=True, eq=False)
-class Extent(Generic[Int]):
+class Extent(Generic[_Size]):
     """A length that may be known only at run time. Layout and tiling go by `bound`, trip counts by `size`."""
 
-    size: Int
+    size: _Size
     bound: int
 
 
@@ -41,7 +42,7 @@ def bound_of(extent: object) -> int | None:
     return extent.bound if isinstance(extent, Extent) else extent if isinstance(extent, int) else None
 
 
-def dot(indices: Iterable[Int], strides: Iterable[int], start: Int = 0) -> Int:
+def dot(indices: Iterable[Any], strides: Iterable[int], start: Any = 0) -> Any:
     """The position of a point. Missing indices are 0."""
     return sum((index * stride for index, stride in zip(indices, strides, strict=False)), start)
 
@@ -63,7 +64,7 @@ class View(Generic[Base, Int]):
     dtype: DType
     extents: tuple[Int | Extent[Int], ...]
     strides: tuple[int, ...]
-    offset: Int = 0  # pyright: ignore[reportAssignmentType]
+    offset: Int = cast(Any, 0)
     lookups: tuple[Lookup, ...] = ()
     space: Space = "main"
 
@@ -90,7 +91,7 @@ class View(Generic[Base, Int]):
         """The same positions of other memory."""
         return type(self)(base, self.dtype, self.extents, self.strides, self.offset, self.lookups, self.space)
 
-    def strided(self, extents: Iterable[Int | Extent[Int]], strides: Iterable[int], offset: Int = 0) -> Self:
+    def strided(self, extents: Iterable[Any], strides: Iterable[int], offset: Int | int = 0) -> Self:
         """Other extents and strides, from `offset` elements after this view's first."""
         start = self.offset + offset
         return type(self)(
@@ -121,9 +122,8 @@ class View(Generic[Base, Int]):
 
     def split(self, d: int, inner: int) -> Self:
         """With dimension `d` as two, of which the second has extent `inner`."""
-        extents: Any = self.extents
         return self.strided(
-            (*extents[:d], self.shape[d] // inner, inner, *extents[d + 1 :]),
+            (*self.extents[:d], self.shape[d] // inner, inner, *self.extents[d + 1 :]),
             (*self.strides[:d], self.strides[d] * inner, *self.strides[d:]),
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -81,7 +82,10 @@ def fits(own: Axis, wanted: Axis) -> bool:
 class View(core.View[SSAValue, Int]):
     """A buffer or a part of one. Index it with integers, loop indices, slices and spans; nothing is copied."""
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # comparing indices would build ops
+    def __eq__(self, other: object) -> bool:
+        return self is other  # comparing indices would build ops
+
+    __hash__ = object.__hash__
 
     @staticmethod
     def of(buffer: SSAValue | core.View[SSAValue, Any]) -> View:
@@ -121,8 +125,11 @@ class View(core.View[SSAValue, Int]):
             axis, stride = next(remaining)
             start, extent = _cut(axis, item)
             size, bound = size_of(extent), bound_of(axis)
-            is_static = isinstance(start, int) and isinstance(size, int) and bound is not None
-            if is_static and not 0 <= start <= start + size <= bound:
+            if (
+                isinstance(start, int)
+                and isinstance(size, int)
+                and not 0 <= start <= start + size <= (math.inf if bound is None else bound)
+            ):
                 raise refusal(f"elements {start} to {start + size - 1} are outside an axis of {self}")
             if isinstance(item, Span | slice):
                 kept.append((extent, stride))

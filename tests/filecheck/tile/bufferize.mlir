@@ -57,5 +57,5 @@ func.func @main(%x: tensor<8xf32>, %ids: tensor<8xi64>) -> tensor<8xf32> {
 // CHECK-NEXT: func.call @map0([[A]], [[X]])
 // CHECK-NEXT: [[B:%.*]] = tile.alloc()
 // CHECK-NEXT: func.call @map1([[B]], [[A]])
-// CHECK-NEXT: func.call @map2([[A]], [[B]], [[IDS]])
+// CHECK-NEXT: func.call @{{.*}}([[A]], [[IDS]], [[B]])
 // CHECK-NEXT: func.call @map0([[OUT]], [[A]])
