@@ -122,8 +122,10 @@ class _Tracer:
         return None
 
     def _can_afford(self, op: ops.ForOp | ops.IfOp, operands: list[Any]) -> bool:
-        is_counted = isinstance(op, ops.ForOp) and None not in operands
-        self.local_trips += len(range(*operands, op.step)) if is_counted else 1
+        if isinstance(op, ops.ForOp) and None not in operands:
+            self.local_trips += len(range(operands[0], operands[1], op.step))
+        else:
+            self.local_trips += 1
         return self.local_trips <= _MOST_LOCAL_TRIPS
 
     def _skip(self, control: Operation) -> None:
