@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, UnknownLoc
+from xdsl.context import Context
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Dialect, Operation, Region
 from xdsl.irdl import traits_def
+from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     PatternRewriter,
     PatternRewriterListener,
@@ -131,3 +133,12 @@ def apply_patterns(
     except _Refusal as refusal:
         error = refusal.args[0]
     raise error
+
+
+class PatternPass(ModulePass):
+    """A pass that applies its `patterns` until none matches."""
+
+    patterns: ClassVar[Sequence[RewritePattern]]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, self.patterns)

@@ -77,7 +77,7 @@ def _takes_bodies(op: Operation) -> bool:
     return isinstance(op, GenericOp) and stage_of(op).contraction is None
 
 
-def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, repeating: bool) -> bool:
+def _worth_inlining(consumer: Stage, producer: Stage, others: list[Operation]) -> bool:
     tensor = producer.output.base
     reads = {view for view in consumer.inputs if view.base is tensor}
     indices = (consumer.inputs[lookup.operand] for view in consumer.inputs for lookup in view.lookups)
@@ -86,10 +86,9 @@ def _worth_inlining(consumer_op: GenericOp, consumer: Stage, producer: Stage, re
     work = _work(producer.body) + 8 * any(view.lookups for view in producer.inputs)
     if len(reads) * consumer.points > producer.points and work > 0:
         return False
-    others = [op for op in users(tensor) if op is not consumer_op]
     # Repeating one cheap step costs less than writing its result and reading that back.
     large_inputs = sum(view.footprint() == producer.points for view in producer.inputs)
-    is_cheap = repeating and work <= 1 and large_inputs <= 1 and len(others) == 1
+    is_cheap = work <= 1 and large_inputs <= 1
     return not others or (is_cheap and all(map(_takes_bodies, others)))
 
 
@@ -109,15 +108,16 @@ class InlineProducers(RewritePattern):
 
     def _inline_one(self, op: GenericOp) -> tuple[GenericOp, GenericOp] | None:
         """The first producer that is worth inlining, and the op with it inlined."""
-        owners = dict.fromkeys(tensor.owner for tensor in op.operands)
-        sources = [x for x in owners if isinstance(x, GenericOp) and x.parent is op.parent and not x.reduced]
-        if not sources or isinstance(op.parent_op(), FusedOp) or (consumer := stage_of(op)).contraction:
-            return None
-        for source in sources:
+        for source in dict.fromkeys(tensor.owner for tensor in op.operands):
+            if not isinstance(source, GenericOp) or source.parent is not op.parent or source.reduced:
+                continue
+            others = [user for user in users(source.result) if user is not op]
+            if len(others) > (1 if self.repeating else 0) or isinstance(op.parent_op(), FusedOp):
+                continue
+            if (consumer := stage_of(op)).contraction:
+                return None
             producer = stage_of(source)
-            if _worth_inlining(op, consumer, producer, self.repeating) and (
-                fused := _inlined(consumer, producer)
-            ):
+            if _worth_inlining(consumer, producer, others) and (fused := _inlined(consumer, producer)):
                 return source, generic_of(fused)
         return None
 

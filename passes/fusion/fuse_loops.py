@@ -66,7 +66,8 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
 
 @per_compilation
 def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
-    return (accelerator if target.timed else cache_model).worth_fusing(group, stage, fused, target)
+    model = accelerator if target.timed else cache_model
+    return model.worth_fusing(group.simplified(), stage.simplified(), fused.simplified(), target)
 
 
 @dataclass(eq=False)
@@ -134,7 +135,7 @@ class _Grouper:
 
         temporaries = frozenset(x for x in nest.writers if x in read and all(map(may_join, users(x))))
         constants = frozenset(x for x in read if isinstance(x.owner, ConstantOp))
-        return Nest(nest.loops, nest.stages, temporaries, constants).simplified().anonymous()
+        return Nest(nest.loops, nest.stages, temporaries, constants).anonymous()
 
 
 def _choose_groups(block: Block, target: Target) -> list[_Group]:

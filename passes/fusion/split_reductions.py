@@ -1,18 +1,15 @@
 """Needs structured tensor ops. Leaves no large reduction that only one core could run, and no very long sum."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import Rewriter
 
 from twc.dialects.core.access import Access
 from twc.dialects.core.body import Body, Step
 from twc.dialects.core.elements import FLOAT32
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternPass
 from twc.dialects.core.types import tensor_type
 from twc.dialects.core.view import View
 from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
@@ -86,11 +83,8 @@ class SplitLongSum(RewritePattern):
         )
 
 
-@dataclass(frozen=True)
-class SplitReductions(ModulePass):
+class SplitReductions(PatternPass):
     """Split a large reduction to one value, or a very long sum, into parts and a final step."""
 
     name = "split-reductions"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [SplitForCores(), SplitLongSum()])
+    patterns = (SplitForCores(), SplitLongSum())

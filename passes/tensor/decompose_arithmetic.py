@@ -18,19 +18,19 @@ _MOVE_BITS = ("convert", "select", "bitcast")
 
 class DecomposeElementwise(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.ElementwiseOp, emit: Emitter, *operands: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.ElementwiseOp, *operands: TensorView) -> TensorView:
         (shape, dtype), name = form_of(op.result), op.operation.name
 
         def formula(*elements: Element) -> Element:
             first, *rest = elements if name in _MOVE_BITS else (x.widened() for x in elements)
             return first.apply(name, *rest, dtype=dtype).to(dtype)
 
-        return emit.map(formula, *(view.broadcast(shape) for view in operands))
+        return self.emit.map(formula, *(x if x.shape == shape else x.broadcast(shape) for x in operands))
 
 
 class DecomposeGelu(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.GeluOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.GeluOp, source: TensorView) -> TensorView:
         def formula(element: Element) -> Element:
             x, slope = element.widened(), math.sqrt(2 / math.pi)
             if op.approximate:  # as a sigmoid, since 1 + tanh cancels for negative x
@@ -38,7 +38,7 @@ class DecomposeGelu(Decomposition):
                 return (x / (power + 1)).to(source.dtype)
             return (x * ((x * math.sqrt(0.5)).apply("erf") * 0.5 + 0.5)).to(source.dtype)
 
-        return emit.map(formula, source)
+        return self.emit.map(formula, source)
 
 
 def _unless_zero(zero_point: TensorView) -> list[TensorView]:
@@ -48,25 +48,20 @@ def _unless_zero(zero_point: TensorView) -> list[TensorView]:
 class DecomposeQuantize(Decomposition):
     @decomposition
     def match_and_rewrite(
-        self, op: ops.QuantizeOp, emit: Emitter, source: TensorView, scale: TensorView, zero_point: TensorView
+        self, op: ops.QuantizeOp, source: TensorView, scale: TensorView, zero_point: TensorView
     ) -> TensorView:
         def formula(x: Element, step: Element, zero: Element | None = None) -> Element:
             steps = (x.widened() / step.widened()).to(x.dtype).widened()
             return (steps.apply("round") + zero if zero else steps).apply("saturate", dtype=zero_point.dtype)
 
-        zeros = [emit.convert(view, working_type(source.dtype)) for view in _unless_zero(zero_point)]
-        return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
+        zeros = [self.emit.convert(view, working_type(source.dtype)) for view in _unless_zero(zero_point)]
+        return self.emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
 
 
 class DecomposeDequantize(Decomposition):
     @decomposition
     def match_and_rewrite(
-        self,
-        op: ops.DequantizeOp,
-        emit: Emitter,
-        source: TensorView,
-        scale: TensorView,
-        zero_point: TensorView,
+        self, op: ops.DequantizeOp, source: TensorView, scale: TensorView, zero_point: TensorView
     ) -> TensorView:
         wide = working_type(scale.dtype)
 
@@ -75,8 +70,8 @@ class DecomposeDequantize(Decomposition):
             return (centred.to(wide) * step.widened()).to(scale.dtype)
 
         exact = wide if source.dtype.itemsize < 4 else sum_type(source.dtype)
-        zeros = [emit.convert(view, exact) for view in _unless_zero(zero_point)]
-        return emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
+        zeros = [self.emit.convert(view, exact) for view in _unless_zero(zero_point)]
+        return self.emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
 
 
 def _widened(emit: Emitter, factor: TensorView) -> TensorView:
@@ -86,19 +81,17 @@ def _widened(emit: Emitter, factor: TensorView) -> TensorView:
 
 class DecomposeMatmul(Decomposition):
     @decomposition
-    def match_and_rewrite(
-        self, op: ops.MatmulOp, emit: Emitter, lhs: TensorView, rhs: TensorView
-    ) -> TensorView:
+    def match_and_rewrite(self, op: ops.MatmulOp, lhs: TensorView, rhs: TensorView) -> TensorView:
         shape, dtype = form_of(op.result)
         if not (depth := lhs.shape[-1]):
             return TensorView.filled(0, shape, dtype)
-        lhs, rhs = _widened(emit, lhs), _widened(emit, rhs)
+        lhs, rhs = _widened(self.emit, lhs), _widened(self.emit, rhs)
         space = (*shape, depth)
         *left_batch, row, left_depth = lhs.broadcast((*shape[:-1], depth)).strides
         *right_batch, right_depth, column = rhs.broadcast((*shape[:-2], depth, shape[-1])).strides
         lhs = lhs.strided(space, (*left_batch, row, 0, left_depth))
         rhs = rhs.strided(space, (*right_batch, 0, column, right_depth))
-        return emit.contract(lhs, rhs, 1, dtype)
+        return self.emit.contract(lhs, rhs, 1, dtype)
 
 
 def _scaled(strides: Sequence[int], factors: Shape) -> Shape:
@@ -110,26 +103,26 @@ class DecomposeConv(Decomposition):
 
     @decomposition
     def match_and_rewrite(
-        self, op: ops.ConvOp, emit: Emitter, source: TensorView, weights: TensorView, fill: TensorView
+        self, op: ops.ConvOp, source: TensorView, weights: TensorView, fill: TensorView
     ) -> TensorView:
         shape, dtype = form_of(op.result)
         if not weights.size:
             return TensorView.filled(0, shape, dtype)
         (batch, filters, *positions), (_, channels, *window) = shape, weights.shape
         rank, filters = len(window), filters // op.groups
-        source, weights, fill = (_widened(emit, view) for view in (source, weights, fill))
+        source, weights, fill = (_widened(self.emit, view) for view in (source, weights, fill))
         channels_last = (0, *range(2, rank + 2), 1)
         if any(map(any, op.pads)):
-            source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), channels_last)
+            source = padded(self.emit, source, fill, ((0, 0), (0, 0), *op.pads), channels_last)
         elif source.strides[1] not in (0, 1):
-            source = emit.copy(source, channels_last)
+            source = self.emit.copy(source, channels_last)
         space = (batch, *positions, op.groups, filters, *window, channels)
         image, channel, *pixel = source.strides
         moves, taps = _scaled(pixel, op.strides), _scaled(pixel, op.dilations)
         lhs = source.strided(space, (image, *moves, channel * channels, 0, *taps, channel))
         kernel, channel, *taps = weights.strides
         rhs = weights.strided(space, (0, *(0,) * rank, kernel * filters, kernel, *taps, channel))
-        result = emit.contract(lhs, rhs, rank + 1, dtype).reshaped((batch, *positions, shape[1]))
+        result = self.emit.contract(lhs, rhs, rank + 1, dtype).reshaped((batch, *positions, shape[1]))
         assert result is not None
         return result.permuted((0, rank + 1, *range(1, rank + 1)))
 
@@ -146,23 +139,23 @@ class DecomposePool(Decomposition):
     """It keeps its source's layout, which after a convolution is channels last."""
 
     @decomposition
-    def match_and_rewrite(self, op: ops.PoolOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.PoolOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
         fill = TensorView.filled(identity(op.combiner, source.dtype), (), source.dtype)
-        source = padded(emit, source, fill, ((0, 0), (0, 0), *op.pads), source.order)
+        source = padded(self.emit, source, fill, ((0, 0), (0, 0), *op.pads), source.order)
         image, channel, *pixel = source.strides
         strides = (image, channel, *_scaled(pixel, op.strides), *_scaled(pixel, op.dilations))
         windows = source.strided(shape + op.window, strides)
-        return _combine(emit, op, windows, range(len(shape), len(strides)))
+        return _combine(self.emit, op, windows, range(len(shape), len(strides)))
 
 
 class DecomposeReduce(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.ReduceOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.ReduceOp, source: TensorView) -> TensorView:
         shape, dtype = form_of(op.result)
         if not source.size:
             return TensorView.filled(identity(op.combiner, dtype), shape, dtype)
-        return _combine(emit, op, source, op.axes)
+        return _combine(self.emit, op, source, op.axes)
 
 
 def _scale_rows(emit: Emitter, op: ops.NamedOp, rows: TensorView, factors: TensorView) -> TensorView:
@@ -172,37 +165,25 @@ def _scale_rows(emit: Emitter, op: ops.NamedOp, rows: TensorView, factors: Tenso
 
 class DecomposeSoftmax(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.SoftmaxOp, emit: Emitter, source: TensorView) -> TensorView:
-        peaks = emit.reduce("maximum", Element.widened, source, op.axes)
-        powers = emit.map(lambda x, peak: (x.widened() - peak).apply("exp"), source, peaks)
-        totals = emit.reduce("add", Element.widened, powers, op.axes)
-        return _scale_rows(emit, op, powers, emit.map(Element.reciprocal, totals))
+    def match_and_rewrite(self, op: ops.SoftmaxOp, source: TensorView) -> TensorView:
+        peaks = self.emit.reduce("maximum", Element.widened, source, op.axes)
+        powers = self.emit.map(lambda x, peak: (x.widened() - peak).apply("exp"), source, peaks)
+        totals = self.emit.reduce("add", Element.widened, powers, op.axes)
+        return _scale_rows(self.emit, op, powers, self.emit.map(Element.reciprocal, totals))
 
 
 class DecomposeLayerNorm(Decomposition):
     """The variance is that of the differences from the mean, so a large mean cancels exactly."""
 
     @decomposition
-    def match_and_rewrite(self, op: ops.LayerNormOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.LayerNormOp, source: TensorView) -> TensorView:
         count = math.prod(source.shape[axis] for axis in op.axes)
-        means = emit.map(lambda total: total / count, emit.reduce("add", Element.widened, source, op.axes))
-        centred = emit.map(lambda x, mean: x.widened() - mean, source, means)
-        squares = emit.reduce("add", lambda x: x * x, centred, op.axes)
-        factors = emit.map(
+        means = self.emit.map(
+            lambda total: total / count, self.emit.reduce("add", Element.widened, source, op.axes)
+        )
+        centred = self.emit.map(lambda x, mean: x.widened() - mean, source, means)
+        squares = self.emit.reduce("add", lambda x: x * x, centred, op.axes)
+        factors = self.emit.map(
             lambda total: (total * (1 / count) + op.epsilon).apply("sqrt").reciprocal(), squares
         )
-        return _scale_rows(emit, op, centred, factors)
-
-
-PATTERNS = (
-    DecomposeElementwise,
-    DecomposeGelu,
-    DecomposeQuantize,
-    DecomposeDequantize,
-    DecomposeMatmul,
-    DecomposeConv,
-    DecomposePool,
-    DecomposeReduce,
-    DecomposeSoftmax,
-    DecomposeLayerNorm,
-)
+        return _scale_rows(self.emit, op, centred, factors)

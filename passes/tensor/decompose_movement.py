@@ -17,34 +17,34 @@ from twc.passes.tensor.views import TensorView, compacted, main_operand, strides
 
 class DecomposeConstant(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.ConstantOp, emit: Emitter) -> TensorView:
+    def match_and_rewrite(self, op: ops.ConstantOp) -> TensorView:
         return TensorView.of_array(op.values.array)
 
 
 class DecomposeReshape(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.ReshapeOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.ReshapeOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
-        result = source.reshaped(shape) or emit.copy(source, range(len(source.shape))).reshaped(shape)
+        result = source.reshaped(shape) or self.emit.copy(source, range(len(source.shape))).reshaped(shape)
         assert result is not None
         return result
 
 
 class DecomposeTranspose(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.TransposeOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.TransposeOp, source: TensorView) -> TensorView:
         return source.permuted(op.permutation)
 
 
 class DecomposeBroadcast(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.BroadcastOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.BroadcastOp, source: TensorView) -> TensorView:
         return source.broadcast(form_of(op.result).shape)
 
 
 class DecomposeSlice(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.SliceOp, emit: Emitter, source: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.SliceOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
         steps = [step if size > 1 else 0 for step, size in zip(op.steps, shape, strict=True)]
         return source.window(op.starts, shape, steps)
@@ -52,7 +52,7 @@ class DecomposeSlice(Decomposition):
 
 class DecomposeConcat(Decomposition):
     @decomposition
-    def match_and_rewrite(self, op: ops.ConcatOp, emit: Emitter, *pieces: TensorView) -> TensorView:
+    def match_and_rewrite(self, op: ops.ConcatOp, *pieces: TensorView) -> TensorView:
         pieces = tuple(piece for piece in pieces if piece.size)
         if len(pieces) == 1:
             return pieces[0]
@@ -62,7 +62,7 @@ class DecomposeConcat(Decomposition):
         for piece in pieces:
             placed.append((piece, Access(strides, start * strides[op.axis])))
             start += piece.shape[op.axis]
-        return emit.assemble(shape, order, placed)
+        return self.emit.assemble(shape, order, placed)
 
 
 def padded(
@@ -93,10 +93,8 @@ def padded(
 
 class DecomposePad(Decomposition):
     @decomposition
-    def match_and_rewrite(
-        self, op: ops.PadOp, emit: Emitter, source: TensorView, fill: TensorView
-    ) -> TensorView:
-        return padded(emit, source, fill, op.pads, source.order)
+    def match_and_rewrite(self, op: ops.PadOp, source: TensorView, fill: TensorView) -> TensorView:
+        return padded(self.emit, source, fill, op.pads, source.order)
 
 
 def _progression(index: TensorView, size: int) -> Access | None:
@@ -136,54 +134,33 @@ def _indexed(source: TensorView, indices: Sequence[TensorView], axis: int) -> tu
 
 class DecomposeGather(Decomposition):
     @decomposition
-    def match_and_rewrite(
-        self, op: ops.GatherOp, emit: Emitter, source: TensorView, *indices: TensorView
-    ) -> TensorView:
+    def match_and_rewrite(self, op: ops.GatherOp, source: TensorView, *indices: TensorView) -> TensorView:
         view, from_data = _indexed(source, indices, op.axis)
         if not from_data:
             return view
         order = range(len(view.shape))
-        if not isinstance(
-            source.base, Values
-        ):  # keep a layout such as channels-last; a table's means nothing
+        # Keep a computed source's layout, such as channels last. A constant table's means nothing.
+        if not isinstance(source.base, Values):
             reach = [
                 max([abs(own), *(abs(stride) for index, stride, _ in from_data if index.strides[axis])])
                 for axis, own in enumerate(view.strides)
             ]
             order = view.strided(view.shape, reach).order
-        return emit.gather(view, from_data, order)
+        return self.emit.gather(view, from_data, order)
 
 
 class DecomposeScatter(Decomposition):
     @decomposition
     def match_and_rewrite(
-        self,
-        op: ops.ScatterOp,
-        emit: Emitter,
-        destination: TensorView,
-        updates: TensorView,
-        *indices: TensorView,
+        self, op: ops.ScatterOp, destination: TensorView, updates: TensorView, *indices: TensorView
     ) -> TensorView:
         if not all(index.size for index in indices):
             return destination
         dtype = destination.dtype
         if op.combiner:
-            destination, updates = (emit.convert(x, working_type(dtype)) for x in (destination, updates))
+            destination, updates = (self.emit.convert(x, working_type(dtype)) for x in (destination, updates))
         if not destination.is_whole:
-            destination = emit.copy(destination, destination.order)
+            destination = self.emit.copy(destination, destination.order)
         places, from_data = _indexed(destination, indices, op.axis)
-        result = emit.overwrite(places, from_data, updates.broadcast(places.shape), op.combiner)
-        return emit.convert(destination.on(result), dtype)
-
-
-PATTERNS = (
-    DecomposeConstant,
-    DecomposeReshape,
-    DecomposeTranspose,
-    DecomposeBroadcast,
-    DecomposeSlice,
-    DecomposeConcat,
-    DecomposePad,
-    DecomposeGather,
-    DecomposeScatter,
-)
+        result = self.emit.overwrite(places, from_data, updates.broadcast(places.shape), op.combiner)
+        return self.emit.convert(destination.on(result), dtype)

@@ -101,8 +101,11 @@ def _lookups(indices: Sequence[Index]) -> tuple[Lookup, ...]:
 class Emitter:
     """Inserts ops before `op`. Axes of size 1 get no dimension, and all the views given to it have elements."""
 
-    def __init__(self, op: Operation, rewriter: PatternRewriter, constants: dict[Values, SSAValue]) -> None:
-        self.op, self.rewriter, self._constants = op, rewriter, constants
+    op: Operation
+    rewriter: PatternRewriter
+
+    def __init__(self) -> None:
+        self._constants: dict[Values, SSAValue] = {}
 
     def _add(self, kind: type[Op], operands: Sequence[SSAValue], form: Form, **literals: Any) -> SSAValue:
         before = self.op
@@ -263,20 +266,21 @@ def erase_unused_views(values: Iterable[SSAValue], rewriter: PatternRewriter) ->
 
 @dataclass
 class Decomposition(RewritePattern):
-    constants: dict[Values, SSAValue]
-    """The function's constants that have an op so far. All its patterns share them."""
+    """The base of the patterns that `decompose` applies. Those for one function share an emitter."""
+
+    emit: Emitter
 
 
 def decomposition(method: Callable[..., TensorView]) -> MatchAndRewrite:
     """Like `op_type_rewrite_pattern`, for a method that returns a view of the op's result.
 
-    The method takes the op, an emitter and the operands' views. It is not called for an empty result.
+    The method takes the op and its operands' views. It is not called for an empty result.
     """
 
     def match_and_rewrite(self: Decomposition, op: Operation, rewriter: PatternRewriter) -> None:
         operands, form = tuple(op.operands), form_of(op.results[0])
-        emit = Emitter(op, rewriter, self.constants)
-        view = method(self, op, emit, *map(view_of, operands)) if form.size else TensorView.filled(0, *form)
+        self.emit.op, self.emit.rewriter = op, rewriter
+        view = method(self, op, *map(view_of, operands)) if form.size else TensorView.filled(0, *form)
         pending = PendingViewOp.create(result_types=op.result_types)
         pending.view = view
         rewriter.replace(op, pending)

@@ -5,17 +5,12 @@
 This is how a batch norm disappears. Like any reordered sum, it changes roundings.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import FLOAT32, FLOAT64, Array
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternPass
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -89,11 +84,8 @@ class ScaleWeights(RewritePattern):
         return result if shift is None else result + moved
 
 
-@dataclass(frozen=True)
-class FoldScales(ModulePass):
+class FoldScales(PatternPass):
     """Fold per-channel scales and shifts, such as a batch norm, into constant weights and one bias."""
 
     name = "fold-scales"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [MergeShifts(), ScaleWeights()])
+    patterns = (MergeShifts(), ScaleWeights())

@@ -7,18 +7,14 @@ comes from integers, or from floats whose last bit is not defined anyway.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32, Array, is_float, value_range
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternPass
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -185,11 +181,8 @@ class InvertScaleOnce(RewritePattern):
         )
 
 
-@dataclass(frozen=True)
-class FuseRequantization(ModulePass):
+class FuseRequantization(PatternPass):
     """Fold scales, biases, zero points and clamps before a quantization into multiply-adds."""
 
     name = "fuse-requantization"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [FoldIntoMultiplyAdd(), InvertScaleOnce()])
+    patterns = (FoldIntoMultiplyAdd(), InvertScaleOnce())

@@ -6,16 +6,12 @@ parameters both go. So an embedding table stays 8-bit, and a transposed weight s
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import INT32, STORAGE_ONLY
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternPass
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -159,25 +155,19 @@ class HoistBeforeMovement(RewritePattern):
         return rebuild(inner, *(tl.quantize(piece, *parameters) for piece in operands_of(inner)))
 
 
-@dataclass(frozen=True)
-class KeepQuantized(ModulePass):
+class KeepQuantized(PatternPass):
     """Run views, gathers, pads, max pools and sums of quantized tensors on their integers."""
 
     name = "keep-quantized"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(
-            op,
-            [
-                SinkPastTranspose(),
-                SinkPastBroadcast(),
-                SinkPastReshape(),
-                SinkPastSlice(),
-                SinkPastGather(),
-                SinkPastPad(),
-                SinkPastMaxPool(),
-                SinkPastSum(),
-                CancelRoundTrip(),
-                HoistBeforeMovement(),
-            ],
-        )
+    patterns = (
+        SinkPastTranspose(),
+        SinkPastBroadcast(),
+        SinkPastReshape(),
+        SinkPastSlice(),
+        SinkPastGather(),
+        SinkPastPad(),
+        SinkPastMaxPool(),
+        SinkPastSum(),
+        CancelRoundTrip(),
+        HoistBeforeMovement(),
+    )

@@ -6,14 +6,10 @@ Zero points do not widen the operands: they are corrected for afterwards, and pa
 """
 
 import math
-from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternPass
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.quantized import is_zero
@@ -57,11 +53,8 @@ class UseIntegerConv(RewritePattern):
         return _scaled(sums, x.scale, per_channel(w.scale, sums))
 
 
-@dataclass(frozen=True)
-class MultiplyIntegers(ModulePass):
+class MultiplyIntegers(PatternPass):
     """Run products and convolutions of dequantized tensors on their 8-bit integers."""
 
     name = "multiply-integers"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [UseIntegerMatmul(), UseIntegerConv()])
+    patterns = (UseIntegerMatmul(), UseIntegerConv())

@@ -5,16 +5,12 @@ zeros. The ones that may move a result by a rounding say so.
 """
 
 import math
-from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import STORAGE_ONLY, is_float
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternPass
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -22,12 +18,7 @@ from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.canonicalization import CANONICALIZATION_PATTERNS, only_value
 from twc.dialects.tensor.ops import constant_of, form_of
 from twc.dialects.tensor.ops.named import with_rank
-from twc.passes.tensor.rewriting import (
-    operands_of,
-    producer_operands,
-    rebuild,
-    tensor_rewrite_pattern,
-)
+from twc.passes.tensor.rewriting import operands_of, producer_operands, rebuild, tensor_rewrite_pattern
 
 _POWERS = {
     1: lambda x: x,
@@ -158,22 +149,16 @@ class AbsorbPadding(RewritePattern):
         return rebuild(op, tl.lift(pad.source), tl.lift(op.weights), tl.lift(pad.fill), pads=pads)
 
 
-@dataclass(frozen=True)
-class Simplify(ModulePass):
+class Simplify(PatternPass):
     """Remove tensor ops that do nothing, and replace slow arithmetic by fast."""
 
     name = "simplify"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(
-            op,
-            [
-                *CANONICALIZATION_PATTERNS,
-                ExpandPower(),
-                MultiplyByReciprocal(),
-                DivideOncePerRow(),
-                KeepSmallLogProbabilities(),
-                KeepProbabilitiesUnrounded(),
-                AbsorbPadding(),
-            ],
-        )
+    patterns = (
+        *CANONICALIZATION_PATTERNS,
+        ExpandPower(),
+        MultiplyByReciprocal(),
+        DivideOncePerRow(),
+        KeepSmallLogProbabilities(),
+        KeepProbabilitiesUnrounded(),
+        AbsorbPadding(),
+    )

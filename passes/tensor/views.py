@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import row_major
 from twc.dialects.core.elements import Array, DType, Number
+from twc.dialects.core.memo import cached_property
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import View
 from twc.dialects.tensor.ops import form_of
@@ -53,7 +54,7 @@ class TensorView(View[SSAValue | Values, int]):
     def shape(self) -> Shape:
         return self.extents  # pyright: ignore[reportReturnType]
 
-    @property
+    @cached_property
     def distinct(self) -> int:
         """Its size without the axes that only repeat."""
         return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
@@ -63,14 +64,14 @@ class TensorView(View[SSAValue | Values, int]):
         """A constant's values."""
         return self.over(self.base.array.reshape(-1)) if isinstance(self.base, Values) else None
 
-    @property
+    @cached_property
     def only_value(self) -> Array | None:
         """The value of a constant that has only one."""
         if not isinstance(self.base, Values) or self.distinct != 1:
             return None
         return self.base.array.reshape(-1)[self.offset, ...]
 
-    @property
+    @cached_property
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those without a stride keep their place."""
         moving = [axis for axis, size in enumerate(self.shape) if self.strides[axis] and size > 1]

@@ -20,6 +20,7 @@ SHARED_FUNCTIONS = (
 FUNCTIONS = [
     *((getattr(twct, name), getattr(np, name)) for name in SHARED_FUNCTIONS),
     (twct.erf, erf),
+    (twct.erfc, np.vectorize(math.erfc, otypes=[float])),
     (twct.rsqrt, lambda a: 1 / np.sqrt(a)),
 ]
 ACTIVATIONS = [

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import twc.tensor as twct
 from twc.dialects.tensor.builder.checks import collected_checks, require_all
-from twc.dialects.tensor.builder.graph import RUN_TIME, Node, Region, ancestors, next_serial
+from twc.dialects.tensor.builder.graph import RUN_TIME, Node, Output, Region, ancestors, next_serial
 from twc.dialects.tensor.ops import CheckOp
 from twc.tensor import Tensor
 
@@ -33,7 +33,7 @@ class Trace:
         checks = self._checks if checked else []
         copies: dict[Node, Node] = {}
 
-        def moved(old: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        def moved(old: Sequence[Output]) -> tuple[Tensor, ...]:
             return tuple(
                 given[x.node] if x.node in given else Tensor(copies.get(x.node, x.node), x.index, x.axes)
                 for x in old

@@ -47,12 +47,12 @@ def refusal(message: object) -> Error:
 
 
 class Output:
-    """One result of a node. `Tensor` adds the language to it."""
+    """One result of a node, with any letters for its axes. `Tensor` adds the language to it."""
 
-    __slots__ = ("index", "node")
+    __slots__ = ("axes", "index", "node")
 
-    def __init__(self, node: Node, index: int = 0) -> None:
-        self.node, self.index = node, index
+    def __init__(self, node: Node, index: int = 0, axes: str | None = None) -> None:
+        self.node, self.index, self.axes = node, index, axes
 
     @property
     def form(self) -> Form:

@@ -18,12 +18,11 @@ TensorLike: TypeAlias = "Tensor | Array | np.generic | Number | Sequence[Any]"
 class Tensor(Output):
     """An immutable array that a program computes, with a known shape and element type."""
 
-    __slots__ = ("axes", "dtype", "shape")
+    __slots__ = ("dtype", "shape")
     __array_ufunc__ = None  # so that `ndarray + tensor` comes here
 
     def __init__(self, node: Node, index: int = 0, axes: str | None = None) -> None:
-        super().__init__(node, index)
-        self.axes = axes
+        super().__init__(node, index, axes)
         self.shape: Shape = node.forms[index].shape
         self.dtype: DType = node.forms[index].dtype
 

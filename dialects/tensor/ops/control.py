@@ -4,14 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, SSAValue
-from xdsl.irdl import (
-    irdl_op_definition,
-    operand_def,
-    region_def,
-    traits_def,
-    var_operand_def,
-    var_result_def,
-)
+from xdsl.irdl import irdl_op_definition, operand_def, region_def, traits_def, var_operand_def, var_result_def
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from twc.dialects.core.elements import BOOL, INT64

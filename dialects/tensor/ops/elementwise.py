@@ -6,10 +6,7 @@ from typing import ClassVar
 import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
-from xdsl.irdl import (
-    irdl_op_definition,
-    operand_def,
-)
+from xdsl.irdl import irdl_op_definition, operand_def
 
 from twc.dialects.core.elements import Array, is_float, is_integer
 from twc.dialects.core.op import literal_def, require

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import (
-    irdl_op_definition,
-    operand_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, operand_def, var_operand_def
 
 from twc.dialects.core import operations
 from twc.dialects.core.access import check_indices

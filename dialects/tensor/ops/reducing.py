@@ -1,11 +1,10 @@
 """Ops that combine many elements: products, windows, reductions and normalizations."""
 
+from typing import Any
+
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.irdl import (
-    irdl_op_definition,
-    operand_def,
-)
+from xdsl.irdl import irdl_op_definition, operand_def
 
 from twc.dialects.core import operations
 from twc.dialects.core.elements import BOOL, INT8, INT32, UINT8, Array, DType, is_float
@@ -107,17 +106,7 @@ class ConvOp(NamedOp):
     groups = literal_def(int, 1)
 
     @staticmethod
-    def rule(
-        given: Form,
-        source: Form,
-        weights: Form,
-        fill: Form,
-        *,
-        strides: Shape,
-        dilations: Shape,
-        pads: Pads,
-        groups: int,
-    ) -> Form:
+    def rule(given: Form, source: Form, weights: Form, fill: Form, *, groups: int, **steps: Any) -> Form:
         mismatch = f"cannot convolve shape {source.shape} with weights {weights.shape}"
         require(source.rank == weights.rank >= 3, f"{mismatch}: they need the same rank, of at least 3")
         matches = (
@@ -125,23 +114,14 @@ class ConvOp(NamedOp):
         )
         require(matches, f"{mismatch}: the channels do not make {groups} group(s)")
         require(fill == ((), source.dtype), f"the fill must be {Form((), source.dtype)}, not {fill}")
-        counts = window_counts(source.shape, weights.shape[2:], strides, dilations, pads)
+        counts = window_counts(source.shape, weights.shape[2:], **steps)
         return Form((source.shape[0], weights.shape[0], *counts), _product_type(source, weights))
 
     @staticmethod
     def meaning(
-        result: Form,
-        source: Array,
-        weights: Array,
-        fill: Array,
-        *,
-        strides: Shape,
-        dilations: Shape,
-        pads: Pads,
-        groups: int,
+        result: Form, source: Array, weights: Array, fill: Array, *, groups: int, **steps: Any
     ) -> Array:
-        window = weights.shape[2:]
-        windows = _windows(_working(source, result), _working(fill, result), window, strides, dilations, pads)
+        windows = _windows(_working(source, result), _working(fill, result), weights.shape[2:], **steps)
         summed = ([1, *range(source.ndim, windows.ndim)], list(range(1, weights.ndim)))
         pairs = zip(np.split(windows, groups, 1), np.split(_working(weights, result), groups), strict=True)
         return np.moveaxis(np.concatenate([np.tensordot(x, w, summed) for x, w in pairs], -1), -1, 1)
@@ -160,32 +140,14 @@ class PoolOp(NamedOp):
     pads = literal_def(Pads)
 
     @staticmethod
-    def rule(
-        given: Form,
-        source: Form,
-        *,
-        combiner: Combiner,
-        window: Shape,
-        strides: Shape,
-        dilations: Shape,
-        pads: Pads,
-    ) -> Form:
-        counts = window_counts(source.shape, window, strides, dilations, pads)
+    def rule(given: Form, source: Form, *, combiner: Combiner, window: Shape, **steps: Any) -> Form:
+        counts = window_counts(source.shape, window, **steps)
         return Form((*source.shape[:2], *counts), _combined_type(combiner, source.dtype))
 
     @staticmethod
-    def meaning(
-        result: Form,
-        source: Array,
-        *,
-        combiner: Combiner,
-        window: Shape,
-        strides: Shape,
-        dilations: Shape,
-        pads: Pads,
-    ) -> Array:
+    def meaning(result: Form, source: Array, *, combiner: Combiner, window: Shape, **steps: Any) -> Array:
         fill = np.asarray(operations.identity(combiner, result.dtype))
-        windows = _windows(_working(source, result), fill, window, strides, dilations, pads)
+        windows = _windows(_working(source, result), fill, window, **steps)
         return operations.reduce(combiner, windows, tuple(range(source.ndim, windows.ndim)))
 
 
