@@ -107,7 +107,8 @@ def _traits_of_type(op: type, traits: frozenset[OpTrait], kind: type) -> list[An
 class Op(IRDLOperation):
     """An IRDL op with twc's syntax."""
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # as in xDSL, but without a call of Python code
+    # By identity as in xDSL, but without a call of Python code.
+    __eq__, __hash__ = object.__eq__, object.__hash__  # pyright: ignore[reportAssignmentType]
 
     def __post_init__(self) -> None:
         """No default is stored, so IRDL need not look for any."""

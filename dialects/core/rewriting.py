@@ -37,7 +37,8 @@ def _matches(pattern: type[RewritePattern], op: type[Operation]) -> bool:
 @dataclass(frozen=True, eq=False)
 class _CanonicalizedBy(HasCanonicalizationPatternsTrait):
     patterns: tuple[RewritePattern, ...]
-    __eq__, __hash__ = object.__eq__, object.__hash__  # the base class would make all of these equal
+    # The base class would make all of these equal.
+    __eq__, __hash__ = object.__eq__, object.__hash__  # pyright: ignore[reportAssignmentType]
 
     def get_patterns(self, op: type[Operation]) -> tuple[RewritePattern, ...]:
         return self.patterns

@@ -4,36 +4,7 @@ from twc.dialects.core.rewriting import add_canonicalization_patterns
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.canonicalization import CANONICALIZATION_PATTERNS
 
-Scalar = Dialect(
-    "scalar",
-    [
-        ops.ConstantOp,
-        *ops.ELEMENTWISE.values(),
-        ops.InstructionOp,
-        ops.BroadcastOp,
-        ops.IotaOp,
-        ops.ReduceOp,
-        ops.SliceOp,
-        ops.CheckIndexOp,
-        ops.AddressOp,
-        ops.ConstantAddressOp,
-        ops.ArgumentOp,
-        ops.LoadOp,
-        ops.StoreOp,
-        ops.GatherOp,
-        ops.PrefetchOp,
-        ops.DmaOp,
-        ops.DmaFillOp,
-        ops.LoadWeightsOp,
-        ops.MatrixMultiplyOp,
-        ops.CheckOp,
-        ops.HaltOp,
-        ops.IfOp,
-        ops.ForOp,
-        ops.WhileOp,
-        ops.ParallelOp,
-        ops.YieldOp,
-    ],
-    [ops.MemoryType],
-)
+_OPS = [kind for kind in vars(ops).values() if isinstance(kind, type) and issubclass(kind, ops.ScalarOp)]
+
+Scalar = Dialect("scalar", [kind for kind in _OPS if "name" in vars(kind)], [ops.MemoryType])
 add_canonicalization_patterns(Scalar, CANONICALIZATION_PATTERNS)

@@ -23,7 +23,6 @@ from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.opcode import instruction_set
 from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.ops import InstructionOp
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
 
@@ -97,8 +96,8 @@ class ScalarFunctions(_ElementwiseFunctions):
     def constant(self, _: Interpreter, op: ops.ConstantOp, args: PythonValues) -> PythonValues:
         return (np.asarray(op.value, dtype_of(op.result.type)),)
 
-    @impl(InstructionOp)
-    def run_instruction(self, _: Interpreter, op: InstructionOp, args: PythonValues) -> PythonValues:
+    @impl(ops.InstructionOp)
+    def run_instruction(self, _: Interpreter, op: ops.InstructionOp, args: PythonValues) -> PythonValues:
         return (np.broadcast_to(op.definition.evaluate(args), np.broadcast_shapes(*map(np.shape, args))),)
 
     @impl(ops.BroadcastOp)

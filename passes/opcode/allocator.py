@@ -54,13 +54,8 @@ class Allocator:
         callees: Mapping[str, Frame],
         counts: dict[File, int],
     ) -> None:
-        self.demand, self.flow, self.area, self.frame, self.callees = (
-            demand,
-            demand.flow,
-            area,
-            frame,
-            callees,
-        )
+        self.demand, self.flow, self.callees = demand, demand.flow, callees
+        self.area, self.frame = area, frame
         self.transfers = Transfers(demand, area, frame)
         self.registers = Registers(demand, counts)
         self.largest_group = max(demand.size.values(), default=1)
@@ -69,7 +64,7 @@ class Allocator:
         self.waiting: dict[BasicBlock, list[_Edge]] = defaultdict(list)
         """The forward edges to each block that the walk has yet to reach."""
         self.loop_tops: dict[int, Registers] = {}
-        self.homes: dict[Loop, dict[Temporary, int]] = {}
+        self.carried_places: dict[Loop, dict[Temporary, int]] = {}
         """Where the top of each loop expects the temporaries that the loop writes."""
         self.last_places: dict[Temporary, int] = {}
 
@@ -117,7 +112,7 @@ class Allocator:
         if loop is not None:
             top = self.loop_tops[loop.start] = registers_for_loop(self.registers, loop, block.live_in)
             self.registers = top.only(block.live_in)
-            self.homes[loop] = {
+            self.carried_places[loop] = {
                 each: at for each, at in top.places.items() if self.demand.is_written_in(each, loop)
             }
         for edge in edges:
@@ -246,14 +241,14 @@ class Allocator:
         free = self.registers.free[file]
         expected, vacant, reserved = self.last_places.get(temporary), 0, 0
         if (loop := self.flow.loop_at[self.position]) is not None:
-            homes = self.homes[loop]
+            carried_places = self.carried_places[loop]
             expected = self.loop_tops[loop.start].places.get(temporary, expected)
-            for other in homes.keys() - self.registers.places.keys() - {temporary}:
+            for other in carried_places.keys() - self.registers.places.keys() - {temporary}:
                 if self.demand.file[other] == file:
-                    home = mask(homes[other], self.demand.size[other])
-                    vacant |= home
+                    place = mask(carried_places[other], self.demand.size[other])
+                    vacant |= place
                     if self.demand.is_written_before_end_of(other, temporary, self.position):
-                        reserved |= home
+                        reserved |= place
         if expected is not None and mask(expected, size) & ~free == 0:
             return expected
         # A step on the way to a carried value's next state stays in that value's registers.

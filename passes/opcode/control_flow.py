@@ -94,6 +94,8 @@ class SelectYield(Selection):
     def match_and_rewrite(self, op: ops.YieldOp, rewriter: PatternRewriter) -> None:
         code = self.code(rewriter)
         code.block_ends.pop(op.parent)(code.sources_of(op.operands))
+        if code.is_parallel and isinstance(op.parent_op(), ops.ParallelOp):
+            code.emit(isa.Barrier())
 
 
 class SelectIf(Selection):
@@ -165,15 +167,10 @@ def _distance(code: Selector, start: Source, stop: Source) -> int | None:
 
 
 def _counted_loop(
-    code: Selector,
-    rewriter: PatternRewriter,
-    op: ops.LoopOp,
-    start: Source,
-    stop: Source,
-    step: int,
-    initial: Sequence[SSAValue],
+    code: Selector, rewriter: PatternRewriter, op: ops.LoopOp, start: Source, stop: Source
 ) -> None:
     """The op's block takes a counter and the carried values."""
+    step, initial = (op.step, op.initial) if isinstance(op, ops.ForOp) else (1, op.operands[:1])
     block, distance = op.block, _distance(code, start, stop)
     if distance is not None and distance <= 0:
         rewriter.replace(op, [], initial)
@@ -211,27 +208,19 @@ class SelectFor(Selection):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter) -> None:
         code = self.code(rewriter)
-        _counted_loop(code, rewriter, op, code.sources[op.start], code.sources[op.stop], op.step, op.initial)
+        _counted_loop(code, rewriter, op, code.sources[op.start], code.sources[op.stop])
 
 
 class SelectParallel(Selection):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ParallelOp, rewriter: PatternRewriter) -> None:
         code = self.code(rewriter)
-        count, block = code.sources[op.count], op.block
-        if code.is_parallel and isinstance(block.first_op, ops.YieldOp):
-            code.block_ends[block] = lambda _: code.emit(isa.Barrier())
-            return
-        start, stop = _own_share(code, count) if code.is_parallel else (0, count)
-        _counted_loop(code, rewriter, op, start, stop, 1, [op.memory])
-        if code.is_parallel:
-            leave_loop = code.block_ends[block]
-
-            def leave(yielded: Sequence[Source]) -> None:
-                leave_loop(yielded)
-                code.emit(isa.Barrier())
-
-            code.block_ends[block] = leave
+        count = code.sources[op.count]
+        if code.is_parallel and isinstance(op.block.first_op, ops.YieldOp):
+            code.block_ends[op.block] = partial(code.bind, op.results)
+        else:
+            start, stop = _own_share(code, count) if code.is_parallel else (0, count)
+            _counted_loop(code, rewriter, op, start, stop)
 
 
 def _own_share(code: Selector, count: Source) -> tuple[Source, Source]:

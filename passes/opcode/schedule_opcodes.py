@@ -12,11 +12,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from twc.dialects.opcode.custom import CustomOpcode
-from twc.dialects.opcode.instruction import Instruction, group_size
+from twc.dialects.opcode.instruction import Instruction, Register
 from twc.dialects.opcode.instruction_set import Barrier
-from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Parameter, result_type
+from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Parameter
 from twc.dialects.opcode.ops import read_lines, unallocated_functions, write_lines
+from twc.dialects.opcode.timing import timing_of
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.opcode.demand import UNLIMITED, Demand, File
@@ -38,22 +38,12 @@ def _regions(lines: Sequence[Line]) -> Iterator[range]:
     yield range(start, len(lines))
 
 
-def _vector_cost(instruction: Instruction, target: Target, vector: VectorUnit) -> tuple[int, int]:
-    """Roughly the cycles that it holds the unit, and the latency that follows."""
-    opcode = instruction.opcode
-    if opcode.cost == "indexed" or (opcode.cost == "access" and instruction.get("stride") is not None):
-        return instruction.lanes, vector.latency
-    types = [
-        (instruction.dtype, instruction.lanes),
-        *([result_type(instruction)] if opcode.has_destination else []),
-    ]
-    cycles = max(group_size(dtype, lanes, vector.lanes) for dtype, lanes in types)
-    if isinstance(opcode, CustomOpcode):
-        each, latency = opcode.definition.cost_on(target)
-        return cycles * each, latency
-    if opcode.cost == "reduction":
-        return cycles + vector.lanes.bit_length() - 1, vector.latency
-    return cycles * (vector.slow_cycles if opcode.cost == "slow" else 1), vector.latency
+def _vector_cost(instruction: Instruction, target: Target) -> tuple[int, int]:
+    """The cycles that it holds the unit, and the latency that follows. Any register will do for its result."""
+    if instruction.opcode.has_destination:
+        instruction = instruction._replace(operands=(Register("v", 0), *instruction.operands[1:]))
+    timing = timing_of(instruction, target)
+    return timing.cycles, timing.latency
 
 
 class _Region:
@@ -63,9 +53,7 @@ class _Region:
         self.demand, self.positions = demand, positions
         self.lines = demand.flow.lines[positions.start : positions.stop]
         self.units = [line[0].unit for line in self.lines]
-        self.costs = [
-            _vector_cost(line[0], target, vector) if line[0].lanes > 1 else (1, 0) for line in self.lines
-        ]
+        self.costs = [_vector_cost(line[0], target) if line[0].lanes > 1 else (1, 0) for line in self.lines]
         self.dependences = Dependences(self.lines)
         results = (each for each in demand.flow.writes[positions.start : positions.stop] if each is not None)
         groups = {demand.size[each] for each in results if demand.file[each] == "v"}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
@@ -28,18 +28,14 @@ from twc.dialects.opcode.lines import Line, Parameter, Temporary, read, written
 from twc.dialects.opcode.ops import DataOp, is_flat, op_of, read_lines
 from twc.dialects.scalar import ops
 from twc.dialects.target.attribute import get_target
-from twc.passes.opcode import control_flow, expansion, select_operations
+from twc.passes.opcode import control_flow, expansion, select_operations  # noqa: F401  (the patterns)
 from twc.passes.opcode.peepholes import apply_peepholes
 from twc.passes.opcode.selector import ConstantPool, Selection, Selector, without_memory
 
 
-def _has_work_to_share(block: Block) -> bool:
-    for op in block.ops:
-        if isinstance(op, ops.ParallelOp) and ((count := ops.constant_of(op.count)) is None or count > 1):
-            return True
-        if any(_has_work_to_share(region.block) for region in op.regions):
-            return True
-    return False
+def _has_work_to_share(function: FuncOp) -> bool:
+    counts = (ops.constant_of(op.count) for op in ops_in(function.body) if type(op) is ops.ParallelOp)
+    return any(count is None or count > 1 for count in counts)
 
 
 def _is_removable(instruction: Instruction) -> bool:
@@ -76,14 +72,6 @@ class RefuseOp(RewritePattern):
             raise UnsupportedError(located(op.location, message))
 
 
-_SELECTIONS = [
-    kind
-    for module in (select_operations, expansion, control_flow)
-    for kind in vars(module).values()
-    if kind in Selection.__subclasses__()
-]
-
-
 def _select(function: FuncOp, code: Selector) -> None:
     parameters = without_memory(function.args)
     takes_too_much = any(parameter.type != INDEX or not is_private(function) for parameter in parameters)
@@ -92,7 +80,7 @@ def _select(function: FuncOp, code: Selector) -> None:
         message = f"@{function.sym_name.data} can only take {takes}, and give memory"
         raise UnsupportedError(located(function.location, message))
     code.bind(parameters, [code.compute(Parameter) for _ in parameters])
-    code.patterns = [*(kind(code) for kind in _SELECTIONS), RefuseOp()]
+    code.patterns = [*(kind(code) for kind in Selection.__subclasses__()), RefuseOp()]
     code.select(function)
     code.block.add_ops([*([] if is_private(function) else [op_of(Line(Halt()))]), ReturnOp.create()])
     function = replace_body(function, code.block)
@@ -110,7 +98,7 @@ class SelectOpcodes(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = get_target(op)
         structured = [function for function in functions(op) if not is_flat(function)]
-        is_parallel = target.cores > 1 and any(_has_work_to_share(each.body.block) for each in structured)
+        is_parallel = target.cores > 1 and any(map(_has_work_to_share, structured))
         pool = ConstantPool([each for each in op.ops if isinstance(each, DataOp)])
         for function in structured:
             _select(

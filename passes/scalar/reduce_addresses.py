@@ -79,7 +79,7 @@ class _Pointers:
 
     def _invariant(self, value: SSAValue) -> sl.Value:
         """Sees through an added constant, so that neighbouring addresses share a pointer."""
-        owner = value.owner
+        owner: Any = value.owner
         if isinstance(owner, ops.AddOp) and (term := ops.constant_of(owner.operands[1])):
             return self._leaf(owner.operands[0]) + term
         return self._leaf(value)

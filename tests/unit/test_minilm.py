@@ -8,9 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
+from spills import spills_in_innermost_loops
 
 import twc
-from twc.passes.opcode.spills import spills_in_innermost_loops
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,10 @@ import re
 import numpy as np
 import pytest
 from random_scalar_ir import RandomProgram
+from spills import spills_in_innermost_loops
+from xdsl.transforms.canonicalize import CanonicalizePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
 import twc
 import twc.dialects.scalar.builder as sl
@@ -17,7 +21,6 @@ from twc.dialects.opcode.instruction_set import Move
 from twc.dialects.target.attribute import set_target
 from twc.dialects.verifier import verify_module
 from twc.framework.context import CompilerContext
-from twc.passes.opcode.spills import spills_in_innermost_loops
 from twc.passes.pipeline import TO_OPCODE
 from twc.passes.sim.run import run
 from twc.runtime.program import Program
@@ -186,3 +189,17 @@ def test_only_a_proven_functions_unmarked_accesses_go_unchecked(proven, expected
 def test_temporaries_cannot_be_assembled():
     with pytest.raises(twc.Error, match="only opcodes on physical registers"):
         assemble(compiled(sl.Argument(), twc.Target.load("scalar"), TO_OPCODE[:1]))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_xdsl_passes_keep_what_random_ir_means(seed):
+    program = RandomProgram(seed, twc.Target.load("simd8"))
+    settings = MachineSettings(engine="reference")
+    expected = run(CompilerContext(), program.module, settings, program.arguments)
+    size = len(list(program.module.walk()))
+    for each in (CanonicalizePass, CommonSubexpressionElimination, DeadCodeElimination):
+        each().apply(CompilerContext(), program.module)
+        verify_module(program.module)
+    assert len(list(program.module.walk())) < size
+    actual = run(CompilerContext(), program.module, settings, program.arguments)
+    np.testing.assert_array_equal(actual.memory, expected.memory)

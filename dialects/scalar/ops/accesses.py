@@ -123,7 +123,6 @@ class PrefetchOp(EffectOp):
     name = "scalar.prefetch"
     memory = operand_def(MemoryType)
     address = operand_def(INDEX)
-    result = result_def(MemoryType)
     offset = literal_def(int, 0)
 
     def verify_(self) -> None:
@@ -140,7 +139,6 @@ class DmaOp(EffectOp):
     src = operand_def(INDEX)
     run = operand_def(INDEX)
     dimensions = var_operand_def(INDEX)
-    result = result_def(MemoryType)
     dst_space = literal_def[Space](Space)
     src_space = literal_def[Space](Space)
     checked = literal_def(bool, False)
@@ -171,7 +169,6 @@ class DmaFillOp(EffectOp):
     value = operand_def()
     run = operand_def(INDEX)
     dimensions = var_operand_def(INDEX)
-    result = result_def(MemoryType)
     space = literal_def[Space](Space)
 
     @property
@@ -198,7 +195,6 @@ class LoadWeightsOp(EffectOp):
     columns = operand_def(INDEX)
     row_stride = operand_def(INDEX)
     column_stride = operand_def(INDEX)
-    result = result_def(MemoryType)
     dtype = literal_def[DType](np.dtype)
 
     def verify_(self) -> None:
@@ -217,7 +213,6 @@ class MatrixMultiplyOp(EffectOp):
     src_stride = operand_def(INDEX)
     count = operand_def(INDEX)
     accumulate = operand_def(CONDITION)
-    result = result_def(MemoryType)
     dtype = literal_def[DType](np.dtype)
 
     def verify_(self) -> None:
@@ -231,7 +226,6 @@ class CheckOp(EffectOp):
     name = "scalar.check"
     memory = operand_def(MemoryType)
     condition = operand_def(CONDITION)
-    result = result_def(MemoryType)
     message = literal_def(str)
 
 
@@ -242,7 +236,6 @@ class HaltOp(EffectOp):
     name = "scalar.halt"
     memory = operand_def(MemoryType)
     status = operand_def()
-    result = result_def(MemoryType)
 
     def verify_(self) -> None:
         require(self.status.type == value_type(dtype_of(self.status.type)), "its status is a scalar")
