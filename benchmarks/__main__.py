@@ -1,10 +1,15 @@
 import argparse
 
-from benchmarks import avx2, run_time, scaling, simulation, start_up, threads
+from benchmarks import avx2, hand_written, run_time, scaling, simulation, start_up, threads
 from benchmarks.cases import CASES
 
 BY_MODEL = {"run-time": run_time, "threads": threads, "start-up": start_up}
-SECTIONS = BY_MODEL | {"avx2": avx2, "scaling": scaling, "simulation": simulation}
+SECTIONS = BY_MODEL | {
+    "avx2": avx2,
+    "hand-written": hand_written,
+    "scaling": scaling,
+    "simulation": simulation,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time twc beside its peers.")
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default all")

@@ -19,9 +19,12 @@ class Case(NamedTuple):
     onnx: str | bytes
     inputs: dict[str, np.ndarray]
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]] | None:
+        return {name: x.shape for name, x in self.inputs.items()} if isinstance(self.onnx, str) else None
+
     def lower(self, target: str = "host") -> twc.Program:
-        shapes = {name: x.shape for name, x in self.inputs.items()} if isinstance(self.onnx, str) else None
-        return twc.lower(self.model, target, shapes=shapes, cache=False)
+        return twc.lower(self.model, target, shapes=self.shapes, cache=False)
 
     def session(self, threads: int) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()

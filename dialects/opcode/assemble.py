@@ -108,7 +108,7 @@ def assemble(module: ModuleOp) -> Assembly:
     numbered = {
         each: opcode_of(each.definition, number) for number, each in enumerate(own, FIRST_CUSTOM_CODE)
     }
-    proven = _proven_functions(module, code)
+    proven, is_trusted = _proven_functions(module, code), TRUSTED.get(main)
     instructions: list[Instruction] = []
     kernels: dict[int, KernelInfo] = {}
     locations: dict[int, str] = {}
@@ -128,7 +128,8 @@ def assemble(module: ModuleOp) -> Assembly:
             checked = opcode.accesses_memory and (checked or not is_proven)
             if is_spill and _lies_in_reserve(Instruction(opcode, operands, dtype, lanes), plan):
                 checked = False  # only an unchecked access reaches it
-            can_fail = checked if opcode.accesses_memory else opcode.has_effects
+            # In IR from elsewhere, even a proven access may collide with another core's.
+            can_fail = (checked or not is_trusted) if opcode.accesses_memory else opcode.has_effects
             if can_fail and (places := sources(location)):
                 locations[len(instructions)] = places[0]
             instructions.append(Instruction(opcode, operands, dtype, lanes, checked))
@@ -143,5 +144,5 @@ def assemble(module: ModuleOp) -> Assembly:
         kernels=kernels,
         functions={position: name for name, position in entries.items()},
         locations=locations,
-        is_trusted=TRUSTED.get(main),
+        is_trusted=is_trusted,
     )

@@ -130,8 +130,10 @@ def _in_blocks(
     memory: sl.Memory,
 ) -> sl.Memory:
     """Whole blocks, then the rest: at once if its size is static, else step by step."""
-    whole = along.size - along.size % size
-    rest = along.size % size if isinstance(along.size, int) else 1
+    if isinstance(along.size, int):
+        whole, rest = along.size - along.size % size, along.size % size
+    else:  # a negative size must leave both loops empty
+        whole, rest = along.size - sl.apply("remainder", along.size, size), 1
     for start, stop, step in ((0, whole, size), (whole, along.size, rest)):
         if step:
             (memory,) = sl.Range(

@@ -192,7 +192,7 @@ class _Emitter:
 
     def _options(self, operand: int, at: _Point) -> dict[str, Any]:
         buffer, stride = self.buffers[operand], self.vector.strides[operand]
-        options = {"space": buffer.space, "checked": bool(buffer.lookups)}
+        options = {"space": buffer.space}
         return options | {"stride": stride, "count": at.active} if stride and at.lanes > 1 else options
 
     def _read(self, memory: sl.Memory, operand: int, at: _Point) -> sl.Value:
@@ -206,7 +206,7 @@ class _Emitter:
             )
         if stride:
             offsets = offsets + at.where_active(sl.Iota(at.lanes, INT64) * stride, 0)
-        return sl.Gather(memory, address, offsets, buffer.dtype, space=buffer.space, checked=True)
+        return sl.Gather(memory, address, offsets, buffer.dtype, space=buffer.space)
 
 
 def vectorize(memory: sl.Memory, computation: Computation, target: Target) -> sl.Memory:

@@ -37,6 +37,8 @@ class ProductTiles:
     rhs_is_constant: bool
     shared: tl.View | None
     """The panels, if they are packed once for all tiles."""
+    accumulate: tl.Int = 0
+    """1 to add to what the output holds."""
 
     def __post_init__(self) -> None:
         self.blocking = blocking(self.stage, self.plan, self.target)
@@ -67,7 +69,7 @@ class ProductTiles:
         for steps in tl.points(depths[:cut]):
             for start, depth in tl.tiles(depths[cut], size):
                 block = (*steps, slice(start, start + depth))
-                is_later = sum(steps, start) > 0
+                is_later = sum(steps, start + self.accumulate) > 0
                 for column, width in tl.tiles(all_columns, self._group_width(all_columns)):
                     columns, group = slice(column, column + width), None
                     if self.shared:

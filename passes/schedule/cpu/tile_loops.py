@@ -23,6 +23,7 @@ from twc.passes.kernel.kernels import ScheduleNest, emit_stage
 from twc.passes.kernel.reusable_buffers import reusable_buffer, with_products_in_results
 from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.schedule.cpu.cache_model import Tiling, best_tiling
+from twc.passes.schedule.cpu.large_products import BlockLargeProduct
 from twc.passes.schedule.cpu.panels import shared_panels
 from twc.passes.schedule.cpu.product_plan import ProductPlan, paired, plan_product
 from twc.passes.schedule.cpu.product_tiles import ProductTiles
@@ -135,5 +136,7 @@ class TileLoops(ModulePass):
     name = "tile-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not get_target(op).timed:
-            apply_patterns(op, [TileNest(op)], remove_dead=False, apply_recursively=False)
+        if not (target := get_target(op)).timed:
+            apply_patterns(
+                op, [TileNest(op), BlockLargeProduct(target)], remove_dead=False, apply_recursively=False
+            )

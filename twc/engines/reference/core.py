@@ -10,6 +10,7 @@ from twc.dialects.core.interface import MemoryPlan, Segment, Space
 from twc.dialects.opcode.instruction import Instruction, Register
 from twc.dialects.target.description import Target
 from twc.engines.protocol import BELOW_SPILLS
+from twc.engines.reference.collisions import Block, Touched
 from twc.engines.reference.memory import MainMemory, Region, run_starts
 from twc.engines.reference.registers import Registers
 from twc.engines.reference.timing import Access
@@ -78,6 +79,7 @@ class ReferenceCore:
         self.steps = 0
         self.accesses: list[Access] | None = None
         """Set to a list to have the accesses noted there."""
+        self.touched: Touched = {}
 
     def execute(self, prepared: Prepared) -> Any:
         """Run the instruction at `position`, and return what it wrote to a register."""
@@ -123,13 +125,21 @@ class ReferenceCore:
 
     def gather(self, space: Space, addresses: Array, dtype: DType) -> Array:
         lanes = [self.region_at(space, each).read(each, dtype, (1,), (0,)) for each in addresses.tolist()]
+        for address in addresses.tolist():
+            self._touch(space, Block(False, address, (1,), (0,), dtype.itemsize))
         if self.accesses is not None:
             self.accesses.append(Access(space, False, addresses, dtype.itemsize))
         return np.concatenate(lanes)
 
+    def _touch(self, space: Space, block: Block) -> None:
+        if space == "main" and self.core_count > 1 and not self.main.region_at(block.address).is_read_only:
+            self.touched.setdefault(block, self.position - 1)
+
     def _note(
         self, space: Space, is_write: bool, address: int, block: Array, strides: tuple[int, ...]
     ) -> None:
+        if block.size:
+            self._touch(space, Block(is_write, address, block.shape, strides, block.itemsize))
         if self.accesses is None:
             return
         shape, run = block.shape, block.itemsize

@@ -9,6 +9,7 @@ from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.float_mode import standard_floats
 from twc.engines.image import Image
 from twc.engines.protocol import CounterLayout, Timeline
+from twc.engines.reference.collisions import find_collision
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey
 from twc.engines.reference.meter import Meter, Observer
@@ -81,6 +82,7 @@ class ReferenceExecutable:
             with np.errstate(all="ignore"), standard_floats():
                 for core in cores:
                     self._run_to_barrier(core, meters[core.number] if meters else None)
+            self._check_collisions(cores)
             waiting = [core for core in cores if core.state == "waiting"]
             if not waiting:
                 return cores[0].status
@@ -89,6 +91,19 @@ class ReferenceExecutable:
             latest = max((clock.state["finish"] for clock in clocks), default=0)
             for clock in clocks:
                 clock.leave_barrier(latest)
+
+    def _check_collisions(self, cores: Sequence[ReferenceCore]) -> None:
+        if found := find_collision([core.touched for core in cores]):
+            region, verb = cores[0].main.region_at(found.address), "writes" if found.other_writes else "reads"
+            place = self.program.assembly.locations.get(found.other_position)
+            raise self.program.failure(
+                found.writer_position,
+                f"parallel trips collide: core {found.writer} writes byte {found.address - region.base} of "
+                f"{region.name}, and with no barrier in between, core {found.other} {verb} it "
+                f"({f'{place}, ' if place else ''}opcode {found.other_position})",
+            )
+        for core in cores:
+            core.touched.clear()
 
     def _run_to_barrier(self, core: ReferenceCore, meter: Meter | None) -> None:
         core.state = "running"

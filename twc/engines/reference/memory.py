@@ -22,6 +22,10 @@ class Region(NamedTuple):
     data: Array
     segment: SegmentKey | None = None
 
+    @property
+    def is_read_only(self) -> bool:
+        return self.segment is not None and self.segment[0] in ("input", "constants")
+
     def read(self, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         if dtype == BOOL:
             return self._view("read", address, UINT8, shape, strides) != 0
@@ -29,7 +33,7 @@ class Region(NamedTuple):
 
     def write(self, address: int, values: Array, strides: tuple[int, ...]) -> None:
         view = self._view("write", address, values.dtype, values.shape, strides)
-        if self.segment and self.segment[0] in ("input", "constants"):
+        if self.is_read_only:
             raise ExecutionError(f"a write to {self.name}, which is read-only")
         if _may_overlap(values.shape, strides, values.itemsize):
             _assign_in_order(view, values)
