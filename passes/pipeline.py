@@ -16,6 +16,7 @@ from twc.dialects.core.module import entry_function, functions
 from twc.dialects.scalar.ops import MEMORY
 from twc.dialects.tile.buffer_type import BufferType
 from twc.passes.bounds.check_bounds import CheckBounds
+from twc.passes.bounds.prove_initialized import ProveInitialized
 from twc.passes.buffers.bufferize import Bufferize
 from twc.passes.buffers.deallocate import Deallocate
 from twc.passes.buffers.pack_constants import PackConstants
@@ -58,7 +59,7 @@ TO_STRUCTURED = (
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
-TO_SCALAR = (CheckBounds(), TileToScalar())
+TO_SCALAR = (ProveInitialized(), CheckBounds(), TileToScalar())
 FINISH_SCALAR = (
     LowerVectors(), CanonicalizePass(), HoistInvariants(), ReduceAddresses(),
     CommonSubexpressionElimination(), ContractFma(), ExpandOperations(),

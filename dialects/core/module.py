@@ -54,7 +54,7 @@ KERNEL_INFO = Annotation[KernelInfo | None]("twc.kernel", KernelInfo, None)
 """On each call of a kernel."""
 
 TRUSTED = Annotation("twc.trusted", bool, False)
-"""On an entry function that this compilation made from tensors, so that it reads only what it has written."""
+"""On an entry function that reads only what it has written: by proof, or because it was made from tensors."""
 
 IN_BOUNDS = Annotation("twc.in_bounds", bool, False)
 """On a function whose accesses the engines need not check, unless they are marked as `checked`."""

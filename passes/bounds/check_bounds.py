@@ -4,7 +4,7 @@ Every access is then in bounds, by proof or by that check, so the functions are 
 check nothing in them. IR that is not ready for this is left as it is, and the engines check each of its accesses.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -21,6 +21,7 @@ from twc.dialects.core.module import (
     MEMORY_PLAN,
     NO_OVERFLOW,
     SIGNATURE,
+    callee_of,
     callees_first,
     entry_function,
     functions,
@@ -37,11 +38,10 @@ from twc.passes.bounds.overflow import cannot_overflow
 from twc.passes.bounds.ranges import FAR, Ranges, Walker
 from twc.passes.bounds.requirements import Requirement, requirements
 
-_KNOWN_OPS = {*ops.TILE_OPS, *scalar.ELEMENTWISE.values(), scalar.ConstantOp, scalar.CheckIndexOp} - {
-    ops.NestOp,
-    ops.PackOp,
-} | {FuncOp, CallOp, ReturnOp}
+_INDEX_OPS = (scalar.ConstantOp, scalar.CheckIndexOp, *scalar.ELEMENTWISE.values())
+_KNOWN_OPS = {*ops.TILE_OPS, *_INDEX_OPS, FuncOp, CallOp, ReturnOp} - {ops.NestOp, ops.PackOp}
 _LONG_LOOP = 1 << 28
+"""Trips."""
 
 
 def _room(plan: MemoryPlan, target: Target) -> dict[str, int]:
@@ -55,10 +55,10 @@ def _room(plan: MemoryPlan, target: Target) -> dict[str, int]:
     }
 
 
-def _is_ready(function: FuncOp, room: dict[str, int]) -> bool:
+def _is_ready(function: FuncOp, room: dict[str, int], names: Collection[str]) -> bool:
     """Whether it has only ops that the analysis knows, and each of its buffers lies inside its memory."""
     for op in function.walk():
-        if type(op) not in _KNOWN_OPS or (isinstance(op, CallOp) and op.results):
+        if type(op) not in _KNOWN_OPS or (isinstance(op, CallOp) and callee_of(op) not in names):
             return False
         if isinstance(op, ops.AllocOp) and (
             op.address is None or op.address + layout_of(op.result).nbytes > room[ops.area_of(op)]
@@ -168,7 +168,8 @@ class CheckBounds(ModulePass):
         main = entry_function(op)
         signature, room = SIGNATURE.get(main), _room(MEMORY_PLAN.get(main), get_target(op))
         tiled = [each for each in reversed(callees_first(op)) if not each.function_type.outputs]
-        if signature and main in tiled and all(_is_ready(each, room) for each in tiled):
+        names = {each.sym_name.data for each in tiled}
+        if signature and main in tiled and all(_is_ready(each, room, names) for each in tiled):
             prover = _Prover(op, main.args[: len(signature.inputs)])
             for function in tiled:
                 prover.prove(function)

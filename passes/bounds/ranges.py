@@ -22,6 +22,8 @@ Known: TypeAlias = Bounds | Array
 
 FAR = 1 << 58
 """Positions within this distance of zero can be turned into bytes and added without overflow."""
+LARGEST_LOOP_BOUND = 1 << 42
+"""With larger bounds, counting the trips or sharing them among cores might overflow."""
 _MOST_TRIPS = 1 << 22
 """Of one function's loops. Beyond that many, an index is known only as an interval."""
 _TRIPS_AT_ONCE = 1 << 14
@@ -156,8 +158,7 @@ class Walker:
     def _trips(self, loop: ForOp, ranges: Ranges) -> Iterator[Ranges]:
         index, step = loop.block.args[0], loop.step
         start, stop = ranges.bounds(loop.start), ranges.bounds(loop.stop)
-        if max(magnitude(start), magnitude(stop), step) > FAR >> 16:
-            # Counting the trips, or sharing them among cores, may overflow.
+        if max(magnitude(start), magnitude(stop), step) > LARGEST_LOOP_BOUND:
             is_plain = step == 1 and not loop.parallel
             yield Ranges({index: counter_bounds(start, stop, 1) if is_plain else UNBOUNDED}, ranges)
             return
