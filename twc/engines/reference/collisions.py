@@ -5,7 +5,7 @@ results on threads or on hardware.
 """
 
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import islice, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ class Block(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     itemsize: int
+    digest: int = 0
+    """Of the values that a write stores."""
 
 
 Touched = dict[Block, int]
@@ -41,7 +43,7 @@ def _runs(touched: Touched) -> Array:
     """A row for each run of bytes, by rising start: its start, its end, its opcode and whether it is written."""
     single: list[tuple[int, int, int, bool]] = []
     several: list[Array] = []
-    for (is_write, address, shape, strides, run), position in touched.items():
+    for (is_write, address, shape, strides, run, _), position in touched.items():
         if strides[-1] == run or shape[-1] == 1:
             shape, strides, run = shape[:-1], strides[:-1], run * shape[-1]
         if shape:
@@ -53,9 +55,25 @@ def _runs(touched: Touched) -> Array:
     return runs[np.argsort(runs[:, 0], kind="stable")]
 
 
+def _forget_common_store(cores: Sequence[Touched]) -> None:
+    """It is harmless if the first thing that every core does is to store the same values in the same place.
+
+    That is how Scalar Lang stores outside a parallel loop. A DMA opcode reads first.
+    """
+    start = next(iter(cores[0].values()), None)
+    for count, (block, position) in enumerate(islice(cores[0].items(), 2), 1):
+        if block.is_write and position == start:
+            first = [list(islice(touched.items(), count)) for touched in cores]
+            if all(own == first[0] for own in first):
+                for touched in cores:
+                    del touched[block]
+            return
+
+
 def find_collision(cores: Sequence[Touched]) -> Collision | None:
     if sum(map(bool, cores)) < 2:
         return None
+    _forget_common_store(cores)
     runs = {core: _runs(touched) for core, touched in enumerate(cores) if touched}
     # With each run, how far it and those before it reach.
     reaches = {core: np.maximum.accumulate(own[:, 1]) for core, own in runs.items()}

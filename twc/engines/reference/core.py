@@ -125,21 +125,22 @@ class ReferenceCore:
 
     def gather(self, space: Space, addresses: Array, dtype: DType) -> Array:
         lanes = [self.region_at(space, each).read(each, dtype, (1,), (0,)) for each in addresses.tolist()]
-        for address in addresses.tolist():
+        for address in addresses.tolist() if self.core_count > 1 else ():
             self._touch(space, Block(False, address, (1,), (0,), dtype.itemsize))
         if self.accesses is not None:
             self.accesses.append(Access(space, False, addresses, dtype.itemsize))
         return np.concatenate(lanes)
 
     def _touch(self, space: Space, block: Block) -> None:
-        if space == "main" and self.core_count > 1 and not self.main.region_at(block.address).is_read_only:
+        if space == "main" and self.main.region_at(block.address).is_shared:
             self.touched.setdefault(block, self.position - 1)
 
     def _note(
         self, space: Space, is_write: bool, address: int, block: Array, strides: tuple[int, ...]
     ) -> None:
-        if block.size:
-            self._touch(space, Block(is_write, address, block.shape, strides, block.itemsize))
+        if block.size and self.core_count > 1:
+            digest = hash(block.tobytes()) if is_write else 0
+            self._touch(space, Block(is_write, address, block.shape, strides, block.itemsize, digest))
         if self.accesses is None:
             return
         shape, run = block.shape, block.itemsize

@@ -23,8 +23,9 @@ class Region(NamedTuple):
     segment: SegmentKey | None = None
 
     @property
-    def is_read_only(self) -> bool:
-        return self.segment is not None and self.segment[0] in ("input", "constants")
+    def is_shared(self) -> bool:
+        """Whether all cores can write it."""
+        return self.segment is not None and self.segment[0] in ("shared", "output")
 
     def read(self, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         if dtype == BOOL:
@@ -33,7 +34,7 @@ class Region(NamedTuple):
 
     def write(self, address: int, values: Array, strides: tuple[int, ...]) -> None:
         view = self._view("write", address, values.dtype, values.shape, strides)
-        if self.is_read_only:
+        if self.segment and self.segment[0] in ("input", "constants"):
             raise ExecutionError(f"a write to {self.name}, which is read-only")
         if _may_overlap(values.shape, strides, values.itemsize):
             _assign_in_order(view, values)
