@@ -4,6 +4,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
+from twc.dialects.core.errors import Error
 from twc.dialects.scalar.ops import ConstantOp
 from twc.dialects.tile.ops import AllocOp, CheckOp, DeallocOp, ForOp, IfOp, ViewOp
 
@@ -29,7 +30,9 @@ class FoldView(RewritePattern):
             steps=tuple(step for _, step in moving),
             offset=sum(view.offset for view in views) + sum((_constant(x) or 0) * step for x, step in terms),
         )
-        if folded.reaches_outside:  # the verifier would refuse it, though it may never be used
+        try:
+            folded.verify_()
+        except Error:  # it plainly leaves its buffer, which is no fault unless it is used
             folded.drop_all_references()
         else:
             rewriter.replace(op, folded)

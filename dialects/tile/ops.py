@@ -35,7 +35,7 @@ from twc.dialects.core.body import Body
 from twc.dialects.core.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, Array, DType, is_integer
 from twc.dialects.core.errors import Error
 from twc.dialects.core.module import Annotation
-from twc.dialects.core.op import BrokenRule, Op, literal_def, require
+from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.types import CONDITION, INDEX, dtype_of, value_type
 from twc.dialects.core.values import Values
@@ -134,15 +134,6 @@ class ViewOp(Op):
         sizes = [next(given) if size is None else size for size in layout.shape]
         return source.strided([max(x, 0) if isinstance(x, int) else x for x in sizes], layout.strides, offset)
 
-    @property
-    def reaches_outside(self) -> bool:
-        """Whether its type and offset alone show that it leaves its source."""
-        source, result = layout_of(self.source), layout_of(self.result)
-        if self.numbers or not source.is_row_major or 0 in result.shape:
-            return False
-        low, high = whole_view(self.result).span
-        return low + self.offset < 0 or high + self.offset >= source.size
-
     def verify_(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)
         require(
@@ -150,9 +141,12 @@ class ViewOp(Op):
         )
         expected = len(self.steps) + result.shape.count(None)
         require(len(self.numbers) == expected, "needs one index per step and one size per '?'")
-        if self.reaches_outside:
+        if not self.numbers and source.is_row_major and 0 not in result.shape:
             low, high = self.applied_to(whole_view(self.source)).span
-            raise BrokenRule(f"reaches positions {low} to {high} of {source.size} elements")
+            require(
+                low >= 0 and high < source.size,
+                f"reaches positions {low} to {high} of {source.size} elements",
+            )
 
 
 @irdl_op_definition

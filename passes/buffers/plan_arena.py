@@ -32,17 +32,14 @@ class _Slot:
     op: AllocOp
     area: str
     size: int
-    rivals: list["_Slot"] = field(default_factory=list)
+    conflicts: list["_Slot"] = field(default_factory=list)
     """Those in the same area that are alive at the same time."""
 
 
 def _note_memory(call: CallOp, alive: Iterable[_Slot], ends: _Ends) -> None:
     if (info := KERNEL_INFO.get(call)) is not None:
-        used = Counter[str]()
-        for area, size in (
-            *ends[call.callee.string_value()].items(),
-            *((slot.area, slot.size) for slot in alive),
-        ):
+        used, sizes = Counter[str](), [(slot.area, slot.size) for slot in alive]
+        for area, size in (*ends[call.callee.string_value()].items(), *sizes):
             used["main" if area in ("shared", "private") else area] += size
         KERNEL_INFO.set(call, info._replace(memory=tuple((+used).items())))
 
@@ -52,10 +49,10 @@ def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot], end
     for op in block.ops:
         if isinstance(op, AllocOp):
             slot = _Slot(op, area_of(op), align(layout_of(op.result).nbytes))
-            for rival in alive.values():
-                if rival.area == slot.area:
-                    slot.rivals.append(rival)
-                    rival.rivals.append(slot)
+            for other in alive.values():
+                if other.area == slot.area:
+                    slot.conflicts.append(other)
+                    other.conflicts.append(slot)
             alive[op.result] = slot
             slots.append(slot)
         elif isinstance(op, DeallocOp):
@@ -78,7 +75,7 @@ def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
     for slot in sorted(slots, key=lambda slot: -slot.size):
         address = floor[slot.area]
         for start, size in sorted(
-            (addresses[rival], rival.size) for rival in slot.rivals if rival in addresses
+            (addresses[other], other.size) for other in slot.conflicts if other in addresses
         ):
             if address + slot.size <= start:
                 break

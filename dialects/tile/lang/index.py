@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import BOOL, INT64, DType, Number
-from twc.dialects.core.errors import Error
 from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
 from twc.dialects.tile.lang.emitter import emit_pure, refusal, scope
+
+_NOT_KNOWN_YET = "a loop's index is known only at run time; branch with `with when(...)`"
 
 
 @refuses_other_operators("comparisons of indices do not combine; nest `with when(...)` to require several")
@@ -24,11 +25,7 @@ class Comparison:
         self.value = value
 
     def __bool__(self) -> bool:
-        raise _not_known_yet()
-
-
-def _not_known_yet() -> Error:
-    return refusal("a loop's index is known only at run time; branch with `with when(...)`")
+        raise refusal(_NOT_KNOWN_YET)
 
 
 @refuses_other_operators("an index has only +, -, *, //, % and comparisons")
@@ -112,7 +109,7 @@ class Index:
         return _compare("less_equal", other, self)
 
     def __bool__(self) -> bool:
-        raise _not_known_yet()
+        raise refusal(_NOT_KNOWN_YET)
 
 
 Int: TypeAlias = int | Index

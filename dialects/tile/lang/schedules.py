@@ -6,12 +6,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, get_args
 
 from xdsl.ir import Operation
 
 from twc.dialects.core.callbacks import call_back
-from twc.dialects.core.view import dot
+from twc.dialects.core.view import dot, span_of
 from twc.dialects.tile.lang.control import branch, loop, points, when
 from twc.dialects.tile.lang.emitter import FusedPart, refusal, scope
 from twc.dialects.tile.lang.index import Int, as_ints, maximum, minimum
@@ -62,18 +63,13 @@ class Schedule:
             scope().kernel.fused_parts.update((op, FusedPart(start, number)) for number, op in parts)
 
     def _loops(self) -> Iterator[dict[int, Int]]:
-        groups = [list(axes) for _, axes in itertools.groupby(self.order, lambda axis: axis in self.parallel)]
+        before = list(itertools.takewhile(lambda axis: axis not in self.parallel, self.order))
+        rest, count = self.order[len(before) :], len(self.parallel)
+        for outer in self._tile_numbers(before):
+            for shared in self._tile_numbers(rest[:count], parallel=count > 0):
+                yield from (outer | shared | inner for inner in self._tile_numbers(rest[count:]))
 
-        def nested(groups: list[list[int]]) -> Iterator[dict[int, Int]]:
-            if not groups:
-                yield {}
-                return
-            for outer in self._tile_numbers(groups[0], parallel=groups[0][0] in self.parallel):
-                yield from (outer | inner for inner in nested(groups[1:]))
-
-        return nested(groups)
-
-    def _tile_numbers(self, axes: list[int], *, parallel: bool) -> Iterator[dict[int, Int]]:
+    def _tile_numbers(self, axes: Sequence[int], *, parallel: bool = False) -> Iterator[dict[int, Int]]:
         for numbers in points([self.counts[axis] for axis in axes], parallel=parallel):
             yield dict(zip(axes, numbers, strict=True))
 
@@ -89,9 +85,9 @@ class Schedule:
             raise refusal(f"no order of waves runs each tile after those at {list(self.after)} from it")
         weights = min(legal, key=lambda weights: dot([abs(w) for w in weights], counts))
         solved = [abs(weight) for weight in weights].index(1)
-        reaches = [weight * (count - 1) for weight, count in zip(weights, counts, strict=True)]
+        first, last = span_of(weights, counts)
         others = [axis for axis in self.order if axis != solved]
-        for wave in loop(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1):
+        for wave in loop(first, last + 1):
             for numbers in self._tile_numbers(others, parallel=bool(self.parallel)):
                 number = (wave - sum(weights[axis] * numbers[axis] for axis in others)) * weights[solved]
                 with when(number >= 0), when(number < counts[solved]):
@@ -120,14 +116,9 @@ class Schedule:
                 numbers, (*spans, replace(full, size=inside, bound=bound, padded=self.edges == "pad")), parts
             )
             return
-        if whole == 1:
-            full = Span(size, size)
+        last = Span(ragged, ragged, whole * size, number=whole)
         branch(
-            number < whole,
-            lambda: self._with_spans(numbers, (*spans, full), parts),
-            lambda: self._with_spans(
-                numbers, (*spans, Span(ragged, ragged, whole * size, number=whole)), parts
-            ),
+            number < whole, *(partial(self._with_spans, numbers, (*spans, x), parts) for x in (full, last))
         )
 
 

@@ -68,14 +68,10 @@ class Parts:
             return tl.minimum(axis.size - start, part) if axis.size % part else part, axis
 
         def view(operand: int, role: int, shape: Sequence[tuple[Int, ProductAxis]]) -> tl.View:
-            corner, offset = (
-                self.corners[operand],
-                dot(starts, [x.strides[role] for x in product.cut]),
-            )
+            corner, strides = self.corners[operand], [axis.strides[role] for _, axis in shape]
             assert corner is not None
-            return corner.strided(
-                [size for size, _ in shape], [axis.strides[role] for _, axis in shape], offset
-            )
+            offset = dot(starts, [axis.strides[role] for axis in product.cut])
+            return corner.strided([size for size, _ in shape], strides, offset)
 
         rows, batch = [(axis.size, axis) for axis in product.rows], len(product.batch)
         column, *sums = list(map(measured, product.cut, starts, self.cut.part))[batch:]

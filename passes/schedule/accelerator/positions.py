@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from twc.dialects.core.access import ceil_divide
+from twc.dialects.core.access import ceil_divide, row_major
+from twc.dialects.core.view import dot
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang import Condition, Int
 from twc.passes.schedule.accelerator.grid import Grid
@@ -28,19 +29,9 @@ def remainder(number: Int, divisor: int, limit: int) -> Int:
 
 def digits(number: Int, counts: Sequence[int]) -> list[Int]:
     """The indices of nested loops with these counts, outermost first, at iteration `number`."""
-    periods = [1]
-    for count in reversed(counts):
-        periods.insert(0, periods[0] * count)
+    periods = row_major((1, *counts))
     quotients = [_quotient(number, period, periods[0]) for period in periods]
     return [quotients[i + 1] - quotients[i] * count for i, count in enumerate(counts)]
-
-
-def number_of(indices: Sequence[Int], counts: Sequence[int]) -> Int:
-    """The inverse of `digits`. Sums stay symbolic, so the digits of one number add up to it for free."""
-    number: Int = 0
-    for index, count in zip(indices, counts, strict=True):
-        number = number * count + index
-    return number
 
 
 def guarded(*conditions: Condition) -> Iterator[None]:
@@ -68,7 +59,9 @@ class Position:
 
     def counted(self, dimensions: Sequence[int]) -> Int:
         """The number of this step among those that differ in these dimensions."""
-        return number_of([self.indices[d] for d in dimensions], [self.grid.counts[d] for d in dimensions])
+        return dot(
+            [self.indices[d] for d in dimensions], row_major([self.grid.counts[d] for d in dimensions])
+        )
 
     def size(self, dimension: int) -> Int:
         extent, size = self.grid.extents[dimension], self.grid.tile[dimension]

@@ -82,7 +82,11 @@ class _TiledNest:
 
     def _build_tile(self, *spans: tl.Span) -> None:
         nest, spans = self.nest, spans[: len(self.nest.loops)]
-        starts, sizes = tuple(span.start for span in spans), tuple(span.bound for span in spans)
+        sizes = tuple(span.bound for span in spans)
+        # A tile that takes over half of a loop is its first, whose start is then a constant.
+        starts = tuple(
+            0 if 2 * x.bound > extent else x.start for x, extent in zip(spans, nest.loops, strict=True)
+        )
         local: dict[Any, SSAValue] = {}
 
         def tile_of(view: Operand) -> tl.View:

@@ -81,3 +81,18 @@ func.func @main(%out: !tile.buffer<2xi1>) {
 // CHECK-NEXT: tile.copy(%out, %b)
 // CHECK-NEXT: %third = tile.load(%last)
 // CHECK-NEXT: tile.check(%third
+
+// -----
+
+// A view that the verifier would refuse once its index is folded stays as it is.
+func.func @main(%x: !tile.buffer<4xf32>, %flag: !tile.buffer<i1>, %out: !tile.buffer<2xf32>) {
+  %three = scalar.constant(value = 3) : i64
+  %condition = tile.load(%flag) : i1
+  tile.if(%condition) {
+    %past = tile.view(%x, %three, steps = [1]) : !tile.buffer<2xf32>
+    tile.copy(%out, %past)
+  } {
+  }
+  func.return
+}
+// CHECK: %past = tile.view(%x, %three, steps = [1])
