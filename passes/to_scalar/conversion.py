@@ -6,17 +6,17 @@ values become ops only when the function is complete, so that Scalar Lang can fo
 
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, region_def
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.op import Op
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import PatternSet, apply_patterns
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.loops import Buffer
@@ -65,7 +65,7 @@ class Conversion:
 
     def __init__(self, patterns: Iterable[type["ConversionPattern"]], target: Target, is_hot: bool) -> None:
         self.target, self.is_hot = target, is_hot
-        self.patterns = [pattern(self) for pattern in patterns]
+        self.patterns = PatternSet((pattern(self) for pattern in patterns), remove_dead=False)
         self.values: dict[SSAValue, Buffer | sl.Value] = {}
         self.is_forked = False
         """Whether the ops at hand are inside a parallel loop, or for one core."""
@@ -79,7 +79,7 @@ class Conversion:
         self.values.update(zip(region.block.args, arguments, strict=True))
         if owner and not self.is_forked:
             _give_writes_to_one_core(region.block, owner)
-        apply_patterns(region, self.patterns, remove_dead=False, apply_recursively=False)
+        apply_patterns(region, [self.patterns], remove_dead=False, apply_recursively=False)
         self.is_forked = was_forked
         return self.memory
 
@@ -91,17 +91,18 @@ class ConversionPattern(RewritePattern):
     """
 
     lower: Callable[..., Buffer | sl.Value | sl.Memory | None]
-    matched: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
-        cls.matched = cls.lower.__annotations__["op"]
+        def match_and_rewrite(self: Any, op: Operation, rewriter: PatternRewriter, /) -> None:
+            self._replace(op, rewriter)
+
+        match_and_rewrite.__annotations__["op"] = cls.lower.__annotations__["op"]
+        cls.match_and_rewrite = op_type_rewrite_pattern(match_and_rewrite)
 
     def __init__(self, conversion: Conversion) -> None:
         self.conversion, self.target = conversion, conversion.target
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, self.matched):
-            return
+    def _replace(self, op: Operation, rewriter: PatternRewriter) -> None:
         conversion = self.conversion
         if op.regions:  # `convert` walks them, so this walk must forget their ops
             rewriter.handle_operation_removal(op)
