@@ -67,7 +67,9 @@ def _is_ready(function: FuncOp, room: dict[str, int], names: Collection[str]) ->
     return all(x.type == INDEX or (is_buffer(x) and None not in layout_of(x).shape) for x in function.args)
 
 
-def _insert_check(op: Operation, requirement: Requirement) -> None:
+def _insert_check(op: Operation, requirement: Requirement, large: Collection[SSAValue]) -> None:
+    """`large` has the values that may be beyond their limit."""
+
     def insert(kind: type[Op], operands: Sequence[SSAValue], *types: Attribute, **literals: object) -> Op:
         new = kind.build(operands, types, location=op.location, **literals)
         Rewriter.insert_op(new, InsertPoint.before(op))
@@ -88,9 +90,9 @@ def _insert_check(op: Operation, requirement: Requirement) -> None:
     holds = apply("less_equal", -constant if abs(constant) <= FAR else 2 * FAR, total)
     for size in sizes:
         holds = apply("or", holds, apply("less_equal", size, 0))
-    for value, limit in limits.items():
-        holds = apply("and", holds, apply("less_equal", -limit, value))
-        holds = apply("and", holds, apply("less_equal", value, limit))
+    for value in (x for x in factors if x in large):
+        holds = apply("and", holds, apply("less_equal", -limits[value], value))
+        holds = apply("and", holds, apply("less_equal", value, limits[value]))
     insert(ops.CheckOp, [holds], message=problem)
 
 
@@ -119,15 +121,17 @@ class _Prover:
         NO_OVERFLOW.set(function, cannot_overflow(function, arguments))
         doubts = self._doubts(function, arguments)
         around = {outer for op in doubts for outer in _ancestors(op)}
-        failed: dict[tuple[Operation, int], None] = {}
+        failed: dict[tuple[Operation, int], set[SSAValue]] = {}
         long_loops: set[Operation] = set()
         walker = Walker(exactly=True, enters=around.__contains__)
         for op, ranges in walker.walk(function.body.block, Ranges(dict(arguments))) if doubts else ():
-            if op in doubts:
-                failed |= {(op, i): None for i, each in enumerate(doubts[op]) if not each.is_proven(ranges)}
-                long_loops |= {op} if _may_be_long(op, ranges) else set()
-        for op, number in failed:
-            _insert_check(op, doubts[op][number])
+            for number, requirement in enumerate(doubts.get(op, ())):
+                if not requirement.is_proven(ranges):
+                    failed.setdefault((op, number), set()).update(requirement.large_values(ranges))
+            if op in doubts and _may_be_long(op, ranges):
+                long_loops.add(op)
+        for (op, number), large in failed.items():
+            _insert_check(op, doubts[op][number], large)
         # The native engine looks for Ctrl-C only in loops that call or check something.
         IN_BOUNDS.set(
             function, all(any(isinstance(x, CallOp | ops.CheckOp) for x in op.walk()) for op in long_loops)

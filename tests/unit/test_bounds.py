@@ -115,14 +115,19 @@ def test_a_caller_that_spills_around_scalar_lang_is_checked():
             tl.copy(out, data[i])
 
     program = lowered(around, "host")
-    assert all(each.checked for each in program.instructions if each.lanes > 1 and each.opcode.accesses_memory)
+    assert all(
+        each.checked for each in program.instructions if each.lanes > 1 and each.opcode.accesses_memory
+    )
 
 
 @pytest.mark.parametrize("target", ["simd8", "npu16"])
 def test_parsed_tile_ir_gives_the_direct_programs_opcodes(target):
     result = twct.Softmax(twct.Placeholder(70, 50) @ twct.Placeholder(50, 90))
-    direct, parsed = twc.lower(result, target), twc.lower(twc.parse(str(twc.ir(result, target, level="tile"))))
-    assert parsed.instructions == direct.instructions and not checked(parsed)
+    direct, parsed = (
+        twc.lower(result, target),
+        twc.lower(twc.parse(str(twc.ir(result, target, level="tile")))),
+    )
+    assert list(parsed.instructions) == list(direct.instructions) and not checked(parsed)
     assert parsed.assembly.is_trusted == (target == "simd8")
 
 
@@ -139,6 +144,8 @@ def test_a_large_product_by_hand_is_cut_into_register_blocks(dtype, rows, depth,
 
     result = thrice(twct.Placeholder(rows, depth, dtype=dtype), twct.Placeholder(depth, columns, dtype=dtype))
     assert str(twc.ir(result, "simd8", level="tile")).count("tile.matmul") > 2
-    a, b = (np.random.default_rng(0).integers(-9, 9, x).astype(dtype) for x in ((rows, depth), (depth, columns)))
+    a, b = (
+        np.random.default_rng(0).integers(-9, 9, x).astype(dtype) for x in ((rows, depth), (depth, columns))
+    )
     actual = twc.Runtime().execute(twc.lower(result, "simd8"), a, b)
     np.testing.assert_array_equal(actual, 3 * (a.astype(np.int64) @ b.astype(np.int64)))

@@ -23,8 +23,8 @@ class AccessOp(ScalarOp):
     """A load or store at `address + offset`.
 
     If it is `strided`, an operand gives the bytes from lane to lane. If it is `masked`, a last operand gives
-    the count of active lanes: the others load as 0 and are not touched. It is `checked` even in a trusted
-    function if its address comes from data.
+    the count of active lanes: the others load as 0 and are not touched. If it is `checked`, the engines
+    check it even in a function that is proven to stay in bounds.
     """
 
     memory = operand_def(MemoryType)

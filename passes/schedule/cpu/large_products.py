@@ -53,7 +53,7 @@ class BlockLargeProduct(RewritePattern):
                 accumulate = tl.Index.of(emit_pure(ELEMENTWISE["convert"], [op.accumulate], INDEX))
             else:
                 accumulate = int(known)
-            output, *inputs = map(tl.View.of, stage.refs)
+            output, *inputs = map(tl.View.of, stage.views)
             tiles = ProductTiles(stage, plan, self.target, False, None, accumulate)
             tiles.build([0] * len(stage.extents), output, inputs)
         rewriter.erase(op)

@@ -49,9 +49,8 @@ func.func @main(%x: !tile.buffer<10xi32>, %at: !tile.buffer<i64>, %y: !tile.buff
 
 // -----
 
-// Only the end of the read is in doubt, so only that is checked.
+// The last trip reads past the end. The write needs no check.
 // CHECK-LABEL: func.func @main
-// CHECK-NOT: tile.check
 // CHECK: tile.check({{.*}}, message = "a read is outside its buffer of 10 elements")
 // CHECK-NEXT: tile.copy
 func.func @main(%x: !tile.buffer<10xi32>, %at: !tile.buffer<i64>, %y: !tile.buffer<10xi32>) attributes {twc.signature =

@@ -1,6 +1,6 @@
 // RUN: twc-opt %s -p reduce-addresses,dce | filecheck %s
 
-// Parsed IR is not trusted, so the counter stays. Both loads share a pointer.
+// Nothing rules out an overflow in parsed IR, so the counter stays. Both loads share a pointer.
 // CHECK-LABEL: @neighbours
 // CHECK:         [[STEP:%\w+]] = scalar.constant(value = 8)
 // CHECK:         scalar.for(%zero, %n, %zero, %base, step = 2) : i64, i64 (%i: i64, %sum: i64, [[P:%\w+]]: i64) {
