@@ -233,7 +233,9 @@ def control(g, x):
     operands = g.leaf(np.array(g.rng.integers(4))), x, g.partner(x.shape, x.dtype)
     if g.chance(0.5):
         return apart(
-            lambda n, a, b: twct.If(n > 1, a + b, b), lambda n, a, b: a + b if n > 1 else b, *operands
+            lambda n, a, b: twct.If(n > 1, twct.check(a + b, n > 1, "the wrong branch ran"), b),
+            lambda n, a, b: a + b if n > 1 else b,
+            *operands,
         )
 
     def repeated(n, a, b):

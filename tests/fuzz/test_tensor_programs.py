@@ -26,7 +26,7 @@ def test_random_program(seed, tmp_path):
 
 def test_every_function_has_a_rule():
     mentioned = set(re.findall(r'[."](\w+)', "".join(map(inspect.getsource, RULE_FILES))))
-    assert set(tensor_lang.__all__) - mentioned == {"Placeholder", "Tensor", "check", "constant", "random"}
+    assert set(tensor_lang.__all__) - mentioned == {"Placeholder", "Tensor", "constant", "random"}
 
 
 def skip_the_ragged_tile(monkeypatch):
