@@ -13,8 +13,8 @@ from twc.dialects.scalar.lang.emission import create_op, existing
 from twc.dialects.scalar.lang.graph import Leaf, Node, at, reachable, separate_graph
 from twc.dialects.scalar.lang.values import Broadcast, CheckIndex, Constant, Slice, Value, apply
 
-DEPTH_FOR_RANGES = 24
-"""How many ops deep index arithmetic is followed to find its range."""
+DEPTH_FOR_RANGES = 12
+"""How many ops deep index arithmetic is followed to find its range. Each match pays for that."""
 
 
 def leaf(value: SSAValue) -> Value:
