@@ -112,10 +112,14 @@ class _Walker(PatternRewriteWalker):
     def _populate_worklist(self, op: Any) -> None:
         pattern = cast(PatternSet, self.pattern)
         ops = ops_in(op, regions_first=self.walk_regions_first != self.walk_reverse)
-        matched = {kind for kind in set(map(type, ops)) if pattern.remove_dead or pattern.patterns_for(kind)}
+        matched = {kind for kind in set(map(type, ops)) if pattern.patterns_for(kind)}
         for each in ops if self.walk_reverse else reversed(ops):  # the worklist is a stack
-            if type(each) in matched:
+            if type(each) in matched or (pattern.remove_dead and self._may_die(each)):
                 self._worklist.push(each)
+
+    def _may_die(self, op: Operation) -> bool:
+        """A recursive walk comes back to an op once its last user is erased."""
+        return not self.apply_recursively or not op.results or op.results[0].first_use is None
 
 
 def apply_patterns(
