@@ -10,7 +10,7 @@ import twc.dialects.scalar.builder as sl
 from twc.dialects.core.body import Body, Step
 from twc.dialects.core.elements import INT64, is_integer
 from twc.dialects.core.operations import OPERATIONS, identity
-from twc.dialects.core.view import Dimension
+from twc.dialects.core.view import Dimension, dimensions
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.conversion import ConversionPattern
@@ -222,4 +222,6 @@ class VectorizeCompute(ConversionPattern):
 
 class VectorizeCopy(ConversionPattern):
     def lower(self, op: ops.CopyOp | ops.FillOp, memory: sl.Memory, out: Buffer, source: Any) -> sl.Memory:
-        return vectorize(memory, Computation.of((out, source), Body((out.dtype,))), self.target)
+        computation = Computation.of((out, source), Body((out.dtype,)))
+        overwrites = not all(dimension.strides[0] for dimension in dimensions(out))
+        return vectorize(memory, computation._replace(ordered=overwrites), self.target)

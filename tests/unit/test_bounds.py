@@ -149,3 +149,9 @@ def test_a_large_product_by_hand_is_cut_into_register_blocks(dtype, rows, depth,
     )
     actual = twc.Runtime().execute(twc.lower(result, "simd8"), a, b)
     np.testing.assert_array_equal(actual, 3 * (a.astype(np.int64) @ b.astype(np.int64)))
+
+
+def test_a_copy_may_write_one_place_twice():
+    text = SOME_ROWS.replace("tile.matmul(%out, %lhs, %x, %no)", "tile.copy(%out, %lhs)")
+    program = twc.lower(twc.parse(text.replace("?x8xf32, [8, 1]", "?x4xf32, [8, 0]")))
+    np.testing.assert_array_equal(twc.Runtime().execute(program, ROWS, np.int64(4))[:, 0], ROWS[:, 3])

@@ -48,7 +48,7 @@ def lookups():
 
 
 def pipeline():
-    return twct.Placeholder(37, 45) + twct.Placeholder(45)
+    return tl.pin(twct.Placeholder(21, 27) + twct.Placeholder(27), tile=(4, 16))
 
 
 def run_time_sizes():
@@ -153,5 +153,4 @@ def test_no_needed_check_is_lost(model, target):
             changed = set(damaged.splitlines()) - set(text.splitlines())
             error.add_note(f"With seed {seed}, these lines changed: {changed}")
             raise
-    print(outcomes)
     assert outcomes["caught"]
