@@ -21,7 +21,7 @@ _MODELS = ("product-512", "minilm", "resnet50")
 def tiled_product(out: tl.View, a: tl.View, b: tl.View) -> None:
     """The host's kernel of examples/hand_scheduled_product.py."""
 
-    @tl.schedule(out.shape, tile=(128, 64), parallel=True)
+    @tl.schedule(out.bounds, tile=(128, 64), parallel=True)
     def tiles(rows: tl.Span, columns: tl.Span) -> None:
         sums = tl.accumulator((rows, columns), out.dtype)
         tl.matmul(sums, tl.stage(a[rows]), tl.stage(b[:, columns]))
@@ -50,7 +50,7 @@ def main() -> None:
         a, b = (twct.Placeholder(512, 512, dtype=dtype) for _ in "ab")
         inputs = np.random.default_rng(0).integers(-128, 128, (2, 512, 512)).astype(dtype)
         programs = twc.lower(a @ b), twc.lower(tiled_product(a, b))
-        rows.append(_row(f"{dtype} product of 512, by hand", programs, inputs, 1.25))
+        rows.append(_row(f"{dtype} product of 512, by hand", programs, list(inputs), 1.25))
     show(
         "Written by others, on one thread", ["Program", "Automatic, ms", "This, ms", "Checked", "Ratio"], rows
     )

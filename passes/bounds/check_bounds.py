@@ -7,6 +7,7 @@ check nothing in them. IR that is not ready for this is left as it is, and the e
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -70,7 +71,7 @@ def _is_ready(function: FuncOp, room: dict[str, int], names: Collection[str]) ->
 def _insert_check(op: Operation, requirement: Requirement, large: Collection[SSAValue]) -> None:
     """`large` has the values that may be beyond their limit."""
 
-    def insert(kind: type[Op], operands: Sequence[SSAValue], *types: Attribute, **literals: object) -> Op:
+    def insert(kind: type[Op], operands: Sequence[SSAValue], *types: Attribute, **literals: Any) -> Op:
         new = kind.build(operands, types, location=op.location, **literals)
         Rewriter.insert_op(new, InsertPoint.before(op))
         return new
@@ -117,14 +118,14 @@ class _Prover:
         """For each integer argument, what the calls pass."""
 
     def prove(self, function: FuncOp) -> None:
-        arguments = {x: self.passed[x] for x in function.args if x in self.passed}
+        arguments: dict[SSAValue, Bounds] = {x: self.passed[x] for x in function.args if x in self.passed}
         NO_OVERFLOW.set(function, cannot_overflow(function, arguments))
         doubts = self._doubts(function, arguments)
         around = {outer for op in doubts for outer in _ancestors(op)}
         failed: dict[tuple[Operation, int], set[SSAValue]] = {}
         long_loops: set[Operation] = set()
         walker = Walker(exactly=True, enters=around.__contains__)
-        for op, ranges in walker.walk(function.body.block, Ranges(dict(arguments))) if doubts else ():
+        for op, ranges in walker.walk(function.body.block, Ranges({**arguments})) if doubts else ():
             for number, requirement in enumerate(doubts.get(op, ())):
                 if not requirement.is_proven(ranges):
                     failed.setdefault((op, number), set()).update(requirement.large_values(ranges))
@@ -142,7 +143,7 @@ class _Prover:
     ) -> dict[Operation, list[Requirement]]:
         """What intervals alone cannot prove."""
         doubts: dict[Operation, list[Requirement]] = {}
-        for op, ranges in Walker(exactly=False).walk(function.body.block, Ranges(dict(arguments))):
+        for op, ranges in Walker(exactly=False).walk(function.body.block, Ranges({**arguments})):
             unproven = [each for each in requirements(op, self.read_only) if not each.is_proven(ranges)]
             if unproven or _may_be_long(op, ranges):
                 doubts[op] = unproven

@@ -65,7 +65,9 @@ class _Tracer:
         self._spend(layout.size)
         if layout.space != "main":
             raise _Unproven
-        self.views[buffer] = ops.whole_view(buffer).on(np.zeros(layout.size, np.int32))
+        self.views[buffer] = View(
+            np.zeros(layout.size, np.int32), layout.dtype, layout.static_shape, layout.strides
+        )
 
     def _stamps(self, view: View[Array, int]) -> Array:
         view = view.with_lookups_as_dimensions()

@@ -9,6 +9,7 @@ from xdsl.dialects.func import CallOp
 from xdsl.ir import Operation, SSAValue
 
 from twc.dialects.core.access import Lookup
+from twc.dialects.core.view import View
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.passes.bounds.ranges import FAR, Ranges, magnitude
@@ -40,8 +41,9 @@ class Requirement(NamedTuple):
             return True
         total = self.constant
         for value, factor in self.factors.items():
-            is_exact = not isinstance(known := ranges[value], tuple) and self.limit(value) > 0
-            total = total + (known * factor if is_exact else lowest[value])
+            known = ranges[value]
+            is_interval = isinstance(known, tuple) or not self.limit(value)
+            total = total + (lowest[value] if is_interval else np.multiply(known, factor))
         holds = total >= 0
         for size in self.sizes:
             holds = holds | ((known[1] if isinstance(known := ranges[size], tuple) else known) <= 0)
@@ -51,12 +53,6 @@ class Requirement(NamedTuple):
 def _sizes(buffer: SSAValue) -> list[SSAValue | int]:
     given = iter(buffer.owner.sizes if isinstance(buffer.owner, ops.ViewOp) else ())
     return [next(given) if size is None else size for size in layout_of(buffer).shape]
-
-
-def _span(dimensions: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    """The lowest and the highest position of these sizes and strides."""
-    reaches = [max(size - 1, 0) * stride for size, stride in dimensions]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
 def _inside(buffer: SSAValue, verb: str, lookups: Sequence[Lookup] | None) -> Iterator[Requirement]:
@@ -73,13 +69,11 @@ def _inside(buffer: SSAValue, verb: str, lookups: Sequence[Lookup] | None) -> It
     if any(size == 0 and stride for size, stride in moves):
         return
     given = [(size, stride) for size, stride in moves if not isinstance(size, int)]
-    fixed = [(size, stride) for size, stride in moves if isinstance(size, int)]
-    low, high = _span([*fixed, *((lookup.size, lookup.stride) for lookup in lookups or ())])
-    layout = layout_of(root)
-    whole = list(zip(layout.static_shape, layout.strides, strict=True))
-    first, last = _span(whole) if layout.size else (0, -1)
+    layout, fixed = layout_of(root), tuple(size if isinstance(size, int) else 1 for size, _ in moves)
+    low, high = View(root, layout.dtype, fixed, tuple(x for _, x in moves), offset, tuple(lookups or ())).span
+    first, last = ops.whole_view(root).span if layout.size else (0, -1)
     problem = f"a {verb} is outside its buffer of {layout.size} elements"
-    for sign, room in ((1, offset + low - first), (-1, last - offset - high)):
+    for sign, room in ((1, low - first), (-1, last - high)):
         factors = Counter({index: sign * step for index, step in steps.items()})
         for size, stride in given:
             towards_end = min(sign * stride, 0)
