@@ -113,6 +113,15 @@ def test_integers_are_pooled_exactly(target):
     assert_matches(target, pool, torch.tensor([1, -3, 2**40 + 1]).reshape(1, 3, 1, 1).repeat(1, 1, 8, 7))
 
 
+def test_evenly_spaced_integers(target):
+    def space(end):
+        return [
+            torch.linspace(*ends, 9, dtype=torch.int64) for ends in ((4.3, 0), (0, 2**30 + 9), (-2.9, end))
+        ]
+
+    assert_matches(target, space, torch.tensor(50.7))
+
+
 def test_bags_are_summed_before_they_are_rounded(target):
     def pool(weight, indices):
         return [F.embedding_bag(indices, weight, mode=mode) for mode in ("sum", "mean")]

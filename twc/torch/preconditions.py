@@ -9,9 +9,13 @@ from torch import Tensor
 
 from twc.dialects.core.errors import Error
 
+aten: Any = torch.ops.aten
+
 
 def require_between(x: Tensor, lowest: int, highest: int, what: str) -> None:
-    torch._assert_async(((x >= lowest) & (x <= highest)).all(), f"{what} must be from {lowest} to {highest}")
+    aten._assert_async.msg(
+        ((x >= lowest) & (x <= highest)).all(), f"{what} must be from {lowest} to {highest}"
+    )
 
 
 def _one_hot(x: Tensor, classes: int) -> None:

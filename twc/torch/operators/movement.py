@@ -11,6 +11,7 @@ from twc.dialects.core.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor.builder.arguments import replaced
 from twc.dialects.tensor.builder.shapes import PadMode
 from twc.dialects.tensor.ops import Form
+from twc.dialects.tensor.ops.named import working_type
 from twc.tensor import Tensor
 from twc.torch.operators.promotion import cast, fill_value, fitted
 from twc.torch.registry import operator, operators
@@ -31,6 +32,21 @@ def arange(*arguments: Any, out: Form) -> Tensor:
     dtype = FLOAT64 if is_float(out.dtype) else INT64
     values = twct.arange(out.size, dtype=dtype) * cast(step, dtype) + cast(start, dtype)
     return twct.constant(values.astype(out.dtype).numpy())
+
+
+@operator("linspace")
+def linspace(start: Any, end: Any, count: int, *_: Any, out: Form) -> Tensor:
+    """Each half counts from its own end. For integers, the ends are first made whole."""
+    dtype = working_type(out.dtype) if is_float(out.dtype) else FLOAT64
+    ends = (fitted(x, dtype if is_float(out.dtype) else out.dtype) for x in (start, end))
+    start, end = (x.astype(dtype) if isinstance(x, Tensor) else twct.constant(x, dtype) for x in ends)
+    if count == 1:
+        return cast(start, out.dtype)
+    places = twct.arange(count)
+    is_early = places < count // 2
+    steps = twct.where(is_early, places, places - (count - 1)).astype(dtype)
+    step, origins = (end - start) / (count - 1), twct.where(is_early, start, end)
+    return cast(twct.elementwise("fma", step, steps, origins), out.dtype)
 
 
 @operator("cat")
