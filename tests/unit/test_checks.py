@@ -7,8 +7,8 @@ import pytest
 
 import twc
 import twc.tensor as twct
-from twc.layers.checks import require, require_in_range, with_checks
-from twc.layers.loops import accumulate
+from twc.frontends.layers.checks import require, require_in_range, with_checks
+from twc.frontends.layers.loops import accumulate
 
 ENDLESS = 2**63 - 1
 

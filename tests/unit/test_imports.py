@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from import_cycles import cycles
 
 import twc
 import twc.tensor as twct
@@ -39,6 +40,27 @@ def test_imports_run_one_way_and_are_absolute(folder, allowed):
         and not name.startswith(allowed)
     ]
     assert wrong == []
+
+
+def test_no_files_or_folders_import_each_other():
+    assert cycles() == []
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        {"a.py": "import twc.b", "b.py": "def f():\n    from twc import a"},
+        {"a.py": "import twc.b", "b.py": "if TYPE_CHECKING:\n    from twc.a import A"},
+        {"a.py": "import twc.b", "b.py": 'import_module(f"twc.{name}")'},
+        {"x/a.py": "import twc.y.b", "x/b.py": "", "y/a.py": "import twc.x.b", "y/b.py": ""},
+        {"x/a.py": "import twc.x.y.a", "x/b.py": "", "x/y/a.py": "import twc.x.b"},
+    ],
+)
+def test_every_kind_of_cycle_is_found(tmp_path, sources):
+    for name, text in sources.items():
+        (path := tmp_path / "twc" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert len(cycles(tmp_path)) == 1
 
 
 def test_the_engines_know_nothing_of_the_compiler():

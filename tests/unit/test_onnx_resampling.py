@@ -7,7 +7,7 @@ import pytest
 from onnx_models import by_onnx_runtime, compiled, floats, interpreted, ints, one_node
 
 import twc
-from twc.layers.positions import ONNX_COORDINATES, ONNX_ROUNDINGS
+from twc.frontends.layers.positions import ONNX_COORDINATES, ONNX_ROUNDINGS
 
 TARGETS = pytest.mark.parametrize("target", ["host", "npu16"])
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}

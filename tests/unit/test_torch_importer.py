@@ -9,7 +9,7 @@ from torch_checks import assert_same, export, randn
 
 import twc
 from twc.dialects.tensor.ops import ConstantOp
-from twc.torch.importer import import_program
+from twc.frontends.torch.importer import import_program
 
 
 class Pairs(nn.Module):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch_checks import export, randn
 
 import twc
-from twc.torch.arrays import as_array
+from twc.frontends.torch.aten.arrays import as_array
 
 pytestmark = pytest.mark.parametrize("target", ["host", "npu16"])
 

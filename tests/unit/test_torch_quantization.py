@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from torch_checks import check, export, randn
 
 import twc
-from twc.torch.arrays import as_array
+from twc.frontends.torch.aten.arrays import as_array
 
 TARGETS = pytest.mark.parametrize("target", ["host", "npu16"])
 FLOATS = pytest.mark.parametrize(

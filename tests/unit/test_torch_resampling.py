@@ -11,7 +11,7 @@ from torch_checks import check, export, randn
 
 import twc
 from twc.dialects.core.elements import FLOAT32, FLOAT64
-from twc.layers.positions import Resized, pytorch_nearest
+from twc.frontends.layers.positions import Resized, pytorch_nearest
 
 TARGETS = pytest.mark.parametrize("target", ["host", "npu16"])
 

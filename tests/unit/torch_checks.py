@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import twc
-from twc.torch.arrays import as_array
+from twc.frontends.torch.aten.arrays import as_array
 
 
 class Function(torch.nn.Module):

@@ -37,7 +37,7 @@ def build_module(
 
             return import_model(model, shapes)
         case "torch":
-            from twc.torch.importer import import_program
+            from twc.frontends.torch.importer import import_program
 
             return import_program(model, shapes, copy=not borrow)
         case "scalar":

@@ -1,1 +1,1 @@
-"""PyTorch models, through `torch.export` or `torch.compile`. See docs/pytorch.md."""
+"""The back end of `torch.compile`. See docs/pytorch.md; `twc.frontends.torch` imports its graphs."""

@@ -11,12 +11,12 @@ import torch._dynamo
 from torch.fx import GraphModule, Node
 
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.frontends.torch.memory.layouts import Layout, share_memory
+from twc.frontends.torch.tracing.autograd import Histories, check_no_tangents
+from twc.frontends.torch.tracing.tracer import storage_id
 from twc.runtime.execution import Runtime
-from twc.torch.autograd import Histories, check_no_tangents
-from twc.torch.layouts import Layout, share_memory
 from twc.torch.modes import mode_changes
 from twc.torch.specialization import NeedsWholeStorages, Specialization
-from twc.torch.tracer import storage_id
 from twc.torch.weights import Watch
 
 __all__ = ["compile_graph"]

@@ -6,21 +6,20 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule
 
-import twc.tensor as twct
 from twc.compiler.api import lower
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
 from twc.dialects.target.description import TargetLike
-from twc.dialects.tensor.builder import at, build_module
+from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor, at, build_module
 from twc.dialects.tensor.builder.checks import carrying
+from twc.frontends.torch.aten.arrays import TORCH_TYPES, as_array, check_plain
+from twc.frontends.torch.memory.layouts import Layout
+from twc.frontends.torch.memory.storage import Storage
+from twc.frontends.torch.tracing.graph import placeholder, run_graph, tracing
+from twc.frontends.torch.tracing.numbers import Number
+from twc.frontends.torch.tracing.tracer import Tracer, storage_id
 from twc.runtime.execution import Runtime
-from twc.tensor import Tensor
-from twc.torch.arrays import TORCH_TYPES, as_array, check_plain
-from twc.torch.graph import placeholder, run_graph, tracing
-from twc.torch.layouts import Layout
-from twc.torch.numbers import Number
-from twc.torch.storage import Storage
-from twc.torch.tracer import Tracer, storage_id
 
 
 class NeedsWholeStorages(Exception):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from xxhash import xxh3_64_intdigest
 
-from twc.torch.arrays import as_array
+from twc.frontends.torch.aten.arrays import as_array
 
 
 def _stamp(x: torch.Tensor) -> tuple[Any, ...]:

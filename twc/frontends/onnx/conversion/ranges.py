@@ -9,7 +9,7 @@ from typing import Any
 
 from twc.dialects.core.elements import is_integer
 from twc.dialects.tensor.builder import Tensor
-from twc.layers.checks import require, require_in_range
+from twc.frontends.layers.checks import require, require_in_range
 
 
 def _divisor(a: Tensor, b: Tensor, **_: Any) -> None:

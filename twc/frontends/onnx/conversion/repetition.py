@@ -12,9 +12,9 @@ from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
 from twc.dialects.core.memo import cached_property
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
+from twc.frontends.layers.loops import accumulate
+from twc.frontends.layers.tracing import Trace
 from twc.frontends.onnx.conversion.static import NotConstantError, guessing, is_surely
-from twc.layers.loops import accumulate
-from twc.layers.tracing import Trace
 
 MOST_UNROLLED = 1024
 MOST_RUN_AHEAD = 100_000

@@ -8,11 +8,11 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to
+from twc.frontends.layers.checks import require_in_range
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape
 from twc.frontends.onnx.operators.normalization import layer_normalization, simplified_layer_normalization
 from twc.frontends.onnx.operators.quantization import dequantize_linear
-from twc.layers.checks import require_in_range
 
 
 def _residual_sum(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:

@@ -6,11 +6,11 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along, as_axis
 from twc.dialects.tensor.builder.reductions import widened
+from twc.frontends.layers.checks import require_in_range
 from twc.frontends.onnx.conversion.narrow import Narrow
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape, refuse_if_given
 from twc.frontends.onnx.operators.quantization import dequantize_linear
-from twc.layers.checks import require_in_range
 
 # What the codes of bitsandbytes stand for, as fractions of a block's largest magnitude.
 _FP4 = [sign * twelfths / 12 for sign in (1, -1) for twelfths in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]

@@ -6,11 +6,11 @@ from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.checks import carrying, collected_checks
+from twc.frontends.layers.loops import accumulate
 from twc.frontends.onnx.conversion.graph import Subgraph
 from twc.frontends.onnx.conversion.registry import Ints, operator
 from twc.frontends.onnx.conversion.static import NotConstantError, known_int
 from twc.frontends.onnx.conversion.values import Value, as_tensors, layout, refilled, tensors_in
-from twc.layers.loops import accumulate
 
 
 def _outcome(branch: Subgraph) -> tuple[list[Value], list[Tensor]]:

@@ -7,9 +7,9 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along, as_axes, as_axis
 from twc.dialects.tensor.builder.reductions import widened
+from twc.frontends.layers.indexing import counting, element_coordinates
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.operators.attributes import choose, one_of
-from twc.layers.indexing import counting, element_coordinates
 
 REDUCTIONS: dict[str, Combiner | None] = {
     "none": None,

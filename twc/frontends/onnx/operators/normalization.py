@@ -9,10 +9,10 @@ from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to
+from twc.frontends.layers.normalization import group_norm, local_response_norm
 from twc.frontends.onnx.conversion.registry import operator, operators
 from twc.frontends.onnx.model.loading import element_type
 from twc.frontends.onnx.operators.attributes import axes_from
-from twc.layers.normalization import group_norm, local_response_norm
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

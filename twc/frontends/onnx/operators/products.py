@@ -6,8 +6,8 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.ops.named import check_broadcasts_to
+from twc.frontends.layers.matrices import determinant
 from twc.frontends.onnx.conversion.registry import operator, operators
-from twc.layers.matrices import determinant
 
 operators(
     {

@@ -8,9 +8,9 @@ from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
+from twc.frontends.layers.recurrent import Activation, Cell, gru_cell, lstm_cell, rnn_cell, run_cell
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.operators.attributes import choose
-from twc.layers.recurrent import Activation, Cell, gru_cell, lstm_cell, rnn_cell, run_cell
 
 # Each with the defaults of the alpha and beta that it takes.
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {

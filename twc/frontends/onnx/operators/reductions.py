@@ -7,8 +7,8 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axis
 from twc.dialects.tensor.builder.reductions import widened
+from twc.frontends.layers.ranking import top_k
 from twc.frontends.onnx.conversion.registry import Int, Ints, operator
-from twc.layers.ranking import top_k
 
 
 def _real(x: Tensor) -> Tensor:

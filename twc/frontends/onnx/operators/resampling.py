@@ -13,13 +13,19 @@ from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along, as_axes
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import per_channel
+from twc.frontends.layers.positions import (
+    ONNX_COORDINATES,
+    ONNX_ROUNDINGS,
+    Resized,
+    onnx_positions,
+    onnx_scale,
+)
+from twc.frontends.layers.regions import Side, pool_regions
+from twc.frontends.layers.resampling import LINEAR, Filter, cubic_kernel, grid_sample, pick, sample
 from twc.frontends.onnx.conversion.registry import Floats, Ints, operator
 from twc.frontends.onnx.conversion.static import known_floats
 from twc.frontends.onnx.operators.attributes import choose, one_of
 from twc.frontends.onnx.operators.windows import conv_settings
-from twc.layers.positions import ONNX_COORDINATES, ONNX_ROUNDINGS, Resized, onnx_positions, onnx_scale
-from twc.layers.regions import Side, pool_regions
-from twc.layers.resampling import LINEAR, Filter, cubic_kernel, grid_sample, pick, sample
 
 
 def _resized_axes(olds: list[int], scales: Floats | None, sizes: Ints | None, policy: str) -> list[Resized]:

@@ -5,9 +5,9 @@ from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import as_axis
+from twc.frontends.layers.fourier import fourier_transform
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.model.loading import element_type
-from twc.layers.fourier import fourier_transform
 
 
 @operator("DFT")

@@ -10,10 +10,10 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.windows import Windows
+from twc.frontends.layers.windows import fold, max_pool_positions
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.operators.attributes import one_of, paired
 from twc.frontends.onnx.operators.normalization import lp_norm
-from twc.layers.windows import fold, max_pool_positions
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

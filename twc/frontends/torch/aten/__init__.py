@@ -1,0 +1,1 @@
+"""What the importer knows of ATen: its types, its schemas, and which operators it decomposes."""

@@ -1,0 +1,1 @@
+"""PyTorch's strides and mutable storages, in terms of immutable tensors."""
