@@ -170,6 +170,9 @@ class LiteralAttr(Data[Any]):
 
     name = "twc.literal"
 
+    def __post_init__(self) -> None:
+        """The op that holds it verifies it."""
+
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
         with parser.in_angle_brackets():

@@ -1,6 +1,7 @@
 """Results that are worth keeping, without letting a long-lived or forked process suffer for it."""
 
 import functools
+import gc
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar, cast
@@ -33,3 +34,15 @@ def compilation() -> Generator[None]:
     finally:
         for clear in _clears:
             clear()
+
+
+@contextmanager
+def collector_paused() -> Generator[None]:
+    """IR is a great many small objects that stay alive, which the cyclic collector would scan in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

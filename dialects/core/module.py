@@ -13,6 +13,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo, MemoryPlan, Signature, TensorSpec
 from twc.dialects.core.literals import LiteralAttr, record
 from twc.dialects.core.locations import broken_rule, located
+from twc.dialects.core.rewriting import ops_in
 
 _T = TypeVar("_T")
 
@@ -100,7 +101,7 @@ def callees_first(module: ModuleOp) -> list[FuncOp]:
     graph = {
         name: {
             callee: op
-            for op in function.walk()
+            for op in ops_in(function.body)
             if (callee := callee_of(op)) is not None and callee in by_name
         }
         for name, function in by_name.items()
@@ -128,7 +129,7 @@ def replace_body(function: FuncOp, block: Block, results: Sequence[Attribute] = 
     parent = function.parent_block()
     assert parent is not None
     parent.insert_op_before(new, function)
-    parent.erase_op(function, safe_erase=False)
+    parent.detach_op(function)
     return new
 
 

@@ -5,13 +5,14 @@ tile.for(%start, %stop, step = 16) (%i: i64) { ... }
 """
 
 import re
+from abc import ABCMeta
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, Self, TypeVar, overload
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.irdl import AttrConstraint, IRDLOperation, VerificationContext, opt_prop_def, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -24,6 +25,7 @@ from twc.dialects.core.locations import broken_rule
 
 _T = TypeVar("_T")
 _REQUIRED: Any = object()
+_FLAT = {OpResult, BlockArgument, Region}
 # Tells a dictionary of attributes from a region, which begins with a brace too.
 _ATTRIBUTES = re.compile(r'\{\s*(?:"[^"]*"|(?P<name>[A-Za-z_][\w.$]*))\s*[=,}]')
 
@@ -104,7 +106,12 @@ def _traits_of_type(op: type, traits: frozenset[OpTrait], kind: type) -> list[An
     return [trait for trait in traits if isinstance(trait, kind)]
 
 
-class Op(IRDLOperation):
+class _OpClass(ABCMeta):
+    # No op has virtual subclasses, and looking for them makes `isinstance` several times as slow.
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(IRDLOperation, metaclass=_OpClass):
     """An IRDL op with twc's syntax."""
 
     # By identity as in xDSL, but without a call of Python code.
@@ -124,16 +131,16 @@ class Op(IRDLOperation):
         **named: Any,
     ) -> Self:
         """Besides IRDL's own keywords, it takes a location, a block for each region, and literals by name."""
-        defined = literal_defs(cls)
-        values = {name: named.pop(name) for name in defined if name in named}
-        literals = {name: LiteralAttr(x) for name, x in values.items() if not defined[name].is_default(x)}
-        regions = [Region(block) for block in blocks]
-        named = {"regions": regions, **named, "properties": literals | dict(named.get("properties", {}))}
+        properties = dict(named.pop("properties", ()))
+        for name, definition in literal_defs(cls).items():
+            if name in named and not definition.is_default(value := named.pop(name)):
+                properties.setdefault(name, LiteralAttr(value))
+        regions = named.pop("regions", None) or list(map(Region, blocks))
+        named.update(operands=operands, result_types=result_types, properties=properties, regions=regions)
         # IRDL's builder also takes ops for their results and a list for each variadic, in twice the time.
-        is_flat = all(isinstance(x, SSAValue) for x in operands) and list not in map(type, result_types)
-        if is_flat and named["regions"] is regions:
-            return cls.create(operands=operands, result_types=result_types, location=location, **named)
-        op = super().build(operands=operands, result_types=result_types, **named)
+        if _FLAT.issuperset(map(type, [*operands, *regions])) and list not in map(type, result_types):
+            return cls.create(location=location, **named)
+        op = super().build(**named)
         op.location = location or op.location
         return op
 

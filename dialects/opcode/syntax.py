@@ -147,6 +147,9 @@ class InstructionAttr(Data[Instruction]):
 
     name = "opcode.instruction"
 
+    def __post_init__(self) -> None:
+        """The op that holds it verifies it."""
+
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Instruction:
         with parser.in_angle_brackets():

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
@@ -16,19 +16,25 @@ from twc.dialects.scalar.lang.values import CheckIndex, Slice, apply
 _ARITHMETIC = {ops.AddOp, ops.MultiplyOp, ops.FmaOp}
 
 
-def _is_plain(operand: SSAValue) -> bool:
-    """Whether it is neither a constant, a broadcast nor a sum with a constant."""
-    owner: Any = operand.owner
-    is_shifted = type(owner) is ops.AddOp and type(owner.operands[1].owner) is ops.ConstantOp
-    return not (is_shifted or type(owner) in (ops.ConstantOp, ops.BroadcastOp))
+def _has_no_identity(op: Operation) -> bool:
+    """A quick test of a sum or product: it has no 0, 1 or broadcast, and no constant to move or combine."""
+    for position, operand in enumerate(op.operands):
+        owner: Any = operand.owner
+        if type(owner) is ops.BroadcastOp:
+            return False
+        if type(owner) is ops.ConstantOp and (position == 0 or owner.value in (0, 1)):
+            return False
+        if type(owner) in (ops.AddOp, type(op)) and type(owner.operands[1].owner) is ops.ConstantOp:
+            return False
+    return True
 
 
 class FoldElementwise(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        # Most ops are sums and products. Their identities need no ranges, and none applies to plain operands.
+        # Most ops are sums and products. Their identities need no ranges.
         is_arithmetic = type(op) in _ARITHMETIC
-        if not (is_arithmetic and all(map(_is_plain, op.operands))):
+        if not (is_arithmetic and _has_no_identity(op)):
             same = partial(apply, op.operation.name, dtype=dtype_of(op.result.type))
             replace_with(rewriter, op, same, 1 if is_arithmetic else DEPTH_FOR_RANGES)
 

@@ -28,6 +28,7 @@ from twc.dialects.core.module import (
     functions,
 )
 from twc.dialects.core.op import Op
+from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.types import CONDITION, INDEX
 from twc.dialects.scalar import ops as scalar
 from twc.dialects.scalar.lang.bounds import Bounds
@@ -40,7 +41,7 @@ from twc.passes.bounds.ranges import FAR, Ranges, Walker
 from twc.passes.bounds.requirements import Requirement, requirements
 
 _INDEX_OPS = (scalar.ConstantOp, scalar.CheckIndexOp, *scalar.ELEMENTWISE.values())
-_KNOWN_OPS = {*ops.TILE_OPS, *_INDEX_OPS, FuncOp, CallOp, ReturnOp} - {ops.NestOp, ops.PackOp}
+_KNOWN_OPS = {*ops.TILE_OPS, *_INDEX_OPS, CallOp, ReturnOp} - {ops.NestOp, ops.PackOp}
 _LONG_LOOP = 1 << 28
 """Trips."""
 
@@ -58,7 +59,7 @@ def _room(plan: MemoryPlan, target: Target) -> dict[str, int]:
 
 def _is_ready(function: FuncOp, room: dict[str, int], names: Collection[str]) -> bool:
     """Whether it has only ops that the analysis knows, and each of its buffers lies inside its memory."""
-    for op in function.walk():
+    for op in ops_in(function.body):
         if type(op) not in _KNOWN_OPS or (isinstance(op, CallOp) and callee_of(op) not in names):
             return False
         if isinstance(op, ops.AllocOp) and (

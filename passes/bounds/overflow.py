@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar.lang.bounds import Bounds
 from twc.dialects.scalar.ops import CheckIndexOp, ConstantOp, ElementwiseOp
@@ -40,7 +41,7 @@ def cannot_overflow(function: FuncOp, arguments: Mapping[SSAValue, Bounds]) -> b
             return found
         return 0 if is_buffer(value) else magnitude(type_bounds(value))
 
-    for op in function.walk():
+    for op in ops_in(function.body):
         if isinstance(op, ViewOp):
             layout, given = layout_of(op.result), iter(op.sizes)
             sizes = (of(next(given)) if size is None else size for size in layout.shape)

@@ -108,6 +108,7 @@ def _work(
     return _Work(cycles[1], cycles[0], opcodes[1], opcodes[0], depths[-1], peak, shared, widest)
 
 
+@per_compilation
 def _lane_counts(size: int, per_register: int) -> set[int]:
     """The whole loop if a group holds it, and narrow to wide groups that divide it where one does."""
     counts = {size} if size <= MOST_REGISTERS_IN_GROUP * per_register else set()
@@ -183,9 +184,14 @@ def best_blocking(loops: tuple[Dimension, ...], body: Body, combines: bool, unit
     return min(options, key=lambda blocking: blocking.score)
 
 
+@per_compilation
+def _loops(sizes: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[Dimension, ...]:
+    return tuple(sorted_dimensions(sizes, *strides))
+
+
 def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
     """The time for a stage on chip, cut to these sizes."""
-    loops, points = tuple(sorted_dimensions(sizes, *(view.strides for view in stage.views))), math.prod(sizes)
+    loops, points = _loops(tuple(sizes), *(view.strides for view in stage.views)), math.prod(sizes)
     if target.vector is None or not loops:
         steps = (_EXPANDED.get(step.operation, bool(step.operands)) for step in stage.body.steps)
         return points * (sum(steps) + len(stage.views) + _LOOP_CYCLES)

@@ -16,13 +16,13 @@ from twc import __version__
 from twc.cli.exits import ArgumentParser, exit_status
 from twc.cli.expected_errors import EXPECTATION, mismatches
 from twc.dialects.core.errors import Error
+from twc.dialects.core.memo import collector_paused
 from twc.dialects.verifier import verify_module
 from twc.framework.ir_constants import constants_for_stdout
 from twc.framework.ir_text import IRSyntaxError, decode, parse_module, read_text, save_text
 from twc.framework.pass_manager import (
     apply_passes,
     available_passes,
-    collector_paused,
     find_pass,
     resolve,
     summary,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from twc.compiler.cache import cached, fingerprint, is_unchanged, key_of
 from twc.dialects.core.errors import Error
+from twc.dialects.core.memo import collector_paused
 from twc.dialects.target.description import Target, TargetLike
 from twc.runtime.program import Program, load
 from twc.support.arguments import check_type
@@ -43,6 +44,7 @@ def lower(
     if is_path(model) and kind_of(model) == "program" and is_plain and not (machine or shapes):
         return load(model)
 
+    @collector_paused()  # while the compiler is imported, too
     def compile_model() -> Program:
         from twc.compiler.driver import compile_program
 

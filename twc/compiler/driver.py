@@ -10,11 +10,12 @@ from twc.compiler.fitting import fit
 from twc.compiler.sources import build_module
 from twc.dialects.core.errors import Error, TooSmallError
 from twc.dialects.core.float_mode import standard_floats
+from twc.dialects.core.memo import collector_paused
 from twc.dialects.core.module import entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.target.attribute import TARGET_KEY, TargetAttr, get_target, set_target
 from twc.dialects.target.description import Target
-from twc.framework.pass_manager import LOWER_TO, PassLike, apply_passes, collector_paused, resolve
+from twc.framework.pass_manager import LOWER_TO, PassLike, apply_passes, resolve
 from twc.passes.pipeline import LEVELS, level_of
 from twc.runtime.program import Program
 from twc.support.model_kinds import is_path

@@ -7,12 +7,13 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from twc.dialects.core.elements import Array
+from twc.dialects.core.memo import collector_paused
 from twc.dialects.core.module import functions
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.framework.ir_constants import keep_printed, stored_constants
 from twc.framework.ir_text import parse_module, print_module, save_text
-from twc.framework.pass_manager import PassLike, apply_passes, collector_paused, resolve
+from twc.framework.pass_manager import PassLike, apply_passes, resolve
 from twc.passes.pipeline import level_of
 from twc.support.arguments import check_type
 

@@ -1,10 +1,8 @@
 """Finds passes by name, the user's own among them, and applies them one at a time."""
 
 import dataclasses
-import gc
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import ClassVar, TypeAlias
 
 from xdsl.context import Context
@@ -220,15 +218,3 @@ def _apply_pass(nested: ModulePass, context: Context, module: ModuleOp) -> None:
         raise
     if is_users(type(step)):
         drop_proofs(module)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """IR is a great many small objects that stay alive, which the cyclic collector would scan in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from twc.dialects.core.access import ceil_divide
+from twc.dialects.core.memo import per_compilation
 from twc.dialects.target.description import MatrixUnit, Target
 from twc.passes.kernel.stages import Stage
 from twc.passes.kernel.vector_cost import vector_cycles
@@ -52,6 +53,7 @@ class Schedule(NamedTuple):
     cycles: float
 
 
+@per_compilation
 def _matrix_cut(product: Product, unit: MatrixUnit, fewest: int) -> Cut:
     """At least `fewest` parts if it has as many blocks of weights, and each within one item of the batch."""
     sizes, part = tuple(span.size for span in product.cut), list[int]()

@@ -47,6 +47,7 @@ class Grid:
         self.tiles = math.prod(counts[: self.loops])
         self.steps_per_tile = self.steps // self.tiles
 
+    @per_compilation
     def residences(self, moves: frozenset[int]) -> list[Residence]:
         """The choices, from the least memory to the fewest loads, for an input that changes along `moves`."""
         found = [Residence(len(self.order), self.steps, min(2, self.steps))]
@@ -61,3 +62,7 @@ class Grid:
                 found[len(found) - stays :] = [Residence(level, outer * kept, kept + (outer > 1))]
                 stays = True
         return found
+
+
+grid_of = per_compilation(Grid)
+"""Many plans have one grid."""

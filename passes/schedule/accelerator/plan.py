@@ -12,7 +12,7 @@ from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import box_of, read_on_chip
-from twc.passes.schedule.accelerator.grid import Grid
+from twc.passes.schedule.accelerator.grid import grid_of
 from twc.passes.schedule.accelerator.products import Product
 from twc.passes.schedule.accelerator.streams import Input, Source, Staging, Stream, box_transfer
 from twc.passes.schedule.accelerator.workload import Workload
@@ -58,7 +58,7 @@ class Plan:
 
     def __init__(self, workload: Workload, choice: Choice, sources: Sequence[Sequence[Source]]) -> None:
         self.workload, self.choice, self.target = workload, choice, workload.target
-        self.grid = Grid(workload.extents, choice.tile, choice.order, self.target.cores)
+        self.grid = grid_of(workload.extents, choice.tile, choice.order, self.target.cores)
         self.streams: list[Stream] = []
         self.tasks: list[Task] = []
         self.free: dict[Space, int] = {x: capacity(self.target, x) for x in ("scratchpad", "accumulator")}
@@ -99,8 +99,8 @@ class Plan:
         product = None
         if roles:
             places = self.workload.places[index]
-            ragged = [d for d in roles.sums if d in places and stage.extents[d] % extents[d]]
-            product = Product.of(local, roles, ragged)
+            ragged = tuple(d for d in roles.sums if d in places and stage.extents[d] % extents[d])
+            product = Product.of(extents, tuple(view.strides for view in local.views), roles, ragged)
         steps = self.grid.steps_per_tile if index == self.workload.split else 1
         self.tasks.append(Task(index, local, lag, steps, product))
         return True

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from twc.dialects.core.elements import DType
+from twc.dialects.core.memo import per_compilation
 from twc.dialects.opcode.timing import drain_cycles, matrix_type, row_cycles, weights_cycles
 from twc.dialects.target.description import MatrixUnit, Target
 from twc.passes.kernel.stages import Stage
@@ -75,13 +76,17 @@ class Product(NamedTuple):
     sums: tuple[ProductAxis, ...]
 
     @staticmethod
-    def of(stage: Stage, roles: Roles, ragged: Collection[int]) -> "Product":
-        views = (stage.output, stage.inputs[roles.streamed], stage.inputs[1 - roles.streamed])
+    @per_compilation
+    def of(
+        extents: tuple[int, ...], layouts: tuple[tuple[int, ...], ...], roles: Roles, ragged: tuple[int, ...]
+    ) -> "Product":
+        """`layouts` has the strides of the output and of each input."""
+        layouts = (layouts[0], layouts[1 + roles.streamed], layouts[2 - roles.streamed])
 
         def axes(dimensions: Sequence[int]) -> tuple[ProductAxis, ...]:
             found: list[ProductAxis] = []
-            for d in (d for d in dimensions if stage.extents[d] > 1):
-                size, strides = stage.extents[d], tuple(view.strides[d] for view in views)
+            for d in (d for d in dimensions if extents[d] > 1):
+                size, strides = extents[d], tuple(layout[d] for layout in layouts)
                 whole = found and d not in ragged and found[0].ragged is None
                 if whole and strides == tuple(stride * found[0].size for stride in found[0].strides):
                     found[0] = found[0]._replace(size=found[0].size * size)
@@ -104,6 +109,7 @@ class Product(NamedTuple):
         depth = unit.rows if self.sums[-1].strides[1] == 1 else 1
         return (*(1 for _ in self.batch), unit.columns, *(1 for _ in self.sums[1:]), depth)
 
+    @per_compilation
     def block_cost(self, unit: MatrixUnit, dtype: DType) -> tuple[float, int]:
         """The cycles and opcodes of loading one block of weights and streaming all the rows through it."""
         *others, longest = sorted(axis.size for axis in self.rows) or [1]

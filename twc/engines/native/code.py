@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import llvmlite
 
+from twc.dialects.core.memo import collector_paused
 from twc.engines.image import Image
 from twc.engines.native import accelerator, meter, threads, timing
 from twc.engines.native.cpu import Cpu
@@ -86,7 +87,8 @@ def stored_objects(program: Image, cpu: Cpu, variant: Variant) -> list[bytes]:
     """The program's object code, which is translated and put in its sections unless it is there."""
     name = f"{_section_prefix(cpu)}.{'limited' if variant.limits_steps else 'program'}"
     if name not in program.sections:
-        objects = compile_translation(Translation(program, cpu, variant))
+        with collector_paused():
+            objects = compile_translation(Translation(program, cpu, variant))
         program.sections[name] = b"".join(len(code).to_bytes(8, "little") + code for code in objects)
     packed, objects, start = program.sections[name], [], 0
     while start < len(packed):
