@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from twc.dialects.core.elements import INT64, Array
+from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.literals import record
 
@@ -23,10 +23,6 @@ class Lookup(NamedTuple):
     operand: int
     stride: int
     size: int
-
-    def distances(self, indices: Array) -> Array:
-        check_indices(indices, self.size)
-        return indices.astype(INT64) % self.size * self.stride
 
 
 @record

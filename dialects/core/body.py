@@ -35,11 +35,6 @@ class Step(NamedTuple):
     def constant(self) -> Array:
         return np.frombuffer(self.bits, self.dtype).reshape(())
 
-    @property
-    def is_conversion(self) -> bool:
-        """Whether its type is given rather than derived from its operands."""
-        return bool(self.operands) and OPERATIONS[self.operation].result == "given"
-
 
 @record
 @dataclass(frozen=True)
@@ -85,7 +80,7 @@ class Body:
         if not step.operands:
             return f"{format_element(step.constant.flat[0])} : {SHORT_NAMES[step.dtype]}"
         call = f"{step.operation}({', '.join(map(self._name, step.operands))})"
-        return f"{call} : {SHORT_NAMES[step.dtype]}" if step.is_conversion else call
+        return f"{call} : {SHORT_NAMES[step.dtype]}" if OPERATIONS[step.operation].result == "given" else call
 
     def print_literal(self, printer: Printer) -> None:
         inputs = (f"x{i}: {SHORT_NAMES[dtype]}" for i, dtype in enumerate(self.inputs))

@@ -15,10 +15,8 @@ def _spec(name: str, type: Attribute) -> TensorSpec:
 
 def signature_of(function: FuncOp) -> Signature | None:
     """The function's annotation. Without one, a function of tensors is described by its types."""
-    signature, types = (
-        SIGNATURE.get(function),
-        (*function.function_type.inputs, *function.function_type.outputs),
-    )
+    signature = SIGNATURE.get(function)
+    types = (*function.function_type.inputs, *function.function_type.outputs)
     if signature is not None or not types or not all(isinstance(type, TensorType) for type in types):
         return signature
     arguments, results = function.body.block.args, function.function_type.outputs

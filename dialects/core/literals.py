@@ -130,9 +130,7 @@ def parse_literal(parser: AttrParser) -> Any:
     return cls.parse_literal(parser) if issubclass(cls, HasSyntax) else _parse_fields(parser, cls)
 
 
-@cache
-def _field_types(cls: type) -> dict[str, Any]:
-    return get_type_hints(cls)
+_field_types = cache(get_type_hints)
 
 
 def _parse_fields(parser: AttrParser, cls: Any) -> Any:

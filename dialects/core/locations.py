@@ -22,8 +22,8 @@ from twc.dialects.core.errors import VerificationError
 
 
 @lru_cache(maxsize=4096)
-def line_location(file: str, line: int, column: int = 0) -> LocationAttr:
-    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+def line_location(file: str, line: int) -> LocationAttr:
+    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(0))
 
 
 def node_location(name: str) -> LocationAttr:

@@ -121,9 +121,9 @@ def make_function(
     return FuncOp(name, (block.arg_types, results), Region(block), "private" if private else None)
 
 
-def replace_body(function: FuncOp, block: Block, results: Sequence[Attribute] = ()) -> FuncOp:
+def replace_body(function: FuncOp, block: Block) -> FuncOp:
     """Put a function with a new body in the place of `function`, with its name, annotations and location."""
-    new = make_function(function.sym_name.data, block, results, private=is_private(function))
+    new = make_function(function.sym_name.data, block, private=is_private(function))
     new.attributes.update(function.attributes)
     new.location = function.location
     parent = function.parent_block()

@@ -9,6 +9,7 @@ from abc import ABCMeta
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import ModuleType
 from typing import Any, Generic, Self, TypeVar, overload
 
 from xdsl.dialects.builtin import LocationAttr
@@ -246,6 +247,16 @@ class Op(IRDLOperation, metaclass=_OpClass):
             attributes=attributes | cls.parse_attributes(parser),
             regions=regions,
         )
+
+
+def ops_defined_in(*modules: ModuleType) -> list[type[Op]]:
+    """The ops of these modules in the order of their definition, without base classes and imported ops."""
+    return [
+        x
+        for module in modules
+        for x in vars(module).values()
+        if isinstance(x, type) and issubclass(x, Op) and x.__module__ == module.__name__ and "name" in vars(x)
+    ]
 
 
 def no_such_property(kind: type[IRDLOperation], name: str) -> str:

@@ -91,14 +91,14 @@ class Operation:
             return np.asarray(self.meaning(*widened)).astype(result, copy=False)
 
 
-def _check_divisor(divisor: Array) -> None:
-    if not is_float(divisor.dtype) and not divisor.all():
+def _divisor(b: Array) -> Array:
+    if not is_float(b.dtype) and not b.all():
         raise ExecutionError("integer division by zero")
+    return b
 
 
 def _remainder(a: Array, b: Array) -> Array:
-    _check_divisor(b)
-    return np.fmod(a, b)
+    return np.fmod(a, _divisor(b))
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -106,13 +106,11 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
-    _check_divisor(b)
-    return np.floor_divide(a, b)
+    return np.floor_divide(a, _divisor(b))
 
 
 def _modulo(a: Array, b: Array) -> Array:
-    _check_divisor(b)
-    return np.mod(a, b)
+    return np.mod(a, _divisor(b))
 
 
 def _fused_multiply_add(a: Array, b: Array, c: Array) -> Array:

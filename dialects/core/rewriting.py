@@ -1,10 +1,11 @@
 """Runs xDSL rewrite patterns with xDSL's walker, quickly and without losing locations."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, TypeAlias, cast, get_type_hints
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp, UnknownLoc
@@ -16,11 +17,20 @@ from xdsl.pattern_rewriter import (
     PatternRewriterListener,
     PatternRewriteWalker,
     RewritePattern,
+    op_type_rewrite_pattern,
 )
 from xdsl.traits import HasCanonicalizationPatternsTrait
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from twc.dialects.core.errors import Error
+
+MatchAndRewrite: TypeAlias = Callable[[Any, Operation, PatternRewriter], None]
+
+
+def matching_like(method: Callable[..., Any], match_and_rewrite: MatchAndRewrite) -> MatchAndRewrite:
+    """xDSL's `op_type_rewrite_pattern`, for the ops that the first annotation of `method` names."""
+    match_and_rewrite.__annotations__["op"] = next(iter(get_type_hints(method).values()), Operation)
+    return op_type_rewrite_pattern(match_and_rewrite)
 
 
 @cache
@@ -147,3 +157,14 @@ class PatternPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, self.patterns)
+
+
+class OneWalkPass(ModulePass):
+    """A pass that offers each op to its patterns once, and leaves unused ops where they are."""
+
+    @abstractmethod
+    def patterns(self, module: ModuleOp) -> Sequence[RewritePattern]: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if patterns := self.patterns(op):
+            apply_patterns(op, patterns, remove_dead=False, apply_recursively=False)

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
-from twc.dialects.core.access import Access, Lookup, row_major
+from twc.dialects.core.access import Access, Lookup, check_indices, row_major
 from twc.dialects.core.elements import Array, DType
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import Space
@@ -232,7 +232,8 @@ class View(Generic[Base, Int]):
         """The position of each point, given the elements of the inputs that its lookups read."""
         total = np.asarray(dot(np.indices(self.shape, sparse=True), self.strides, self.offset), np.int64)
         for lookup in self.lookups:
-            total = total + lookup.distances(inputs[lookup.operand])
+            check_indices(indices := inputs[lookup.operand], lookup.size)
+            total = total + indices.astype(np.int64) % lookup.size * lookup.stride
         return total
 
 

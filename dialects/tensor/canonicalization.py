@@ -3,6 +3,7 @@
 None changes a result: they keep NaN, infinities and signed zeros, so `x * 0` and a float's `x + 0` stay.
 """
 
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class RemoveNeutralOperand(RewritePattern):
     def match_and_rewrite(self, op: ops.ElementwiseOp, rewriter: PatternRewriter) -> None:
         if (neutral := _NEUTRAL.get(op.operation.name)) is None:
             return
-        for kept, other in [op.inputs, op.inputs[::-1]] if op.operation.commutative else [op.inputs]:
+        for kept, other in permutations(op.operands) if op.operation.commutative else [op.operands]:
             value = only_value(other)
             if value is not None and value.tobytes() == np.array(neutral, value.dtype).tobytes():
                 _replace_by(op, kept, rewriter)

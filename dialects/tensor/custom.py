@@ -78,6 +78,3 @@ class PinOp(Op):
             "needs a positive tile size for each axis",
         )
         require(sorted(self.order) == list(range(rank)), "its order must name each axis once")
-
-
-CUSTOM_OPS = (CustomOp, PinOp)

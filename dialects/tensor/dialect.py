@@ -2,33 +2,13 @@
 
 from xdsl.ir import Dialect
 
+from twc.dialects.core.op import ops_defined_in
 from twc.dialects.core.rewriting import add_canonicalization_patterns
-from twc.dialects.tensor import ops
+from twc.dialects.tensor import custom, structured
 from twc.dialects.tensor.canonicalization import CANONICALIZATION_PATTERNS
-from twc.dialects.tensor.custom import CUSTOM_OPS
-from twc.dialects.tensor.structured import STRUCTURED_OPS
+from twc.dialects.tensor.ops import ELEMENTWISE_OPS, control, elementwise, movement, named, reducing
 
-NAMED_OPS = (
-    ops.ConstantOp,
-    *ops.ELEMENTWISE_OPS.values(),
-    ops.GeluOp,
-    ops.QuantizeOp,
-    ops.DequantizeOp,
-    ops.MatmulOp,
-    ops.ConvOp,
-    ops.PoolOp,
-    ops.ReduceOp,
-    ops.SoftmaxOp,
-    ops.LayerNormOp,
-    ops.ReshapeOp,
-    ops.TransposeOp,
-    ops.SliceOp,
-    ops.BroadcastOp,
-    ops.ConcatOp,
-    ops.PadOp,
-    ops.GatherOp,
-    ops.ScatterOp,
-)
+NAMED_OPS = [*ELEMENTWISE_OPS.values(), *ops_defined_in(elementwise, reducing, movement, named)]
 
-Tensor = Dialect("tensor", [*NAMED_OPS, ops.IfOp, ops.ForOp, ops.CheckOp, *STRUCTURED_OPS, *CUSTOM_OPS])
+Tensor = Dialect("tensor", [*NAMED_OPS, *ops_defined_in(control, structured, custom)])
 add_canonicalization_patterns(Tensor, CANONICALIZATION_PATTERNS)

@@ -88,8 +88,6 @@ class GenericOp(IterationOp):
     """Maps and reduces: `write` reaches each result element once, and `combiner` reduces its 0 strides."""
 
     name = "tensor.generic"
-    inputs = var_operand_def(TensorType)
-    result = result_def(TensorType)
 
     @property
     def reduced(self) -> tuple[int, ...]:
@@ -118,8 +116,6 @@ class OverwriteOp(IterationOp):
 
     name = "tensor.overwrite"
     destination = operand_def(TensorType)
-    inputs = var_operand_def(TensorType)
-    result = result_def(TensorType)
 
     def verify_(self) -> None:
         super().verify_()
@@ -203,6 +199,3 @@ class FusedOp(Op):
                     require(
                         all(follows), "a generic reads what another wrote at a different point of the loops"
                     )
-
-
-STRUCTURED_OPS = (GenericOp, OverwriteOp, AssembleOp, FusedOp, YieldOp)

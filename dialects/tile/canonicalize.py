@@ -1,16 +1,11 @@
 """The tile ops' own simplifications, which xDSL's `canonicalize` applies."""
 
-from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from twc.dialects.core.errors import Error
-from twc.dialects.scalar.ops import ConstantOp
+from twc.dialects.scalar.ops import constant_of
 from twc.dialects.tile.ops import AllocOp, CheckOp, DeallocOp, ForOp, IfOp, ViewOp
-
-
-def _constant(value: SSAValue) -> int | None:
-    return int(value.owner.value) if isinstance(value.owner, ConstantOp) else None
 
 
 class FoldView(RewritePattern):
@@ -20,7 +15,7 @@ class FoldView(RewritePattern):
     def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter) -> None:
         views = [op.source.owner, op] if isinstance(op.source.owner, ViewOp) else [op]
         terms = [term for view in views for term in zip(view.indices, view.steps, strict=True)]
-        moving = [(index, step) for index, step in terms if _constant(index) is None]
+        moving = [(index, step) for index, step in terms if constant_of(index) is None]
         if len(views) == 1 and moving == terms:
             return
         folded = ViewOp.build(
@@ -28,7 +23,8 @@ class FoldView(RewritePattern):
             op.result_types,
             location=op.location,
             steps=tuple(step for _, step in moving),
-            offset=sum(view.offset for view in views) + sum((_constant(x) or 0) * step for x, step in terms),
+            offset=sum(view.offset for view in views)
+            + sum((constant_of(x) or 0) * step for x, step in terms),
         )
         try:
             folded.verify_()
@@ -59,7 +55,7 @@ class RemoveShortLoop(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ForOp, rewriter: PatternRewriter) -> None:
-        if (start := _constant(op.start)) is None or (stop := _constant(op.stop)) is None:
+        if (start := constant_of(op.start)) is None or (stop := constant_of(op.stop)) is None:
             return
         if stop <= start:
             rewriter.erase(op)
@@ -71,7 +67,7 @@ class RemoveShortLoop(RewritePattern):
 class InlineConstantBranch(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: IfOp, rewriter: PatternRewriter) -> None:
-        if (condition := _constant(op.condition)) is not None:
+        if (condition := constant_of(op.condition)) is not None:
             rewriter.inline_block(op.regions[0 if condition else 1].block, InsertPoint.before(op))
             rewriter.erase(op)
 
@@ -79,7 +75,7 @@ class InlineConstantBranch(RewritePattern):
 class RemovePassingCheck(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: CheckOp, rewriter: PatternRewriter) -> None:
-        if _constant(op.condition):
+        if constant_of(op.condition):
             rewriter.erase(op)
 
 

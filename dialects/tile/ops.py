@@ -487,22 +487,3 @@ def static_view(buffer: SSAValue) -> View[SSAValue, int]:
     if isinstance(op := buffer.owner, ViewOp) and not op.numbers and None not in layout_of(op.source).shape:
         return op.applied_to(static_view(op.source))
     return whole_view(buffer)
-
-
-TILE_OPS = (
-    AllocOp,
-    DeallocOp,
-    ConstantOp,
-    ViewOp,
-    PackOp,
-    ForOp,
-    IfOp,
-    CheckOp,
-    NestOp,
-    LoadOp,
-    FillOp,
-    CopyOp,
-    ComputeOp,
-    MatmulOp,
-    CallScalarOp,
-)

@@ -36,12 +36,13 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
+from twc.dialects.tile.dialect import Tile
 from twc.passes.bounds.overflow import cannot_overflow
 from twc.passes.bounds.ranges import FAR, Ranges, Walker
 from twc.passes.bounds.requirements import Requirement, requirements
 
 _INDEX_OPS = (scalar.ConstantOp, scalar.CheckIndexOp, *scalar.ELEMENTWISE.values())
-_KNOWN_OPS = {*ops.TILE_OPS, *_INDEX_OPS, CallOp, ReturnOp} - {ops.NestOp, ops.PackOp}
+_KNOWN_OPS = {*Tile.operations, *_INDEX_OPS, CallOp, ReturnOp} - {ops.NestOp, ops.PackOp}
 _LONG_LOOP = 1 << 28
 """Trips."""
 

@@ -4,7 +4,6 @@ The entry function takes its outputs as further arguments. Results and the piece
 in their final place where they can be, and copied there otherwise.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,12 +13,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import UnsupportedError
-from twc.dialects.core.interface import Signature, TensorSpec
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, replace_body
 from twc.dialects.core.rewriting import apply_patterns
-from twc.dialects.core.types import INDEX, dtype_of, shape_of, value_type
+from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.tensor import ops as tensor
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
@@ -157,23 +156,6 @@ class RefuseUnstructured(RewritePattern):
             raise UnsupportedError(located(op.location, f"bufferize needs structured ops, not {op.name}"))
 
 
-_PATTERNS = (
-    BufferizeGeneric,
-    BufferizeFused,
-    BufferizeOverwrite,
-    BufferizeAssemble,
-    BufferizeCustom,
-    BufferizeCheck,
-    BufferizeIf,
-    BufferizeFor,
-    BufferizeTerminator,
-)
-
-
-def _specs(prefix: str, values: Sequence[SSAValue]) -> tuple[TensorSpec, ...]:
-    return tuple(TensorSpec(f"{prefix}{i}", shape_of(x.type), dtype_of(x.type)) for i, x in enumerate(values))
-
-
 @dataclass(frozen=True)
 class Bufferize(ModulePass):
     """Give tensors buffers, and outline each group of structured ops as a kernel that equal groups share."""
@@ -181,23 +163,23 @@ class Bufferize(ModulePass):
     name = "bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not (function := entry_function(op)).function_type.outputs:
+        if not (main := entry_function(op)).function_type.outputs:
             return
-        old, pins = function.body.block, take_pins(function)
+        old, pins = main.body.block, take_pins(main)
         assert old.last_op is not None
         inputs, outputs = old.args, tuple(old.last_op.operands)
-        signature = Signature(_specs("input", inputs), _specs("output", outputs))
-        block = Block(arg_types=map(buffer_type_of, (*inputs, *outputs)))
-        function.body.detach_block(old)
-        main = replace_body(function, block)
-        SIGNATURE.set(main, SIGNATURE.get(main) or signature)
+        SIGNATURE.set(main, signature_of(main))
         TRUSTED.set(main, True)
+        main.body.detach_block(old)
+        block = Block(arg_types=map(buffer_type_of, (*inputs, *outputs)))
+        main = replace_body(main, block)
 
         buffers = TensorBuffers(Outliner(op, main), pins)
-        buffers.names.update(zip(block.args, (x.name for specs in signature for x in specs), strict=True))
+        names = [f"input{i}" for i in range(len(inputs))] + [f"output{i}" for i in range(len(outputs))]
+        buffers.names.update(zip(block.args, names, strict=True))
         with building(block, Kernel(buffers.outliner.target), main.location):
             buffers.take_ops(old, block.args[: len(inputs)], block.args[len(inputs) :])
-        patterns = [pattern(buffers) for pattern in _PATTERNS]
+        patterns = [pattern(buffers) for pattern in _Bufferizing.__subclasses__()]
         apply_patterns(main, [*patterns, RefuseUnstructured()], remove_dead=False, apply_recursively=False)
         block.add_op(ReturnOp())
         # The casts, reshapes and tensor constants have no users left.

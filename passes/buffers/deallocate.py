@@ -1,15 +1,11 @@
 """Needs tile IR. Leaves a `tile.dealloc` for every allocation."""
 
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 from xdsl.traits import IsTerminator
 
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.tile.ops import AllocOp, DeallocOp, NestOp
 from twc.passes.buffers.lifetimes import Lifetimes
 
@@ -27,11 +23,10 @@ class FreeAfterLastUse(RewritePattern):
             rewriter.insert(DeallocOp.build([op.result], location=last.location), InsertPoint.after(last))
 
 
-@dataclass(frozen=True)
-class Deallocate(ModulePass):
+class Deallocate(OneWalkPass):
     """Free each buffer right after its last use."""
 
     name = "deallocate"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [FreeAfterLastUse()], remove_dead=False, apply_recursively=False)
+    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
+        return [FreeAfterLastUse()]

@@ -37,7 +37,7 @@ class Outliner:
         key = nest.anonymous(), tuple(buffer.type for buffer in arguments)
         location = fuse_locations(stage.location for stage in nest.stages)
         if key not in self.kernels:
-            kernel = self._kernel(nest, arguments)
+            kernel = self._kernel(nest, arguments, location)
             kernel.location = location
             self.module.body.block.insert_op_before(kernel, self.before)
             self.kernels[key] = kernel.sym_name.data
@@ -64,7 +64,7 @@ class Outliner:
         info = KernelInfo((), every.total(), *types, schedule=f"the kernel of {op.op}")
         _call(self.kernels[key], buffers, op.location, info)
 
-    def _kernel(self, nest: Nest, arguments: list[SSAValue]) -> FuncOp:
+    def _kernel(self, nest: Nest, arguments: list[SSAValue], location: LocationAttr) -> FuncOp:
         block, body = Block(arg_types=[buffer.type for buffer in arguments]), Block()
         roots: dict[Any, SSAValue] = dict(zip(arguments, block.args, strict=True))
 
@@ -73,7 +73,7 @@ class Outliner:
                 roots[view.base] = tl.alloc([view.footprint()], view.dtype, "main").base
             return tl.View.of(view.on(roots[view.base]))
 
-        with building(block, Kernel(self.target), fuse_locations(stage.location for stage in nest.stages)):
+        with building(block, Kernel(self.target), location):
             emit(NestOp, blocks=[body], loops=nest.loops, tiles=nest.tiles)
             with nested(body):
                 for stage in nest.stages:
@@ -88,15 +88,9 @@ class Outliner:
         return kernel
 
     def _name(self, nest: Nest) -> str:
-        stages = nest.stages
-        kind = (
-            "product"
-            if any(s.contraction for s in stages)
-            else "reduce"
-            if any(s.reduced for s in stages)
-            else "map"
-        )
-        return self._unused(kind)
+        if any(stage.contraction for stage in nest.stages):
+            return self._unused("product")
+        return self._unused("reduce" if any(stage.reduced for stage in nest.stages) else "map")
 
     def _unused(self, stem: str) -> str:
         name = f"{stem}{len(self.kernels)}"

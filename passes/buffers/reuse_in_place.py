@@ -1,20 +1,16 @@
 """Needs kernels that are still nests. Leaves a result in the buffer of an input that dies making it."""
 
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.module import entry_function, functions
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.module import functions
+from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.tile.ops import AllocOp, NestOp
 from twc.passes.buffers.lifetimes import Lifetimes
 from twc.passes.kernel.kernels import read_nest
-from twc.passes.kernel.stages import Nest
+from twc.passes.kernel.stages import Nest, Operand
 
 
 def _can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
@@ -26,16 +22,13 @@ def _can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
     write = writer.output
     if writer.ordered or writer.reduced or not write.is_dense:
         return False
-    for position, stage in enumerate(nest.stages):
-        for read in (view for view in stage.inputs if view.base is source):
-            in_same_tile = all(read.follows(write.strides[d], d) for d in range(len(nest.loops)))
-            if not (
-                in_same_tile
-                if position < writers[0]
-                else position == writers[0] and read.access == write.access
-            ):
-                return False
-    return True
+
+    def is_safe(position: int, read: Operand) -> bool:
+        if position < writers[0]:  # an earlier stage may read anywhere in the same tile
+            return all(read.follows(write.strides[d], d) for d in range(len(nest.loops)))
+        return position == writers[0] and read.access == write.access
+
+    return all(is_safe(i, x) for i, stage in enumerate(nest.stages) for x in stage.inputs if x.base is source)
 
 
 def _shareable(kernel: FuncOp) -> list[tuple[int, int]]:
@@ -62,12 +55,10 @@ class WriteOverDyingInput(RewritePattern):
                 rewriter.replace(result, [], [source.result])
 
 
-@dataclass(frozen=True)
-class ReuseInPlace(ModulePass):
+class ReuseInPlace(OneWalkPass):
     """Let a kernel write its result over an input that nothing reads afterwards."""
 
     name = "reuse-in-place"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns = [WriteOverDyingInput(op)]
-        apply_patterns(entry_function(op), patterns, remove_dead=False, apply_recursively=False)
+    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
+        return [WriteOverDyingInput(module)]

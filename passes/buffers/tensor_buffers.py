@@ -16,7 +16,7 @@ from twc.dialects.core.body import Body
 from twc.dialects.core.types import dtype_of, shape_of
 from twc.dialects.core.view import View
 from twc.dialects.tensor import ops as tensor
-from twc.dialects.tensor.custom import CustomOp
+from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import BufferType, buffer_type, is_buffer, layout_of
@@ -24,7 +24,7 @@ from twc.dialects.tile.lang.emitter import emit, inserting_before, scope
 from twc.dialects.tile.ops import ConstantOp
 from twc.passes.buffers.destinations import Place, placed_pieces, relocated
 from twc.passes.buffers.outlining import Outliner
-from twc.passes.buffers.pins import Pin, pinned
+from twc.passes.buffers.pins import pinned
 from twc.passes.kernel.generics import unshaped
 from twc.passes.kernel.stages import Nest, Operand, Stage, lone_nest
 
@@ -41,7 +41,7 @@ def allocate(value: SSAValue) -> SSAValue:
 
 
 class TensorBuffers:
-    def __init__(self, outliner: Outliner, pins: dict[SSAValue, Pin]) -> None:
+    def __init__(self, outliner: Outliner, pins: dict[SSAValue, PinOp]) -> None:
         self.outliner, self.pins = outliner, pins
         self.assigned: dict[SSAValue, SSAValue] = {}
         self.placed: dict[SSAValue, Place] = {}

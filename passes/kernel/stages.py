@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 
-from twc.dialects.core.body import Body
+from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.memo import cached_property
 from twc.dialects.core.operations import Combiner
 from twc.dialects.core.view import View, dimensions, merged
@@ -100,6 +100,16 @@ class Stage:
         if not self.ordered:
             free.sort(key=lambda d: [-abs(view.strides[d]) for view in self.views])
         return self.on(merged(self.permuted([*range(fixed), *free]).views, fixed))
+
+
+def product_stage(out: Operand, lhs: Operand, rhs: Operand) -> Stage:
+    """What `tile.matmul` does to these operands, over its rows, its summed dimensions and its columns."""
+    rank, depth, shape = len(out.shape) - 1, len(rhs.shape) - 1, (*lhs.shape, out.shape[-1])
+    body = BodyBuilder([lhs.dtype, rhs.dtype])
+    product = body.apply("multiply", *(body.apply("convert", i, dtype=out.dtype) for i in (0, 1)))
+    sums = out.strided(shape, (*out.strides[:-1], *(0,) * depth, out.strides[-1]))
+    inputs = lhs.strided(shape, (*lhs.strides, 0)), rhs.strided(shape, (0,) * rank + rhs.strides)
+    return Stage(sums, inputs, body.finish(product), "add")
 
 
 def _is_product(body: Body) -> bool:

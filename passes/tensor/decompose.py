@@ -12,12 +12,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import Rewriter
 
 from twc.dialects.core.module import functions
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import apply_patterns, ops_in
 from twc.dialects.tensor.ops import ConstantOp, NamedOp, ReshapeOp
 from twc.passes.tensor import decompose_arithmetic, decompose_movement  # noqa: F401 (they define the patterns)
-from twc.passes.tensor.emitter import Decomposition, Emitter, erase_unused_views, view_of
+from twc.passes.tensor.emitter import Decomposition, Emitter, PendingViewOp, view_of
 
 
 @dataclass
@@ -31,7 +32,6 @@ class MaterializeOperands(RewritePattern):
         views = {x: view_of(x) for x in op.operands}
         values = {view: self.emit.materialize(view) for view in dict.fromkeys(views.values())}
         op.operands = [values[views[x]] for x in op.operands]
-        erase_unused_views(views, rewriter)
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,6 @@ class Decompose(ModulePass):
                 emit = Emitter()
                 patterns = [kind(emit) for kind in (*Decomposition.__subclasses__(), MaterializeOperands)]
                 apply_patterns(function, patterns, remove_dead=False, apply_recursively=False)
+                for each in ops_in(function.body):
+                    if isinstance(each, PendingViewOp):
+                        Rewriter.erase_op(each)

@@ -1,7 +1,8 @@
 """Builds structured ops from views, for the patterns that decompose named ops."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,11 +18,11 @@ from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.core.op import Op, literal_def
 from twc.dialects.core.operations import OPERATIONS, Combiner
+from twc.dialects.core.rewriting import MatchAndRewrite, matching_like
 from twc.dialects.core.values import Values
 from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp, form_of
 from twc.dialects.tensor.ops.named import Shape, working_type
 from twc.dialects.tensor.structured import AssembleOp, GenericOp, OverwriteOp, Place
-from twc.passes.tensor.rewriting import MatchAndRewrite, matching_like
 from twc.passes.tensor.views import TensorView, compacted, main_operand, strides_in_order
 
 
@@ -57,17 +58,10 @@ class Element:
     def reciprocal(self) -> "Element":
         return Element(self.body, self.body.constant(1, self.dtype)).apply("divide", self)
 
-    def __add__(self, other: "Element | Number") -> "Element":
-        return self.apply("add", other)
-
-    def __sub__(self, other: "Element | Number") -> "Element":
-        return self.apply("subtract", other)
-
-    def __mul__(self, other: "Element | Number") -> "Element":
-        return self.apply("multiply", other)
-
-    def __truediv__(self, other: "Element | Number") -> "Element":
-        return self.apply("divide", other)
+    __add__ = partialmethod(apply, "add")
+    __sub__ = partialmethod(apply, "subtract")
+    __mul__ = partialmethod(apply, "multiply")
+    __truediv__ = partialmethod(apply, "divide")
 
 
 Formula: TypeAlias = Callable[..., Element]
@@ -247,7 +241,7 @@ class Emitter:
 
 @irdl_op_definition
 class PendingViewOp(Op):
-    """Stands for a decomposed op's result until its users are decomposed too. None outlives the pass."""
+    """Stands for a decomposed op's result until its users are decomposed too. The pass ends by erasing it."""
 
     name = "tensor.pending_view"
     result = result_def(TensorType)
@@ -256,12 +250,6 @@ class PendingViewOp(Op):
 
 def view_of(value: SSAValue) -> TensorView:
     return value.owner.view if isinstance(value.owner, PendingViewOp) else TensorView.of(value)
-
-
-def erase_unused_views(values: Iterable[SSAValue], rewriter: PatternRewriter) -> None:
-    for value in set(values):
-        if isinstance(value.owner, PendingViewOp) and value.first_use is None:
-            rewriter.erase(value.owner)
 
 
 @dataclass
@@ -278,12 +266,11 @@ def decomposition(method: Callable[..., TensorView]) -> MatchAndRewrite:
     """
 
     def match_and_rewrite(self: Decomposition, op: Operation, rewriter: PatternRewriter) -> None:
-        operands, form = tuple(op.operands), form_of(op.results[0])
+        form = form_of(op.results[0])
         self.emit.op, self.emit.rewriter = op, rewriter
-        view = method(self, op, *map(view_of, operands)) if form.size else TensorView.filled(0, *form)
+        view = method(self, op, *map(view_of, op.operands)) if form.size else TensorView.filled(0, *form)
         pending = PendingViewOp.create(result_types=op.result_types)
         pending.view = view
         rewriter.replace(op, pending)
-        erase_unused_views((*operands, pending.result), rewriter)
 
     return matching_like(method, match_and_rewrite)

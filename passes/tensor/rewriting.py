@@ -1,25 +1,18 @@
 """Lets a rewrite pattern give its replacement in Tensor Lang."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 from twc.dialects.core.elements import Array
 from twc.dialects.core.locations import broken_rule
+from twc.dialects.core.rewriting import MatchAndRewrite, matching_like
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import NamedOp, constant_of, form_of
-
-MatchAndRewrite: TypeAlias = Callable[[Any, Operation, PatternRewriter], None]
-
-
-def matching_like(method: Callable[..., Any], match_and_rewrite: MatchAndRewrite) -> MatchAndRewrite:
-    """xDSL's `op_type_rewrite_pattern`, for the ops that the first annotation of `method` names."""
-    match_and_rewrite.__annotations__["op"] = next(iter(get_type_hints(method).values()), Operation)
-    return op_type_rewrite_pattern(match_and_rewrite)
 
 
 def tensor_rewrite_pattern(

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.custom import CustomOp
@@ -26,12 +24,10 @@ class ReplaceBuiltIn(RewritePattern):
             rewriter.replace(op, CustomOp.build(op.operands, op.result_types, op=op.name, options=options))
 
 
-@dataclass(frozen=True)
-class UseCustomKernels(ModulePass):
+class UseCustomKernels(OneWalkPass):
     """Hand built-in ops over to the kernels that users registered for them."""
 
     name = "use-custom-kernels"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if KERNELS:
-            apply_patterns(op, [ReplaceBuiltIn(get_target(op))], apply_recursively=False)
+    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
+        return [ReplaceBuiltIn(get_target(module))] if KERNELS else []

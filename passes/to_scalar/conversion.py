@@ -12,11 +12,11 @@ from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, region_def
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.op import Op
-from twc.dialects.core.rewriting import PatternSet, apply_patterns
+from twc.dialects.core.rewriting import PatternSet, apply_patterns, matching_like
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.loops import Buffer
@@ -96,8 +96,7 @@ class ConversionPattern(RewritePattern):
         def match_and_rewrite(self: Any, op: Operation, rewriter: PatternRewriter, /) -> None:
             self._replace(op, rewriter)
 
-        match_and_rewrite.__annotations__["op"] = cls.lower.__annotations__["op"]
-        cls.match_and_rewrite = op_type_rewrite_pattern(match_and_rewrite)
+        cls.match_and_rewrite = matching_like(cls.lower, match_and_rewrite)
 
     def __init__(self, conversion: Conversion) -> None:
         self.conversion, self.target = conversion, conversion.target

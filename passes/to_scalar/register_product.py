@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.elements import INT16, INT32
 from twc.dialects.core.view import Dimension, merged_dimensions
 from twc.dialects.tile import ops
+from twc.passes.kernel.stages import product_stage
 from twc.passes.to_scalar.conversion import ConversionPattern
 from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, moved, walk
 from twc.passes.to_scalar.vector_plan import Computation
@@ -148,10 +148,8 @@ class MultiplyInRegisters(ConversionPattern):
         columns, out_of_reach = out.shape[-1], target.timed and "main" in (out.space, rhs.space)
         if not target.vector or out_of_reach or not isinstance(columns, int):
             return None
-        lanes, buffers = (
-            max(target.vector.register_bytes // out.dtype.itemsize, 1),
-            [out, lhs, rhs, *prefetched],
-        )
+        lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
+        buffers = [out, lhs, rhs, *prefetched]
         product = _Product(buffers, accumulate, lanes, target.cache.line_bytes, self.conversion.is_hot)
         return product.build(memory, columns, target.vector.registers) if columns else memory
 
@@ -160,14 +158,6 @@ class MultiplyInLoops(ConversionPattern):
     """As any other sum of products."""
 
     def lower(self, op: ops.MatmulOp, memory: sl.Memory, *operands: Any) -> sl.Memory:
-        out, lhs, rhs, accumulate = operands[:4]
-        rank, depth, shape = len(out.shape) - 1, len(rhs.shape) - 1, (*lhs.shape, out.shape[-1])
-        body = BodyBuilder([lhs.dtype, rhs.dtype])
-        product = body.apply("multiply", *(body.apply("convert", i, dtype=out.dtype) for i in (0, 1)))
-        buffers = (
-            out.strided(shape, (*out.strides[:-1], *(0,) * depth, out.strides[-1])),
-            lhs.strided(shape, (*lhs.strides, 0)),
-            rhs.strided(shape, (0,) * rank + rhs.strides),
-        )
-        computations = (Computation(buffers, {}, body.finish(product), "add", adds) for adds in (True, False))
+        stage, accumulate = product_stage(*operands[:3]), operands[3]
+        computations = (Computation(stage.views, {}, stage.body, "add", adds) for adds in (True, False))
         return sl.If(accumulate, *(vectorize(memory, each, self.target) for each in computations))

@@ -6,6 +6,7 @@ out the untouched axes with `arange` at no cost.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -221,17 +222,8 @@ class Updater:
             return scatter(self.x[None], [0], values, combiner=combiner)[0]
         return scatter(self.x, _coordinates(self.x, _parse(self.x, self.index)), values, combiner=combiner)
 
-    def set(self, values: TensorLike) -> Tensor:
-        return self._update(values, None)
-
-    def add(self, values: TensorLike) -> Tensor:
-        return self._update(values, "add")
-
-    def multiply(self, values: TensorLike) -> Tensor:
-        return self._update(values, "multiply")
-
-    def min(self, values: TensorLike) -> Tensor:
-        return self._update(values, "minimum")
-
-    def max(self, values: TensorLike) -> Tensor:
-        return self._update(values, "maximum")
+    set = partialmethod(_update, combiner=None)
+    add = partialmethod(_update, combiner="add")
+    multiply = partialmethod(_update, combiner="multiply")
+    min = partialmethod(_update, combiner="minimum")
+    max = partialmethod(_update, combiner="maximum")

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def
 
 from twc.dialects.core.elements import Array, is_float, is_integer
@@ -33,10 +32,6 @@ class ElementwiseOp(NamedOp):
     @property
     def operation(self) -> Operation:
         return self.OPERATION
-
-    @property
-    def inputs(self) -> tuple[SSAValue, ...]:
-        return tuple(self.operands)
 
     @classmethod
     def rule(cls, given: Form | None, *inputs: Form) -> Form:

@@ -171,23 +171,22 @@ class ReduceOp(NamedOp):
         return operations.reduce(combiner, _working(source, result), axes)
 
 
-def _check_normalization(source: Form, axes: Shape) -> Form:
-    require(is_float(source.dtype), f"needs floats, not {source.dtype.name}")
-    check_axes(axes, source.shape)
-    return source
-
-
-@irdl_op_definition
-class SoftmaxOp(NamedOp):
-    """exp(x) over its sum along `axes`."""
-
-    name = "tensor.softmax"
+class _NormalizationOp(NamedOp):
     source = operand_def(TensorType)
     axes = literal_def(Shape)
 
     @staticmethod
-    def rule(given: Form, source: Form, *, axes: Shape) -> Form:
-        return _check_normalization(source, axes)
+    def rule(given: Form, source: Form, *, axes: Shape, **_: Any) -> Form:
+        require(is_float(source.dtype), f"needs floats, not {source.dtype.name}")
+        check_axes(axes, source.shape)
+        return source
+
+
+@irdl_op_definition
+class SoftmaxOp(_NormalizationOp):
+    """exp(x) over its sum along `axes`."""
+
+    name = "tensor.softmax"
 
     @staticmethod
     def meaning(result: Form, source: Array, *, axes: Shape) -> Array:
@@ -197,17 +196,11 @@ class SoftmaxOp(NamedOp):
 
 
 @irdl_op_definition
-class LayerNormOp(NamedOp):
+class LayerNormOp(_NormalizationOp):
     """(x - mean) / sqrt(variance + epsilon), with the mean and variance taken along `axes`."""
 
     name = "tensor.layer_norm"
-    source = operand_def(TensorType)
-    axes = literal_def(Shape)
     epsilon = literal_def(float)
-
-    @staticmethod
-    def rule(given: Form, source: Form, *, axes: Shape, epsilon: float) -> Form:
-        return _check_normalization(source, axes)
 
     @staticmethod
     def meaning(result: Form, source: Array, *, axes: Shape, epsilon: float) -> Array:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import BOOL, INT64, DType, Number
 from twc.dialects.core.misuse import refuses_other_operators
-from twc.dialects.core.types import INDEX, value_type
+from twc.dialects.core.types import CONDITION, INDEX, value_type
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
 from twc.dialects.tile.lang.emitter import emit_pure, refusal, scope
 
@@ -53,11 +53,8 @@ class Index:
     def __mul__(self, other: Int) -> Int:
         if isinstance(other := as_int(other), Index):
             return _apply("multiply", self, other)
-        return (
-            Index({value: f * other for value, f in self.terms.items()}, self.constant * other)
-            if other
-            else 0
-        )
+        terms = {value: factor * other for value, factor in self.terms.items()}
+        return Index(terms, self.constant * other) if other else 0
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -161,9 +158,7 @@ def _apply(operation: str, lhs: Int, rhs: Int) -> Index:
 
 
 def _compare(operation: str, lhs: Int, rhs: Int) -> Comparison:
-    return Comparison(
-        emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), value_type(BOOL))
-    )
+    return Comparison(emit_pure(ELEMENTWISE[operation], (index_value(lhs), index_value(rhs)), CONDITION))
 
 
 def equal(lhs: Int, rhs: Int) -> Condition:

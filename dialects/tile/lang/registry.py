@@ -77,9 +77,8 @@ def build_kernel(
     set_target(module, target)
     verify(module)
     macs, partly_written = check_kernel(block, len(outputs), state.fused_parts)
-    for (
-        buffer
-    ) in partly_written:  # its bytes would otherwise be those of an earlier buffer, or of an earlier run
+    # Without zeros, such a buffer would hold the bytes of an earlier buffer or of an earlier run.
+    for buffer in partly_written:
         first = buffer.owner.next_op if isinstance(buffer.owner, AllocOp) else block.first_op
         assert first is not None
         with inserting_before(first, target):

@@ -98,7 +98,7 @@ def _with_transfers(plan: Plan, step: float) -> float:
     assert dma is not None
     # An input that stays on chip makes the first steps heavy, which the light ones cannot make up for.
     moving = sorted((stream.transfers, *stream.transfer) for stream in plan.streams if stream.transfers)
-    cycles, opcodes = sum(transfer[1] for transfer in moving), sum(transfer[2] for transfer in moving)
+    cycles, opcodes = sum(own for _, own, _ in moving), sum(own for _, _, own in moving)
     total, done = min(step, cycles) + 2 * dma.latency, 0
     for times, own_cycles, own_opcodes in moving:
         # Transfers beyond the queue's depth hold up the issue of everything else.

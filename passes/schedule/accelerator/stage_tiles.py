@@ -5,21 +5,19 @@ search.py picks each nest's tiles by cost_model.py, and pipeline.py builds the l
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import located
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
-from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import layout_of
 from twc.passes.kernel.kernels import ScheduleNest
@@ -48,15 +46,13 @@ def _in_words(schedule: Schedule) -> str:
     return ", ".join(words)
 
 
-class _Kernel:
-    """Builds one nest, and gathers what its profile will say."""
+class StageNest(ScheduleNest):
+    def schedule(self, nest: Nest) -> KernelInfo:
+        self.words, self.matrix_macs = list[str](), Counter[str]()  # what this nest's profile will say
+        self._build(nest)
+        return KernelInfo(matrix_macs=tuple(sorted(self.matrix_macs.items())), schedule="; ".join(self.words))
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.words: list[str] = []
-        self.matrix_macs = Counter[str]()
-
-    def build(self, nest: Nest) -> None:
+    def _build(self, nest: Nest) -> None:
         is_plain = len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)
         if (is_plain or nest.tiles) and self._pipeline(nest.simplified()):
             return
@@ -109,21 +105,10 @@ class _Kernel:
         return True
 
 
-class StageNest(ScheduleNest):
-    def schedule(self, nest: Nest) -> KernelInfo:
-        kernel = _Kernel(self.target)
-        kernel.build(nest)
-        return KernelInfo(
-            matrix_macs=tuple(sorted(kernel.matrix_macs.items())), schedule="; ".join(kernel.words)
-        )
-
-
-@dataclass(frozen=True)
-class StageTiles(ModulePass):
+class StageTiles(OneWalkPass):
     """Cut kernels into tiles that DMA stages on chip, and overlap transfers, matrix and vector work."""
 
     name = "stage-tiles"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if get_target(op).timed:
-            apply_patterns(op, [StageNest(op)], remove_dead=False, apply_recursively=False)
+    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
+        return [StageNest(module)] if get_target(module).timed else []

@@ -37,6 +37,14 @@ class Tiling(NamedTuple):
     """The stages whose rhs is packed once for all tiles."""
 
 
+class _Fetch(NamedTuple):
+    """What one tile reads or writes of a buffer that is not a temporary."""
+
+    bytes: float
+    cycles: float
+    view: Operand
+
+
 @per_compilation
 def _run_length(strides: tuple[int, ...], extents: tuple[int, ...]) -> int:
     length = 1
@@ -116,7 +124,7 @@ class _Model:
         tiles = math.prod(counts)
         turns = math.ceil(tiles / self.target.cores)
         arithmetic, passing, held = _PRODUCT_TILE_CYCLES * any(self.plans), 0.0, 0.0
-        outside: dict[object, tuple[float, float, Operand, int]] = {}
+        outside: dict[object, _Fetch] = {}
         shared: list[int] = []
         for number, (stage, plan, block) in enumerate(
             zip(nest.stages, self.plans, self.blockings, strict=True)
@@ -139,8 +147,8 @@ class _Model:
                         cycles += size / view.dtype.itemsize / run * _RUN_CYCLES
                     if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
                         cycles *= 1 / share
-                    outside.setdefault(view.base, (size, cycles, view, len(outside)))
-                if view.base in nest.temporaries:
+                    outside.setdefault(view.base, _Fetch(size, cycles, view))
+                else:
                     passing += size
                 if plan and is_panelled:
                     kept += min(size, self.l2_room / 4)
@@ -154,7 +162,7 @@ class _Model:
         cycles = arithmetic * (1 + overflow / 3) + passing * overflow / _FAR_BYTES_PER_CYCLE
         if held > self.target.cache.l1_bytes / 2:
             cycles += passing / _L2_BYTES_PER_CYCLE
-        for _, fetch, view, _ in outside.values():
+        for _, fetch, view in outside.values():
             cycles += fetch / min(self._reuse(view, outside, counts, order), turns)
         covered = math.prod(count * size for count, size in zip(counts, sizes, strict=True))
         cycles *= turns if turns < 3 else turns * math.prod(nest.loops) / covered
@@ -165,22 +173,18 @@ class _Model:
         return Tiling(sizes, order, cycles + _KERNEL_CYCLES + _FORK_CYCLES * forks, tuple(shared))
 
     def _reuse(
-        self,
-        view: Operand,
-        outside: dict[object, tuple[float, float, Operand, int]],
-        counts: list[int],
-        order: tuple[int, ...],
+        self, view: Operand, outside: dict[object, _Fetch], counts: list[int], order: tuple[int, ...]
     ) -> int:
         """How many tiles find the same part of a buffer still in L2."""
         reuse = 1
-        between = {buffer: size for buffer, (size, *_) in outside.items()}
+        between = {buffer: fetch.bytes for buffer, fetch in outside.items()}
         for loop in reversed(order):
             if sum(between.values()) > self.l2_room / 2:
                 break
             if view.strides[loop] == 0:
                 reuse *= counts[loop]
-            for buffer, (_, _, other, _) in outside.items():
-                between[buffer] *= counts[loop] if other.strides[loop] else 1
+            for buffer, other in outside.items():
+                between[buffer] *= counts[loop] if other.view.strides[loop] else 1
         return reuse
 
     def best(self) -> Tiling:
@@ -214,14 +218,8 @@ def _narrows_a_product(group: Nest, fused: Nest, target: Target) -> bool:
     """Whether the newcomer's layout cuts a product's columns into runs that leave lanes empty."""
 
     def columns(stage: Stage) -> int:
-        return max(
-            (
-                extent
-                for extent, stride in zip(stage.extents, stage.output.strides, strict=True)
-                if stride == 1
-            ),
-            default=1,
-        )
+        adjacent = (stage.extents[d] for d, stride in enumerate(stage.output.strides) if stride == 1)
+        return max(adjacent, default=1)
 
     return any(
         before.contraction and columns(after) < min(columns(before), 2 * target.lanes)

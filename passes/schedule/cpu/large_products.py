@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.body import BodyBuilder
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar.ops import ELEMENTWISE, constant_of
 from twc.dialects.target.description import Target
@@ -12,21 +11,9 @@ from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.lang.emitter import emit_pure, inserting_before
 from twc.dialects.tile.ops import MatmulOp, whole_view
-from twc.passes.kernel.stages import Stage
+from twc.passes.kernel.stages import product_stage
 from twc.passes.schedule.cpu.product_plan import paired, plan_product
 from twc.passes.schedule.cpu.product_tiles import ProductTiles
-
-
-def _as_stage(op: MatmulOp) -> Stage:
-    """Over rows, columns and depth."""
-    out, lhs, rhs = map(whole_view, op.operands[:3])
-    shape, body = (*out.shape, lhs.shape[1]), BodyBuilder([lhs.dtype, rhs.dtype])
-    product = body.apply("multiply", *(body.apply("convert", i, dtype=out.dtype) for i in (0, 1)))
-    inputs = (
-        lhs.strided(shape, (lhs.strides[0], 0, lhs.strides[1])),
-        rhs.strided(shape, (0, *rhs.strides[::-1])),
-    )
-    return Stage(out.strided(shape, (*out.strides, 0)), inputs, body.finish(product), "add")
 
 
 @dataclass
@@ -45,7 +32,7 @@ class BlockLargeProduct(RewritePattern):
     def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
         if not self._is_large(op):
             return
-        stage = paired(_as_stage(op))
+        stage = paired(product_stage(*map(whole_view, op.operands[:3])).permuted((0, 2, 1)))  # the sum last
         if (plan := plan_product(stage, (), self.target)) is None:
             return
         with inserting_before(op, self.target):

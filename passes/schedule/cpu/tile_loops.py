@@ -5,17 +5,16 @@ Ragged tiles at the edges are peeled, so every size in a tile is static.
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.access import row_major
 from twc.dialects.core.interface import KernelInfo
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
@@ -133,14 +132,10 @@ class TileNest(ScheduleNest):
         return KernelInfo(schedule=tiled.in_words())
 
 
-@dataclass(frozen=True)
-class TileLoops(ModulePass):
+class TileLoops(OneWalkPass):
     """Cut each kernel into parallel tiles that fit the caches, with packed panels and register blocks."""
 
     name = "tile-loops"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not (target := get_target(op)).timed:
-            apply_patterns(
-                op, [TileNest(op), BlockLargeProduct(target)], remove_dead=False, apply_recursively=False
-            )
+    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
+        return [] if (target := get_target(module)).timed else [TileNest(module), BlockLargeProduct(target)]

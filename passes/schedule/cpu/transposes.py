@@ -42,13 +42,10 @@ def in_blocks(
             for column, width in tl.tiles(shape[along], _SIDE):
                 key = (*place, slice(row, row + height), slice(column, column + width))
                 result, *blocks = (x.permuted((*others, across, along))[key] for x in (output, *inputs))
-                yield (
-                    result,
-                    [
-                        _staged(b) if b.strides[0] == 1 and is_crossed(x, along) else b
-                        for x, b in zip(inputs, blocks, strict=True)
-                    ],
-                )
+                for i, block in enumerate(blocks):
+                    if block.strides[0] == 1 and is_crossed(inputs[i], along):
+                        blocks[i] = _staged(block)
+                yield result, blocks
 
 
 def _staged(block: tl.View) -> tl.View:
