@@ -20,7 +20,7 @@ def compute(
     accumulate: bool = False,
     ordered: bool = False,
 ) -> None:
-    """Writes the flat array that is the output's base."""
+    """Evaluate `body` at each point, and store the results in the flat array that is the output's base."""
     plain = [view.over(view.base) for view in inputs]
     elements = [
         np.asarray(view.base[view.positions(plain)]) if view.lookups else own

@@ -11,7 +11,7 @@ from typing import NamedTuple
 class InputFile(NamedTuple):
     path: str
     role: str
-    """As in "it is the model"."""
+    """What errors call the file, such as "the model"."""
     saved_again_as: str | None
     """The suffix of the format in which a script may load it and save it again. A command may not."""
 
@@ -23,7 +23,7 @@ _of_command: ContextVar[_Inputs | None] = ContextVar("inputs", default=None)
 
 @contextmanager
 def as_one_command() -> Iterator[None]:
-    """In the block, the inputs are the files that it reads."""
+    """Inside the block, only the files that the block itself reads count as inputs."""
     token = _of_command.set({})
     try:
         yield

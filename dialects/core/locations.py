@@ -67,7 +67,7 @@ def sources(location: LocationAttr) -> list[str]:
 
 
 def located(location: LocationAttr, message: str) -> str:
-    """The message, led by the place if one is known."""
+    """The message, with the place in front if one is known."""
     places = sources(location)
     return f"{places[0]}: {message}" if places else message
 

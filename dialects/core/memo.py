@@ -1,4 +1,4 @@
-"""Results that are worth keeping, without letting a long-lived or forked process suffer for it."""
+"""Caches that neither grow in a long-lived process nor deadlock in a forked one."""
 
 import functools
 import gc
@@ -13,7 +13,7 @@ _clears: list[Callable[[], None]] = []
 
 
 class cached_property(functools.cached_property[Result]):
-    """Without the lock of Python 3.11's, which a fork could copy while another thread holds it."""
+    """Python 3.11's has a lock, which a fork could copy while another thread holds it. This one has none."""
 
     def __init__(self, function: Callable[[Any], Result]) -> None:
         super().__init__(function)

@@ -69,7 +69,7 @@ def functions(module: ModuleOp) -> list[FuncOp]:
 
 
 def drop_proofs(module: ModuleOp) -> None:
-    """They hold only for the IR and the target that this compilation found them for, so text never has any."""
+    """Remove the annotations that skip checks. They hold for one compilation only, so text must not carry them."""
     for function in functions(module):
         for proof in (TRUSTED, IN_BOUNDS, NO_OVERFLOW):
             proof.set(function, False)

@@ -32,11 +32,11 @@ _ATTRIBUTES = re.compile(r'\{\s*(?:"[^"]*"|(?P<name>[A-Za-z_][\w.$]*))\s*[=,}]')
 
 
 class BrokenRule(Error, VerifyException):
-    """Both xDSL's verifier and twc's users know what to do with it."""
+    """A failed verifier rule. It is both xDSL's exception for that and a twc.Error."""
 
 
 def require(condition: object, message: str) -> None:
-    """One verifier rule."""
+    """State one verifier rule: fail with `message` unless the condition holds."""
     if not condition:
         raise BrokenRule(message)
 
@@ -119,7 +119,7 @@ class Op(IRDLOperation, metaclass=_OpClass):
     __eq__, __hash__ = object.__eq__, object.__hash__  # pyright: ignore[reportAssignmentType]
 
     def __post_init__(self) -> None:
-        """No default is stored, so IRDL need not look for any."""
+        """Skip IRDL's search for default values to fill in, since `literal_def` stores none."""
 
     @classmethod
     def build(  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -190,7 +190,7 @@ class Op(IRDLOperation, metaclass=_OpClass):
             printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
 
     def print_attributes(self, printer: Printer) -> None:
-        """A keyword leads them where a region follows, or where twc's own annotations are among them."""
+        """The word `attributes` goes first if the op has a region or one of twc's own annotations."""
         if self.attributes:
             keyword = bool(self.regions) or any(name.startswith("twc.") for name in self.attributes)
             printer.print_op_attributes(self.attributes, print_keyword=keyword)

@@ -117,7 +117,7 @@ def ops_in(region: Region, *, regions_first: bool = False) -> list[Operation]:
 
 
 class _Walker(PatternRewriteWalker):
-    """Passes over the ops that no pattern matches, which are most of them."""
+    """Skips the ops that no pattern matches, which are most of them."""
 
     def _populate_worklist(self, op: Any) -> None:
         pattern = cast(PatternSet, self.pattern)

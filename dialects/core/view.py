@@ -1,7 +1,7 @@
 """The strided view, which every level of the compiler uses to say which elements of a tensor or buffer it means.
 
 Its numbers are Python ints or any values with `+` and `*`, such as Tile Lang's indices or Scalar Lang's values.
-Strides are always ints. The questions about what a view reaches, from `span` on, need ints throughout.
+Strides are always ints. The methods from `span` on need ints throughout.
 """
 
 from __future__ import annotations
@@ -128,10 +128,10 @@ class View(Generic[Base, Int]):
         )
 
     def composed(self, write: View[Any, int], then: _View) -> _View | None:
-        """What `then` reaches at those points at which `write` reaches the positions that this view does.
+        """This view's elements as a view of `then`'s memory, or None if strides cannot express that.
 
-        That is where to find a tensor's elements, if the op that wrote them through `write` took them from, or
-        moved them to, `then`. None if no strides say it.
+        `write` and `then` have one shape and pair up positions: the element that `write` reaches at a point
+        is found where `then` reaches at that point. Think of a producer's output and one of its inputs.
         """
         # A position is a number whose digits are the indices of `write`.
         order = sorted((d for d, s in enumerate(write.strides) if s), key=lambda d: -write.strides[d])

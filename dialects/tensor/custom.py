@@ -58,7 +58,7 @@ class CustomOp(Op):
 
 @irdl_op_definition
 class PinOp(Op):
-    """Its operand. The kernel that computes that runs in `tiles`, with the axes of `order` outermost first."""
+    """Gives its operand, whose kernel must then run in `tiles`, with the axes of `order` outermost first."""
 
     name = "tensor.pin"
     traits = traits_def(Pure())

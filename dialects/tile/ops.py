@@ -167,7 +167,7 @@ class PackOp(Op):
         return tuple(math.ceil(size / tile) for size, tile in zip(shape, tiles, strict=True)) + tiles
 
     def evaluate(self, array: Array) -> Array:
-        """Without a copy where no padding is needed."""
+        """The packed array. It shares the memory of `array` unless padding is needed."""
         padding = [(0, -size % tile) for size, tile in zip(array.shape, self.tiles, strict=True)]
         if any(after for _, after in padding):
             array = np.pad(array, padding)

@@ -19,7 +19,7 @@ from twc.passes.kernel.kernels import calls_by_callee, function_of
 
 
 def _erase_unused(value: SSAValue, rewriter: PatternRewriter) -> None:
-    """With the views and the constant that only it used."""
+    """Erase an unused view or constant, and then the views and the constant that only it used."""
     if isinstance(op := value.owner, ViewOp | ConstantOp) and value.first_use is None:
         sources = op.operands[:1]
         rewriter.erase(op)

@@ -33,7 +33,7 @@ class _Slot:
     area: str
     size: int
     conflicts: list["_Slot"] = field(default_factory=list)
-    """Those in the same area that are alive at the same time."""
+    """The slots in the same area that are alive at the same time."""
 
 
 def _note_memory(call: CallOp, alive: Iterable[_Slot], ends: _Ends) -> None:

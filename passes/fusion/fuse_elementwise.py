@@ -27,7 +27,7 @@ _MOST_INPUTS = 10
 
 
 def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
-    """The consumer computing the producer's elements itself."""
+    """A consumer that computes the producer's elements itself, or None if there can be no such stage."""
     producer, tensor = producer.simplified(), producer.output.base
     consumer = refine(consumer, tensor, producer.output.strides)
     views: dict[Operand, int] = {}

@@ -32,7 +32,7 @@ _MOST_STAGES = 16
 
 
 def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
-    """Both, with dimensions split until they cut the tensors between them at the same positions."""
+    """The nest and the stage, with dimensions split until they cut the tensors between them at the same positions."""
     for tensor in dict.fromkeys(view.base for view in stage.inputs if view.base in nest.writers):
         cuts = [
             cut
@@ -77,7 +77,7 @@ class _Group:
     ops: list[Operation]
     position: int
     nest: Nest | None = None
-    is_awaited: bool = False
+    is_read_by_others: bool = False
     """Another group reads it, so it cannot move later."""
 
 
@@ -94,7 +94,7 @@ class _Grouper:
         group = self._join(op, sources, position) if isinstance(op, GenericOp) else _Group([op], position)
         self.groups[op] = group
         for source in sources:
-            source.is_awaited |= source is not group
+            source.is_read_by_others |= source is not group
 
     def _join(self, op: GenericOp, sources: list[_Group], position: int) -> _Group:
         alone = lone_nest(stage_of(op))
@@ -108,7 +108,7 @@ class _Grouper:
             if (
                 group.nest is None
                 or len(group.ops) >= _MOST_STAGES
-                or (group.is_awaited and group.position < latest)
+                or (group.is_read_by_others and group.position < latest)
             ):
                 continue
             fused = _joined(group.nest, alone.stages[0])
@@ -116,16 +116,19 @@ class _Grouper:
             if is_pinned and op.reduced and math.prod(fused.loops) < math.prod(alone.loops):
                 continue
             if _worth_fusing(
-                self._described(group.nest), self._described(alone), self._described(fused), self.target
+                self._for_cost_model(group.nest),
+                self._for_cost_model(alone),
+                self._for_cost_model(fused),
+                self.target,
             ):
                 group.ops.append(op)
                 group.nest = fused
-                if not group.is_awaited:
+                if not group.is_read_by_others:
                     group.position = position
                 return group
         return _Group([op], position, alone)
 
-    def _described(self, nest: Nest) -> Nest:
+    def _for_cost_model(self, nest: Nest) -> Nest:
         """The nest as the cost models want it. Users that are still to come are expected to join."""
         members = {stage.output.base.owner for stage in nest.stages}
         read = {view.base for stage in nest.stages for view in stage.inputs}

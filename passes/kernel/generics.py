@@ -1,4 +1,4 @@
-"""Between structured tensor ops and Stage values. A stage names tensors as they were before any reshape."""
+"""Converts between structured tensor ops and Stages. A stage names tensors as they were before any reshape."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Between `tile.nest` ops and the Nest values that schedulers work on."""
+"""Converts between `tile.nest` ops and the Nest values that schedulers work on."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

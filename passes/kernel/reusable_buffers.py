@@ -18,7 +18,7 @@ def reusable_buffer(nest: Nest, position: int) -> Any:
     return None
 
 
-def _lineage(nest: Nest, position: int) -> list[Stage]:
+def _in_place_chain(nest: Nest, position: int) -> list[Stage]:
     """The stages that could all write where this one does, from the last to the first."""
     stage = nest.stages[position]
     if stage.ordered or (buffer := reusable_buffer(nest, position)) is None:
@@ -26,18 +26,18 @@ def _lineage(nest: Nest, position: int) -> list[Stage]:
     writer = nest.writers[buffer]
     if writer.output.footprint() != stage.points:
         return [stage]
-    return [stage, *_lineage(nest, nest.stages.index(writer))]
+    return [stage, *_in_place_chain(nest, nest.stages.index(writer))]
 
 
 def with_products_in_results(nest: Nest) -> Nest:
-    """Sums go straight to the result of their epilogue, whose cache misses then hide behind the arithmetic."""
+    """Let products sum straight into their epilogue's result, so that arithmetic hides that buffer's cache misses."""
     moved: dict[Any, Any] = {}
     touched: set[Any] = set()
     for position, stage in enumerate(nest.stages):
         touched.update(view.base for view in stage.inputs)
         if (result := stage.output.base) in nest.unaliased and result not in touched:
-            lineage = _lineage(nest, position)
-            if lineage[-1].contraction:
-                moved |= {earlier.output.base: result for earlier in lineage[1:]}
+            chain = _in_place_chain(nest, position)
+            if chain[-1].contraction:
+                moved |= {earlier.output.base: result for earlier in chain[1:]}
         touched.add(result)
     return replace(nest.renamed(moved), temporaries=nest.temporaries.difference(moved))

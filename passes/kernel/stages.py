@@ -60,7 +60,7 @@ class Stage:
 
     @cached_property
     def contraction(self) -> Contraction | None:
-        """Its roles, if it sums products of its two inputs in a way that `tile.matmul` could."""
+        """The roles of its dimensions, if it sums products of its two inputs in a way that `tile.matmul` could."""
         if self.combiner != "add" or self.ordered or len(self.inputs) != 2 or not self.reduced:
             return None
         first, second = self.inputs

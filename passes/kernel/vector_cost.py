@@ -25,11 +25,11 @@ _LOOP_CYCLES = 4
 _EXPANDED = {"exp": 16, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "modulo": 14}
 """About how many opcodes these become."""
 _EXPANSION_VALUES = 2
-"""What they keep alive meanwhile."""
+"""How many more values are alive inside such an expansion."""
 
 # What decides between blocks that are about as fast, as shares of their time.
 _PEELING_PENALTY = 0.03
-"""For a rest that needs its own copy of the loop body."""
+"""For leftover iterations that need their own copy of the loop body."""
 _ROW_PENALTY = 0.005
 """For each row's code."""
 _NARROWNESS_PENALTY = 0.15

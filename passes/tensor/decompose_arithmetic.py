@@ -75,7 +75,7 @@ class DecomposeDequantize(Decomposition):
 
 
 def _widened(emit: Emitter, factor: TensorView) -> TensorView:
-    """Once for each element, rather than once for each product that it is in."""
+    """Convert a factor beforehand, so that each element is converted once and not for each of its products."""
     return emit.convert(factor, working_type(factor.dtype))
 
 

@@ -33,7 +33,7 @@ class Element:
     body: BodyBuilder
     position: int
     value: Array | None = None
-    """That of a constant, which is converted now rather than at each point."""
+    """A constant's value, so that it is converted now rather than at each point."""
 
     @classmethod
     def constant(cls, body: BodyBuilder, value: Array) -> "Element":

@@ -24,7 +24,7 @@ from twc.passes.tensor.rewriting import operands_of, producer_operands, split_co
 SEARCH_DEPTH = 8
 """How many ops above a quantization are looked at."""
 LARGEST_OFFSET = 2.0**15
-"""In steps. Where a larger one cancels, float32 would lose a noticeable part of a step."""
+"""In quantization steps. If a larger offset cancels in a float32 sum, a noticeable part of a step is lost."""
 
 
 class _Linear(NamedTuple):
@@ -63,7 +63,7 @@ def _largest(value: SSAValue) -> float:
 
 
 def _expand(value: SSAValue, depth: int) -> _Linear:
-    """The value as a linear function of the values above it, as far as those serve nothing else."""
+    """The value as a linear function of the values above it, as far as nothing else uses those."""
     op, operands, dtype = value.owner, producer_operands(value), form_of(value).dtype
     if (array := constant_of(value)) is not None:
         return _Linear((), array.astype(FLOAT64))
@@ -109,7 +109,7 @@ def _is_approximate(value: SSAValue) -> bool:
 
 
 def _without_clamps(value: SSAValue) -> tuple[SSAValue, list[tuple[str, Array]]]:
-    """What lies under any minimum and maximum with constants, and those from the inside out."""
+    """The value before any minimum and maximum with constants, and those clamps in the order they apply."""
     clamps: list[tuple[str, Array]] = []
     while isinstance(op := value.owner, ElementwiseOp) and value.has_one_use():
         if not isinstance(value.owner, ops.MinimumOp | ops.MaximumOp) or not (parts := split_constant(op)):
@@ -119,47 +119,38 @@ def _without_clamps(value: SSAValue) -> tuple[SSAValue, list[tuple[str, Array]]]
     return value, clamps
 
 
-def _small(array: Array) -> Tensor:
-    """As one number if possible, which needs no load."""
+def _compact_constant(array: Array) -> Tensor:
+    """The array as a float32 constant: a single number if all elements are equal, since that needs no load."""
     return tl.constant(array.flat[0] if array.size and (array == array.flat[0]).all() else array, FLOAT32)
 
 
 class FoldIntoMultiplyAdd(RewritePattern):
     @tensor_rewrite_pattern
     def match_and_rewrite(self, op: ops.QuantizeOp) -> Tensor | None:
-        scale, zero_point, (shape, dtype) = (
-            constant_of(op.scale),
-            constant_of(op.zero_point),
-            form_of(op.result),
-        )
-        if (
-            scale is None
-            or zero_point is None
-            or scale.dtype != FLOAT32
-            or dtype.itemsize > 1
-            or not np.all(scale > 0)
-        ):
+        scale, zero_point = constant_of(op.scale), constant_of(op.zero_point)
+        if scale is None or zero_point is None or not np.all(scale > 0):
+            return None
+        shape, dtype = form_of(op.result)
+        if scale.dtype != FLOAT32 or dtype.itemsize > 1:
             return None
         value, clamps = _without_clamps(op.source)
         with np.errstate(all="ignore"):
             terms, offset = _expand(value, SEARCH_DEPTH).times(1 / scale.astype(FLOAT64))
-            offset, limits = (
-                offset + zero_point,
-                [(name, np.rint(end / scale) + zero_point) for name, end in clamps],
-            )
+            offset = offset + zero_point
+            limits = [(name, np.rint(end / scale) + zero_point) for name, end in clamps]
         if not np.all(abs(offset) < LARGEST_OFFSET) or not all(
             np.all(abs(factor) < 2.0**64) for _, factor in terms
         ):
             return None
         if any(is_float(form_of(x).dtype) for x, _ in terms) and not _is_approximate(value):
             return None
-        steps = _small(offset)
+        steps = _compact_constant(offset)
         for x, factor in terms:
-            steps = tl.elementwise("fma", tl.lift(x), _small(factor), steps)
+            steps = tl.elementwise("fma", tl.lift(x), _compact_constant(factor), steps)
         low, high = value_range(dtype)
         for name, limit in limits:
             if not np.all(limit <= low if name == "maximum" else limit >= high):
-                steps = tl.elementwise(name, steps, _small(limit))
+                steps = tl.elementwise(name, steps, _compact_constant(limit))
         return tl.broadcast_to(tl.elementwise("saturate", steps, dtype=dtype), shape)
 
 

@@ -17,9 +17,9 @@ from twc.passes.to_scalar.vector_plan import Computation
 from twc.passes.to_scalar.vectorize import vectorize
 
 _WIDEST_BLOCK = 4
-"""In registers."""
+"""The most registers in one row of a register block."""
 _SUMS_PER_TRIP = 16
-"""With fewer multiply-adds, the steps of the loop over the depth would weigh, so it is unrolled."""
+"""With fewer multiply-adds, the overhead of the loop over the depth would matter, so it is unrolled."""
 _MOST_STEPS = 4
 
 
@@ -155,7 +155,7 @@ class MultiplyInRegisters(ConversionPattern):
 
 
 class MultiplyInLoops(ConversionPattern):
-    """As any other sum of products."""
+    """The fallback: vectorize the product like any other reduction."""
 
     def lower(self, op: ops.MatmulOp, memory: sl.Memory, *operands: Any) -> sl.Memory:
         stage, accumulate = product_stage(*operands[:3]), operands[3]

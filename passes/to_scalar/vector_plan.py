@@ -5,16 +5,13 @@ rules. An out-of-order core overlaps iterations by itself, and gets one SIMD val
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import twc.dialects.scalar.builder as sl
-from twc.dialects.core.access import Lookup
 from twc.dialects.core.body import Body
 from twc.dialects.core.interface import ALIGNMENT
 from twc.dialects.core.operations import OPERATIONS, Combiner
-from twc.dialects.core.view import Dimension, View, merged_dimensions, sorted_dimensions
+from twc.dialects.core.view import Dimension, merged_dimensions, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.kernel.vector_cost import best_blocking
@@ -23,9 +20,9 @@ from twc.passes.to_scalar.loops import Buffer, byte_strides
 _TYPICAL_SIZE = 64
 """Stands in for a size that is known only at run time."""
 _LARGEST_CPU_GROUP = 4
-"""In registers. More would only lengthen the code."""
+"""The most registers in one SIMD value on a CPU. More would only lengthen the code."""
 _EXPANSION_REGISTERS = 3
-"""What the polynomial of a function such as exp keeps alive."""
+"""How many registers the polynomial of a function such as exp keeps alive."""
 _UNROLLED_STEPS = 36
 """A short reduction, such as a 3 x 3 window, is unrolled whole if it stays within this many steps."""
 _UNROLLED_BLOCK_STEPS = 48
@@ -37,25 +34,12 @@ class Computation(NamedTuple):
     """A `tile.compute` with its operands lowered."""
 
     buffers: tuple[Buffer, ...]
-    """The destination, then the inputs. One that never moves stands in for each scalar."""
+    """The destination, then the inputs. A buffer whose strides are all 0 stands in for each scalar."""
     scalars: dict[int, sl.Value]
     body: Body
     combiner: Combiner | None = None
     accumulate: bool = False
     ordered: bool = False
-
-    @staticmethod
-    def of(
-        operands: Sequence[Buffer | sl.Value], body: Body, lookups: Sequence[tuple[Lookup, ...]] = ()
-    ) -> "Computation":
-        out, scalars = operands[0], {i: x for i, x in enumerate(operands) if isinstance(x, sl.Value)}
-        assert isinstance(out, View)
-        buffers = [
-            x if isinstance(x, View) else replace(out, strides=(0,) * len(out.strides)) for x in operands
-        ]
-        for i, own in enumerate(lookups):
-            buffers[i] = replace(buffers[i], lookups=own)
-        return Computation(tuple(buffers), scalars, body)
 
     @property
     def steps(self) -> int:

@@ -1,6 +1,7 @@
 """Writes a `tile.compute`, or a copy or fill that DMA does not take, as the SIMD loops of its VectorPlan."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -213,15 +214,24 @@ def vectorize(memory: sl.Memory, computation: Computation, target: Target) -> sl
     return _Emitter(computation, plan_vectors(computation, target)).emit(memory)
 
 
+def _as_buffers(out: Buffer, *inputs: Any) -> tuple[tuple[Buffer, ...], dict[int, sl.Value]]:
+    """The `buffers` and `scalars` of a Computation on these operands."""
+    scalars = {i: x for i, x in enumerate(inputs, 1) if isinstance(x, sl.Value)}
+    still = replace(out, strides=(0,) * len(out.strides))
+    return (out, *(still if isinstance(x, sl.Value) else x for x in inputs)), scalars
+
+
 class VectorizeCompute(ConversionPattern):
     def lower(self, op: ops.ComputeOp, memory: sl.Memory, *operands: Any) -> sl.Memory:
-        computation = Computation.of(operands, op.body, op.lookups)
-        settings = {"combiner": op.combiner, "accumulate": op.accumulate, "ordered": op.ordered}
-        return vectorize(memory, computation._replace(**settings), self.target)
+        buffers, scalars = _as_buffers(*operands)
+        if op.lookups:
+            buffers = tuple(replace(x, lookups=own) for x, own in zip(buffers, op.lookups, strict=True))
+        computation = Computation(buffers, scalars, op.body, op.combiner, op.accumulate, op.ordered)
+        return vectorize(memory, computation, self.target)
 
 
 class VectorizeCopy(ConversionPattern):
     def lower(self, op: ops.CopyOp | ops.FillOp, memory: sl.Memory, out: Buffer, source: Any) -> sl.Memory:
-        computation = Computation.of((out, source), Body((out.dtype,)))
-        overwrites = not all(dimension.strides[0] for dimension in dimensions(out))
-        return vectorize(memory, computation._replace(ordered=overwrites), self.target)
+        repeats_a_place = not all(dimension.strides[0] for dimension in dimensions(out))
+        computation = Computation(*_as_buffers(out, source), Body((out.dtype,)), ordered=repeats_a_place)
+        return vectorize(memory, computation, self.target)

@@ -16,7 +16,7 @@ _required = ContextVar[list[Node] | None]("required", default=None)
 
 
 def _check_nodes(condition: TensorLike, message: str) -> list[Node]:
-    """Nothing for a condition that is known to hold."""
+    """The node that checks the condition, or none if it is known to hold."""
     if not isinstance(message, str):
         raise refusal(f"check: the message is a string, not {message!r}")
     holds = astype(condition, BOOL)
@@ -34,12 +34,12 @@ def _after(x: Tensor, checks: Sequence[Node]) -> Tensor:
 
 
 def check(x: TensorLike, condition: TensorLike, message: str) -> Tensor:
-    """`x`. A run that needs it stops with `message`, unless every element of `condition` is true."""
+    """Gives `x`. A run that needs it stops with `message`, unless every element of `condition` is true."""
     return _after(as_tensor(x), _check_nodes(condition, message))
 
 
 def require(condition: TensorLike, message: str) -> None:
-    """A check that no tensor carries. It belongs to the enclosing `with_checks`, branch or loop body."""
+    """Add a check that is tied to no tensor. It runs with the enclosing `with_checks`, branch or loop body."""
     require_all(_check_nodes(condition, message))
 
 
@@ -51,7 +51,7 @@ def require_all(checks: Sequence[Node]) -> None:
 
 @contextmanager
 def collected_checks() -> Generator[list[Node]]:
-    """Keep what is required inside from whatever collects outside."""
+    """Collect the checks that `require` adds inside the block, and hide them from any collector outside."""
     required: list[Node] = []
     token = _required.set(required)
     try:
@@ -61,7 +61,7 @@ def collected_checks() -> Generator[list[Node]]:
 
 
 def carrying(results: Sequence[TensorLike], required: Sequence[Node]) -> list[Any]:
-    """The results, of which the first carries the checks."""
+    """The results, with the checks attached to the first, so that they run whenever it is computed."""
     if not required:
         return list(results)
     if not results:
@@ -70,7 +70,7 @@ def carrying(results: Sequence[TensorLike], required: Sequence[Node]) -> list[An
 
 
 def with_checks(build: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
-    """What `build` gives. The first result carries all that was required meanwhile."""
+    """The results of `build`, with the checks that it required attached to the first."""
     with collected_checks() as required:
         return carrying(build(), required)
 

@@ -45,14 +45,14 @@ def make(
     *operands: Tensor,
     given: Form | None = None,
     letters: str | None = None,
-    **settings: Any,
+    **properties: Any,
 ) -> Tensor:
-    """The result of a named op. All of its settings must be there."""
+    """The result of a named op. All of its properties must be there."""
     try:
-        form = op.infer(given, [operand.form for operand in operands], settings)
+        form = op.infer(given, [operand.form for operand in operands], properties)
     except Error as error:
         raise refusal(f"{op.name.removeprefix('tensor.')}: {error}") from None
-    return Tensor(Node(op, (form,), operands, settings), 0, letters)
+    return Tensor(Node(op, (form,), operands, properties), 0, letters)
 
 
 class Placeholder(Tensor):
@@ -69,14 +69,14 @@ class Placeholder(Tensor):
             raise refusal(f"a name is a string, not {name!r}")
         super().__init__(Node(None, (form,), first_variable=RUN_TIME), 0, axes)
         self.name = name
-        self.node.settings["placeholder"] = self
+        self.node.properties["placeholder"] = self
 
     def __repr__(self) -> str:
         return self._describe(f"placeholder {self.name}" if self.name else "placeholder")
 
 
 def _is_frozen(array: Any) -> bool:
-    """To be read-only is not enough: a mapped file can change, and an array can be made writable again."""
+    """Whether it can never change. Read-only is not enough: that flag can be reset, and a mapped file can change."""
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, bytes)

@@ -31,7 +31,7 @@ class _Scope:
     block: Block
     parent: "_Scope | None" = None
     loop_start: int = -1
-    """In a loop's body, the serial of its first argument. What was built earlier stays outside."""
+    """In a loop's body, the serial number of its first argument. Nodes built earlier stay outside the loop."""
     depth: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -121,7 +121,7 @@ class _Emitter:
             for block, region in zip(blocks, node.regions, strict=True):
                 block.add_op(YieldOp.build(self._values_of(region.results), location=node.location))
             operands = self._values_of(node.operands)
-            op = node.op.build(operands, types, blocks=blocks, location=node.location, **node.settings)
+            op = node.op.build(operands, types, blocks=blocks, location=node.location, **node.properties)
         self.scopes[node].block.add_op(op)
         self.values[node] = op.results
 
@@ -137,7 +137,7 @@ def emit(tensors: Sequence[Tensor], block: Block) -> list[SSAValue]:
 def placeholders(*tensors: Tensor) -> list[Placeholder]:
     """The placeholders that the tensors depend on, in the order of their creation."""
     nodes = ancestors(tensors, lambda node: node.arrays is not None)
-    return [node.settings["placeholder"] for node in nodes if "placeholder" in node.settings]
+    return [node.properties["placeholder"] for node in nodes if "placeholder" in node.properties]
 
 
 def _checked_inputs(outputs: Sequence[Tensor], inputs: Any) -> list[Placeholder]:
@@ -145,7 +145,7 @@ def _checked_inputs(outputs: Sequence[Tensor], inputs: Any) -> list[Placeholder]
     if inputs is None:
         return needed
     given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    if not all(isinstance(x, Tensor) and "placeholder" in x.node.settings for x in given):
+    if not all(isinstance(x, Tensor) and "placeholder" in x.node.properties for x in given):
         raise refusal("inputs= takes a list of placeholders")
     nodes = {x.node for x in given}
     if len(nodes) != len(given):
@@ -155,7 +155,7 @@ def _checked_inputs(outputs: Sequence[Tensor], inputs: Any) -> list[Placeholder]
             raise Error(
                 located(placeholder.node.location, f"the result needs {placeholder}, which inputs= lacks")
             )
-    return [x.node.settings["placeholder"] for x in given]
+    return [x.node.properties["placeholder"] for x in given]
 
 
 def _input_names(inputs: Sequence[Placeholder]) -> list[str]:
@@ -217,7 +217,7 @@ def _evaluate_node(node: Node) -> tuple[Array, ...]:
         module = build_module([Tensor(node, index) for index in range(len(node.forms))])
         return Interpreter(module, TensorFunctions()).call(entry_function(module), ())
     try:
-        return (node.op.compute(node.forms[0], [_array_of(x) for x in node.operands], node.settings),)
+        return (node.op.compute(node.forms[0], [_array_of(x) for x in node.operands], node.properties),)
     except ExecutionError as error:
         raise ExecutionError(located(node.location, str(error))) from None
     except MemoryError:

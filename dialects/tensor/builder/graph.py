@@ -73,13 +73,13 @@ class Node:
     op: type[Op] | None
     forms: tuple[Form, ...]
     operands: tuple[Output, ...] = ()
-    settings: dict[str, Any] = field(default_factory=dict)
+    properties: dict[str, Any] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
     checks: tuple[Node, ...] = ()
-    """The checks, and the branches and loops with checks, that run wherever it does."""
+    """The checks that run whenever this node does. Branches and loops that hold checks count too."""
     location: LocationAttr = field(default_factory=current_location)
     serial: int = field(default_factory=next_serial)
-    """Rises from each node to its users."""
+    """Counts nodes as they are built, so sorting by it puts each before its users."""
     first_variable: float = math.inf
     """The serial of the earliest loop argument that it depends on, or RUN_TIME; infinite for a constant."""
     arrays: tuple[Array, ...] | None = None

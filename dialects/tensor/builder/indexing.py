@@ -97,7 +97,7 @@ def one_hot(indices: TensorLike, classes: int, dtype: Any = "float32") -> Tensor
 class _Index(NamedTuple):
     entries: list[_Entry]
     is_split: bool
-    """Its integers and tensors do not stand together, so their axes go first in the result."""
+    """A slice separates its integers and tensors, so by NumPy's rule their axes go first in the result."""
 
     @property
     def is_basic(self) -> bool:

@@ -1,4 +1,4 @@
-"""Makes the functions of Tensor Lang the methods and operators of Tensor, which they are written with."""
+"""Adds Tensor Lang's functions to Tensor as methods and operators. They import Tensor, so it cannot import them."""
 
 from collections.abc import Callable
 from typing import Any

@@ -132,7 +132,7 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
 
 
 def split(x: TensorLike, sections: Ints, axis: Axis = 0) -> list[Tensor]:
-    """So many equal parts, or the parts between the given positions."""
+    """Cut x into `sections` equal parts, or at the positions that `sections` lists."""
     x = as_tensor(x)
     axis = as_axis(x, axis)
     size = x.shape[axis]

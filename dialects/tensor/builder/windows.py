@@ -79,7 +79,7 @@ class Windows(NamedTuple):
         return tuple((size - 1) * gap + 1 for size, gap in zip(self.sizes, self.dilations, strict=True))
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def properties(self) -> dict[str, Any]:
         return {"strides": self.strides, "dilations": self.dilations, "pads": self.pads}
 
     def rounded_up(self, space: Shape) -> "Windows":
@@ -112,7 +112,7 @@ def conv(
     if x.ndim != weight.ndim:
         raise refusal(f"conv: cannot convolve shape {x.shape} with weights {weight.shape}")
     windows = Windows.over(x, weight.shape[2:], stride, padding, dilation)
-    y = make(ConvOp, x, weight, as_fill(fill, x), groups=as_int(groups), **windows.settings)
+    y = make(ConvOp, x, weight, as_fill(fill, x), groups=as_int(groups), **windows.properties)
     return y if bias is None else y + per_channel(bias, y)
 
 
@@ -181,7 +181,7 @@ def _interleave_phases(y: Tensor, groups: int, phases: list[int]) -> Tensor:
 
 def _pool(combiner: Combiner, x: Tensor, windows: Windows, ceil_mode: bool) -> Tensor:
     windows = windows.rounded_up(x.shape[2:]) if as_flag(ceil_mode) else windows
-    return make(PoolOp, x, combiner=combiner, window=windows.sizes, **windows.settings)
+    return make(PoolOp, x, combiner=combiner, window=windows.sizes, **windows.properties)
 
 
 @channels_second

@@ -148,10 +148,7 @@ class PadOp(NamedOp):
 
     @staticmethod
     def meaning(result: Form, source: Array, fill: Array, *, pads: Pads) -> Array:
-        padded = np.full(result.shape, fill, result.dtype)
-        inside = (slice(before, before + size) for (before, _), size in zip(pads, source.shape, strict=True))
-        padded[tuple(inside)] = source
-        return padded
+        return np.pad(source, pads, constant_values=fill) if pads else source
 
 
 def indexed_shape(shape: Shape, indices: Sequence[Form], axis: int) -> Shape:

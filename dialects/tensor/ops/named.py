@@ -5,6 +5,7 @@ The builder and the verifier share the rule; the interpreter and constant foldin
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -52,17 +53,10 @@ def form_of(value: SSAValue) -> Form:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    result: Shape = ()
-    for shape in shapes:
-        if not result or shape == result:
-            result = shape
-            continue
-        rank = max(len(result), len(shape))
-        pairs = list(zip(with_rank(result, rank), with_rank(shape, rank), strict=True))
-        if any(a != b and a != 1 and b != 1 for a, b in pairs):
-            raise Error(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
-        result = tuple(b if a == 1 else a for a, b in pairs)
-    return result
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
+        raise Error(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+    return tuple(max(sizes, default=1) for sizes in reversed(axes))
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:
@@ -110,7 +104,7 @@ def normalize_axes(op: Op, *names: str) -> None:
 
 
 class NamedOp(Op):
-    """Subclasses define two static methods, which take the op's settings by keyword.
+    """Subclasses define two static methods, which take the op's properties by keyword.
 
     `rule(given, *operands)` gives the result's Form from those of the operands, or raises an Error. Where
     they do not determine it, as in a reshape or a conversion, it draws on the Form `given`.
@@ -128,18 +122,18 @@ class NamedOp(Op):
         normalize_axes(self, "axis", "axes", "permutation")
 
     @classmethod
-    def infer(cls, given: Form | None, operands: Sequence[Form], settings: dict[str, Any]) -> Form:
-        result = cls.rule(given, *operands, **settings)
+    def infer(cls, given: Form | None, operands: Sequence[Form], properties: dict[str, Any]) -> Form:
+        result = cls.rule(given, *operands, **properties)
         check_shape(result.shape)
         return result
 
     @classmethod
-    def compute(cls, result: Form, arrays: Sequence[Array], settings: dict[str, Any]) -> Array:
+    def compute(cls, result: Form, arrays: Sequence[Array], properties: dict[str, Any]) -> Array:
         """The result, which may be a view of an operand."""
         if not result.size:
             return np.empty(*result)
         with np.errstate(all="ignore"):
-            return np.asarray(cls.meaning(result, *arrays, **settings)).astype(result.dtype, copy=False)
+            return np.asarray(cls.meaning(result, *arrays, **properties)).astype(result.dtype, copy=False)
 
     def verify_(self) -> None:
         given = form_of(self.result)

@@ -12,7 +12,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.operations import Combiner
-from twc.dialects.tensor.ops.movement import PadOp, padded_shape
+from twc.dialects.tensor.ops.movement import padded_shape
 from twc.dialects.tensor.ops.named import (
     Form,
     NamedOp,
@@ -84,12 +84,10 @@ def _windows(
     source: Array, fill: Array, window: Shape, strides: Shape, dilations: Shape, pads: Pads
 ) -> Array:
     """A view with the axes batch, channel, each window's position, and the position within it."""
-    pads = ((0, 0), (0, 0), *pads)
-    padded = PadOp.meaning(Form(padded_shape(source.shape, pads), source.dtype), source, fill, pads=pads)
+    padded = np.pad(source, ((0, 0), (0, 0), *pads), constant_values=fill)
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(window, dilations, strict=True)]
-    every = np.lib.stride_tricks.sliding_window_view(padded, (1, 1, *spans))
-    steps = [slice(None, None, step) for step in (1, 1, *strides, 1, 1, *dilations)]
-    return every[tuple(steps)].squeeze((source.ndim, source.ndim + 1))
+    every = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, source.ndim)))
+    return every[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
 
 
 @irdl_op_definition
@@ -153,7 +151,7 @@ class PoolOp(NamedOp):
 
 @irdl_op_definition
 class ReduceOp(NamedOp):
-    """Combines the elements along `axes`, which the result lacks. None give the combiner's identity."""
+    """Combines the elements along `axes`, which the result lacks. No elements give the combiner's identity."""
 
     name = "tensor.reduce"
     source = operand_def(TensorType)

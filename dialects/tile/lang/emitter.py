@@ -31,7 +31,7 @@ class Kernel:
     name: str = ""
     scalar_functions: list[FuncOp] = field(default_factory=list)
     fused_parts: dict[Operation, FusedPart] = field(default_factory=dict)
-    """For each op that came from one of several fused schedules."""
+    """For each op of a fused schedule, which of the fused bodies built it."""
 
 
 class Scope(NamedTuple):
@@ -113,7 +113,7 @@ def emit(
 def emit_pure(
     cls: type[Op], operands: Sequence[SSAValue], result_type: Attribute, **properties: Any
 ) -> SSAValue:
-    """The result of an op without effects, which is built only if no equal one is in sight."""
+    """The result of an op without effects, which is built only if the block cannot see an equal one."""
     known, key = scope().known, (cls, tuple(operands), result_type, repr(properties))
     if key not in known:
         known[key] = emit(cls, operands, [result_type], **properties).results[0]

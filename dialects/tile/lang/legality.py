@@ -28,7 +28,7 @@ from twc.dialects.tile.lang.unwritten import Unwritten, part
 _NOBODY, _SEVERAL = -1, -2
 _ACCESSING = ops.WritingOp | ops.LoadOp
 _MOST_LOCAL_TRIPS = 100_000
-"""Of loops that touch only a core's own buffers. After that many, what they read is taken to need zeros."""
+"""Loops that touch only a core's own buffers are followed for this many trips. Then what they read gets zeros."""
 
 
 class _Marks(dict[SSAValue, Array]):
@@ -94,7 +94,7 @@ class _Tracer:
             operands = [self.values[operand] for operand in op.operands]
             if isinstance(op, ops.ForOp | ops.IfOp):
                 if self.matters(op) or self._can_afford(op, operands):
-                    with self.unwritten.doubting(None in operands):
+                    with self.unwritten.inside_control_flow(None in operands):
                         self._control(op, operands)
                 else:
                     self._skip(op)
@@ -105,7 +105,7 @@ class _Tracer:
         self.part = around
 
     def _value(self, op: Operation, operands: list[Any]) -> Any:
-        """None stands for what depends on data."""
+        """The op's result: a number, a view, or None if it depends on data."""
         if isinstance(op, ops.AllocOp | ops.ConstantOp | ops.PackOp):
             self.written.pop(op.result, None)
             if isinstance(op, ops.AllocOp):

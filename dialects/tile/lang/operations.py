@@ -34,7 +34,7 @@ from twc.dialects.tile.lang.index import (
 from twc.dialects.tile.lang.views import Axis, Span, View, as_view, buffer_value, is_padded
 
 Function = Callable[..., Any] | Body
-"""Of Scalar Lang values, or one that is traced already."""
+"""A function of Scalar Lang values, or the body that tracing one gave."""
 Input = View | Index | np.generic
 """An index or a NumPy scalar is the same at every point."""
 
@@ -114,7 +114,7 @@ def fill(destination: View, value: Number | Index) -> None:
 
 
 def copy(destination: View, source: View) -> None:
-    """The two must not overlap. Between main memory and the chip this is DMA."""
+    """Copy between buffers that do not overlap. Between main memory and the chip this is DMA."""
     if as_view(destination).dtype != as_view(source).dtype:
         raise refusal(f"cannot copy {source} to {destination}; convert it with map")
     emit(ops.CopyOp, [buffer_value(destination), buffer_value(source.broadcast(destination.extents))])
@@ -202,7 +202,7 @@ def matmul(
 
 
 def load(element: View, size: Int | None = None) -> Index:
-    """An integer, to index or to bound a loop with.
+    """Read one integer, to index or to bound a loop with.
 
     With `size` it is an index into an axis that long: it is checked, and counts from the end if it is negative.
     """

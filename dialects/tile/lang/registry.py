@@ -64,7 +64,7 @@ def build_kernel(
     options: Mapping[str, Any],
     target: Target,
 ) -> BuiltKernel:
-    """For outputs and inputs of these tensor types."""
+    """Trace and check a user's kernel, for outputs and inputs of these tensor types."""
     block = Block(arg_types=[buffer_type(shape_of(type), dtype_of(type)) for type in (*outputs, *inputs)])
     views, state = [View.of(argument) for argument in block.args], Kernel(target, symbol)
     with building(block, state):

@@ -12,7 +12,7 @@ from twc.dialects.tile.buffer_type import layout_of
 
 
 def part(marks: Array, view: View[SSAValue, int] | None) -> Array:
-    """Of an array that stands for a whole buffer, what a view reaches. One that depends on data may reach all."""
+    """The marks of the elements that a view reaches. None is a view that depends on data and may reach them all."""
     return view.over(marks) if view else marks
 
 
@@ -21,26 +21,26 @@ class Unwritten:
 
     def __init__(self, outputs: Sequence[SSAValue]) -> None:
         self.exposed: dict[SSAValue, None] = {}
-        """The buffers found so far, in order."""
-        self._doubts = 0
+        """The buffers that may be read before they are written, in the order they were found."""
+        self._uncertain_depth = 0
+        """How many of the enclosing branches and loops depend on data."""
         self._open: dict[SSAValue, tuple[Array, int]] = {}
-        """The elements that are still to be written, and the doubts around the buffer's start."""
+        """Each buffer's unwritten elements, and the uncertain depth at which it was allocated."""
         for output in outputs:
             self.start(output)
 
     def start(self, root: SSAValue) -> None:
         if root not in self.exposed:
-            self._open[root] = np.ones(layout_of(root).size, bool), self._doubts
+            self._open[root] = np.ones(layout_of(root).size, bool), self._uncertain_depth
 
     @contextmanager
-    def doubting(self, depends_on_data: bool) -> Generator[None]:
-        """Around a branch or loop."""
-        self._doubts += depends_on_data
+    def inside_control_flow(self, depends_on_data: bool) -> Generator[None]:
+        self._uncertain_depth += depends_on_data
         yield
-        self._doubts -= depends_on_data
+        self._uncertain_depth -= depends_on_data
 
     def write(self, view: View[SSAValue, int]) -> None:
-        if view.base in self._open and self._open[view.base][1] == self._doubts:
+        if view.base in self._open and self._open[view.base][1] == self._uncertain_depth:
             view.over(self._open[view.base][0])[...] = False
 
     def read(self, root: SSAValue, view: View[SSAValue, int] | None = None) -> None:

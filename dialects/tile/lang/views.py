@@ -73,7 +73,7 @@ def _cut(axis: Axis, key: Any) -> tuple[Int, Axis]:
 
 
 def fits(own: Axis, wanted: Axis) -> bool:
-    """Of a padded tile, only what is inside the axis is taken."""
+    """Whether two extents match. Against a padded tile, only the part inside the axis is used."""
     alike = isinstance(size_of(own), int) == isinstance(size_of(wanted), int)
     return bound_of(own) == bound_of(wanted) and (alike or is_padded(wanted))
 

@@ -24,11 +24,11 @@ _PART_CYCLES = 16
 _QUEUE_SHARE = 0.75
 """How much of the matrix queue's time a slice counts on."""
 _NARROWEST_PART = 4
-"""In registers."""
+"""The fewest registers that a part of a vector task fills."""
 
 
 class Cut(NamedTuple):
-    """A task's work in parts: of its stage's dimensions, or of `Product.cut` on the matrix unit."""
+    """Cuts a task into parts. `sizes` are its stage's dimensions, or `Product.cut` on the matrix unit."""
 
     sizes: tuple[int, ...]
     part: tuple[int, ...]
@@ -47,9 +47,9 @@ class Cut(NamedTuple):
 class Schedule(NamedTuple):
     plan: Plan
     cuts: tuple[Cut, ...]
-    """One for each task."""
+    """How each task is cut into parts."""
     slices: int
-    """In each step."""
+    """How many slices each step has."""
     cycles: float
 
 
@@ -96,7 +96,7 @@ def _with_transfers(plan: Plan, step: float) -> float:
     """The time of all steps if each computes for `step` cycles, while DMA serves the steps around it."""
     grid, dma, depth = plan.grid, plan.target.dma, plan.target.queue_depth
     assert dma is not None
-    # An input that stays on chip makes the first steps heavy, which the light ones cannot make up for.
+    # An input that stays on chip is loaded in the first steps. Spare DMA time in later steps cannot make up for that.
     moving = sorted((stream.transfers, *stream.transfer) for stream in plan.streams if stream.transfers)
     cycles, opcodes = sum(own for _, own, _ in moving), sum(own for _, _, own in moving)
     total, done = min(step, cycles) + 2 * dma.latency, 0
@@ -109,7 +109,7 @@ def _with_transfers(plan: Plan, step: float) -> float:
 
 
 def _waits(plan: Plan) -> float:
-    """The cycles in a tile for which the units wait on DMA by design."""
+    """The cycles in a tile for which the units must wait for DMA, because nothing can overlap it."""
     assert plan.target.dma is not None
     latency, total = plan.target.dma.latency, 0.0
     for stream in plan.streams:

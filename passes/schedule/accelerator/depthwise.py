@@ -19,8 +19,10 @@ from twc.passes.schedule.accelerator.products import runs_on_matrix_unit
 
 
 class Diagonal(NamedTuple):
-    """Stands for a buffer: constant weights with `width` zeros after each, which in rows of `width` is a
-    diagonal block for every `width` channels."""
+    """Stands for a buffer of constant weights with `width` zeros after each weight.
+
+    Read in rows of `width` elements, that is one diagonal matrix for every `width` channels.
+    """
 
     weights: Operand
     """Only the dimensions along which they move, with the channels last."""

@@ -10,13 +10,13 @@ from twc.passes.kernel.stages import Nest, Stage
 from twc.passes.schedule.accelerator.search import best_schedule, promising_workloads
 
 _NOISE = 1.01
-"""Two searches for much the same nest end about this far apart."""
+"""The searches for two nearly equal nests give cycle counts that differ by about this factor."""
 _TOLERANCE = 1.2
 """A stage may take this much longer than it would alone, since a later one may then join too."""
 _ROW_TOLERANCE = 0.6
-"""One that makes a product hold whole rows must do better, since it could have shared its loads with those."""
+"""The same factor for a stage that makes a product hold whole rows on chip. Such a stage must save time."""
 _PRODUCT_GAIN = 0.92
-"""A product that joins ties its tiles to the group's, and may lose the epilogue that it would have had."""
+"""A joining product must cut the time to this share: it gives up its own tile sizes, and perhaps its epilogue."""
 
 
 def _with_epilogue(nest: Nest) -> Nest:

@@ -20,7 +20,7 @@ class Residence(NamedTuple):
     level: int
     loads: int
     slots: int
-    """One more than it keeps, if other tiles will follow: that one takes the prefetch."""
+    """The tiles that it keeps, plus one to prefetch into if other tiles will follow."""
 
 
 class Grid:
@@ -58,7 +58,7 @@ class Grid:
             outer //= count
             if self.order[level] in moves:
                 kept, stays = kept * count, False
-            else:  # if it keeps no more than at the last level, it replaces that
+            else:  # a choice that loads less with the same memory replaces the previous one
                 found[len(found) - stays :] = [Residence(level, outer * kept, kept + (outer > 1))]
                 stays = True
         return found

@@ -27,7 +27,7 @@ def _clamped(size: Int, most: int) -> Int:
 
 
 class Parts:
-    """Making it builds what all the parts of a step share, so that belongs outside their loop."""
+    """The constructor builds the addresses that all parts of a step share, so call it outside their loop."""
 
     def __init__(
         self, task: Task, cut: Cut, position: Position, transfers: Transfers, location: LocationAttr

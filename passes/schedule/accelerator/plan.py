@@ -44,13 +44,13 @@ class Task(NamedTuple):
     number: int
     """Its stage's place in the nest."""
     stage: Stage
-    """One tile of it, whose buffers are Streams; None for an input that nothing reads."""
+    """One tile of the stage. Each view's base is a Stream, or None for an input that nothing reads."""
     lag: int
     """How many tiles it runs behind the first task."""
     steps: int
     """How many steps its reduction is split over."""
     product: Product | None
-    """If it runs on the matrix unit."""
+    """None unless it runs on the matrix unit."""
 
 
 class Plan:
@@ -62,7 +62,7 @@ class Plan:
         self.streams: list[Stream] = []
         self.tasks: list[Task] = []
         self.free: dict[Space, int] = {x: capacity(self.target, x) for x in ("scratchpad", "accumulator")}
-        """Negative by as much as a memory overflows."""
+        """The bytes left in each memory, which are negative if it overflows."""
         self._results: list[Stream] = []
         self._loaded: dict[Any, Stream] = {}
         self.fits = all(self._add_stage(index, own) for index, own in enumerate(sources))

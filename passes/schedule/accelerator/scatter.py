@@ -111,7 +111,7 @@ def _longest_row(stage: Stage) -> list[int]:
 
 
 def build_scatter(stage: Stage, target: Target) -> str:
-    """Returns the schedule in words."""
+    """Build the loops for an ordered stage, and return a description for the profile."""
     assert target.dma is not None
     room = capacity(target, "scratchpad")
     whole, row = _bytes([stage.output], stage.extents), _longest_row(stage)

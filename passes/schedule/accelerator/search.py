@@ -23,7 +23,7 @@ _TRADES = ((1, -1), (1, -2), (2, -2))
 """The rungs by which one ladder goes up and another down."""
 _GOOD_ENOUGH = 1.015
 _POOR = 1.15
-"""These two are relative to a workload's fewest cycles."""
+"""As multiples of a workload's lower bound: the search stops within the first, and restarts above the second."""
 _NEGLIGIBLE = 5000
 """Cycles that are not worth a second search."""
 _LEAST_GAIN = 0.998
@@ -47,7 +47,7 @@ class _Ladder(NamedTuple):
     dimensions: tuple[int, ...]
     rungs: tuple[tuple[int, ...], ...]
     start: int
-    """The rung of one granule."""
+    """The rung at which the innermost dimension is one granule: the lanes, or a side of the matrix unit."""
 
 
 def _ladder(dimensions: Sequence[int], extents: Sequence[int], granules: Sequence[int]) -> _Ladder:
@@ -215,7 +215,7 @@ def _best_of(workload: Workload) -> Schedule | None:
 
 @per_compilation
 def promising_workloads(nest: Nest, target: Target) -> list[Workload]:
-    """The most promising first."""
+    """The ways to run the nest, sorted by the lower bound on their cycles."""
     return sorted(workloads(nest, target), key=lambda workload: workload.fewest_cycles)
 
 

@@ -30,7 +30,7 @@ class Staging(NamedTuple):
 
 @dataclass(eq=False)
 class Stream:
-    """Its tiles take turns in a ring of slots."""
+    """The tiles of one view on chip. They take turns in a ring buffer of `slots` tiles."""
 
     view: Operand
     stage: int
@@ -62,7 +62,7 @@ def box_transfer(box: Box, view: Operand, target: Target) -> Transfer:
 
 
 def _order_like(model: Operand, dimensions: Sequence[int]) -> tuple[int, ...]:
-    """Innermost first as `model` lies; those along which it stays come last."""
+    """The dimensions by rising stride in `model`, with those of stride 0 last."""
     return tuple(sorted(dimensions, key=lambda d: (abs(model.strides[d]) or math.inf, -d)))
 
 
@@ -89,7 +89,7 @@ class Input:
         indices = [self.stage.inputs[lookup.operand] for lookup in view.lookups]
         is_gathered = unfolded and not any(x.base in workload.nest.writers for x in indices)
         self.indices = indices if is_gathered else []
-        """Those that DMA resolves."""
+        """The inputs that hold its indices, if DMA gathers its rows."""
         self.moving = [
             d for d in range(len(view.strides)) if any(x.strides[d] for x in (view, *self.indices))
         ]
@@ -145,7 +145,7 @@ Source = Input | int | None
 
 
 def sources_of(workload: Workload, unfolded: bool) -> list[list[Source]]:
-    """For each input of each stage."""
+    """The source of each input of each stage."""
     writers: dict[object, int] = {}
     found: list[list[Source]] = []
     for index, stage in enumerate(workload.nest.stages):

@@ -39,7 +39,7 @@ def box_views(box: Box, on_chip: tl.View, main: tl.View) -> tuple[tl.View, tl.Vi
 
 
 class Transfers:
-    """Make it before the parallel loop, and call `allocate` inside."""
+    """Builds a plan's copies. Construct it before the parallel loop, and call `allocate` inside."""
 
     def __init__(self, plan: Plan, buffers: Sequence[SSAValue]) -> None:
         self.plan, self.grid = plan, plan.grid

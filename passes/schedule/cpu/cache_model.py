@@ -210,7 +210,7 @@ class _Model:
 
 @per_compilation
 def best_tiling(nest: Nest, target: Target) -> Tiling:
-    """For an anonymous nest."""
+    """The cheapest tiling. Pass `nest.anonymous()`, so that equal nests share the cached result."""
     return _Model(nest, target).best()
 
 

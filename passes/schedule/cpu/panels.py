@@ -33,7 +33,7 @@ def widened_rows(lhs: tl.View) -> tl.View:
 
 
 def _memory_order(plan: ProductPlan, rank: int) -> list[int]:
-    """Between [summed..., columns] and their order in memory, where a pair lies inside its column."""
+    """The permutation from [summed..., columns] to memory order, and back. A pair lies inside its column."""
     return [*range(rank - 2), rank - 1, rank - 2] if plan.in_pairs else list(range(rank))
 
 

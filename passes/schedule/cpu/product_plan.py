@@ -14,11 +14,11 @@ _PIPES = 2
 _LATENCY = 4
 _L2_BYTES_PER_CYCLE = 22
 _DEEPEST_BYTES = 3072
-"""Of one row of the lhs in a block of the sum. A register block's rows then stay in L1."""
+"""The most bytes of one lhs row in a block of the sum, so that a register block's rows stay in L1."""
 _GROUP_COLUMNS = 128
 """A block of the sum is shallow enough for a group of panels to be this wide."""
 _LARGEST_GROUP_BYTES = 256 << 10
-"""More only takes workspace."""
+"""A larger group of panels is no faster, and takes more workspace."""
 _RAGGED_WEIGHTS = 1.03
 """A narrower last panel doubles the code of the register blocks, which adds up over a model's layers."""
 _STREAMS = 8
@@ -136,9 +136,9 @@ class Blocking(NamedTuple):
     """Which of the summed dimensions goes in blocks. Those before it go one step at a time."""
     size: int
     share: float
-    """Of the whole sum, in one block."""
+    """The fraction of the whole sum that one block covers."""
     columns: int
-    """Of a group of whole panels."""
+    """The width of a group of whole panels."""
 
 
 def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:

@@ -1,4 +1,4 @@
-"""Elementwise work on a CPU whose input lies across its output: in square blocks, through a copy in L1."""
+"""Elementwise work on a CPU whose input is transposed against its output: in square blocks, through a copy in L1."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _SIDE = 64
 
 
 def lines_that_stay_cached(stride_bytes: int, target: Target) -> int:
-    """Of lines this far apart. A large power of two puts them all in one set, where other data needs a way too."""
+    """How many lines this far apart fit in L1 beside other data. A large power of two puts them all in one set."""
     sets = _L1_WAY_BYTES // max(math.gcd(stride_bytes, _L1_WAY_BYTES), target.cache.line_bytes)
     return sets * (max(target.cache.l1_bytes // _L1_WAY_BYTES, 8) - 1)
 

@@ -65,7 +65,7 @@ def _average_pool(rank: int, x: Tensor, size: Sizes, stride: Sizes, padding: Siz
 
 
 def _window_sums(x: Tensor, windows: Windows) -> Tensor:
-    return make(PoolOp, x, combiner="add", window=windows.sizes, **windows.settings)
+    return make(PoolOp, x, combiner="add", window=windows.sizes, **windows.properties)
 
 
 @operator("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
