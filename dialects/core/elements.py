@@ -1,5 +1,6 @@
 """The element types of tensors, buffers and registers. NumPy dtypes stand for them everywhere."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -72,6 +73,7 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+@cache
 def value_range(dtype: DType) -> tuple[Number, Number]:
     """The lowest and highest values, which for floats are the infinities."""
     if dtype == BOOL:

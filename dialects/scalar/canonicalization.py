@@ -9,8 +9,7 @@ from xdsl.rewriter import InsertPoint
 
 from twc.dialects.core.types import INDEX, dtype_of, lanes_of
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.lang.graph import at, separate_graph
-from twc.dialects.scalar.lang.lifting import DEPTH_FOR_RANGES, Lifter, replace_with
+from twc.dialects.scalar.lang.lifting import Lifter, replace_with
 from twc.dialects.scalar.lang.values import CheckIndex, Slice, apply
 
 _ARITHMETIC = {ops.AddOp, ops.MultiplyOp, ops.FmaOp}
@@ -32,17 +31,16 @@ def _has_no_identity(op: Operation) -> bool:
 class FoldElementwise(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        # Most ops are sums and products. Their identities need no ranges.
-        is_arithmetic = type(op) in _ARITHMETIC
-        if not (is_arithmetic and _has_no_identity(op)):
+        # Most ops are sums and products with nothing to fold.
+        if not (type(op) in _ARITHMETIC and _has_no_identity(op)):
             same = partial(apply, op.operation.name, dtype=dtype_of(op.result.type))
-            replace_with(rewriter, op, same, 1 if is_arithmetic else DEPTH_FOR_RANGES)
+            replace_with(rewriter, op, same)
 
 
 class FoldSlice(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.SliceOp, rewriter: PatternRewriter) -> None:
-        replace_with(rewriter, op, lambda source: Slice(source, op.start, lanes_of(op.result.type)), 1)
+        replace_with(rewriter, op, lambda source: Slice(source, op.start, lanes_of(op.result.type)))
 
 
 class FoldCheckIndex(RewritePattern):
@@ -66,9 +64,8 @@ class InlineDecidedBranch(RewritePattern):
 class RemoveLoopWithoutTrips(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter) -> None:
-        with separate_graph(), at(op.location):
-            start, stop = map(Lifter().lift, (op.start, op.stop))
-        if start.bounds[0] >= stop.bounds[1]:
+        (start, _), (stop, _) = map(Lifter().facts, (op.start, op.stop))
+        if start[0] >= stop[1]:
             rewriter.replace(op, [], op.initial)
 
 

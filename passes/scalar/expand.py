@@ -94,14 +94,14 @@ class WidenElementwise(RewritePattern):
             )
 
         if dtype_of(op.operands[-1].type) in STORAGE_ONLY and op.operation.name not in _MOVES_ONLY:
-            replace_with(rewriter, op, widened, depth=0)
+            replace_with(rewriter, op, widened, look_through=False)
 
 
 class WidenReduce(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ReduceOp, rewriter: PatternRewriter) -> None:
         if dtype_of(op.result.type) in STORAGE_ONLY:
-            replace_with(rewriter, op, lambda source: sl.Reduce(op.combiner, source), depth=0)
+            replace_with(rewriter, op, lambda source: sl.Reduce(op.combiner, source), look_through=False)
 
 
 class ExpandFloatFunction(RewritePattern):
@@ -110,7 +110,7 @@ class ExpandFloatFunction(RewritePattern):
         self, op: ops.ExpOp | ops.LogOp | ops.TanhOp | ops.ErfOp, rewriter: PatternRewriter
     ) -> None:
         if dtype_of(op.result.type) == FLOAT32:
-            replace_with(rewriter, op, FUNCTIONS[op.operation.name], depth=0)
+            replace_with(rewriter, op, FUNCTIONS[op.operation.name], look_through=False)
 
 
 class ExpandIndexDivision(RewritePattern):

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from twc.dialects.core.elements import DType, is_float, value_range
+
 Bounds: TypeAlias = tuple[int, int]
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 UNBOUNDED: Bounds = (LOWEST, HIGHEST)
@@ -47,6 +49,12 @@ def bounds_of(operation: str, operands: list[Bounds]) -> Bounds:
         return UNBOUNDED
     low, high = rule(*operands)
     return (low, high) if low >= LOWEST and high <= HIGHEST else UNBOUNDED  # or it may wrap
+
+
+def widened_bounds(source: DType) -> Bounds:
+    """Of a value that is converted from this type."""
+    low, high = UNBOUNDED if is_float(source) or source.itemsize == 8 else value_range(source)
+    return int(low), int(high)
 
 
 def counter_bounds(start: Bounds, stop: Bounds, step: int) -> Bounds:

@@ -27,13 +27,12 @@ from twc.dialects.core.errors import Error, ExecutionError
 from twc.dialects.core.operations import OPERATIONS, Combiner, Operation
 from twc.dialects.core.types import INDEX, dtype_of, value_type
 from twc.dialects.scalar import ops
-from twc.dialects.scalar.lang.bounds import LOWEST, UNBOUNDED, Bounds, bounds_of, wrap
+from twc.dialects.scalar.lang.bounds import LOWEST, UNBOUNDED, Bounds, bounds_of, widened_bounds, wrap
 from twc.dialects.scalar.lang.folding import RULES
 from twc.dialects.scalar.lang.graph import Kind, Node, Settings, interned, refuse
 
 ValueLike: TypeAlias = "Value | Number | np.generic"
 _NAMES: dict[Kind, str] = {cls: name for name, cls in ops.ELEMENTWISE.items()}
-_range = cache(value_range)
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[["Value", ValueLike], "Value"]:
@@ -142,7 +141,7 @@ def _default_type(number: Any) -> DType:
 
 def _as_element(number: Any, dtype: DType) -> Number:
     number = number.item() if isinstance(number, np.generic) else number
-    low, high = _range(dtype)
+    low, high = value_range(dtype)
     if is_float(dtype):
         with np.errstate(over="ignore"), suppress(OverflowError):
             return float(dtype.type(float(number)))
@@ -283,10 +282,10 @@ def _apply(operation: Operation, operands: list[Value], dtype: DType) -> Value:
     traps = operation.traps_on_integers and is_integer(dtype) and not operands[1].constant
     type = value_type(dtype, max([x.lanes for x in operands]))
     node = Value.make(ops.ELEMENTWISE[name], type, operands, (), not traps)
-    if dtype == INT64:
-        is_widened = name == "convert" and not is_float(operands[0].dtype) and operands[0].dtype.itemsize < 8
-        low, high = _range(operands[0].dtype) if is_widened else bounds_of(name, [x.bounds for x in operands])
-        node.bounds = int(low), int(high)
+    if dtype == INT64 and name == "convert":
+        node.bounds = widened_bounds(operands[0].dtype)
+    elif dtype == INT64:
+        node.bounds = bounds_of(name, [x.bounds for x in operands])
     return node
 
 
@@ -361,7 +360,7 @@ def CheckIndex(index: ValueLike, size: ValueLike) -> Value:
     value, limit = as_value(index), as_index(size, "a size")
     if not is_integer(value.dtype):
         refuse(f"an index must be an integer, not {value}")
-    if limit.bounds[1] > _range(value.dtype)[1]:
+    if limit.bounds[1] > value_range(value.dtype)[1]:
         value = value.astype(INT64)
     if value.bounds[0] >= 0 and value.bounds[1] < limit.bounds[0]:
         return value
