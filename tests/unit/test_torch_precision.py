@@ -122,6 +122,10 @@ def test_evenly_spaced_integers(target):
     assert_matches(target, space, torch.tensor(50.7))
 
 
+def test_statistics_of_no_elements(target):
+    assert_matches(target, lambda x: (x[:0].histc(3), x[:0].median(), x.histc(3)), torch.tensor([1.0, 2, 7]))
+
+
 def test_bags_are_summed_before_they_are_rounded(target):
     def pool(weight, indices):
         return [F.embedding_bag(indices, weight, mode=mode) for mode in ("sum", "mean")]

@@ -101,7 +101,7 @@ def _running_best(beats: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: in
 @operator("histc")
 def histogram(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     x = widened(floating(x)).flatten()
-    if low == high:
+    if low == high and x.size:
         spread = x.min() == x.max()
         low, high = x.min() - spread, x.max() + spread
     require(twct.isfinite(low) & twct.isfinite(high), "the range of a histogram must be finite")
