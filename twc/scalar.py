@@ -9,77 +9,16 @@ from typing import Any
 
 from twc.compiler import api
 from twc.dialects.core.operations import OPERATIONS
-from twc.dialects.scalar.builder import (
-    Address,
-    Argument,
-    Broadcast,
-    CheckIndex,
-    Constant,
-    Dma,
-    DmaFill,
-    For,
-    Gather,
-    Halt,
-    If,
-    InitialMemory,
-    Iota,
-    Load,
-    LoadWeights,
-    Lookup,
-    LoopVariables,
-    MatrixMultiply,
-    Memory,
-    ParallelRange,
-    Prefetch,
-    Range,
-    Read,
-    Reduce,
-    Slice,
-    Store,
-    Value,
-    ValueLike,
-    While,
-    Write,
-    apply,
-    build_module,
-)
+from twc.dialects.scalar import builder
+from twc.dialects.scalar.builder import *  # noqa: F403
+from twc.dialects.scalar.builder import Constant, Memory, Value, ValueLike, build_module
 from twc.dialects.scalar.lang.programs import DEFAULT_WORDS
 from twc.dialects.scalar.lang.values import promoting
 from twc.dialects.target.description import TargetLike
 from twc.runtime.program import Program
 
 __all__ = [
-    "Address",
-    "Argument",
-    "Broadcast",
-    "CheckIndex",
-    "Constant",
-    "Dma",
-    "DmaFill",
-    "For",
-    "Gather",
-    "Halt",
-    "If",
-    "InitialMemory",
-    "Iota",
-    "Load",
     "LoadImmediate",
-    "LoadWeights",
-    "Lookup",
-    "LoopVariables",
-    "MatrixMultiply",
-    "Memory",
-    "ParallelRange",
-    "Prefetch",
-    "Range",
-    "Read",
-    "Reduce",
-    "Slice",
-    "Store",
-    "Value",
-    "While",
-    "Write",
-    "apply",
     "cos",
     "erf",
     "exp",
@@ -92,6 +31,7 @@ __all__ = [
     "sqrt",
     "tanh",
 ]
+__all__ += builder.__all__
 
 LoadImmediate = Constant
 

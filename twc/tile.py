@@ -5,72 +5,12 @@ from collections.abc import Sequence
 from twc.dialects.tensor.builder import Tensor, as_tensor
 from twc.dialects.tensor.builder.graph import Node
 from twc.dialects.tensor.custom import PinOp
-from twc.dialects.tile.lang import (
-    Elements,
-    Index,
-    Schedule,
-    Span,
-    View,
-    accumulator,
-    alloc,
-    branch,
-    constant,
-    copy,
-    equal,
-    evaluated,
-    fill,
-    load,
-    loop,
-    map,
-    matmul,
-    maximum,
-    minimum,
-    pack,
-    points,
-    reduce,
-    scalar,
-    scatter,
-    schedule,
-    select,
-    stage,
-    target,
-    tiles,
-    when,
-)
+from twc.dialects.tile import lang
+from twc.dialects.tile.lang import *  # noqa: F403
+from twc.dialects.tile.lang import schedule
 
-__all__ = [
-    "Elements",
-    "Index",
-    "Schedule",
-    "Span",
-    "View",
-    "accumulator",
-    "alloc",
-    "branch",
-    "constant",
-    "copy",
-    "equal",
-    "evaluated",
-    "fill",
-    "load",
-    "loop",
-    "map",
-    "matmul",
-    "maximum",
-    "minimum",
-    "pack",
-    "pin",
-    "points",
-    "reduce",
-    "scalar",
-    "scatter",
-    "schedule",
-    "select",
-    "stage",
-    "target",
-    "tiles",
-    "when",
-]
+__all__ = ["pin"]
+__all__ += lang.__all__
 
 
 def pin(tensor: Tensor, tile: Sequence[int], order: Sequence[int] | None = None) -> Tensor:

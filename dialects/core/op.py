@@ -10,11 +10,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast, overload
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue
-from xdsl.irdl import AttrConstraint, IRDLOperation, VerificationContext, opt_prop_def, prop_def
+from xdsl.irdl import (
+    AttrConstraint,
+    IRDLOperation,
+    VerificationContext,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator, OpTrait
@@ -25,6 +32,7 @@ from twc.dialects.core.literals import LiteralAttr, fits, parse_literal, print_l
 from twc.dialects.core.locations import broken_rule
 
 _T = TypeVar("_T")
+_Op = TypeVar("_Op", bound="Op")
 _REQUIRED: Any = object()
 _FLAT = {OpResult, BlockArgument, Region}
 # Tells a dictionary of attributes from a region, which begins with a brace too.
@@ -247,6 +255,13 @@ class Op(IRDLOperation, metaclass=_OpClass):
             attributes=attributes | cls.parse_attributes(parser),
             regions=regions,
         )
+
+
+def define_op(base: type[_Op], class_name: str, name: str, summary: str, **members: Any) -> type[_Op]:
+    """The op for one row of a table. As in a class body, members in capitals are class variables."""
+    annotations = {key: ClassVar[Any] for key in members if key.isupper()}
+    members |= {"name": name, "__doc__": summary, "__annotations__": annotations}
+    return irdl_op_definition(cast(type[_Op], type(f"{class_name}Op", (base,), members)))
 
 
 def ops_defined_in(*modules: ModuleType) -> list[type[Op]]:

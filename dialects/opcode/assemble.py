@@ -30,7 +30,7 @@ from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
 
 
 def _finished_lines(function: FuncOp) -> list[Line]:
-    """With the opcode that `func.return` stands for, if it can be reached."""
+    """The function's lines, ending in the Return or Halt that `func.return` stands for if that can be reached."""
     lines = read_lines(function)
     if not lines or lines[-1].instruction.opcode not in DEAD_ENDS:
         lines.append(Line(Return() if is_private(function) else Halt()))

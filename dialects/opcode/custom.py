@@ -63,7 +63,7 @@ class Step(NamedTuple):
         return OPERATIONS[self.operation].evaluate(operands, self.dtype)
 
     def check(self, dtypes: Sequence[DType]) -> None:
-        """`dtypes` are those of the values before it."""
+        """Refuse an invalid step. `dtypes` are the types of the values before it."""
         if not all(0 <= position < len(dtypes) for position in self.operands):
             raise Error("a step can use only the values before it")
         operands = [dtypes[position] for position in self.operands]
@@ -98,7 +98,7 @@ class Definition(NamedTuple):
     cycles: int = 1
     """How long it holds its unit: on the vector unit, for each register of its widest operand."""
     latency: int | None = None
-    """None for that of its unit."""
+    """None means the usual latency of its unit."""
 
     # By spelling, which tells 0.0 from -0.0 and takes NaN for itself.
     def __eq__(self, other: object) -> bool:
@@ -112,7 +112,7 @@ class Definition(NamedTuple):
 
     @property
     def dtypes(self) -> list[DType]:
-        """Of all its values, by position."""
+        """The types of its inputs and steps, by position."""
         return [*self.inputs, *(step.dtype for step in self.steps)]
 
     @property
@@ -143,7 +143,7 @@ class Definition(NamedTuple):
         return self.name in target.instructions and (lanes > 1) == (self.unit == "vector")
 
     def cost_on(self, target: Target) -> tuple[int, int]:
-        """Its cycles and latency: the target's word, else its own."""
+        """Its cycles and latency: those in the target file if it gives any, else its own."""
         cost = target.instructions.get(self.name, InstructionCost())
         usual = target.vector.latency if target.vector and self.unit == "vector" else 0
         latency = next(each for each in (cost.latency, self.latency, usual) if each is not None)
@@ -201,7 +201,7 @@ DEFINED: dict[str, tuple[Definition, ...]] = {}
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CustomOpcode(Opcode):
-    """An instruction of it has the type of its first source."""
+    """The opcode of a user's instruction. Its element type is that of its first source."""
 
     definition: Definition
 

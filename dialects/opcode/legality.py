@@ -4,17 +4,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from twc.dialects.core.elements import (
-    FLOAT32,
-    INT8,
-    INT32,
-    INT64,
-    SHORT_NAMES,
-    STORAGE_ONLY,
-    UINT8,
-    is_float,
-    kind,
-)
+from twc.dialects.core.elements import INT32, INT64, SHORT_NAMES, STORAGE_ONLY, is_float, kind
 from twc.dialects.core.errors import Error, VerificationError
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import instruction_set as isa
@@ -28,10 +18,8 @@ from twc.dialects.opcode.instruction import (
     Register,
     group_size,
 )
+from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.description import Target
-
-MATRIX_TYPES = {INT8: "int8", UINT8: "int8", FLOAT32: "float32"}
-"""The types that a matrix unit can take, as target files spell them."""
 
 _BLOCK_OPERANDS = ("run", "outer_count", "inner_count", "dst_outer_stride", "dst_inner_stride")
 _MOVING_OPERATIONS = ("select", "convert", "saturate", "bitcast")
@@ -59,7 +47,7 @@ def check_assembly(assembly: Assembly, target: Target) -> None:
 
 
 def check_fixed(operand: Operand, value: OperandValue) -> None:
-    """A setting, or a label's position."""
+    """Check an operand that is fixed in the encoding: a setting, or a label's position."""
     if operand.choices:
         if value is None or value not in operand.choices:
             raise Error(f"{operand.name} cannot be {value}")
@@ -98,7 +86,7 @@ def _check_unit(instruction: Instruction, target: Target) -> None:
     if (
         target.matrix
         and unit == "matrix"
-        and MATRIX_TYPES.get(instruction.dtype) not in target.matrix.cycles_per_row
+        and matrix_type(instruction.dtype) not in target.matrix.cycles_per_row
     ):
         raise Error(f"the matrix unit does not take {SHORT_NAMES[instruction.dtype]}")
 

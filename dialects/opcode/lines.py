@@ -30,10 +30,10 @@ class Line(NamedTuple):
     """Its label operand, if it has one, is the name of a label or of a function."""
     location: LocationAttr = UNKNOWN_LOC
     spill: bool = False
-    """It saves or restores a value for want of registers."""
+    """It saves or restores a value because registers ran out."""
     kernel: KernelInfo | None = None
     attributes: tuple[tuple[str, Attribute], ...] = ()
-    """Those of the op that it was read from, so that they outlast a change of its registers."""
+    """The attributes of the op that it was read from, which must survive register allocation."""
 
 
 def _never_runs(*_: Any) -> NoReturn:

@@ -21,7 +21,7 @@ from twc.dialects.core.interface import ALIGNMENT
 from twc.dialects.core.literals import record
 from twc.dialects.core.locations import broken_rule
 from twc.dialects.core.module import KERNEL_INFO, functions
-from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.op import Op, define_op, literal_def, require
 from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.values import Values
 from twc.dialects.opcode.custom import CustomOpcode, Definition, Step, opcode_of
@@ -67,7 +67,7 @@ class DefineOp(Op):
 
 
 class InstructionOp(Op):
-    """One instruction. `spill` after it says that it saves or restores a value for want of registers."""
+    """One instruction. `spill` after it says that it saves or restores a value because registers ran out."""
 
     OPCODE: ClassVar[Opcode]
     instruction_attr = prop_def(InstructionAttr, prop_name="instruction")
@@ -127,13 +127,7 @@ class InstructionOp(Op):
 
 def _define(opcode: Opcode) -> type[InstructionOp]:
     name = re.sub(r"(?<=.)(?=[A-Z])", "_", opcode.name).lower()
-    members = {
-        "__doc__": opcode.summary,
-        "name": f"opcode.{name}",
-        "OPCODE": opcode,
-        "__annotations__": {"OPCODE": ClassVar[Opcode]},
-    }
-    return irdl_op_definition(type(f"{opcode.name}Op", (InstructionOp,), members))
+    return define_op(InstructionOp, opcode.name, f"opcode.{name}", opcode.summary, OPCODE=opcode)
 
 
 INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
@@ -153,7 +147,7 @@ def op_class(opcode: Opcode) -> type[InstructionOp]:
 
 
 def declared_instructions(module: Operation) -> dict[tuple[str, DType], Definition]:
-    """By name and type."""
+    """The definitions of the module's own instructions, by name and first operand type."""
     definitions = (op.definition for op in module.regions[0].ops if isinstance(op, DefineOp))
     return {(each.name, each.inputs[0]): each for each in definitions}
 
@@ -206,7 +200,7 @@ def write_lines(function: FuncOp, lines: Sequence[Line]) -> None:
 
 
 def is_flat(function: FuncOp) -> bool:
-    """Whether it is at this level. One that does nothing, and takes nothing, is."""
+    """Whether the function is made of opcodes. An empty one without arguments counts too."""
     block = function.body.block
     return isinstance(block.first_op, InstructionOp | ReturnOp) and not block.args
 

@@ -45,27 +45,27 @@ def matrix_type(dtype: DType) -> str:
 
 
 def row_cycles(unit: MatrixUnit, dtype: DType) -> int:
-    """For one row to enter the matrix unit."""
+    """The cycles for one row to enter the matrix unit."""
     return unit.cycles_per_row[matrix_type(dtype)]
 
 
 def weights_cycles(unit: MatrixUnit, dtype: DType) -> int:
-    """For loading a block of weights, however small."""
+    """The cycles to load a block of weights, however small."""
     return unit.rows * row_cycles(unit, dtype)
 
 
 def drain_cycles(unit: MatrixUnit) -> int:
-    """From when a multiply's last row has entered until its results have left."""
+    """The cycles from when a multiply's last row has entered until its results have left."""
     return unit.rows + unit.columns - 2
 
 
 def reduction_cycles(unit: VectorUnit) -> int:
-    """For combining the lanes of one register."""
+    """The cycles to combine the lanes of one register."""
     return unit.lanes.bit_length() - 1
 
 
 def _registers(instruction: Instruction, position: int, target: Target) -> range:
-    """Those that an operand covers."""
+    """The numbers of the registers that an operand covers."""
     register = instruction.operands[position]
     if not isinstance(register, Register):
         return range(0)

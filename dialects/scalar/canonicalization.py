@@ -54,7 +54,7 @@ class InlineDecidedBranch(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.IfOp, rewriter: PatternRewriter) -> None:
         if (condition := ops.constant_of(op.condition)) is not None:
-            block = op.then_block if condition else op.else_block
+            block = (op.then_region if condition else op.else_region).block
             *_, terminator = block.ops
             rewriter.inline_block(block, InsertPoint.before(op))
             rewriter.replace(op, [], terminator.operands)

@@ -84,7 +84,7 @@ def _allocate(
 
 
 def _without_unused_bases(lines: list[Line], area: SpillArea) -> list[Line]:
-    """Drop each load of the area's address that straight code takes to the next call unread."""
+    """Drop each load of the spill area's address that nothing reads before the next call."""
     kept: list[Line] = []
     load, is_needed = area.load_base(), False
     for line in reversed(lines):

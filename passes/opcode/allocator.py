@@ -38,7 +38,7 @@ _KEYS: dict[File, str] = {"r": "scalar.registers", "v": "vector.registers"}
 
 @dataclass
 class _Edge:
-    """A jump, or the fall into a label, with the code that suits the registers to where it goes."""
+    """A jump, or the fall into a label, with the moves that arrange the registers as its target expects."""
 
     jump: Line | None
     registers: Registers
@@ -123,7 +123,7 @@ class Allocator:
         self._leave(with_operands(line, (places.get(x, x) for x in line[0].operands)), successor)
 
     def _flattened(self) -> list[Line]:
-        """A branch that needs code on its way goes round by a new label."""
+        """The final lines. A conditional jump that needs moves goes to a new label, where they are made."""
         taken = {line[0].operands[0] for line in self.flow.lines if line[0].opcode is Label}
         numbers = (
             n for n in range(len(self.output) + len(taken)) if taken.isdisjoint((f"edge{n}", f"past{n}"))

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from xdsl.ir import SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import BOOL, STORAGE_ONLY
 from twc.dialects.opcode import instruction_set as isa
@@ -43,7 +42,7 @@ def _copy(code: Selector, dst: Temporary, source: Source) -> Instruction:
 
 
 def _assign(code: Selector, dsts: Sequence[Temporary], sources: Sequence[Source]) -> None:
-    """Copy the sources as if all at once. A pointer steps here, where its old value is done with."""
+    """Copy the sources as if all at once. A stepped pointer is added to here, after its old value's last use."""
     pending: dict[Temporary, Instruction] = {}
     for dst, source in zip(dsts, sources, strict=True):
         definition = code.definitions.get(source) if isinstance(source, Temporary) else None
@@ -90,18 +89,14 @@ def _branch(code: Selector, condition: Source, target: str, overwritten: Sequenc
 
 
 class SelectYield(Selection):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.YieldOp, rewriter: PatternRewriter) -> None:
-        code = self.code(rewriter)
+    def select(self, op: ops.YieldOp, code: Selector) -> None:
         code.block_ends.pop(op.parent)(code.sources_of(op.operands))
         if code.is_parallel and isinstance(op.parent_op(), ops.ParallelOp):
             code.emit(isa.Barrier())
 
 
 class SelectIf(Selection):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.IfOp, rewriter: PatternRewriter) -> None:
-        code = self.code(rewriter)
+    def select(self, op: ops.IfOp, code: Selector) -> None:
         then, otherwise, end = _labels(code, "then", "else", "end")
         results = _temporaries_for(code, op.results)
         code.bind(op.results, results)
@@ -114,17 +109,15 @@ class SelectIf(Selection):
             code.emit(isa.Jump(end))
             code.emit(Label(following))
 
-        code.block_ends |= {op.then_block: partial(leave, otherwise), op.else_block: partial(leave, end)}
+        code.block_ends |= {op.block: partial(leave, otherwise), op.else_region.block: partial(leave, end)}
 
 
 class SelectWhile(Selection):
     """A short test is made before the loop and again at its bottom, which saves a jump each trip."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.WhileOp, rewriter: PatternRewriter) -> None:
-        code = self.code(rewriter)
+    def select(self, op: ops.WhileOp, code: Selector) -> None:
         test, body, end = _labels(code, "test", "loop", "end")
-        carried, block = _temporaries_for(code, op.results), op.condition_block
+        carried, block = _temporaries_for(code, op.results), op.condition_region.block
         is_short = len(block.ops) <= MOST_OPS_IN_REPEATED_TEST and not any(each.regions for each in block.ops)
 
         def leave_test(following: str, yielded: Sequence[Source]) -> None:
@@ -152,8 +145,8 @@ class SelectWhile(Selection):
             _assign(code, carried, code.sources_of(op.initial))
             code.emit(Label(test))
         code.bind(block.args, code.sources_of(op.initial) if is_short else carried)
-        code.bind((*op.body_block.args, *op.results), carried * 2)
-        code.block_ends |= {block: partial(leave_test, body), op.body_block: leave_body}
+        code.bind((*op.body.block.args, *op.results), carried * 2)
+        code.block_ends |= {block: partial(leave_test, body), op.body.block: leave_body}
 
 
 def _distance(code: Selector, start: Source, stop: Source) -> int | None:
@@ -166,14 +159,12 @@ def _distance(code: Selector, start: Source, stop: Source) -> int | None:
     return high - low if base == other and (code.no_overflow or base == 0) else None
 
 
-def _counted_loop(
-    code: Selector, rewriter: PatternRewriter, op: ops.LoopOp, start: Source, stop: Source
-) -> None:
+def _counted_loop(code: Selector, op: ops.LoopOp, start: Source, stop: Source) -> None:
     """The op's block takes a counter and the carried values."""
     step, initial = (op.step, op.initial) if isinstance(op, ops.ForOp) else (1, op.operands[:1])
     block, distance = op.block, _distance(code, start, stop)
     if distance is not None and distance <= 0:
-        rewriter.replace(op, [], initial)
+        code.rewriter.replace(op, [], initial)
         return
     if distance is not None and distance <= step:
         code.bind(block.args, [start, *code.sources_of(initial)])
@@ -205,22 +196,18 @@ def _counted_loop(
 
 
 class SelectFor(Selection):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter) -> None:
-        code = self.code(rewriter)
-        _counted_loop(code, rewriter, op, code.sources[op.start], code.sources[op.stop])
+    def select(self, op: ops.ForOp, code: Selector) -> None:
+        _counted_loop(code, op, code.sources[op.start], code.sources[op.stop])
 
 
 class SelectParallel(Selection):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.ParallelOp, rewriter: PatternRewriter) -> None:
-        code = self.code(rewriter)
+    def select(self, op: ops.ParallelOp, code: Selector) -> None:
         count = code.sources[op.count]
         if code.is_parallel and isinstance(op.block.first_op, ops.YieldOp):
             code.block_ends[op.block] = partial(code.bind, op.results)
         else:
             start, stop = _own_share(code, count) if code.is_parallel else (0, count)
-            _counted_loop(code, rewriter, op, start, stop)
+            _counted_loop(code, op, start, stop)
 
 
 def _own_share(code: Selector, count: Source) -> tuple[Source, Source]:

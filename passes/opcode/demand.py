@@ -45,7 +45,7 @@ class Demand:
             for temporary, (first, *others) in self.writes.items()
             if flow.lines[first][0].opcode in _REPEATABLE and not others and not flow.reads[first]
         }
-        """The temporaries that one opcode makes from nothing. They are made where needed, and never saved."""
+        """The temporaries that one opcode without inputs computes. They are recomputed where needed, never spilled."""
         self.dying: list[list[Temporary]] = [[] for _ in flow.lines]
         """By position: what is read or written there and not needed after."""
         self.pressure: dict[File, list[int]] = {"r": [0] * len(flow.lines), "v": [0] * len(flow.lines)}

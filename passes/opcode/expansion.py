@@ -1,7 +1,5 @@
 """A call of a user's instruction: its opcode where the target has it, else the opcodes of its steps."""
 
-from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
-
 from twc.dialects.core.elements import INT32, INT64, DType, value_range
 from twc.dialects.core.types import lanes_of
 from twc.dialects.core.values import Values
@@ -15,9 +13,7 @@ from twc.passes.opcode.selector import Selection, Selector
 
 
 class SelectInstruction(Selection):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: InstructionOp, rewriter: PatternRewriter) -> None:
-        code = self.code(rewriter)
+    def select(self, op: InstructionOp, code: Selector) -> Source:
         definition, sources, lanes = op.definition, code.sources_of(op.operands), lanes_of(op.result.type)
         dtypes, target = definition.dtypes, code.target
 
@@ -33,11 +29,8 @@ class SelectInstruction(Selection):
 
         if definition.runs_on(target, lanes):
             declare_instruction(code.module, definition)
-            code.sources[op.result] = code.compute(
-                opcode_of(definition), *sources, dtype=dtypes[0], lanes=lanes
-            )
-        else:
-            code.sources[op.result] = definition.replay(sources, run_step)
+            return code.compute(opcode_of(definition), *sources, dtype=dtypes[0], lanes=lanes)
+        return definition.replay(sources, run_step)
 
 
 def _read_table(selector: Selector, step: Step, index: Source, dtype: DType, lanes: int) -> Source:

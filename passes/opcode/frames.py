@@ -1,4 +1,4 @@
-"""Where values wait while they are out of registers.
+"""The spill slots, which hold values while they are out of registers.
 
 There is no recursion, so each function has a static frame, which starts beyond those of all that it calls.
 """

@@ -33,7 +33,7 @@ def groups_that_fit(free: int, size: int) -> int:
 
 
 class Registers:
-    """A live temporary that is in no register is in its slot, or has a recipe."""
+    """A live temporary that is in no register is in its spill slot, or can be recomputed."""
 
     def __init__(self, demand: Demand, counts: dict[File, int]) -> None:
         self.demand, self.counts = demand, counts

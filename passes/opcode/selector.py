@@ -6,9 +6,8 @@ order of the walk, and the old body is erased when all its ops are done.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from xdsl.builder import Builder
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
@@ -17,7 +16,7 @@ from xdsl.rewriter import InsertPoint
 from twc.dialects.core.elements import INT64, DType
 from twc.dialects.core.interface import align
 from twc.dialects.core.operations import OPERATIONS
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import apply_patterns, matching_like
 from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.core.values import Values
 from twc.dialects.opcode import instruction_set as isa
@@ -56,7 +55,7 @@ class ConstantPool:
 
 
 class Selector:
-    """It emits every result; those that no opcode reads are removed later."""
+    """The new code of one function. Every result gets its opcode; those that nothing reads are removed later."""
 
     def __init__(
         self, module: ModuleOp, target: Target, pool: ConstantPool, *, is_parallel: bool, no_overflow: bool
@@ -65,13 +64,13 @@ class Selector:
         self.is_parallel, self.no_overflow = is_parallel, no_overflow
         self.block = Block()
         self.end = InsertPoint.at_end(self.block)
-        self.builder = Builder(self.end)
+        self.rewriter = PatternRewriter(self.end)
         self.patterns: list[RewritePattern] = []
         self.sources: dict[SSAValue, Source] = {}
         self.types: list[tuple[DType, int]] = []
-        """By the number of the temporary."""
+        """The element type and lanes of each temporary, by its number."""
         self.definitions: dict[Temporary, Instruction] = {}
-        """Of the temporaries that are written in one place only."""
+        """The instruction that writes each temporary, for those that are written in one place only."""
         self.block_ends: dict[Block | None, Callable[[Sequence[Source]], None]] = {}
         """For each block that the walk has yet to leave: what to do with the values that it yields."""
         self.constructs = 0
@@ -92,7 +91,7 @@ class Selector:
         return Temporary(len(self.types) - 1)
 
     def emit(self, instruction: Instruction, **details: Any) -> None:
-        self.builder.insert(op_of(Line(instruction, **details)), self.end)
+        self.rewriter.insert(op_of(Line(instruction, **details)), self.end)
 
     def compute(self, opcode: Opcode, *operands: Any, checked: bool = False, **named: Any) -> Temporary:
         dst = Temporary(len(self.types))
@@ -149,9 +148,18 @@ class Selector:
 
 @dataclass
 class Selection(RewritePattern):
-    selector: Selector
+    """A subclass defines `select(self, op, code)`, and matches the ops that `op` is annotated with.
 
-    def code(self, rewriter: PatternRewriter) -> Selector:
-        """The selector, inserting through this rewriter. The op counts as done even if it needs no opcode."""
-        self.selector.builder, rewriter.has_done_action = rewriter, True
-        return self.selector
+    That emits the op's opcodes, and gives the place of its result if it is a single value.
+    """
+
+    code: Selector
+    select: ClassVar[Callable[..., Source | None]]
+
+    def __init_subclass__(cls) -> None:
+        def match_and_rewrite(self: Selection, op: Operation, rewriter: PatternRewriter, /) -> None:
+            self.code.rewriter, rewriter.has_done_action = rewriter, True  # done even if it needs no opcode
+            if (source := self.select(op, self.code)) is not None:
+                self.code.sources[op.results[0]] = source
+
+        cls.match_and_rewrite = matching_like(cls.select, match_and_rewrite)

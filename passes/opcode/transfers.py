@@ -69,7 +69,7 @@ class Transfers:
         return lines + [self.restore(*each) for each in restores]
 
     def between(self, before: Registers, after: Registers, live: Set[Temporary]) -> list[Line]:
-        """The code that makes `after` true where `before` is."""
+        """The saves, moves and restores that turn the arrangement `before` into `after`."""
         saves = [
             self.save(each, before.places[each]) for each in sorted((before.unsaved & live) - after.unsaved)
         ]

@@ -3,15 +3,11 @@
 A subtraction is left alone: in `x * s - max(x * s)` an unrounded product could exceed the maximum.
 """
 
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import STORAGE_ONLY
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.core.types import dtype_of
 from twc.dialects.scalar.ops import AddOp, FmaOp, MultiplyOp
 
@@ -33,11 +29,10 @@ class ContractAdd(RewritePattern):
                 return
 
 
-@dataclass(frozen=True)
-class ContractFma(ModulePass):
+class ContractFma(OneWalkPass):
     """Fuse each product that only feeds an addition into a multiply-add."""
 
     name = "contract-fma"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [ContractAdd()], remove_dead=False, apply_recursively=False)
+    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
+        return [ContractAdd()]

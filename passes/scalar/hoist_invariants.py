@@ -22,7 +22,7 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 
 _SHARE_OF_REGISTERS = 4
-"""One in this many."""
+"""Hoisted SIMD values may take one vector register in this many."""
 
 
 def _vector_registers(value: SSAValue, target: Target) -> int:

@@ -114,7 +114,7 @@ class _Storage:
         self.on_heap = on_heap
         self.heap = Heap(start, (block_size(vec.form_of(vector)) for vector in on_heap))
         self.end = self.heap.end
-        """Of the private segment."""
+        """Where the used part of the private segment ends."""
 
     def allocate(self, rewriter: PatternRewriter, vector: SSAValue) -> SSAValue:
         size = block_size(vec.form_of(vector))

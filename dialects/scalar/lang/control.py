@@ -36,7 +36,7 @@ from twc.dialects.scalar.lang.values import (
 
 BODY = "a loop's body"
 _DEEPEST_HARMLESS_BRANCH = 8
-"""Below this, a choice between values that cannot trap computes both, so that long chains do not nest."""
+"""From this depth on, an If of values that cannot trap computes both and selects, so long chains do not nest."""
 
 
 def _as_node(x: Any) -> Node:

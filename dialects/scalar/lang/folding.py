@@ -2,7 +2,7 @@
 
 A rule gives a simpler value, a number or None. A constant operand of a commutative operation is on the right.
 Constant terms of int64 sums move outwards, where a load or store takes them as its offset.
-The canonicalization pattern skips each sum and product that `_has_no_identity` there.
+A new rule for sums or products must also be allowed by `_has_no_identity` in canonicalization.py.
 """
 
 import math

@@ -24,7 +24,7 @@ _UNPLACED = {*Leaf, ops.ConstantOp}
 
 
 class Scope:
-    """A block to be: the function's, a branch's or a loop's."""
+    """Becomes one block: of the function, of a branch or of a loop."""
 
     def __init__(self, roots: Sequence[Node], owner: "Placed | None" = None, is_first: bool = True) -> None:
         self.roots = roots

@@ -62,9 +62,6 @@ class LoadOp(AccessOp):
 
     name = "scalar.load"
     traits = traits_def(NoMemoryEffect())
-    memory = operand_def(MemoryType)
-    address = operand_def(INDEX)
-    lane_operands = var_operand_def(INDEX)
     result = result_def()
 
     def verify_(self) -> None:

@@ -14,9 +14,8 @@ from xdsl.irdl import (
 )
 from xdsl.traits import EffectInstance, IsTerminator, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 
-from twc.dialects.core.elements import BOOL
 from twc.dialects.core.op import literal_def, require
-from twc.dialects.core.types import CONDITION, INDEX, value_type
+from twc.dialects.core.types import CONDITION, INDEX
 from twc.dialects.scalar.ops.memory import MEMORY, MemoryType, memory_among
 from twc.dialects.scalar.ops.values import ScalarOp
 
@@ -34,7 +33,7 @@ class YieldOp(ScalarOp):
 
 
 class EffectsOfBlocks(RecursiveMemoryEffect):
-    """One that gives memory changes it, which saves looking through its blocks."""
+    """A branch or loop that gives memory writes it, so its blocks need not be searched for effects."""
 
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
@@ -76,14 +75,6 @@ class IfOp(ControlOp):
     then_region = region_def("single_block")
     else_region = region_def("single_block")
 
-    @property
-    def then_block(self) -> Block:
-        return self.regions[0].block
-
-    @property
-    def else_block(self) -> Block:
-        return self.regions[1].block
-
     def verify_(self) -> None:
         for region in self.regions:
             _require_block(region.block, (), self.result_types)
@@ -118,18 +109,10 @@ class WhileOp(LoopOp):
     condition_region = region_def("single_block")
     body = region_def("single_block")
 
-    @property
-    def condition_block(self) -> Block:
-        return self.regions[0].block
-
-    @property
-    def body_block(self) -> Block:
-        return self.regions[1].block
-
     def verify_(self) -> None:
         _require_carried(self, self.initial)
-        _require_block(self.condition_block, self.result_types, (value_type(BOOL), *self.result_types))
-        _require_block(self.body_block, self.result_types, self.result_types)
+        _require_block(self.condition_region.block, self.result_types, (CONDITION, *self.result_types))
+        _require_block(self.body.block, self.result_types, self.result_types)
 
 
 @irdl_op_definition

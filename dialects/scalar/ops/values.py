@@ -8,7 +8,7 @@ from xdsl.traits import ConditionallySpeculatable, NoMemoryEffect, Pure
 
 from twc.dialects.core.elements import BOOL, Number, is_float, is_integer, value_range
 from twc.dialects.core.interface import Segment
-from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.op import Op, define_op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner, Operation
 from twc.dialects.core.types import INDEX, dtype_of, lanes_of, value_type
 from twc.dialects.core.values import Values
@@ -52,10 +52,6 @@ class ElementwiseOp(ScalarOp):
     def operation(self) -> Operation:
         return self.OPERATION
 
-    @property
-    def inputs(self) -> tuple[SSAValue, ...]:
-        return tuple(self.operands)
-
     def verify_(self) -> None:
         dtypes = [dtype_of(operand.type) for operand in self.operands]
         dtype = self.operation.result_type(dtypes, dtype_of(self.result.type))
@@ -73,17 +69,12 @@ class MayDivideByZero(ConditionallySpeculatable):
         return is_float(dtype_of(op.result.type)) or bool(constant_of(op.rhs))
 
 
-def _define(operation: Operation) -> type[ElementwiseOp]:
-    traits = (NoMemoryEffect(), MayDivideByZero()) if operation.traps_on_integers else (Pure(),)
-    members = {
-        "__doc__": operation.summary,
-        "name": f"scalar.{operation.name}",
-        "OPERATION": operation,
-        "__annotations__": {"OPERATION": ClassVar[Operation]},
-        "traits": traits_def(*traits),
-    }
-    operands = {name: operand_def() for name in operation.operand_names}
-    return irdl_op_definition(type(f"{operation.class_name}Op", (ElementwiseOp,), members | operands))
+def _define(entry: Operation) -> type[ElementwiseOp]:
+    traits = (
+        traits_def(NoMemoryEffect(), MayDivideByZero()) if entry.traps_on_integers else traits_def(Pure())
+    )
+    members = {name: operand_def() for name in entry.operand_names} | {"OPERATION": entry, "traits": traits}
+    return define_op(ElementwiseOp, entry.class_name, f"scalar.{entry.name}", entry.summary, **members)
 
 
 ELEMENTWISE: dict[str, type[ElementwiseOp]] = {name: _define(entry) for name, entry in OPERATIONS.items()}

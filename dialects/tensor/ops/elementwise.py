@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import irdl_op_definition, operand_def
 
 from twc.dialects.core.elements import Array, is_float, is_integer
-from twc.dialects.core.op import literal_def, require
+from twc.dialects.core.op import define_op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Operation
 from twc.dialects.tensor.ops.named import (
     Form,
@@ -43,15 +43,9 @@ class ElementwiseOp(NamedOp):
         return cls.OPERATION.evaluate(inputs, result.dtype)
 
 
-def _define(operation: Operation) -> type[ElementwiseOp]:
-    members = {
-        "name": f"tensor.{operation.name}",
-        "OPERATION": operation,
-        "__annotations__": {"OPERATION": ClassVar[Operation]},
-        "__doc__": operation.summary,
-    }
-    operands = {name: operand_def(TensorType) for name in operation.operand_names}
-    return irdl_op_definition(type(f"{operation.class_name}Op", (ElementwiseOp,), members | operands))
+def _define(entry: Operation) -> type[ElementwiseOp]:
+    members = {name: operand_def(TensorType) for name in entry.operand_names} | {"OPERATION": entry}
+    return define_op(ElementwiseOp, entry.class_name, f"tensor.{entry.name}", entry.summary, **members)
 
 
 ELEMENTWISE_OPS: dict[str, type[ElementwiseOp]] = {name: _define(entry) for name, entry in OPERATIONS.items()}

@@ -23,3 +23,37 @@ from twc.dialects.tile.lang.operations import (
 from twc.dialects.tile.lang.scalar_code import Elements, scalar
 from twc.dialects.tile.lang.schedules import Schedule, schedule
 from twc.dialects.tile.lang.views import Span, View
+
+# What `twc.tile` offers.
+__all__ = [
+    "Elements",
+    "Index",
+    "Schedule",
+    "Span",
+    "View",
+    "accumulator",
+    "alloc",
+    "branch",
+    "constant",
+    "copy",
+    "equal",
+    "evaluated",
+    "fill",
+    "load",
+    "loop",
+    "map",
+    "matmul",
+    "maximum",
+    "minimum",
+    "pack",
+    "points",
+    "reduce",
+    "scalar",
+    "scatter",
+    "schedule",
+    "select",
+    "stage",
+    "target",
+    "tiles",
+    "when",
+]
