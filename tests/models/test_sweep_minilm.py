@@ -10,7 +10,7 @@ from zoo import ZOO
 
 from twc.cli.main import main
 
-sys.path.append(str(Path(__file__).parents[1] / "unit"))
+sys.path.append(str(Path(__file__).parents[1] / "unit" / "sizing"))
 from test_sweep import sweep_on_dask
 
 VARY = {

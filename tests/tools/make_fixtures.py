@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
-sys.path.insert(0, str(TESTS / "unit"))
+sys.path.insert(0, str(TESTS / "support"))
 
 from released import INPUT, WEIGHTS, surface  # noqa: E402
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -26,8 +27,8 @@ def scale(out, x, *, by):
 
 @pytest.fixture(autouse=True)
 def forget_kernels():
-    yield
-    KERNELS.clear()
+    with mock.patch.dict(KERNELS, clear=True):
+        yield
 
 
 def define_scale(offset=0):

@@ -18,7 +18,7 @@ from twc.dialects.opcode.manual import markdown
 
 
 def test_the_manual_is_current():
-    page = Path(__file__).parents[2] / "docs" / "instruction-set.md"
+    page = Path(__file__).parents[3] / "docs" / "instruction-set.md"
     assert page.read_text() == markdown(), (
         "run: python -m twc.dialects.opcode.manual > docs/instruction-set.md"
     )
