@@ -33,6 +33,25 @@ def matching_like(method: Callable[..., Any], match_and_rewrite: MatchAndRewrite
     return op_type_rewrite_pattern(match_and_rewrite)
 
 
+class LoweringPattern(RewritePattern):
+    """Matches the ops that the first parameter of its method `lower` is annotated with.
+
+    Each lowering has a subclass whose `rewrite` calls `lower` and puts what that gives in the op's place.
+    """
+
+    lower: Callable[..., Any]
+
+    def __init_subclass__(cls) -> None:
+        def match_and_rewrite(self: LoweringPattern, op: Operation, rewriter: PatternRewriter, /) -> None:
+            self.rewrite(op, rewriter)
+
+        if "lower" in vars(cls):
+            cls.match_and_rewrite = matching_like(cls.lower, match_and_rewrite)
+
+    @abstractmethod
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None: ...
+
+
 @cache
 def _matched_type(pattern: type[RewritePattern]) -> Any:
     """The annotation that `op_type_rewrite_pattern` tests for. Without one, a pattern sees every op."""

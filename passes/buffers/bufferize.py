@@ -11,20 +11,20 @@ from xdsl.dialects.builtin import ModuleOp, UnrealizedConversionCastOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, replace_body
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import LoweringPattern, apply_patterns
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.tensor import ops as tensor
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile import ops as tile
-from twc.dialects.tile.lang.emitter import Kernel, building, emit, nested
+from twc.dialects.tile.lang.emitter import Kernel, building, emit, inserting_before, nested
 from twc.dialects.tile.lang.index import index_value
 from twc.dialects.tile.lang.views import buffer_value
 from twc.passes.buffers.destinations import inner_result, places
@@ -36,8 +36,16 @@ from twc.passes.kernel.stages import Nest, lone_nest
 
 
 @dataclass
-class _Bufferizing(RewritePattern):
+class _Bufferizing(LoweringPattern):
+    """What a subclass's `lower(self, op)` builds in Tile Lang takes the place of the op."""
+
     buffers: TensorBuffers
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        with inserting_before(op, self.buffers.outliner.target):
+            self.lower(op)
+            casts = [self.buffers.cast_of(result) for result in op.results]
+        rewriter.replace(op, [], casts)
 
     def load(self, value: SSAValue) -> SSAValue:
         element = tl.View.of(self.buffers.of(value)).permuted(())
@@ -45,109 +53,91 @@ class _Bufferizing(RewritePattern):
 
 
 class BufferizeGeneric(_Bufferizing):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            self.buffers.run(lone_nest(stage_of(op)))
+    def lower(self, op: GenericOp) -> None:
+        self.buffers.run(lone_nest(stage_of(op)))
 
 
 class BufferizeFused(_Bufferizing):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: FusedOp, rewriter: PatternRewriter) -> None:
+    def lower(self, op: FusedOp) -> None:
         outer = {inner_result(result): result for result in op.results}
         temporaries = frozenset(stage.result for stage in op.stages if stage.result not in outer)
-        with self.buffers.replacing(op, rewriter):
-            self.buffers.run(Nest(op.loops, tuple(map(stage_of, op.stages)), temporaries).renamed(outer))
+        self.buffers.run(Nest(op.loops, tuple(map(stage_of, op.stages)), temporaries).renamed(outer))
 
 
 class BufferizeOverwrite(_Bufferizing):
     """Writes in place if nothing reads the destination afterwards, and into a copy otherwise."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: OverwriteOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            source = self.buffers.of(op.destination)
-            # The tensors of this block that lie in the buffer, such as the pieces of an assembly.
-            casts = (use.operation for use in source.uses if use.operation.parent is op.parent)
-            held = [cast.results[0] for cast in casts if isinstance(cast, UnrealizedConversionCastOp)]
-            is_last = unshaped(op.destination) in held and [user for x in held for user in users(x)] == [op]
-            if is_last and isinstance(source.owner, tile.AllocOp):
-                self.buffers.assigned.setdefault(op.result, source)
-            self.buffers.copy(self.buffers.of(op.result), source)
-            self.buffers.run(lone_nest(stage_of(op)))
+    def lower(self, op: OverwriteOp) -> None:
+        source = self.buffers.of(op.destination)
+        # The tensors of this block that lie in the buffer, such as the pieces of an assembly.
+        casts = (use.operation for use in source.uses if use.operation.parent is op.parent)
+        held = [cast.results[0] for cast in casts if isinstance(cast, UnrealizedConversionCastOp)]
+        is_last = unshaped(op.destination) in held and [user for x in held for user in users(x)] == [op]
+        if is_last and isinstance(source.owner, tile.AllocOp):
+            self.buffers.assigned.setdefault(op.result, source)
+        self.buffers.copy(self.buffers.of(op.result), source)
+        self.buffers.run(lone_nest(stage_of(op)))
 
 
 class BufferizeAssemble(_Bufferizing):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: AssembleOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            for piece, place in places(op):
-                if piece not in self.buffers.placed:
-                    self.buffers.copy_to_place(place, self.buffers.of(piece))
+    def lower(self, op: AssembleOp) -> None:
+        for piece, place in places(op):
+            if piece not in self.buffers.placed:
+                self.buffers.copy_to_place(place, self.buffers.of(piece))
 
 
 class BufferizeCustom(_Bufferizing):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: CustomOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            self.buffers.outliner.call_custom(op, [self.buffers.of(x) for x in (*op.results, *op.inputs)])
+    def lower(self, op: CustomOp) -> None:
+        self.buffers.outliner.call_custom(op, [self.buffers.of(x) for x in (*op.results, *op.inputs)])
 
 
 class BufferizeCheck(_Bufferizing):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: tensor.CheckOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            emit(tile.CheckOp, [self.load(op.condition)], message=op.message)
+    def lower(self, op: tensor.CheckOp) -> None:
+        emit(tile.CheckOp, [self.load(op.condition)], message=op.message)
 
 
 class BufferizeIf(_Bufferizing):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: tensor.IfOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            results, blocks = [self.buffers.of(result) for result in op.results], (Block(), Block())
-            emit(tile.IfOp, [self.load(op.condition)], blocks=blocks)
-            for region, block in zip(op.regions, blocks, strict=True):
-                with nested(block):
-                    self.buffers.take_ops(region.block, (), results)
+    def lower(self, op: tensor.IfOp) -> None:
+        results, blocks = [self.buffers.of(result) for result in op.results], (Block(), Block())
+        emit(tile.IfOp, [self.load(op.condition)], blocks=blocks)
+        for region, block in zip(op.regions, blocks, strict=True):
+            with nested(block):
+                self.buffers.take_ops(region.block, (), results)
 
 
 class BufferizeFor(_Bufferizing):
     """Each carried tensor has one buffer, which the end of every trip overwrites."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: tensor.ForOp, rewriter: PatternRewriter) -> None:
-        with self.buffers.replacing(op, rewriter):
-            carried, body = [self.buffers.of(result) for result in op.results], Block(arg_types=[INDEX])
-            for buffer, initial in zip(carried, op.initial, strict=True):
-                self.buffers.copy(buffer, self.buffers.of(initial))
-            keep_going = [] if op.keep_going is None else [carried[op.keep_going]]
-            emit(tile.ForOp, [index_value(0), self.load(op.count), *keep_going], blocks=[body])
-            with nested(body):
-                arguments = carried
-                if (counter := op.block.args[0]).first_use is None:
-                    rewriter.erase_block_argument(counter)
-                else:
-                    arguments = [allocate(counter), *carried]
-                    tl.fill(tl.View.of(arguments[0]), tl.Index.of(body.args[0]))
-                self.buffers.take_ops(op.block, arguments, carried)
+    def lower(self, op: tensor.ForOp) -> None:
+        carried, body = [self.buffers.of(result) for result in op.results], Block(arg_types=[INDEX])
+        for buffer, initial in zip(carried, op.initial, strict=True):
+            self.buffers.copy(buffer, self.buffers.of(initial))
+        keep_going = [] if op.keep_going is None else [carried[op.keep_going]]
+        emit(tile.ForOp, [index_value(0), self.load(op.count), *keep_going], blocks=[body])
+        with nested(body):
+            arguments = carried
+            if (counter := op.block.args[0]).first_use is None:
+                op.block.erase_arg(counter)
+            else:
+                arguments = [allocate(counter), *carried]
+                tl.fill(tl.View.of(arguments[0]), tl.Index.of(body.args[0]))
+            self.buffers.take_ops(op.block, arguments, carried)
 
 
 class BufferizeTerminator(_Bufferizing):
     """Copies each value to its destination, unless it was computed there."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: YieldOp | ReturnOp, rewriter: PatternRewriter) -> None:
+    def lower(self, op: YieldOp | ReturnOp) -> None:
         destinations = self.buffers.destinations[op]
-        with self.buffers.replacing(op, rewriter):
-            sources, overwritten = [self.buffers.of(x) for x in op.operands], set[SSAValue]()
-            for i, destination in enumerate(destinations):
-                if (source := sources[i]) in overwritten:  # as when a loop swaps two values
-                    sources[i] = allocate(op.operands[i])
-                    self.buffers.copy(sources[i], source)
-                if source is not destination:
-                    overwritten.add(destination)
-            for destination, source in zip(destinations, sources, strict=True):
-                self.buffers.copy(destination, source)
+        sources, overwritten = [self.buffers.of(x) for x in op.operands], set[SSAValue]()
+        for i, destination in enumerate(destinations):
+            if (source := sources[i]) in overwritten:  # as when a loop swaps two values
+                sources[i] = allocate(op.operands[i])
+                self.buffers.copy(sources[i], source)
+            if source is not destination:
+                overwritten.add(destination)
+        for destination, source in zip(destinations, sources, strict=True):
+            self.buffers.copy(destination, source)
 
 
 class RefuseUnstructured(RewritePattern):

@@ -3,13 +3,11 @@
 The ops that are not replaced yet read a tensor through a `builtin.unrealized_conversion_cast` of its buffer.
 """
 
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, UnrealizedConversionCastOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.core.body import Body
@@ -20,7 +18,7 @@ from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import BufferType, buffer_type, is_buffer, layout_of
-from twc.dialects.tile.lang.emitter import emit, inserting_before, scope
+from twc.dialects.tile.lang.emitter import emit, scope
 from twc.dialects.tile.ops import ConstantOp
 from twc.passes.buffers.destinations import Place, placed_pieces, relocated
 from twc.passes.buffers.outlining import Outliner
@@ -69,18 +67,13 @@ class TensorBuffers:
         self.assigned[cast.results[0]] = buffer
         return cast.results[0]
 
-    @contextmanager
-    def replacing(self, op: Operation, rewriter: PatternRewriter) -> Generator[None]:
-        """What Tile Lang builds inside takes the place of `op`."""
-        with inserting_before(op, self.outliner.target):
-            yield
-            casts: list[SSAValue] = []
-            for result in op.results:
-                place = self.placed.get(result)
-                casts.append(self._cast(result, self.of(place.base if place else result)))
-                if place:
-                    self.placed[casts[-1]] = place
-        rewriter.replace(op, [], casts)
+    def cast_of(self, result: SSAValue) -> SSAValue:
+        """What stands for a replaced op's result in the ops that still read tensors."""
+        place = self.placed.get(result)
+        cast = self._cast(result, self.of(place.base if place else result))
+        if place:
+            self.placed[cast] = place
+        return cast
 
     def take_ops(self, block: Block, arguments: Sequence[SSAValue], destinations: Sequence[SSAValue]) -> None:
         """Move a block's ops to the one being built, with these buffers for its arguments and its results."""

@@ -89,14 +89,14 @@ def _branch(code: Selector, condition: Source, target: str, overwritten: Sequenc
 
 
 class SelectYield(Selection):
-    def select(self, op: ops.YieldOp, code: Selector) -> None:
+    def lower(self, op: ops.YieldOp, code: Selector) -> None:
         code.block_ends.pop(op.parent)(code.sources_of(op.operands))
         if code.is_parallel and isinstance(op.parent_op(), ops.ParallelOp):
             code.emit(isa.Barrier())
 
 
 class SelectIf(Selection):
-    def select(self, op: ops.IfOp, code: Selector) -> None:
+    def lower(self, op: ops.IfOp, code: Selector) -> None:
         then, otherwise, end = _labels(code, "then", "else", "end")
         results = _temporaries_for(code, op.results)
         code.bind(op.results, results)
@@ -115,7 +115,7 @@ class SelectIf(Selection):
 class SelectWhile(Selection):
     """A short test is made before the loop and again at its bottom, which saves a jump each trip."""
 
-    def select(self, op: ops.WhileOp, code: Selector) -> None:
+    def lower(self, op: ops.WhileOp, code: Selector) -> None:
         test, body, end = _labels(code, "test", "loop", "end")
         carried, block = _temporaries_for(code, op.results), op.condition_region.block
         is_short = len(block.ops) <= MOST_OPS_IN_REPEATED_TEST and not any(each.regions for each in block.ops)
@@ -196,12 +196,12 @@ def _counted_loop(code: Selector, op: ops.LoopOp, start: Source, stop: Source) -
 
 
 class SelectFor(Selection):
-    def select(self, op: ops.ForOp, code: Selector) -> None:
+    def lower(self, op: ops.ForOp, code: Selector) -> None:
         _counted_loop(code, op, code.sources[op.start], code.sources[op.stop])
 
 
 class SelectParallel(Selection):
-    def select(self, op: ops.ParallelOp, code: Selector) -> None:
+    def lower(self, op: ops.ParallelOp, code: Selector) -> None:
         count = code.sources[op.count]
         if code.is_parallel and isinstance(op.block.first_op, ops.YieldOp):
             code.block_ends[op.block] = partial(code.bind, op.results)

@@ -13,7 +13,7 @@ from twc.passes.opcode.selector import Selection, Selector
 
 
 class SelectInstruction(Selection):
-    def select(self, op: InstructionOp, code: Selector) -> Source:
+    def lower(self, op: InstructionOp, code: Selector) -> Source:
         definition, sources, lanes = op.definition, code.sources_of(op.operands), lanes_of(op.result.type)
         dtypes, target = definition.dtypes, code.target
 

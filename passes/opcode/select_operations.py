@@ -18,13 +18,13 @@ from twc.passes.opcode.selector import Selection, Selector, type_of
 
 
 class SelectConstant(Selection):
-    def select(self, op: ops.ConstantOp, code: Selector) -> Source:
+    def lower(self, op: ops.ConstantOp, code: Selector) -> Source:
         dtype = dtype_of(op.result.type)
         return (float if is_float(dtype) else bool if dtype == BOOL else int)(op.value)
 
 
 class SelectElementwise(Selection):
-    def select(self, op: ops.ElementwiseOp, code: Selector) -> Source:
+    def lower(self, op: ops.ElementwiseOp, code: Selector) -> Source:
         if not op.operation.primitive:
             raise UnsupportedError(
                 located(op.location, f"{op.name} has no opcode: run the scalar passes first")
@@ -34,22 +34,22 @@ class SelectElementwise(Selection):
 
 
 class SelectBroadcast(Selection):
-    def select(self, op: ops.BroadcastOp, code: Selector) -> Source:
+    def lower(self, op: ops.BroadcastOp, code: Selector) -> Source:
         return code.sources[op.source]
 
 
 class SelectIota(Selection):
-    def select(self, op: ops.IotaOp, code: Selector) -> Source:
+    def lower(self, op: ops.IotaOp, code: Selector) -> Source:
         return code.compute(isa.Iota, **type_of(op.result))
 
 
 class SelectReduce(Selection):
-    def select(self, op: ops.ReduceOp, code: Selector) -> Source:
+    def lower(self, op: ops.ReduceOp, code: Selector) -> Source:
         return code.compute(isa.Reduce, code.sources[op.source], op.combiner, **type_of(op.source))
 
 
 class SelectSlice(Selection):
-    def select(self, op: ops.SliceOp, code: Selector) -> Source:
+    def lower(self, op: ops.SliceOp, code: Selector) -> Source:
         source, length = code.sources[op.source], lanes_of(op.result.type)
         if isinstance(source, Temporary) and code.types[source.number][1] not in (1, length):
             return code.compute(isa.Slice, source, op.start, length, **type_of(op.source))
@@ -57,7 +57,7 @@ class SelectSlice(Selection):
 
 
 class SelectCheckIndex(Selection):
-    def select(self, op: ops.CheckIndexOp, code: Selector) -> Source:
+    def lower(self, op: ops.CheckIndexOp, code: Selector) -> Source:
         (index, size), dtype = code.sources_of(op.operands), dtype_of(op.size.type)
         if isinstance(size, Temporary) and dtype != INT64:
             size = code.apply("convert", [size], dtype, 1, INT64)
@@ -65,23 +65,23 @@ class SelectCheckIndex(Selection):
 
 
 class SelectAddress(Selection):
-    def select(self, op: ops.AddressOp, code: Selector) -> Source:
+    def lower(self, op: ops.AddressOp, code: Selector) -> Source:
         return 0 if op.segment == "shared" else code.compute(isa.Address, op.segment, op.index)
 
 
 class SelectConstantAddress(Selection):
-    def select(self, op: ops.ConstantAddressOp, code: Selector) -> Source:
+    def lower(self, op: ops.ConstantAddressOp, code: Selector) -> Source:
         return code.constant_address(op.values, op.location)
 
 
 class SelectArgument(Selection):
-    def select(self, op: ops.ArgumentOp, code: Selector) -> Source:
+    def lower(self, op: ops.ArgumentOp, code: Selector) -> Source:
         argument, dtype = code.compute(isa.Argument, op.index), dtype_of(op.result.type)
         return argument if dtype == INT64 else code.apply("convert", [argument], INT64, 1, dtype)
 
 
 class SelectAccess(Selection):
-    def select(self, op: ops.LoadOp | ops.StoreOp, code: Selector) -> Source | None:
+    def lower(self, op: ops.LoadOp | ops.StoreOp, code: Selector) -> Source | None:
         value = op.value if isinstance(op, ops.StoreOp) else op.result
         base, offset = code.address(op.address, op.offset)
         stride, count = (None if each is None else code.sources[each] for each in (op.stride, op.count))
@@ -95,14 +95,14 @@ class SelectAccess(Selection):
 
 
 class SelectGather(Selection):
-    def select(self, op: ops.GatherOp, code: Selector) -> Source:
+    def lower(self, op: ops.GatherOp, code: Selector) -> Source:
         base, offset = code.address(op.address)
         operands = base, code.sources[op.offsets], offset, op.space, dtype_of(op.offsets.type)
         return code.compute(isa.Gather, *operands, checked=op.checked, **type_of(op.result))
 
 
 class SelectPrefetch(Selection):
-    def select(self, op: ops.PrefetchOp, code: Selector) -> None:
+    def lower(self, op: ops.PrefetchOp, code: Selector) -> None:
         code.emit(isa.Prefetch(*code.address(op.address, op.offset)))
 
 
@@ -112,7 +112,7 @@ def _padded(code: Selector, values: Sequence[SSAValue], filler: int) -> list[Sou
 
 
 class SelectDma(Selection):
-    def select(self, op: ops.DmaOp, code: Selector) -> None:
+    def lower(self, op: ops.DmaOp, code: Selector) -> None:
         (dst, dst_offset), (src, src_offset) = code.address(op.dst), code.address(op.src)
         block = code.sources[op.run], *_padded(code, op.counts, 1)
         dst_side = *_padded(code, op.dst_strides, 0), dst_offset, op.dst_space
@@ -121,7 +121,7 @@ class SelectDma(Selection):
 
 
 class SelectDmaFill(Selection):
-    def select(self, op: ops.DmaFillOp, code: Selector) -> None:
+    def lower(self, op: ops.DmaFillOp, code: Selector) -> None:
         dst, offset = code.address(op.dst)
         block = code.sources[op.run], *_padded(code, op.counts, 1)
         side = *_padded(code, op.strides, 0), offset, op.space
@@ -129,7 +129,7 @@ class SelectDmaFill(Selection):
 
 
 class SelectLoadWeights(Selection):
-    def select(self, op: ops.LoadWeightsOp, code: Selector) -> None:
+    def lower(self, op: ops.LoadWeightsOp, code: Selector) -> None:
         base, offset = code.address(op.address)
         code.emit(
             isa.LoadWeights(base, *code.sources_of(op.operands[2:]), offset, dtype=op.dtype, checked=False)
@@ -137,7 +137,7 @@ class SelectLoadWeights(Selection):
 
 
 class SelectMatrixMultiply(Selection):
-    def select(self, op: ops.MatrixMultiplyOp, code: Selector) -> None:
+    def lower(self, op: ops.MatrixMultiplyOp, code: Selector) -> None:
         (dst, dst_offset), (src, src_offset) = code.address(op.dst), code.address(op.src)
         rest = code.sources_of((op.src_stride, op.count, op.accumulate))
         operands = dst, code.sources[op.dst_stride], src, *rest, dst_offset, src_offset
@@ -145,18 +145,18 @@ class SelectMatrixMultiply(Selection):
 
 
 class SelectCheck(Selection):
-    def select(self, op: ops.CheckOp, code: Selector) -> None:
+    def lower(self, op: ops.CheckOp, code: Selector) -> None:
         # A program keeps the place of each opcode that can fail, so the message travels as part of that.
         place = node_location(located(op.location, op.message))
         code.emit(isa.Check(code.sources[op.condition], dtype=BOOL), location=place)
 
 
 class SelectHalt(Selection):
-    def select(self, op: ops.HaltOp, code: Selector) -> None:
+    def lower(self, op: ops.HaltOp, code: Selector) -> None:
         code.emit(isa.Halt(code.sources[op.status], **type_of(op.status)))
 
 
 class SelectCall(Selection):
-    def select(self, op: CallOp, code: Selector) -> None:
+    def lower(self, op: CallOp, code: Selector) -> None:
         call = Instruction(Invoke, (op.callee.string_value(), *code.sources_of(op.operands)))
         code.emit(call, kernel=KERNEL_INFO.get(op))

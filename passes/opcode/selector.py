@@ -6,7 +6,7 @@ order of the walk, and the old body is erased when all its ops are done.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -16,7 +16,7 @@ from xdsl.rewriter import InsertPoint
 from twc.dialects.core.elements import INT64, DType
 from twc.dialects.core.interface import align
 from twc.dialects.core.operations import OPERATIONS
-from twc.dialects.core.rewriting import apply_patterns, matching_like
+from twc.dialects.core.rewriting import LoweringPattern, apply_patterns
 from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.core.values import Values
 from twc.dialects.opcode import instruction_set as isa
@@ -147,19 +147,12 @@ class Selector:
 
 
 @dataclass
-class Selection(RewritePattern):
-    """A subclass defines `select(self, op, code)`, and matches the ops that `op` is annotated with.
-
-    That emits the op's opcodes, and gives the place of its result if it is a single value.
-    """
+class Selection(LoweringPattern):
+    """A subclass's `lower(self, op, code)` emits the op's opcodes, and gives its result if that is one value."""
 
     code: Selector
-    select: ClassVar[Callable[..., Source | None]]
 
-    def __init_subclass__(cls) -> None:
-        def match_and_rewrite(self: Selection, op: Operation, rewriter: PatternRewriter, /) -> None:
-            self.code.rewriter, rewriter.has_done_action = rewriter, True  # done even if it needs no opcode
-            if (source := self.select(op, self.code)) is not None:
-                self.code.sources[op.results[0]] = source
-
-        cls.match_and_rewrite = matching_like(cls.select, match_and_rewrite)
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        self.code.rewriter, rewriter.has_done_action = rewriter, True  # done even if it needs no opcode
+        if (source := self.lower(op, self.code)) is not None:
+            self.code.sources[op.results[0]] = source

@@ -9,7 +9,7 @@ from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.elementwise import GELU_CUBIC
 from twc.dialects.tensor.ops.named import Shape, sum_type, working_type
 from twc.passes.tensor.decompose_movement import padded
-from twc.passes.tensor.emitter import Decomposition, Element, Emitter, decomposition
+from twc.passes.tensor.emitter import Decomposition, Element, Emitter
 from twc.passes.tensor.views import TensorView
 
 _MOVE_BITS = ("convert", "select", "bitcast")
@@ -17,8 +17,7 @@ _MOVE_BITS = ("convert", "select", "bitcast")
 
 
 class DecomposeElementwise(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.ElementwiseOp, *operands: TensorView) -> TensorView:
+    def lower(self, op: ops.ElementwiseOp, *operands: TensorView) -> TensorView:
         (shape, dtype), name = form_of(op.result), op.operation.name
 
         def formula(*elements: Element) -> Element:
@@ -29,8 +28,7 @@ class DecomposeElementwise(Decomposition):
 
 
 class DecomposeGelu(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.GeluOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.GeluOp, source: TensorView) -> TensorView:
         def formula(element: Element) -> Element:
             x, slope = element.widened(), math.sqrt(2 / math.pi)
             if op.approximate:  # as a sigmoid, since 1 + tanh cancels for negative x
@@ -46,8 +44,7 @@ def _unless_zero(zero_point: TensorView) -> list[TensorView]:
 
 
 class DecomposeQuantize(Decomposition):
-    @decomposition
-    def match_and_rewrite(
+    def lower(
         self, op: ops.QuantizeOp, source: TensorView, scale: TensorView, zero_point: TensorView
     ) -> TensorView:
         def formula(x: Element, step: Element, zero: Element | None = None) -> Element:
@@ -59,8 +56,7 @@ class DecomposeQuantize(Decomposition):
 
 
 class DecomposeDequantize(Decomposition):
-    @decomposition
-    def match_and_rewrite(
+    def lower(
         self, op: ops.DequantizeOp, source: TensorView, scale: TensorView, zero_point: TensorView
     ) -> TensorView:
         wide = working_type(scale.dtype)
@@ -80,8 +76,7 @@ def _widened(emit: Emitter, factor: TensorView) -> TensorView:
 
 
 class DecomposeMatmul(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.MatmulOp, lhs: TensorView, rhs: TensorView) -> TensorView:
+    def lower(self, op: ops.MatmulOp, lhs: TensorView, rhs: TensorView) -> TensorView:
         shape, dtype = form_of(op.result)
         if not (depth := lhs.shape[-1]):
             return TensorView.filled(0, shape, dtype)
@@ -101,10 +96,7 @@ def _scaled(strides: Sequence[int], factors: Shape) -> Shape:
 class DecomposeConv(Decomposition):
     """One contraction over (batch, *position, group, filter, *tap, channel), channels last in and out."""
 
-    @decomposition
-    def match_and_rewrite(
-        self, op: ops.ConvOp, source: TensorView, weights: TensorView, fill: TensorView
-    ) -> TensorView:
+    def lower(self, op: ops.ConvOp, source: TensorView, weights: TensorView, fill: TensorView) -> TensorView:
         shape, dtype = form_of(op.result)
         if not weights.size:
             return TensorView.filled(0, shape, dtype)
@@ -138,8 +130,7 @@ def _combine(
 class DecomposePool(Decomposition):
     """It keeps its source's layout, which after a convolution is channels last."""
 
-    @decomposition
-    def match_and_rewrite(self, op: ops.PoolOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.PoolOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
         fill = TensorView.filled(identity(op.combiner, source.dtype), (), source.dtype)
         source = padded(self.emit, source, fill, ((0, 0), (0, 0), *op.pads), source.order)
@@ -150,8 +141,7 @@ class DecomposePool(Decomposition):
 
 
 class DecomposeReduce(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.ReduceOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.ReduceOp, source: TensorView) -> TensorView:
         shape, dtype = form_of(op.result)
         if not source.size:
             return TensorView.filled(identity(op.combiner, dtype), shape, dtype)
@@ -164,8 +154,7 @@ def _scale_rows(emit: Emitter, op: ops.NamedOp, rows: TensorView, factors: Tenso
 
 
 class DecomposeSoftmax(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.SoftmaxOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.SoftmaxOp, source: TensorView) -> TensorView:
         peaks = self.emit.reduce("maximum", Element.widened, source, op.axes)
         powers = self.emit.map(lambda x, peak: (x.widened() - peak).apply("exp"), source, peaks)
         totals = self.emit.reduce("add", Element.widened, powers, op.axes)
@@ -175,8 +164,7 @@ class DecomposeSoftmax(Decomposition):
 class DecomposeLayerNorm(Decomposition):
     """The variance is that of the differences from the mean, so a large mean cancels exactly."""
 
-    @decomposition
-    def match_and_rewrite(self, op: ops.LayerNormOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.LayerNormOp, source: TensorView) -> TensorView:
         count = math.prod(source.shape[axis] for axis in op.axes)
         means = self.emit.map(
             lambda total: total / count, self.emit.reduce("add", Element.widened, source, op.axes)

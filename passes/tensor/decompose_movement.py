@@ -11,19 +11,17 @@ from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.movement import padded_shape
 from twc.dialects.tensor.ops.named import Pads, Shape, broadcast_shapes, working_type
-from twc.passes.tensor.emitter import Decomposition, Emitter, Index, decomposition
+from twc.passes.tensor.emitter import Decomposition, Emitter, Index
 from twc.passes.tensor.views import TensorView, compacted, main_operand, strides_in_order
 
 
 class DecomposeConstant(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.ConstantOp) -> TensorView:
+    def lower(self, op: ops.ConstantOp) -> TensorView:
         return TensorView.of_array(op.values.array)
 
 
 class DecomposeReshape(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.ReshapeOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.ReshapeOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
         result = source.reshaped(shape) or self.emit.copy(source, range(len(source.shape))).reshaped(shape)
         assert result is not None
@@ -31,28 +29,24 @@ class DecomposeReshape(Decomposition):
 
 
 class DecomposeTranspose(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.TransposeOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.TransposeOp, source: TensorView) -> TensorView:
         return source.permuted(op.permutation)
 
 
 class DecomposeBroadcast(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.BroadcastOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.BroadcastOp, source: TensorView) -> TensorView:
         return source.broadcast(form_of(op.result).shape)
 
 
 class DecomposeSlice(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.SliceOp, source: TensorView) -> TensorView:
+    def lower(self, op: ops.SliceOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
         steps = [step if size > 1 else 0 for step, size in zip(op.steps, shape, strict=True)]
         return source.window(op.starts, shape, steps)
 
 
 class DecomposeConcat(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.ConcatOp, *pieces: TensorView) -> TensorView:
+    def lower(self, op: ops.ConcatOp, *pieces: TensorView) -> TensorView:
         pieces = tuple(piece for piece in pieces if piece.size)
         if len(pieces) == 1:
             return pieces[0]
@@ -92,8 +86,7 @@ def padded(
 
 
 class DecomposePad(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.PadOp, source: TensorView, fill: TensorView) -> TensorView:
+    def lower(self, op: ops.PadOp, source: TensorView, fill: TensorView) -> TensorView:
         return padded(self.emit, source, fill, op.pads, source.order)
 
 
@@ -133,8 +126,7 @@ def _indexed(source: TensorView, indices: Sequence[TensorView], axis: int) -> tu
 
 
 class DecomposeGather(Decomposition):
-    @decomposition
-    def match_and_rewrite(self, op: ops.GatherOp, source: TensorView, *indices: TensorView) -> TensorView:
+    def lower(self, op: ops.GatherOp, source: TensorView, *indices: TensorView) -> TensorView:
         view, from_data = _indexed(source, indices, op.axis)
         if not from_data:
             return view
@@ -150,8 +142,7 @@ class DecomposeGather(Decomposition):
 
 
 class DecomposeScatter(Decomposition):
-    @decomposition
-    def match_and_rewrite(
+    def lower(
         self, op: ops.ScatterOp, destination: TensorView, updates: TensorView, *indices: TensorView
     ) -> TensorView:
         if not all(index.size for index in indices):

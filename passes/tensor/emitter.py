@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, result_def
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from twc.dialects.core.access import Access, Lookup
@@ -18,7 +18,7 @@ from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.core.op import Op, literal_def
 from twc.dialects.core.operations import OPERATIONS, Combiner
-from twc.dialects.core.rewriting import MatchAndRewrite, matching_like
+from twc.dialects.core.rewriting import LoweringPattern
 from twc.dialects.core.values import Values
 from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp, form_of
 from twc.dialects.tensor.ops.named import Shape, working_type
@@ -253,24 +253,19 @@ def view_of(value: SSAValue) -> TensorView:
 
 
 @dataclass
-class Decomposition(RewritePattern):
-    """The base of the patterns that `decompose` applies. Those for one function share an emitter."""
+class Decomposition(LoweringPattern):
+    """A subclass's `lower` takes the op and its operands' views, and gives a view of the op's result.
+
+    It is not called for an empty result. The patterns for one function share an emitter.
+    """
 
     emit: Emitter
 
-
-def decomposition(method: Callable[..., TensorView]) -> MatchAndRewrite:
-    """Like `op_type_rewrite_pattern`, for a method that returns a view of the op's result.
-
-    The method takes the op and its operands' views. It is not called for an empty result.
-    """
-
-    def match_and_rewrite(self: Decomposition, op: Operation, rewriter: PatternRewriter) -> None:
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         form = form_of(op.results[0])
         self.emit.op, self.emit.rewriter = op, rewriter
-        view = method(self, op, *map(view_of, op.operands)) if form.size else TensorView.filled(0, *form)
         pending = PendingViewOp.create(result_types=op.result_types)
-        pending.view = view
+        pending.view = (
+            self.lower(op, *map(view_of, op.operands)) if form.size else TensorView.filled(0, *form)
+        )
         rewriter.replace(op, pending)
-
-    return matching_like(method, match_and_rewrite)

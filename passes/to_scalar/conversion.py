@@ -4,7 +4,7 @@ A pattern gets its op's operands as Scalar Lang values, and a cast stands in for
 values become ops only when the function is complete, so that Scalar Lang can fold and place them across ops.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
@@ -12,11 +12,11 @@ from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.dialects.func import CallOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import irdl_op_definition, region_def
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.op import Op
-from twc.dialects.core.rewriting import PatternSet, apply_patterns, matching_like
+from twc.dialects.core.rewriting import LoweringPattern, PatternSet, apply_patterns
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.loops import Buffer
@@ -84,24 +84,16 @@ class Conversion:
         return self.memory
 
 
-class ConversionPattern(RewritePattern):
-    """A subclass defines `lower(self, op, memory, *operands)`, and matches the ops that `op` is annotated with.
+class ConversionPattern(LoweringPattern):
+    """A subclass defines `lower(self, op, memory, *operands)`.
 
     That gives the op's result, or the new memory if it has none. It gives None to leave the op to later patterns.
     """
 
-    lower: Callable[..., Buffer | sl.Value | sl.Memory | None]
-
-    def __init_subclass__(cls) -> None:
-        def match_and_rewrite(self: Any, op: Operation, rewriter: PatternRewriter, /) -> None:
-            self._replace(op, rewriter)
-
-        cls.match_and_rewrite = matching_like(cls.lower, match_and_rewrite)
-
     def __init__(self, conversion: Conversion) -> None:
         self.conversion, self.target = conversion, conversion.target
 
-    def _replace(self, op: Operation, rewriter: PatternRewriter) -> None:
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         conversion = self.conversion
         if op.regions:  # `convert` walks them, so this walk must forget their ops
             rewriter.handle_operation_removal(op)
