@@ -15,6 +15,8 @@ from twc.dialects.core.elements import (
     BOOL,
     FLOAT32,
     FLOAT64,
+    INT32,
+    INT64,
     SHORT_NAMES,
     STORAGE_ONLY,
     Array,
@@ -47,6 +49,10 @@ class Operation:
     """Left to the maths library, so not defined to the bit."""
     commutative: bool = False
     traps_on_integers: bool = False
+    only: DType | None = None
+    """The one type of operand that it takes, if `kinds` says too little."""
+    names: tuple[str, ...] = ("lhs", "rhs", "addend")
+    """What its operands are called, if it has several."""
 
     @property
     def class_name(self) -> str:
@@ -56,7 +62,10 @@ class Operation:
     def operand_names(self) -> tuple[str, ...]:
         if self.name == "select":
             return "condition", "lhs", "rhs"
-        return ("source",) if self.arity == 1 else ("lhs", "rhs", "addend")[: self.arity]
+        return ("source",) if self.arity == 1 else self.names[: self.arity]
+
+    def takes(self, dtype: DType) -> bool:
+        return kind(dtype) in self.kinds and (self.only is None or dtype == self.only)
 
     def result_type(self, operands: Sequence[DType], given: DType | None = None) -> DType:
         """The type that these operand types give, or an Error that says why they are refused."""
@@ -70,7 +79,7 @@ class Operation:
         if any(other != dtype for other in operands):
             names = " and ".join(SHORT_NAMES[other] for other in operands)
             raise Error(f"{self.name} needs operands of one type, not {names}")
-        if kind(dtype) not in self.kinds:
+        if not self.takes(dtype):
             raise Error(f"{self.name} is not defined on {SHORT_NAMES[dtype]}")
         if self.result != "given":
             return BOOL if self.result == "bool" else dtype
@@ -143,6 +152,27 @@ def _exact_multiply_add(a: float, b: float, c: float) -> float:
 def _dot_halves(a: Array, b: Array, c: Array) -> Array:
     half = 4 * a.dtype.itemsize
     return c + (a << half >> half) * (b << half >> half) + (a >> half) * (b >> half)
+
+
+def _fraction_product(a: Array, b: Array) -> Array:
+    """The exact product. Only that of the two lowest integers is too large for a result, and saturates."""
+    return np.minimum(a.astype(INT64) * b, 2**62 - 2**31)
+
+
+def _rescale(a: Array, b: Array, c: Array) -> Array:
+    product, count = _fraction_product(a, b), (c & 31).astype(INT64) + 31
+    is_odd = (product >> count) & 1
+    return ((product + (1 << count - 1) - 1 + is_odd) >> count).astype(INT32)
+
+
+def _rescale_twice(a: Array, b: Array, c: Array) -> Array:
+    high, count = (_fraction_product(a, b) + 2**30) >> 31, (c & 31).astype(INT64)
+    return (np.sign(high) * ((np.abs(high) + (1 << count >> 1)) >> count)).astype(INT32)
+
+
+def _fixed_point(name: str, meaning: Callable[..., Any], summary: str) -> Operation:
+    summary += " c counts modulo 32; the square of the lowest integer saturates."
+    return Operation(name, 3, "i", meaning, summary, only=INT32, names=("lhs", "rhs", "shift"))
 
 
 def _clamp_whole_floats(x: Array, dtype: DType) -> Array:
@@ -256,6 +286,10 @@ _TABLE = (
         "dot_halves", 3, "i", _dot_halves, "c + the products of a's and b's signed low and high halves."
     ),
     _library("erfc", np.vectorize(math.erfc, otypes=[FLOAT64]), "1 - erf(a), accurate where that is near 0."),
+    _fixed_point("rescale", _rescale, "a * b / 2^(31 + c), rounded once, ties to even."),
+    _fixed_point(
+        "rescale_twice", _rescale_twice, "a * b / 2^31, ties up; then that / 2^c, ties away from zero."
+    ),
 )
 
 OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in _TABLE}

@@ -459,7 +459,7 @@ def _elementwise_operands(operation: Operation) -> tuple[Operand, ...]:
         return _destination(), _source("condition", "mask"), _source("if_true"), _source("if_false")
     if operation.result == "given":
         return _destination("converted"), _source("src"), _choice("to", tuple(SHORT_NAMES))
-    names = ("src",) if operation.arity == 1 else ("lhs", "rhs", "addend")[: operation.arity]
+    names = ("src",) if operation.arity == 1 else operation.operand_names
     return _destination("mask" if operation.result == "bool" else "element"), *map(_source, names)
 
 

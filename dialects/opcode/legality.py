@@ -62,6 +62,8 @@ def check_instruction(instruction: Instruction, target: Target) -> None:
             check_fixed(operand, value)
     _check_element_type(instruction)
     _check_settings(instruction, target)
+    if not target.floats:
+        _check_no_floats(instruction)
     for operand, value in zip(instruction.opcode.operands, instruction.operands, strict=True):
         if isinstance(value, Register):
             _check_register(instruction, operand, value, target)
@@ -99,11 +101,19 @@ def _check_element_type(instruction: Instruction) -> None:
     computes = opcode in (isa.Maths, isa.Iota, isa.JumpIf, isa.JumpCompare) or (
         operation is not None and operation.name not in _MOVING_OPERATIONS
     )
-    kinds = operation.kinds if operation else opcode.kinds
-    if (kind(dtype) not in kinds if kinds else dtype != INT64) or (computes and dtype in STORAGE_ONLY):
+    is_taken = kind(dtype) in opcode.kinds if opcode.kinds else dtype == INT64
+    if not (operation.takes(dtype) if operation else is_taken) or (computes and dtype in STORAGE_ONLY):
         raise Error(f"it is not defined on {SHORT_NAMES[dtype]}")
     if operation and operation.result == "given":
         operation.result_type([dtype], instruction.get("to"))
+
+
+def _check_no_floats(instruction: Instruction) -> None:
+    types = [instruction.type_of(operand)[0] for operand in instruction.opcode.operands]
+    if isinstance(instruction.opcode, CustomOpcode):
+        types += [step.dtype for step in instruction.opcode.definition.steps]
+    for dtype in filter(is_float, [instruction.dtype, *types]):
+        raise Error(f"it needs {SHORT_NAMES[dtype]}, and the target has floats = false")
 
 
 def _check_settings(instruction: Instruction, target: Target) -> None:

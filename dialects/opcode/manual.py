@@ -180,6 +180,8 @@ def _opcode_row(opcode: Opcode) -> str:
         )
     operands = ", ".join(map(_operand_text, opcode.operands))
     kinds, unit = _KIND_SPELLINGS[opcode.kinds], opcode.unit or "by lanes"
+    if opcode.operation and opcode.operation.only is not None:
+        kinds = _plain(opcode.operation.only)
     return _row(f"{opcode.code:#05x}", f"`{opcode.name}`", operands, kinds, unit, opcode.cost, meaning)
 
 

@@ -31,6 +31,7 @@ BUILT_IN = {
     "simd8": "a fixed CPU-like machine",
     "scalar": "no vector unit",
     "npu16": "the reference accelerator",
+    "micro256": "an integer-only accelerator for a microcontroller",
 }
 
 LARGEST_MATRIX_SIDE = 1024
@@ -134,6 +135,7 @@ class Target:
     cores: int = key(int, "cores, each with its own units and memories", 1, 1024, default=1)
     clock_mhz: float = key(float, "turns cycles into seconds", 0.001, 1_000_000, default=1000)
     queue_depth: int = key(int, "opcodes waiting at each unit", 1, 4096, default=8)
+    floats: bool = key(bool, "whether the units have floating point", default=True)
     scalar: ScalarUnit = key(ScalarUnit, "the scalar unit", default=ScalarUnit())
     vector: VectorUnit | None = key(VectorUnit, "the vector unit", default=None)
     matrix: MatrixUnit | None = key(MatrixUnit, "the matrix unit", default=None)
@@ -158,6 +160,7 @@ class Target:
         parts += [f"{self.lanes} lanes"] if self.vector else []
         parts += [f"{self.matrix.rows}x{self.matrix.columns} matrix"] if self.matrix else []
         parts += [f"{self.scratchpad.bytes / 1024:g} KB scratchpad"] if self.scratchpad else []
+        parts += [] if self.floats else ["no floats"]
         return ", ".join(parts)
 
     def __repr__(self) -> str:
@@ -321,6 +324,10 @@ def _check_machine(target: Target) -> None:
         raise TargetError("a scratchpad is filled by DMA: add [dma] with its bytes_per_cycle")
     if matrix and not matrix.cycles_per_row:
         raise TargetError("matrix.cycles_per_row lists no type: write cycles_per_row = { int8 = 1 }")
+    if matrix and not target.floats and any("float" in name for name in matrix.cycles_per_row):
+        raise TargetError(
+            "floats = false, but matrix.cycles_per_row lists a float type: set matrix.cycles_per_row = { int8 = 1 }"
+        )
     if matrix and matrix.accumulator_bytes < 4 * matrix.columns:
         raise TargetError(
             f"matrix.accumulator_bytes = {matrix.accumulator_bytes} cannot hold one row of results: "

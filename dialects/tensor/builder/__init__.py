@@ -33,6 +33,7 @@ from twc.dialects.tensor.builder.quantized import conv_integer, dequantize, matm
 from twc.dialects.tensor.builder.reductions import (
     all, any, argmax, argmin, cumprod, cumsum, logsumexp, max, mean, min, prod, reduce, std, sum, var,
 )
+from twc.dialects.tensor.builder.rescaling import fixed_point, rescale
 from twc.dialects.tensor.builder.shapes import (
     broadcast_to, concatenate, expand_dims, flip, moveaxis, pad, repeat, reshape, roll, sliding_window_view,
     split, squeeze, stack, swapaxes, tile, transpose, tril, triu,
@@ -62,7 +63,7 @@ __all__ = [
     "avg_pool", "conv", "conv_transpose", "max_pool",
     "Gelu", "LayerNorm", "Relu", "Softmax", "attention", "batch_norm", "elu", "hardsigmoid", "hardswish",
     "leaky_relu", "linear", "log_softmax", "mish", "rms_norm", "sigmoid", "silu", "softplus",
-    "conv_integer", "dequantize", "matmul_integer", "quantize",
+    "conv_integer", "dequantize", "fixed_point", "matmul_integer", "quantize", "rescale",
     "For", "If", "check", "map",
     "Tensor",
 ]

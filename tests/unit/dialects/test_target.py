@@ -26,6 +26,7 @@ def test_npu16_is_the_reference_machine():
         "cores": 1,
         "clock_mhz": 1000,
         "queue_depth": 8,
+        "floats": True,
         "scalar": {"registers": 32},
         "vector": {"lanes": 16, "registers": 32, "latency": 4, "slow_cycles": 8},
         "matrix": {
@@ -165,7 +166,10 @@ def test_a_wrong_file_is_told_the_key_and_the_fix(tmp_path, text, message):
     [
         ("[vector]\nregisters = 8", "vector.lanes is missing: add it"),
         ('base = "machine.toml"', "base leads round in a circle"),
-        ('base = "npu17"', r"npu17' is neither built in \(host, simd8, scalar, npu16\) nor a readable file"),
+        (
+            'base = "npu17"',
+            r"npu17' is neither built in \(host, simd8, scalar, npu16, micro256\) nor a readable file",
+        ),
         ("", "the file has no keys"),
         ("cores = 2".encode("utf-16"), "not UTF-8 text"),
     ],

@@ -128,6 +128,33 @@ def _dot_halves(f: Function, _: bool, a: Value, b: Value, c: Value) -> Value:
     return c + parts[0]
 
 
+def _wide_product(f: Function, a: Value, b: Value) -> Value:
+    return f.cast("sext", a, "i64") * f.cast("sext", b, "i64")
+
+
+def _unwrapped(f: Function, x: Value) -> Value:
+    """Of all rescaled products, only the one that should saturate gives the lowest integer."""
+    return f.select(x.equals(-(2**31)), 2**31 - 1, x)
+
+
+def _rescale(f: Function, _: bool, a: Value, b: Value, c: Value) -> Value:
+    # Only the low 32 bits of the quotient are kept, so a bias makes the product positive: x86 before AVX-512
+    # has no arithmetic shift of 64-bit lanes.
+    count, one = f.cast("zext", c & 31, "i64") + 31, f.constant(a.type.with_element("i64"), 1)
+    bias = one << 63
+    product = _wide_product(f, a, b) + bias
+    is_odd = f.binary("lshr", product, count) & 1
+    rounded = f.binary("lshr", product + is_odd + ((one << count - 1) - 1), count)
+    return _unwrapped(f, f.cast("trunc", rounded - f.binary("lshr", bias, count), "i32"))
+
+
+def _rescale_twice(f: Function, _: bool, a: Value, b: Value, c: Value) -> Value:
+    high = _unwrapped(f, f.cast("trunc", f.binary("lshr", _wide_product(f, a, b) + 2**30, 31), "i32"))
+    count, sign = c & 31, high >> 31
+    half = f.binary("lshr", f.constant(a.type, 1) << count, 1)
+    return (f.binary("lshr", (high ^ sign) - sign + half, count) ^ sign) - sign
+
+
 def _order(predicate: str) -> Rule:
     return lambda f, signed, a, b: f.compare(
         ("o" if a.type.is_float else "s" if signed else "u") + predicate, a, b
@@ -144,6 +171,8 @@ _RULES: dict[str, Rule] = {
     "multiply": lambda f, _, a, b: a * b,
     "fma": lambda f, _, a, b, c: f.intrinsic("fma", a, b, c) if a.type.is_float else a * b + c,
     "dot_halves": _dot_halves,
+    "rescale": _rescale,
+    "rescale_twice": _rescale_twice,
     "divide": _divide,
     "remainder": _remainder,
     "negate": lambda f, _, a: f.emit(a.type, f"fneg {a}") if a.type.is_float else f.constant(a.type, 0) - a,
