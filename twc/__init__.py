@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from twc.extensions.dialects import register_dialect
     from twc.extensions.instructions import instruction
     from twc.framework.ir_module import IR
-    from twc.hardware.opcode_log import log_opcodes
-    from twc.hardware.vectors import write_vectors
     from twc.runtime.execution import Runtime
     from twc.runtime.profile import Profile
     from twc.runtime.program import Program, load
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from twc.sizing.reports.trace import write_trace
     from twc.sizing.sweeps.sweep import sweep
     from twc.support.plugins import load_plugin
+    from twc.verification.opcode_log import log_opcodes
+    from twc.verification.vectors import write_vectors
 
 __version__ = VERSION
 
@@ -65,14 +65,14 @@ _MODULE_OF = {
     "kernel_for": "twc.extensions.custom_ops",
     "load": "twc.runtime.program",
     "load_plugin": "twc.support.plugins",
-    "log_opcodes": "twc.hardware.opcode_log",
+    "log_opcodes": "twc.verification.opcode_log",
     "lower": "twc.compiler.api",
     "parse": "twc.compiler.api",
     "register_dialect": "twc.extensions.dialects",
     "sweep": "twc.sizing.sweeps.sweep",
     "write_report": "twc.sizing.reports.profile_page",
     "write_trace": "twc.sizing.reports.trace",
-    "write_vectors": "twc.hardware.vectors",
+    "write_vectors": "twc.verification.vectors",
 }
 _SUBMODULES = {
     name.removeprefix("twc."): name

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_128
 
-from twc.compiler.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
 from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target
 from twc.frontends.onnx.model.external import external_file
 from twc.runtime import twx
 from twc.runtime.program import Program
 from twc.support import version
+from twc.support.cache_folder import cache_folder, digest_of, recall, remember, size_limit, store, touch
 from twc.support.model_kinds import constants_path, is_path, kind_of, note_constants
 from twc.support.plugins import has_users_code
 from twc.support.threads import in_parts

@@ -13,7 +13,6 @@ from onnx.backend import base
 
 from twc.compiler.api import lower
 from twc.compiler.cache import cached, compiler_version, fingerprint, is_in_use, is_unchanged, key_of
-from twc.compiler.cache_folder import digest_of, recall, remember
 from twc.dialects.core.elements import Array, as_dtype
 from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target
@@ -22,6 +21,7 @@ from twc.frontends.onnx.model.loading import load_whole_model
 from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
 from twc.support.arguments import as_array, check_type, whole_number
+from twc.support.cache_folder import digest_of, recall, remember
 from twc.support.model_kinds import is_path, kind_of
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

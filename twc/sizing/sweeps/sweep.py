@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twc.compiler.cache import fingerprint, is_compiler_unchanged, is_unchanged, key_of
-from twc.compiler.cache_folder import recall, remember
 from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.target.description import Target, TargetLike
 from twc.dialects.target.host import available_cores
@@ -23,6 +22,7 @@ from twc.sizing.reports.csv_file import write_csv
 from twc.sizing.sweeps.jobs import Bundle, pack
 from twc.sizing.sweeps.workers import on_dask, on_processes
 from twc.support.arguments import as_array, check_type, whole_number
+from twc.support.cache_folder import recall, remember
 from twc.support.file_formats import Format
 from twc.support.files import check_outputs, together
 from twc.support.model_kinds import is_path, kind_of

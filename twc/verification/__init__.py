@@ -1,0 +1,1 @@
+"""What a hardware test bench takes: test vectors and logs of opcodes."""
