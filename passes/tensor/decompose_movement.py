@@ -17,7 +17,9 @@ from twc.passes.tensor.views import TensorView, compacted, main_operand, strides
 
 class DecomposeConstant(Decomposition):
     def lower(self, op: ops.ConstantOp) -> TensorView:
-        return TensorView.of_array(op.values.array)
+        view = TensorView.of_array(op.values.array)
+        self.emit.attributes.setdefault(view.base, {}).update(op.attributes)
+        return view
 
 
 class DecomposeReshape(Decomposition):

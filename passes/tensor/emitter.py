@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.irdl import irdl_op_definition, result_def
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
@@ -99,9 +99,11 @@ class Emitter:
     rewriter: PatternRewriter
 
     def __init__(self) -> None:
-        self._constants: dict[Values, SSAValue] = {}
+        self._constants: dict[Values, OpResult] = {}
+        self.attributes: dict[object, dict[str, Attribute]] = {}
+        """Users' attributes on constants, which are built anew where they are first needed."""
 
-    def _add(self, kind: type[Op], operands: Sequence[SSAValue], form: Form, **literals: Any) -> SSAValue:
+    def _add(self, kind: type[Op], operands: Sequence[SSAValue], form: Form, **literals: Any) -> OpResult:
         before = self.op
         while kind is ConstantOp and (parent := before.parent_op()) and not isinstance(parent, FuncOp):
             before = parent  # out of any branch or loop, so that all later ops can share the constant
@@ -113,6 +115,7 @@ class Emitter:
             return base
         if base not in self._constants:
             self._constants[base] = self._add(ConstantOp, (), Form(base.array.shape, view.dtype), values=base)
+            self._constants[base].owner.attributes.update(self.attributes.get(base, {}))
         return self._constants[base]
 
     def _generic(

@@ -89,7 +89,10 @@ def compiler_is_imported():
             "<text>:1: func.func: a tensor has at most 16 axes",
         ),
         (lambda: twc.parse(f"%x = sim.input(values = {10**400}) : tensor<f64>"), "so large a number"),
-        (lambda: twc.parse(f"%x = sim.input(values = 1) : tensor<{2**28}xf64> sim.print(%x)"), "a !sim.run"),
+        (
+            lambda: twc.parse(f"%x = sim.input(values = 1) : tensor<{2**28}xf64> sim.print(%x)"),
+            "operand 'run'",
+        ),
         (lambda: twc.parse(identity(2**28 + 1)).apply("cse", check=True), "at most 268,435,456 elements"),
         (lambda: twc.parse(call_chain(400)).apply("cse", check=True), "its calls nest too deeply"),
         (lambda: twc.parse(identity(2**40 + 1)), "limit of 2**40 elements"),
