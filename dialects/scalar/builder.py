@@ -1,44 +1,13 @@
 """Scalar Lang, as the compiler itself uses it. `twc.scalar` is the public part."""
 
-# ruff: noqa: F401
-from twc.dialects.scalar.lang.accesses import (
-    Address,
-    Call,
-    Check,
-    ConstantAddress,
-    Dma,
-    DmaFill,
-    Gather,
-    Halt,
-    InitialMemory,
-    Load,
-    LoadWeights,
-    MatrixMultiply,
-    Memory,
-    ParallelRange,
-    Prefetch,
-    Read,
-    Store,
-    Write,
-)
-from twc.dialects.scalar.lang.control import For, If, LoopVariables, Range, While
-from twc.dialects.scalar.lang.graph import Node, at
-from twc.dialects.scalar.lang.instructions import Lookup
-from twc.dialects.scalar.lang.programs import build_function, build_module
-from twc.dialects.scalar.lang.tracing import trace
-from twc.dialects.scalar.lang.values import (
-    Argument,
-    Broadcast,
-    CheckIndex,
-    Constant,
-    Iota,
-    Reduce,
-    Slice,
-    Value,
-    ValueLike,
-    apply,
-    as_value,
-)
+# ruff: noqa: F403, F405
+from twc.dialects.scalar.lang.accesses import *
+from twc.dialects.scalar.lang.control import *
+from twc.dialects.scalar.lang.graph import *
+from twc.dialects.scalar.lang.instructions import *
+from twc.dialects.scalar.lang.programs import *
+from twc.dialects.scalar.lang.tracing import *
+from twc.dialects.scalar.lang.values import *
 
 # What `twc.scalar` offers.
 __all__ = [

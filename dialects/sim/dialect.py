@@ -2,21 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from twc.dialects.core.op import ops_defined_in
 from twc.dialects.sim import ops
 
-Sim = Dialect(
-    "sim",
-    [
-        ops.MachineOp,
-        ops.InputOp,
-        ops.RandomOp,
-        ops.RunOp,
-        ops.ExpectOutputOp,
-        ops.ExpectStatusOp,
-        ops.ExpectMemoryOp,
-        ops.ExpectCyclesOp,
-        ops.ExpectErrorOp,
-        ops.PrintOp,
-    ],
-    [ops.MachineType, ops.RunType],
-)
+Sim = Dialect("sim", [*ops_defined_in(ops)], [ops.MachineType, ops.RunType])

@@ -109,7 +109,6 @@ class InputOp(DataOp):
     """A tensor, or an i64 argument of a Scalar Lang program: one number for all elements, or a list."""
 
     name = "sim.input"
-    result = result_def()
     values = literal_def[Numbers](Numbers)
 
     def verify_(self) -> None:
@@ -123,7 +122,6 @@ class RandomOp(DataOp):
     """Seeded random data: normal floats, any value of an 8-bit integer, and 0 or 1 of a wider one."""
 
     name = "sim.random"
-    result = result_def()
     seed = literal_def(int, 0)
 
     def verify_(self) -> None:
@@ -158,7 +156,6 @@ class ExpectOutputOp(ReportOp):
     """Checks an output. A float may be off by `tolerance` times the largest expected magnitude."""
 
     name = "sim.expect_output"
-    run = operand_def(RunType)
     values = literal_def[Numbers](Numbers)
     index = literal_def(int, 0)
     tolerance = literal_def[float](int | float, 1e-5)
@@ -173,7 +170,6 @@ class ExpectStatusOp(ReportOp):
     """Checks the status that a Scalar Lang program halts with."""
 
     name = "sim.expect_status"
-    run = operand_def(RunType)
     status = literal_def[int | float](bool | int | float)
 
 
@@ -182,7 +178,6 @@ class ExpectMemoryOp(ReportOp):
     """Checks the 64-bit words of a Scalar Lang program's memory, from the address `word` on."""
 
     name = "sim.expect_memory"
-    run = operand_def(RunType)
     word = literal_def(int)
     values = literal_def(tuple[int, ...])
 
@@ -196,7 +191,6 @@ class ExpectCyclesOp(ReportOp):
     """Checks that the modelled cycles lie between two bounds. Only opcodes have cycles to check."""
 
     name = "sim.expect_cycles"
-    run = operand_def(RunType)
     at_least = literal_def(int, 0)
     at_most = literal_def(int)
 
@@ -206,7 +200,6 @@ class ExpectErrorOp(ReportOp):
     """Checks that the run stops with an error whose text contains `message`."""
 
     name = "sim.expect_error"
-    run = operand_def(RunType)
     message = literal_def(str, "")
 
 
@@ -215,4 +208,3 @@ class PrintOp(ReportOp):
     """Prints all that a run gave, as comments."""
 
     name = "sim.print"
-    run = operand_def(RunType)

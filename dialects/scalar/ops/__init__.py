@@ -7,40 +7,14 @@ A load names the version of memory that it reads, so it has no effect of its own
 whose result is unused may be removed even if it could trap, as in Scalar Lang, where it would not run.
 """
 
-# ruff: noqa: F401
+# ruff: noqa: F403, F405
 from typing import Any
 
-from twc.dialects.scalar.ops.accesses import (
-    AccessOp,
-    CheckOp,
-    DmaFillOp,
-    DmaOp,
-    GatherOp,
-    HaltOp,
-    LoadOp,
-    LoadWeightsOp,
-    MatrixMultiplyOp,
-    PrefetchOp,
-    StoreOp,
-)
-from twc.dialects.scalar.ops.control import ControlOp, ForOp, IfOp, LoopOp, ParallelOp, WhileOp, YieldOp
-from twc.dialects.scalar.ops.instruction import InstructionOp
-from twc.dialects.scalar.ops.memory import MEMORY, MemoryType, is_memory
-from twc.dialects.scalar.ops.values import (
-    ELEMENTWISE,
-    AddressOp,
-    ArgumentOp,
-    BroadcastOp,
-    CheckIndexOp,
-    ConstantAddressOp,
-    ConstantOp,
-    ElementwiseOp,
-    IotaOp,
-    ReduceOp,
-    ScalarOp,
-    SliceOp,
-    constant_of,
-)
+from twc.dialects.scalar.ops.accesses import *
+from twc.dialects.scalar.ops.control import *
+from twc.dialects.scalar.ops.instruction import *
+from twc.dialects.scalar.ops.memory import *
+from twc.dialects.scalar.ops.values import *
 
 # The elementwise ops by the names of their classes: `AddOp`, `ShiftLeftOp` and so on.
 globals().update({kind.__name__: kind for kind in ELEMENTWISE.values()})

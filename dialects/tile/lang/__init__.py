@@ -1,28 +1,13 @@
 """Tile Lang, the one builder of tile IR. Users' kernels and the compiler's schedulers are both written in it."""
 
-# ruff: noqa: F401
-# pyright: reportUnusedImport=false
-
-from twc.dialects.tile.lang.control import branch, loop, points, tiles, when
-from twc.dialects.tile.lang.emitter import at, target
-from twc.dialects.tile.lang.index import Condition, Index, Int, equal, evaluated, maximum, minimum, select
-from twc.dialects.tile.lang.operations import (
-    accumulator,
-    alloc,
-    constant,
-    copy,
-    fill,
-    load,
-    map,
-    matmul,
-    pack,
-    reduce,
-    scatter,
-    stage,
-)
-from twc.dialects.tile.lang.scalar_code import Elements, scalar
-from twc.dialects.tile.lang.schedules import Schedule, schedule
-from twc.dialects.tile.lang.views import Span, View
+# ruff: noqa: F403, F405
+from twc.dialects.tile.lang.control import *
+from twc.dialects.tile.lang.emitter import *
+from twc.dialects.tile.lang.index import *
+from twc.dialects.tile.lang.operations import *
+from twc.dialects.tile.lang.scalar_code import *
+from twc.dialects.tile.lang.schedules import *
+from twc.dialects.tile.lang.views import *
 
 # What `twc.tile` offers.
 __all__ = [
