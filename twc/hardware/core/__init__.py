@@ -1,0 +1,1 @@
+"""The units that run opcodes, and the on-chip memories."""
