@@ -1,11 +1,13 @@
 """The signature of a module's entry function, which hand-written IR may leave to its types."""
 
-from xdsl.dialects.builtin import TensorType
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
-from twc.dialects.core.interface import Signature, TensorSpec
-from twc.dialects.core.module import SIGNATURE
+from twc.dialects.core.interface import Quantization, Signature, TensorSpec
+from twc.dialects.core.module import SIGNATURE, entry_function
 from twc.dialects.core.types import dtype_of, shape_of
 
 
@@ -26,3 +28,14 @@ def signature_of(function: FuncOp) -> Signature | None:
         tuple(map(_spec, names, function.function_type.inputs)),
         tuple(_spec(f"output{i}", type) for i, type in enumerate(results)),
     )
+
+
+def set_quantization(
+    module: ModuleOp, inputs: Sequence[Quantization | None], outputs: Sequence[Quantization | None]
+) -> None:
+    """Say what the integers of each of a tensor program's inputs and outputs stand for."""
+    function = entry_function(module)
+    signature = signature_of(function)
+    assert signature is not None
+    given, results = (tuple(side) if any(side) else () for side in (inputs, outputs))
+    SIGNATURE.set(function, signature._replace(input_quantization=given, output_quantization=results))

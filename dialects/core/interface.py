@@ -28,9 +28,25 @@ class TensorSpec(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class Quantization(NamedTuple):
+    """Integers that stand for (integer - zero_point) * scale. With an `axis`, both are tuples along it."""
+
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    axis: int | None = None
+
+    def __str__(self) -> str:
+        if isinstance(self.scale, tuple):
+            return f"{len(self.scale)} scales along axis {self.axis}"
+        return f"scale {self.scale:.9g}, zero point {self.zero_point}"
+
+
 class Signature(NamedTuple):
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
+    input_quantization: tuple[Quantization | None, ...] = ()
+    """By position. It is empty if no input has any."""
+    output_quantization: tuple[Quantization | None, ...] = ()
 
 
 class MemoryPlan(NamedTuple):

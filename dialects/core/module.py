@@ -10,14 +10,14 @@ from xdsl.ir import Attribute, Block, Dialect, Operation, Region
 from xdsl.utils.hints import isa
 
 from twc.dialects.core.errors import Error
-from twc.dialects.core.interface import KernelInfo, MemoryPlan, Signature, TensorSpec
+from twc.dialects.core.interface import KernelInfo, MemoryPlan, Quantization, Signature, TensorSpec
 from twc.dialects.core.literals import LiteralAttr, record
 from twc.dialects.core.locations import broken_rule, located
 from twc.dialects.core.rewriting import ops_in
 
 _T = TypeVar("_T")
 
-for _record in (TensorSpec, Signature, MemoryPlan, KernelInfo):
+for _record in (TensorSpec, Quantization, Signature, MemoryPlan, KernelInfo):
     record(_record)
 
 

@@ -9,7 +9,7 @@ from twc.cli.exits import ArgumentParser, exit_status
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .pt2, .mlir or .twx file")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite, .pt2, .mlir or .twx file")
     _add_compiling(parser, "the IR's, or host")
 
 
@@ -87,7 +87,7 @@ def build_parser() -> ArgumentParser:
 
     sweep = command("sweep", "compile and profile models on a grid of machines", "commands:sweep")
     add = sweep.add_argument
-    add("models", nargs="+", metavar="MODEL", help=".onnx, .pt2 or .mlir files")
+    add("models", nargs="+", metavar="MODEL", help=".onnx, .tflite, .pt2 or .mlir files")
     add("--vary", action="append", required=True, metavar="KEY=V1,V2", help="a key's values; + ties keys")
     add("--csv", metavar="FILE", help="write every figure of every row")
     add("--html", metavar="FILE", help="write a page of charts, with the Pareto fronts")

@@ -56,7 +56,7 @@ def compile_options(args: Namespace, inputs: Mapping[str, Array] | None = None) 
     """Loads the plug-ins, and gives the keywords for `twc.lower` or `twc.ir`."""
     load_plugins(args)
     shapes = parse_shapes(args.shape)
-    if kind_of(args.model) == "onnx":  # an input's file says its shape
+    if kind_of(args.model) in ("onnx", "tflite"):  # an input's file says its shape
         shapes = {name: array.shape for name, array in (inputs or {}).items()} | shapes
     return {"target": chosen_target(args), "shapes": shapes or None, "passes": args.passes}
 

@@ -29,7 +29,7 @@ def lower(
     """Compile a model to opcodes.
 
     model: a tensor or a tuple of them, a Scalar Lang program, IR, an ONNX ModelProto, a PyTorch
-        ExportedProgram, or the path of an .onnx, .pt2 or .mlir file.
+        ExportedProgram, or the path of an .onnx, .tflite, .pt2 or .mlir file.
     target: a name, a TOML file or a Target. The default is the one that IR carries, or else "host".
     inputs: the placeholders, in the order that the program is to take them.
     shapes: sizes by the name of a symbolic dimension, and shapes by the name of an input.

@@ -26,7 +26,7 @@ from twc.support.threads import in_parts
 
 _REMEMBERED_FROM_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 18
-_LIBRARIES = ("xdsl", "llvmlite", "onnx", "numpy", "ml_dtypes", "torch")
+_LIBRARIES = ("xdsl", "llvmlite", "onnx", "tflite", "numpy", "ml_dtypes", "torch")
 
 
 class Fingerprint(NamedTuple):

@@ -11,7 +11,7 @@ from twc.dialects.verifier import verify_module
 from twc.framework.ir_module import IR
 from twc.framework.ir_text import parse_module, read_text
 from twc.support.arguments import check_type
-from twc.support.model_kinds import kind_of
+from twc.support.model_kinds import WITH_OPEN_SHAPES, kind_of
 
 
 def read_module(text: str, path: str | None = None) -> ModuleOp:
@@ -29,13 +29,19 @@ def build_module(
         raise Error("inputs= orders the placeholders of a Tensor Lang program, which this is not")
     if shapes is not None:
         check_type("shapes", shapes, Mapping)
-    if shapes and kind not in ("onnx", "torch"):
-        raise Error("shapes apply to ONNX and PyTorch models; this program's shapes are fixed already")
+    if shapes and kind not in WITH_OPEN_SHAPES:
+        raise Error(
+            "shapes apply to ONNX, TFLite and PyTorch models; this program's shapes are fixed already"
+        )
     match kind:
         case "onnx":
             from twc.frontends.onnx.importer import import_model
 
             return import_model(model, shapes)
+        case "tflite":
+            from twc.frontends.tflite.importer import import_model as import_tflite
+
+            return import_tflite(model, shapes)
         case "torch":
             from twc.frontends.torch.importer import import_program
 

@@ -6,7 +6,7 @@ from typing import overload
 
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
-from twc.dialects.core.interface import TensorSpec
+from twc.dialects.core.interface import Quantization, Signature, TensorSpec
 from twc.dialects.core.limits import check_memory, check_shape
 from twc.dialects.core.memo import cached_property
 from twc.dialects.opcode import instruction_set as isa
@@ -70,6 +70,15 @@ class Image:
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         return self.assembly.signature.outputs if self.assembly.signature else ()
+
+    @property
+    def input_quantization(self) -> tuple[Quantization | None, ...]:
+        """For each input, the scale and zero point that the model gives it, or None."""
+        return (self.assembly.signature or Signature()).input_quantization or (None,) * len(self.inputs)
+
+    @property
+    def output_quantization(self) -> tuple[Quantization | None, ...]:
+        return (self.assembly.signature or Signature()).output_quantization or (None,) * len(self.outputs)
 
     @property
     def workspace_bytes(self) -> int:

@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 
 from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
-from twc.dialects.core.interface import KernelInfo, MemoryPlan, Signature, TensorSpec, align
+from twc.dialects.core.interface import KernelInfo, MemoryPlan, Quantization, Signature, TensorSpec, align
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
@@ -120,12 +120,17 @@ def _describe(program: Image) -> dict[str, Any]:
     assembly = program.assembly
     signature = assembly.signature and {
         side: [(spec.name, spec.shape, SHORT_NAMES[spec.dtype]) for spec in specs]
-        for side, specs in assembly.signature._asdict().items()
+        for side, specs in (("inputs", program.inputs), ("outputs", program.outputs))
     }
     return {
         "encoding": encoding.VERSION,
         "target": program.target.to_dict(),
         "signature": signature,
+        "quantization": assembly.signature
+        and {
+            "inputs": assembly.signature.input_quantization,
+            "outputs": assembly.signature.output_quantization,
+        },
         "memory": assembly.memory._asdict(),
         "argument_count": assembly.argument_count,
         "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
@@ -170,14 +175,13 @@ def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
             f"its opcodes have encoding version {header['encoding']}, newer than this twc: upgrade twc"
         )
     sections = {name: body[start : start + size] for name, (start, size) in header["sections"].items()}
-    sides = header["signature"]
     definitions = header.get("instructions", {})
     own_opcodes = [opcode_of(Definition.from_json(fields), int(code)) for code, fields in definitions.items()]
     assembly = Assembly(
         instructions=EncodedInstructions(sections.pop("code").tobytes(), own_opcodes),
         constants=sections.pop("constants"),
         memory=_record(MemoryPlan, header["memory"]),
-        signature=sides and Signature(_specs(sides["inputs"]), _specs(sides["outputs"])),
+        signature=header["signature"] and _signature(header["signature"], header.get("quantization", {})),
         argument_count=header["argument_count"],
         kernels={
             int(position): _record(KernelInfo, kernel) for position, kernel in header["kernels"].items()
@@ -188,6 +192,14 @@ def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
     )
     optional = {name: data.tobytes() for name, data in sections.items()}
     return kind(assembly, Target.from_dict(header["target"]), optional)
+
+
+def _signature(sides: dict[str, Any], quantization: dict[str, Any]) -> Signature:
+    inputs, outputs = (
+        tuple(each and Quantization(*_frozen(each)) for each in quantization.get(side, ()))
+        for side in ("inputs", "outputs")
+    )
+    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs)
 
 
 def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:

@@ -25,6 +25,14 @@ class UnknownShapeError(Error):
         return f"the model has no dimension or input called {self.name!r}; it has {_quoted(self.known)}"
 
 
+def as_sizes(name: str, given: Any) -> tuple[int, ...]:
+    """An entry of `shapes`."""
+    sizes = tuple(given) if isinstance(given, Sequence) or np.ndim(given) else (given,)
+    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+        raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
+    return tuple(map(int, sizes))
+
+
 def check_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind) and not (kind is bool and isinstance(value, np.bool_ | int)):
         raise Error(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")

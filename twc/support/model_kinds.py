@@ -8,9 +8,17 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.input_files import note_input
 from twc.support.files import check_path
 
-Kind = Literal["onnx", "torch", "ir", "program", "scalar", "tensor"]
+Kind = Literal["onnx", "tflite", "torch", "ir", "program", "scalar", "tensor"]
 
-_BY_SUFFIX: dict[str, Kind] = {".onnx": "onnx", ".pt2": "torch", ".mlir": "ir", ".twx": "program"}
+WITH_OPEN_SHAPES: tuple[Kind, ...] = ("onnx", "tflite", "torch")
+
+_BY_SUFFIX: dict[str, Kind] = {
+    ".onnx": "onnx",
+    ".tflite": "tflite",
+    ".pt2": "torch",
+    ".mlir": "ir",
+    ".twx": "program",
+}
 
 # By the module that defines the object's class or one of its bases, and that class's name if it matters.
 _BY_CLASS: tuple[tuple[str, str | None, Kind], ...] = (

@@ -16,7 +16,7 @@ from twc.framework.ir_module import IR
 from twc.runtime.execution import Runtime
 from twc.runtime.profile import Record
 from twc.support.arguments import UnknownShapeError, conform
-from twc.support.model_kinds import kind_of
+from twc.support.model_kinds import WITH_OPEN_SHAPES, kind_of
 
 
 class Bundle(NamedTuple):
@@ -32,7 +32,7 @@ class Bundle(NamedTuple):
 
 def _imported(model: Any, shapes: dict[str, Any]) -> tuple[IR, dict[str, Any]]:
     """The model with those of the shapes whose names it has."""
-    shapes = dict(shapes) if kind_of(model) in ("onnx", "torch") else {}
+    shapes = dict(shapes) if kind_of(model) in WITH_OPEN_SHAPES else {}
     while True:
         try:
             return api.ir(model, shapes=shapes), shapes

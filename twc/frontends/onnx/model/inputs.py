@@ -2,17 +2,15 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from numbers import Integral
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.interface import TensorSpec
 from twc.frontends.onnx.model.loading import element_type
-from twc.support.arguments import UnknownShapeError
+from twc.support.arguments import UnknownShapeError, as_sizes
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 Dimension: TypeAlias = int | str | None
@@ -48,13 +46,6 @@ def _symbol(name: str) -> str | None:
     return None if name in ("", "?") else str(name)
 
 
-def _sizes(name: str, given: Any) -> tuple[int, ...]:
-    sizes = tuple(given) if isinstance(given, Sequence) or np.ndim(given) else (given,)
-    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
-        raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
-    return tuple(map(int, sizes))
-
-
 def input_specs(graph: GraphProto, shapes: Shapes) -> list[TensorSpec]:
     """`shapes` gives sizes to symbolic dimensions and shapes to inputs. A shape sets its symbols too."""
     values = run_time_inputs(graph)
@@ -66,7 +57,7 @@ def input_specs(graph: GraphProto, shapes: Shapes) -> list[TensorSpec]:
     sizes: dict[str, int] = {}
     whole: dict[str, tuple[int, ...]] = {}
     for name, given in shapes.items():
-        shape = _sizes(name, given)
+        shape = as_sizes(name, given)
         if name in symbols and len(shape) == 1:
             sizes[name] = shape[0]
         elif name in declared:

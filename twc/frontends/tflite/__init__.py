@@ -1,0 +1,1 @@
+"""The TFLite importer: `model` reads a file, `conversion` walks it, `operators` and `arithmetic` compute."""

@@ -1,0 +1,1 @@
+"""The integer arithmetic that TensorFlow Lite Micro defines, in Tensor Lang."""

@@ -1,0 +1,66 @@
+"""What a model holds, once its file has been read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from twc.dialects.core.elements import Array, DType
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.interface import Quantization
+
+
+class Scaled:
+    """Something whose integers may stand for (integer - zero point) * scale."""
+
+    __slots__ = ()
+    name: str
+    quantization: Quantization | None
+
+    def _per_tensor(self) -> tuple[float, int]:
+        if self.quantization is None:
+            raise Error(f"the tensor {self.name!r} has no scale")
+        scale, zero_point, _ = self.quantization
+        if isinstance(scale, tuple) or isinstance(zero_point, tuple):
+            raise UnsupportedError(
+                f"the tensor {self.name!r} has a scale for each channel, and needs just one"
+            )
+        return scale, zero_point
+
+    @property
+    def scale(self) -> float:
+        return self._per_tensor()[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self._per_tensor()[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Declared(Scaled):
+    """A tensor as the file describes it."""
+
+    name: str
+    shape: tuple[int, ...]
+    open_axes: tuple[int, ...]
+    """Those whose size a user may choose."""
+    dtype: DType
+    quantization: Quantization | None
+    values: Array | None
+    unsupported: str | None
+    """What twc lacks to use it, such as "string tensors". Its type then means nothing."""
+
+
+class Operator(NamedTuple):
+    kind: str
+    """Such as "CONV_2D"."""
+    is_custom: bool
+    inputs: tuple[Declared | None, ...]
+    outputs: tuple[Declared, ...]
+    options: Mapping[str, Any]
+    """By the schema's names, such as "stride_w"."""
+
+
+class Subgraph(NamedTuple):
+    inputs: tuple[Declared, ...]
+    outputs: tuple[Declared, ...]
+    operators: tuple[Operator, ...]
