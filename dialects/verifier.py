@@ -148,6 +148,10 @@ def _check_signature(function: FuncOp) -> None:
         problem = "has a negative size"
     elif len({spec.name for spec in signature.inputs}) < len(signature.inputs):
         problem = "gives two inputs the same name"
+    elif any(
+        given and len(given) != len(side) for side, given in zip(signature[:2], signature[2:], strict=True)
+    ):
+        problem = "needs a Quantization or none for every input, or for every output"
     elif any(isinstance(type, TensorType | BufferType) for type in types):
         forms = [
             (x.data.static_shape, x.data.dtype) if isinstance(x, BufferType) else (shape_of(x), dtype_of(x))

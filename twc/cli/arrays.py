@@ -13,6 +13,7 @@ import numpy as np
 from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.core.input_files import note_input
+from twc.dialects.core.interface import Quantization
 from twc.dialects.sim.data import may_be_index, random_array
 from twc.runtime.program import Program
 from twc.support.file_formats import Format
@@ -52,6 +53,10 @@ def read_inputs(flags: Sequence[str]) -> dict[str, Array]:
     return inputs
 
 
+def _meaning(quantization: Quantization | None) -> str:
+    return f" ({quantization})" if quantization else ""
+
+
 def complete_inputs(program: Program, given: Mapping[str, Array], args: Namespace) -> list[Any]:
     """What `Runtime.execute` takes after the program. Says which inputs it made up."""
     if program.assembly.signature is None:
@@ -68,7 +73,8 @@ def complete_inputs(program: Program, given: Mapping[str, Array], args: Namespac
     missing = [(index, spec) for index, spec in enumerate(program.inputs) if spec.name not in given]
     if missing:
         shown = [
-            spec.name + " (0 or 1)" * may_be_index(spec.dtype) for _, spec in missing[:_MOST_NAMES_SHOWN]
+            spec.name + " (0 or 1)" * may_be_index(spec.dtype) + _meaning(program.input_quantization[index])
+            for index, spec in missing[:_MOST_NAMES_SHOWN]
         ]
         more = ", ..." * (len(missing) > len(shown))
         print(f"twc: using seeded random data for {', '.join(shown)}{more}", file=sys.stderr)

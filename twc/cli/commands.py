@@ -110,9 +110,10 @@ def run(args: Namespace) -> None:
     if program.assembly.signature is None:
         print(f"status: {result.status}")
         return
-    for name, array in outputs.items():
+    for (name, array), quantization in zip(outputs.items(), program.output_quantization, strict=True):
+        meaning = f", {quantization}" if quantization else ""
         values = "" if args.output else "\n" + np.array2string(array, threshold=200, edgeitems=3, precision=6)
-        print(f"{printable(name)}: {array.dtype}{list(array.shape)}{values}")
+        print(f"{printable(name)}: {array.dtype}{list(array.shape)}{meaning}{values}")
 
 
 def _lower_by_tiles(args: Namespace, given: Mapping[str, Array]) -> "tuple[Program, IR | None]":

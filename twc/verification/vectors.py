@@ -133,9 +133,13 @@ def _map(
     tensors = {
         f"{side}s": [
             {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **places[side, index]}
+            | ({"quantization": meaning._asdict()} if (meaning := quantization[index]) else {})
             for index, (name, shape, dtype) in enumerate(specs)
         ]
-        for side, specs in zip(("input", "output"), (program.inputs, program.outputs), strict=True)
+        for side, specs, quantization in (
+            ("input", program.inputs, program.input_quantization),
+            ("output", program.outputs, program.output_quantization),
+        )
     }
     listed = [
         {"segment": segment, "index": index, **place, "compare": segment != "private"}
