@@ -5,7 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Space = Literal["main", "scratchpad", "accumulator"]
+Space = Literal["main", "scratchpad", "accumulator", "shared_memory"]
+
+COMMON_SPACES: tuple[Space, ...] = ("main", "shared_memory")
+"""All cores see the same bytes in these, and on a timed target reach them only through DMA."""
 
 Segment = Literal["input", "output", "constants", "shared", "private"]
 """The parts of main memory. "shared" starts at address 0, and each core has a "private" of its own."""
@@ -57,6 +60,8 @@ class MemoryPlan(NamedTuple):
     scratchpad: int = 0
     reserved: int = 0
     """How many of the last `scratchpad` bytes hold spills in a program that addresses the rest as it likes."""
+    shared_memory: int = 0
+    """Of the target's [shared_memory], whereas `shared` is a segment of main memory."""
 
     def checked_scratchpad(self, size: int) -> int:
         """How far a checked access may reach in a scratchpad of `size` bytes."""

@@ -11,7 +11,20 @@ from typing import Any, get_args
 
 import numpy as np
 
-from twc.dialects.core.elements import FLOAT32, INT32, INT64, SHORT_NAMES, UINT8, Array, DType
+from twc.dialects.core.elements import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    SHORT_NAMES,
+    UINT8,
+    Array,
+    DType,
+    is_float,
+)
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import Segment, Space
 from twc.dialects.core.limits import MAX_MEMORY_BYTES
@@ -342,8 +355,8 @@ def _side(name: str) -> tuple[Operand, ...]:
 def Dma(
     core: Core, _: Instruction, dst: int, src: int, run: int, outer: int, inner: int, *sides: Any
 ) -> None:
-    """Copy outer_count x inner_count runs of `run` bytes, in that order, between main memory and the
-    scratchpad or accumulators. A size of 0 or less does nothing."""
+    """Copy outer_count x inner_count runs of `run` bytes, in that order, from one space to another, of
+    which at least one is main or shared memory. A size of 0 or less does nothing."""
     (*dst_strides, dst_offset, dst_space), (*src_strides, src_offset, src_space) = sides[:4], sides[4:]
     check_block(run, outer, inner, *dst_strides)
     if min(run, outer, inner) > 0:
@@ -376,6 +389,14 @@ def DmaFill(
 
 # The matrix unit
 
+MATRIX_TYPES = (INT8, UINT8, INT16, BFLOAT16, FLOAT16, FLOAT32)
+
+
+def weights_suit(weights: DType, rows: DType) -> bool:
+    """Float rows need weights of their own type, and integer rows take any integers that are no wider."""
+    return weights == rows if is_float(rows) or is_float(weights) else weights.itemsize <= rows.itemsize
+
+
 _MATRIX: dict[str, Any] = {"unit": "matrix", "kinds": NUMERIC, **_ACCESS}
 
 
@@ -389,8 +410,8 @@ _MATRIX: dict[str, Any] = {"unit": "matrix", "kinds": NUMERIC, **_ACCESS}
 def LoadWeights(
     core: Core, instruction: Instruction, address: int, rows: int, columns: int, *strides_and_offset: int
 ) -> None:
-    """Replace the matrix unit's weights by a block of i8, ui8 or f32 from the scratchpad. The block may be
-    smaller than the unit; a size below 0 counts as 0."""
+    """Replace the matrix unit's weights by a block of i8, ui8, i16, bf16, f16 or f32 from the scratchpad. The
+    block may be smaller than the unit; a size below 0 counts as 0."""
     *strides, offset = strides_and_offset
     shape = (max(rows, 0), max(columns, 0))
     if max(shape) > LARGEST_MATRIX_SIDE:
@@ -410,8 +431,9 @@ def LoadWeights(
 def MatrixMultiply(core: Core, instruction: Instruction, *operands: Any) -> None:
     """Multiply `count` scratchpad rows, each of as many adjacent elements as the weights have rows, by the
     weights, into accumulator rows of i32 or f32. A sum starts from the accumulator, or from 0 without
-    `accumulate`, and takes one Fma for each row of the weights, the first row first. A count of 0 or less
-    does nothing."""
+    `accumulate`, and takes one Fma for each row of the weights, the first row first. Float rows need
+    weights of their own type, and integer rows take any integers that are no wider. A count of 0 or less does
+    nothing."""
     dst, dst_stride, src, src_stride, count, accumulate, dst_offset, src_offset = operands
     if count <= 0:
         return
@@ -421,10 +443,11 @@ def MatrixMultiply(core: Core, instruction: Instruction, *operands: Any) -> None
     rows = core.read("scratchpad", src + src_offset, dtype, (count, depth), (src_stride, dtype.itemsize))
     if count > 1 and abs(dst_stride) < 4 * columns:
         raise ExecutionError(f"result rows of {4 * columns} bytes overlap at a stride of {dst_stride}")
-    sums = np.zeros((count, columns), FLOAT32 if dtype == FLOAT32 else INT32)
+    sums = np.zeros((count, columns), FLOAT32 if is_float(dtype) else INT32)
     if accumulate:
         sums = core.read("accumulator", dst + dst_offset, sums.dtype, sums.shape, (dst_stride, 4))
-    if dtype == FLOAT32:
+    if is_float(dtype):
+        rows, weights = rows.astype(FLOAT32), weights.astype(FLOAT32)
         for k in range(depth):
             sums = OPERATIONS["fma"].evaluate([rows[:, k, None], weights[k], sums], FLOAT32)
     else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from twc.dialects.core.elements import INT32, INT64, SHORT_NAMES, STORAGE_ONLY, is_float, kind
 from twc.dialects.core.errors import Error, VerificationError
+from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import Assembly
@@ -18,7 +19,7 @@ from twc.dialects.opcode.instruction import (
     Register,
     group_size,
 )
-from twc.dialects.opcode.timing import matrix_type
+from twc.dialects.opcode.timing import matrix_type, weights_type
 from twc.dialects.target.description import Target
 
 _BLOCK_OPERANDS = ("run", "outer_count", "inner_count", "dst_outer_stride", "dst_inner_stride")
@@ -29,10 +30,9 @@ def check_assembly(assembly: Assembly, target: Target) -> None:
     instructions = assembly.instructions
     if not instructions or instructions[-1].opcode not in (isa.Halt, isa.Return, isa.Jump):
         raise VerificationError("a program must end in Halt, Return or Jump")
-    if assembly.memory.scratchpad > (available := target.scratchpad.bytes if target.scratchpad else 0):
-        raise VerificationError(
-            f"the program uses {assembly.memory.scratchpad} bytes of scratchpad; the target has {available}"
-        )
+    for space in ("scratchpad", "shared_memory"):
+        if (used := getattr(assembly.memory, space)) > (available := target.on_chip_bytes[space]):
+            raise VerificationError(f"the program uses {used} bytes of {space}; the target has {available}")
     legal: set[Instruction] = set()
     for position, instruction in enumerate(instructions):
         if instruction in legal:
@@ -85,12 +85,11 @@ def _check_unit(instruction: Instruction, target: Target) -> None:
         raise Error(f"it cannot have {lanes} lanes on the {unit} unit")
     if group_size(instruction.dtype, lanes, target.lanes) > MOST_REGISTERS_IN_GROUP:
         raise Error(f"its lanes need more than {MOST_REGISTERS_IN_GROUP} registers")
-    if (
-        target.matrix
-        and unit == "matrix"
-        and matrix_type(instruction.dtype) not in target.matrix.cycles_per_row
-    ):
-        raise Error(f"the matrix unit does not take {SHORT_NAMES[instruction.dtype]}")
+    if target.matrix and unit == "matrix":
+        dtype, is_weights = instruction.dtype, instruction.opcode is isa.LoadWeights
+        name = weights_type(target.matrix, dtype) if is_weights else matrix_type(dtype)
+        if name not in target.matrix.cycles_per_row:
+            raise Error(f"the matrix unit does not take {SHORT_NAMES[dtype]}")
 
 
 def _check_element_type(instruction: Instruction) -> None:
@@ -123,10 +122,13 @@ def _check_settings(instruction: Instruction, target: Target) -> None:
         raise Error("the target has no scratchpad")
     if "accumulator" in spaces and not target.matrix:
         raise Error("the target has no accumulators")
-    if "main" in spaces and target.timed and instruction.unit == "vector":
+    if "shared_memory" in spaces and not target.shared_memory:
+        raise Error("the target has no shared memory")
+    has_common = any(space in COMMON_SPACES for space in spaces)
+    if has_common and target.timed and instruction.unit == "vector":
         raise Error("the vector unit reaches only the scratchpad and the accumulators")
-    if opcode is isa.Dma and spaces.count("main") != 1:
-        raise Error("one side must be main memory, and the other the scratchpad or the accumulators")
+    if opcode is isa.Dma and (not has_common or spaces[0] == spaces[1]):
+        raise Error("one side must be main or shared memory, and the other a different space")
     if opcode is isa.Slice and not 0 <= get("start") < get("start") + get("length") <= instruction.lanes:
         raise Error(f"{get('length')} lanes from lane {get('start')} are not among its {instruction.lanes}")
     if opcode is isa.Gather and get("offset_type") not in (INT32, INT64):

@@ -2,9 +2,13 @@
 gives them in words.
 """
 
+import math
+from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from twc.dialects.core.elements import INT8, UINT8, DType
+from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import Instruction, Register, Unit, group_size
 from twc.dialects.opcode.instruction_set import Slice
@@ -25,7 +29,8 @@ class Timing(NamedTuple):
 
     unit: Unit
     cycles: int
-    """How long it occupies the unit. A multiply takes this for each row; for DMA, see `transfer_cycles`."""
+    """How long it occupies the unit. A multiply takes this for each row. For DMA it is only one burst, as the
+    size and the memory of a transfer are known when it runs."""
     latency: int
     """The cycles from then until its result can be used."""
     scalar_sources: tuple[int, ...]
@@ -33,15 +38,57 @@ class Timing(NamedTuple):
     results: tuple[int, ...]
 
 
-def transfer_cycles(runs: Integer, run: Any, burst_bytes: Any, cores: Any, bytes_per_cycle: Any) -> Integer:
-    """For `runs` runs of `run` bytes. Each moves in whole bursts, and the cores share the bandwidth evenly."""
-    moved = runs * ((run + burst_bytes - 1) // burst_bytes) * burst_bytes
-    return (moved * cores + bytes_per_cycle - 1) // bytes_per_cycle
+@lru_cache(maxsize=256)
+def exact_rate(rate: float) -> Fraction:
+    """What a target file means by a number: 0.1 is a tenth, and 0.333333333333 a third."""
+    return Fraction(rate).limit_denominator(100_000)
 
 
-def matrix_type(dtype: DType) -> str:
-    """An operand type as `matrix.cycles_per_row` spells it."""
+class Channel(NamedTuple):
+    """The way to a memory that DMA reaches. It moves `bytes` in `cycles`, for one transfer at a time.
+
+    In the native engine, its fields are values of machine code.
+    """
+
+    bytes: int
+    cycles: int
+    burst_bytes: int
+    latency: int
+
+    @property
+    def bytes_per_cycle(self) -> Fraction:
+        return Fraction(self.bytes, self.cycles)
+
+    def transfer_cycles(self, runs: Integer, run: Any) -> Integer:
+        """How long `runs` runs of `run` bytes hold it. Each run moves in whole bursts."""
+        moved = runs * ((run + self.burst_bytes - 1) // self.burst_bytes) * self.burst_bytes
+        return (moved * self.cycles + self.bytes - 1) // self.bytes
+
+
+def channel_of(target: Target, memory: str = "main", is_constant: bool = False) -> Channel:
+    """`memory` is a Space or "flash". Constants are in the flash if there is one.
+
+    Any other memory has main memory's channel, which is also what a fill of a core's own memory takes.
+    """
+    assert target.dma is not None
+    keys, burst_bytes = target.dma, target.dma.burst_bytes
+    if target.flash and (memory == "flash" or (memory == "main" and is_constant)):
+        keys, burst_bytes = target.flash, target.flash.burst_bytes
+    elif target.shared_memory and memory == "shared_memory":
+        keys = target.shared_memory
+    return Channel(*exact_rate(keys.bytes_per_cycle).as_integer_ratio(), burst_bytes, keys.latency)
+
+
+def matrix_type(*operands: DType) -> str:
+    """The type of a product of these, which is that of the widest, as `matrix.cycles_per_row` spells it."""
+    dtype = max(operands, key=lambda each: each.itemsize)
     return "int8" if dtype in (INT8, UINT8) else dtype.name
+
+
+def weights_type(unit: MatrixUnit, dtype: DType) -> str:
+    """The type as which weights load. An int16 array takes 8-bit weights too."""
+    name = matrix_type(dtype)
+    return "int16" if name == "int8" and name not in unit.cycles_per_row else name
 
 
 def row_cycles(unit: MatrixUnit, dtype: DType) -> int:
@@ -51,7 +98,8 @@ def row_cycles(unit: MatrixUnit, dtype: DType) -> int:
 
 def weights_cycles(unit: MatrixUnit, dtype: DType) -> int:
     """The cycles to load a block of weights, however small."""
-    return unit.rows * row_cycles(unit, dtype)
+    streamed = unit.rows * unit.cycles_per_row[weights_type(unit, dtype)]
+    return math.ceil(streamed / exact_rate(unit.weight_rows_per_cycle))
 
 
 def drain_cycles(unit: MatrixUnit) -> int:
@@ -95,10 +143,10 @@ def _cost(instruction: Instruction, registers: list[range], target: Target) -> t
         if opcode.cost == "weights":
             return unit, weights_cycles(target.matrix, instruction.dtype), 0
         return unit, row_cycles(target.matrix, instruction.dtype), drain_cycles(target.matrix)
-    if unit == "dma" or (unit == "scalar" and opcode.accesses_memory and instruction.get("space") == "main"):
-        dma = target.dma
-        assert dma is not None
-        return "dma", transfer_cycles(1, 1, dma.burst_bytes, target.cores, dma.bytes_per_cycle), dma.latency
+    space = instruction.get("space") if unit == "scalar" and opcode.accesses_memory else None
+    if unit == "dma" or space in COMMON_SPACES:
+        channel = channel_of(target, space or "main")
+        return "dma", channel.transfer_cycles(1, 1), channel.latency
     if unit == "vector":
         assert target.vector is not None
         cycles, latency = _vector_cycles(instruction, registers, target.vector), target.vector.latency

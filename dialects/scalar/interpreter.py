@@ -15,7 +15,7 @@ from xdsl.interpreter import (
 )
 
 from twc.dialects.core import operations
-from twc.dialects.core.elements import FLOAT32, INT64, UINT8, Array, DType
+from twc.dialects.core.elements import INT64, UINT8, Array, DType
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import Space
 from twc.dialects.core.interpreter import Halted
@@ -63,7 +63,7 @@ class _Core:
         self.weights = weights
 
     def weights_for(self, dtype: DType, count: int) -> Array:
-        if self.weights is None or (self.weights.dtype == FLOAT32) != (dtype == FLOAT32):
+        if self.weights is None or not instruction_set.weights_suit(self.weights.dtype, dtype):
             raise ExecutionError("no weights of this type are loaded")
         return self.weights
 

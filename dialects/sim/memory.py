@@ -27,10 +27,7 @@ class Memory:
     ) -> None:
         self.arguments = tuple(arguments)
         self.shared = np.zeros(plan.shared, UINT8)
-        self._on_chip = {
-            "scratchpad": np.zeros(target.scratchpad.bytes if target.scratchpad else 0, UINT8),
-            "accumulator": np.zeros(target.matrix.accumulator_bytes if target.matrix else 0, UINT8),
-        }
+        self._on_chip = {space: np.zeros(size, UINT8) for space, size in target.on_chip_bytes.items()}
         self._segments: list[Array] = []
         self._bases: dict[object, int] = {}
         self._map(("shared", 0), self.shared)

@@ -15,6 +15,7 @@ from twc.dialects.target.keys import (
     UnknownKeyError,
     assign,
     entries,
+    flatten,
     key,
     merge,
     read_table,
@@ -36,6 +37,9 @@ BUILT_IN = {
 
 LARGEST_MATRIX_SIDE = 1024
 
+MAC_TYPES = ("int8", "float32", "int16", "bfloat16", "float16")
+"""The operand types that a matrix unit can have."""
+
 TargetLike: TypeAlias = "str | os.PathLike[str] | Target"
 
 _BUILT_IN_FILES = Path(__file__).parent / "builtin"
@@ -45,9 +49,9 @@ _MOST_CYCLES = 1_000_000
 _MOST_BYTES = 1 << 30
 _MOST_ENERGY = 1_000_000_000
 _SLOW_CYCLES = 8
-_MATRIX_TYPES = ("int8", "float32")
-_KEYS_OF_TIMED = ("dma", "clock_mhz", "queue_depth")
-_MEMORIES = ("main", "scratchpad", "accumulator")
+_LEAST_RATE, _MOST_RATE = 0.001, 65536
+_KEYS_OF_TIMED = ("dma", "flash", "shared_memory", "clock_mhz", "queue_depth")
+_MEMORIES = ("main", "scratchpad", "accumulator", "shared_memory")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +82,10 @@ class MatrixUnit:
     accumulator_bytes: int = key(int, "memory for results, per core", 4, _MOST_BYTES)
     overlap: bool = key(bool, "whether the next weights load during a multiply", default=True)
     cycles_per_row: Mapping[str, int] = entries(
-        int, "by operand type; a type not listed runs on the vector unit", _MATRIX_TYPES, 1, _MOST_CYCLES
+        int, "by operand type; a type not listed runs on the vector unit", MAC_TYPES, 1, _MOST_CYCLES
+    )
+    weight_rows_per_cycle: float = key(
+        float, "rows of weights that load while one row would stream", _LEAST_RATE, _MOST_RATE, default=1
     )
 
 
@@ -89,9 +96,23 @@ class Scratchpad:
 
 @dataclass(frozen=True, kw_only=True)
 class Dma:
-    bytes_per_cycle: int = key(int, "bandwidth of main memory, split evenly among the cores", 1, 65536)
+    bytes_per_cycle: float = key(float, "bandwidth of main memory, for all cores", _LEAST_RATE, _MOST_RATE)
     burst_bytes: int = key(int, "each contiguous run is rounded up to this", 1, 65536, default=16)
     latency: int = key(int, "cycles from a transfer's end to its data", 0, _MOST_CYCLES, default=100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flash:
+    bytes_per_cycle: float = key(float, "bandwidth of the flash, for all cores", _LEAST_RATE, _MOST_RATE)
+    burst_bytes: int = key(int, "each contiguous run is rounded up to this", 1, 65536, default=16)
+    latency: int = key(int, "cycles from a transfer's end to its data", 0, _MOST_CYCLES, default=100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedMemory:
+    bytes: int = key(int, "on-chip memory that every core reaches by DMA", 256, _MOST_BYTES)
+    bytes_per_cycle: float = key(float, "its bandwidth, for all cores", _LEAST_RATE, _MOST_RATE, default=64)
+    latency: int = key(int, "cycles from a transfer's end to its data", 0, _MOST_CYCLES, default=10)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,12 +129,14 @@ class Energy:
 
     static_mw: float = key(float, "power drawn whatever runs", 0, _MOST_ENERGY, default=0)
     mac_pj: Mapping[str, float] = entries(
-        float, "per multiply-add issued, by operand type", _MATRIX_TYPES, 0, _MOST_ENERGY
+        float, "per multiply-add issued, by operand type", MAC_TYPES, 0, _MOST_ENERGY
     )
     opcode_pj: Mapping[str, float] = entries(
         float, "per opcode, by unit", ("scalar", "vector", "matrix", "dma"), 0, _MOST_ENERGY
     )
-    read_pj: Mapping[str, float] = entries(float, "per byte read, by memory", _MEMORIES, 0, _MOST_ENERGY)
+    read_pj: Mapping[str, float] = entries(
+        float, "per byte read, by memory", (*_MEMORIES, "flash"), 0, _MOST_ENERGY
+    )
     write_pj: Mapping[str, float] = entries(float, "per byte written, by memory", _MEMORIES, 0, _MOST_ENERGY)
 
 
@@ -141,6 +164,8 @@ class Target:
     matrix: MatrixUnit | None = key(MatrixUnit, "the matrix unit", default=None)
     scratchpad: Scratchpad | None = key(Scratchpad, "on-chip memory", default=None)
     dma: Dma | None = key(Dma, "the channel to main memory", default=None)
+    shared_memory: SharedMemory | None = key(SharedMemory, "on-chip memory of all the cores", default=None)
+    flash: Flash | None = key(Flash, "where constants live, if not in main memory", default=None)
     cache: Cache = key(Cache, "the caches of a machine without a scratchpad", default=Cache())
     energy: Energy | None = key(Energy, "the cost of each event", default=None)
     instructions: Mapping[str, InstructionCost] = entries(InstructionCost, "users' own instructions")
@@ -155,12 +180,23 @@ class Target:
         return self.vector.lanes if self.vector else 1
 
     @property
+    def on_chip_bytes(self) -> dict[str, int]:
+        """The size of each Space but main memory; 0 if the machine lacks it."""
+        return {
+            "scratchpad": self.scratchpad.bytes if self.scratchpad else 0,
+            "accumulator": self.matrix.accumulator_bytes if self.matrix else 0,
+            "shared_memory": self.shared_memory.bytes if self.shared_memory else 0,
+        }
+
+    @property
     def summary(self) -> str:
         parts = [f"{self.cores} core{'s' * (self.cores > 1)}"]
         parts += [f"{self.lanes} lanes"] if self.vector else []
         parts += [f"{self.matrix.rows}x{self.matrix.columns} matrix"] if self.matrix else []
         parts += [f"{self.scratchpad.bytes / 1024:g} KB scratchpad"] if self.scratchpad else []
         parts += [] if self.floats else ["no floats"]
+        parts += [f"{self.shared_memory.bytes / 1024:g} KB shared memory"] if self.shared_memory else []
+        parts += ["constants in flash"] if self.flash else []
         return ", ".join(parts)
 
     def __repr__(self) -> str:
@@ -196,9 +232,9 @@ class Target:
         for path, value in changes.items():
             assign(table, path, value)
         changed = _build(table)
-        for path, value in changes.items():
+        for path, value in flatten({str(path): value for path, value in changes.items()}):
             if value is not None and value is not False:
-                _check_applies(str(path), changed)
+                _check_applies(path, changed)
         return changed
 
     def _keys(self) -> Table:
@@ -299,7 +335,7 @@ def _build(table: Table) -> Target:
     if target.vector and (table.get("scalar") or {}).get("slow_cycles") is None:
         assign(table, "scalar.slow_cycles", target.vector.slow_cycles)
     if not target.timed:
-        table["dma"] = None  # it has nowhere to copy to
+        table |= dict.fromkeys(("dma", "flash", "shared_memory"))  # it has nowhere to copy to
     return read_table(Target, table)
 
 
@@ -310,6 +346,14 @@ def _check_applies(path: str, target: Target) -> None:
         raise UnknownKeyError(
             f"{path} does not apply to {target.name}: only a machine {side} a scratchpad uses it"
         )
+    table, _, event = path.rpartition(".")
+    lacks = {"flash": not target.flash, "shared_memory": not target.shared_memory}
+    # The vector unit's multiply-adds are counted as int8 or float32.
+    array_types = target.matrix.cycles_per_row if target.matrix else ()
+    lacks |= {name: name not in array_types for name in MAC_TYPES if name not in ("int8", "float32")}
+    if table.startswith("energy.") and lacks.get(event):
+        missing = f"matrix.cycles_per_row.{event}" if event in MAC_TYPES else f"[{event}]"
+        raise UnknownKeyError(f"{path} does not apply to {target.name}, which has no {missing}")
 
 
 def _check_machine(target: Target) -> None:

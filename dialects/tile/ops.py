@@ -275,7 +275,7 @@ class FillOp(WritingOp):
 
 @irdl_op_definition
 class CopyOp(WritingOp):
-    """Copies between buffers that do not overlap. To or from main memory, a machine with DMA uses that."""
+    """Copies between buffers that do not overlap. To or from main or shared memory, that is DMA if there is any."""
 
     name = "tile.copy"
     destination = operand_def(BufferType)
@@ -463,7 +463,9 @@ def inside_parallel_loop(op: Operation) -> bool:
     return parent is not None
 
 
-def area_of(allocation: AllocOp) -> Literal["shared", "private", "scratchpad", "accumulator"]:
+def area_of(
+    allocation: AllocOp,
+) -> Literal["shared", "private", "scratchpad", "accumulator", "shared_memory"]:
     """The memory that an allocation's address counts from."""
     if (space := layout_of(allocation.result).space) != "main":
         return space

@@ -49,13 +49,8 @@ _LONG_LOOP = 1 << 28
 
 def _room(plan: MemoryPlan, target: Target) -> dict[str, int]:
     """The bytes of each memory that exist and hold no spilled register."""
-    scratchpad = target.scratchpad.bytes if target.scratchpad else 0
-    return {
-        "shared": plan.shared,
-        "private": plan.private,
-        "scratchpad": min(plan.scratchpad - plan.reserved, scratchpad),
-        "accumulator": target.matrix.accumulator_bytes if target.matrix else 0,
-    }
+    room = target.on_chip_bytes | {"shared": plan.shared, "private": plan.private}
+    return room | {"scratchpad": min(plan.scratchpad - plan.reserved, room["scratchpad"])}
 
 
 def _is_ready(function: FuncOp, room: dict[str, int], names: Collection[str]) -> bool:

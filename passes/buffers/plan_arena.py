@@ -14,14 +14,14 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
-from twc.dialects.core.errors import TargetError, TooSmallError
+from twc.dialects.core.errors import Error, TargetError, TooSmallError
 from twc.dialects.core.interface import MemoryPlan, align
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import KERNEL_INFO, MEMORY_PLAN, callees_first, calls, entry_function
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile.buffer_type import layout_of
-from twc.dialects.tile.ops import AllocOp, DeallocOp, area_of
+from twc.dialects.tile.ops import AllocOp, DeallocOp, area_of, inside_parallel_loop
 
 _Ends = dict[str, Counter[str]]
 """For each planned function, where its buffers end in each area."""
@@ -87,13 +87,11 @@ def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
 
 
 def _check_fits(slot: _Slot, end: int, target: Target) -> None:
-    if slot.area == "scratchpad":
-        key, capacity = "scratchpad.bytes", target.scratchpad.bytes if target.scratchpad else 0
-    elif slot.area == "accumulator":
-        key, capacity = "matrix.accumulator_bytes", target.matrix.accumulator_bytes if target.matrix else 0
-    else:
-        return
-    if end > capacity:
+    if slot.area == "shared_memory" and inside_parallel_loop(slot.op):
+        reason = "the cores have one shared memory, so allocate this outside the parallel loop"
+        raise Error(located(slot.op.location, reason))
+    if end > (capacity := target.on_chip_bytes.get(slot.area, end)):
+        key = "matrix.accumulator_bytes" if slot.area == "accumulator" else f"{slot.area}.bytes"
         message = f"needs {end} bytes of {slot.area}, but {key} of {target.name} is {capacity}"
         problem = located(slot.op.location, message)
         raise TooSmallError(problem, key, end) if capacity else TargetError(problem)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, UnsupportedError
+from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.view import Dimension, sorted_dimensions
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, matrix_type, row_cycles
 from twc.dialects.target.description import MatrixUnit
@@ -41,7 +42,8 @@ def _transfer_shape(*buffers: Buffer) -> tuple[Size, list[Dimension], list[Dimen
 
 class CopyByDma(ConversionPattern):
     def lower(self, op: ops.CopyOp, memory: sl.Memory, out: Buffer, source: Buffer) -> sl.Memory | None:
-        if not self.target.dma or (out.space == "main") == (source.space == "main"):
+        spaces = {out.space, source.space}
+        if not self.target.dma or len(spaces) == 1 or spaces.isdisjoint(COMMON_SPACES):
             return None
         run, counts, rest = _transfer_shape(out, source)
         sizes, strides = [x.size for x in counts], [[x.strides[side] for x in counts] for side in (0, 1)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.elements import INT16, INT32
+from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.view import Dimension, merged_dimensions
 from twc.dialects.tile import ops
 from twc.passes.kernel.stages import product_stage
@@ -145,7 +146,8 @@ def _in_blocks(
 class MultiplyInRegisters(ConversionPattern):
     def lower(self, op: ops.MatmulOp, memory: sl.Memory, *operands: Any) -> sl.Memory | None:
         (out, lhs, rhs, accumulate, *prefetched), target = operands, self.target
-        columns, out_of_reach = out.shape[-1], target.timed and "main" in (out.space, rhs.space)
+        columns = out.shape[-1]
+        out_of_reach = target.timed and any(x.space in COMMON_SPACES for x in (out, rhs))
         if not target.vector or out_of_reach or not isinstance(columns, int):
             return None
         lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import twc.dialects.scalar.builder as sl
 from twc.dialects.core.body import Body
-from twc.dialects.core.interface import ALIGNMENT
+from twc.dialects.core.interface import ALIGNMENT, COMMON_SPACES
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.view import Dimension, merged_dimensions, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
@@ -181,8 +181,8 @@ def _plan_blocks(computation: Computation, unit: VectorUnit) -> VectorPlan | Non
 
 
 def plan_vectors(computation: Computation, target: Target) -> VectorPlan:
-    # A timed target's vector unit reaches only the memories on chip.
-    out_of_reach = target.timed and any(buffer.space == "main" for buffer in computation.buffers)
+    # A timed target's vector unit reaches only its core's own memories.
+    out_of_reach = target.timed and any(buffer.space in COMMON_SPACES for buffer in computation.buffers)
     unit = None if out_of_reach else target.vector
     blocks = _plan_blocks(computation, unit) if unit and target.timed else None
     return blocks or _plan_single_values(computation, target, has_vectors=unit is not None)

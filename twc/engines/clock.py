@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from twc.dialects.opcode.instruction import UNITS
+from twc.dialects.opcode.timing import Channel
 from twc.engines.protocol import (
     BARRIER,
     BUSY,
     CYCLES,
+    DMA,
     EVENT_BUSY,
     EVENT_END,
     EVENT_ROW,
@@ -41,7 +43,8 @@ STATE = (
     "charged",  # cycles: up to which kernels have been charged,
     "matrix_started",  # when the latest matrix opcode started,
     "weights_loaded",  # when the latest weights were in place,
-    "streamed",  # and when the latest multiply's last row entered
+    "streamed",  # when the latest multiply's last row entered,
+    "arrived",  # and when the latest transfer's data was there
 )
 
 
@@ -59,12 +62,17 @@ class Clock(ABC):
     """For each unit, a ring of when its last `queue_depth` opcodes left the queue."""
     queue_heads: Any
     event_counts: Any
+    channels_free: Any
+    """For each memory, the cycle at which its latest transfer ends. All the cores share these."""
 
     max: Callable[..., Integer]
     select: Callable[[Any, Integer, Integer], Integer]
     differs: Callable[[Integer, Integer], Any]
     when: Callable[[Any], Iterable[None]]
     """A loop over it runs once if the condition holds, and otherwise not at all."""
+
+    @abstractmethod
+    def channel(self, memory: Integer) -> Channel: ...
 
     @abstractmethod
     def latest_event(self, track: Integer) -> Any:
@@ -106,6 +114,34 @@ class Clock(ABC):
         self.wait(unit, ready)
         self._work(unit, start, end)
         return start, (end + latency) * 8 + unit
+
+    def transfer_start(self, issue: Integer, ready: Integer) -> Integer:
+        """The cycle in which `transfer` would ask for its memories. It changes nothing."""
+        oldest = self.queues[self.state["queue_depth"] * DMA + self.queue_heads[DMA]]
+        return self.max(self.max(issue, oldest, ready) >> 3, self.free[DMA])
+
+    def transfer(
+        self, issue: Integer, ready: Integer, runs: Integer, run: Integer, first: Integer, second: Integer
+    ) -> tuple[Integer, Integer]:
+        """`enqueue` for DMA that needs the channels of two memories, or twice the same.
+
+        A memory serves the cores in the order in which they ask. So an engine must make these calls, over all
+        of its cores, in the order of `transfer_start`, and with equal starts the lowest core first.
+        """
+        start, free, has_two = (
+            self.transfer_start(issue, ready),
+            self.channels_free,
+            self.differs(first, second),
+        )
+        granted = self.max(start, free[first], free[second])
+        free[first] = granted + self.channel(first).transfer_cycles(runs, run)
+        for _ in self.when(has_two):
+            free[second] = granted + self.channel(second).transfer_cycles(runs, run)
+        end = self.max(free[first], free[second])
+        latency = self.select(has_two, self.channel(second).latency, 0) + self.channel(first).latency
+        # One from a near memory does not overtake an earlier one, whose data it may be reading.
+        self.state["arrived"] = arrived = self.max(end + latency, self.state["arrived"])
+        return self.enqueue(DMA, issue, ready, end - start, arrived - end, False)
 
     def _start_matrix(
         self, ready: Integer, cycles: Integer, drain: Integer, streams: Any

@@ -15,12 +15,21 @@ from twc.dialects.core.elements import INT64, Array, DType, Number
 from twc.dialects.core.interface import Space
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import UNITS, Opcode
+from twc.dialects.target.description import MAC_TYPES
 
 BELOW_SPILLS = "the scratchpad below the spilled registers"
 """What an error calls the part that checked accesses reach, where the memory plan reserves the rest."""
 
 SPACES: tuple[Space, ...] = get_args(Space)
-MAC_TYPES = ("int8", "float32")
+MEMORIES = (*SPACES, "flash")
+"""Where bytes are. A flash holds the constants, which keep their addresses in the space "main"."""
+MAIN, SCRATCHPAD, ACCUMULATOR, SHARED_MEMORY, FLASH = range(len(MEMORIES))
+
+ON_CHIP_NAMES = {
+    "scratchpad": "the scratchpad",
+    "accumulator": "the accumulators",
+    "shared_memory": "the shared memory",
+}
 
 # What a unit does with a cycle: it waits for one of the first five, or works. The first four are the UNITS.
 SCALAR, VECTOR, MATRIX, DMA, BARRIER, WORKING = range(6)
@@ -32,9 +41,9 @@ NANOSECONDS = 1  # wall time
 CYCLES = 2
 BUSY = 3  # + unit
 SPENT = BUSY + len(UNITS)  # + unit * len(STATES) + state; each unit's states add up to CYCLES
-BYTES_READ = SPENT + len(UNITS) * len(STATES)  # + space
-BYTES_WRITTEN = BYTES_READ + len(SPACES)  # + space
-MATRIX_MACS = BYTES_WRITTEN + len(SPACES)  # + type
+BYTES_READ = SPENT + len(UNITS) * len(STATES)  # + memory
+BYTES_WRITTEN = BYTES_READ + len(MEMORIES)  # + memory
+MATRIX_MACS = BYTES_WRITTEN + len(MEMORIES)  # + type
 EXECUTED = MATRIX_MACS + len(MAC_TYPES)  # + form
 
 # A timeline has a track for each unit, then one for the kernels. An event has these four columns.

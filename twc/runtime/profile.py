@@ -11,15 +11,22 @@ from typing import Any, NamedTuple
 from twc.dialects.core.elements import FLOAT32, INT64, Array
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.target.description import Target
+from twc.dialects.opcode.timing import channel_of
+from twc.dialects.target.description import MAC_TYPES, Target
 from twc.engines import protocol as column
-from twc.engines.protocol import MAC_TYPES, SPACES, STATES, CounterLayout, Timeline
+from twc.engines.protocol import MEMORIES, STATES, CounterLayout, Timeline
 from twc.runtime.program import Program, kernel_name
 from twc.runtime.tables import Record, format_kernels
 
 JSON_FORMAT = 1
 
-_MEMORY_NAMES = {"main": "dram", "scratchpad": "scratchpad", "accumulator": "accumulator"}
+_MEMORY_NAMES = {memory: "dram" if memory == "main" else memory for memory in MEMORIES}
+_TRAFFIC_COLUMNS = {
+    f"{name}_{way}_bytes": first + index
+    for index, name in enumerate(_MEMORY_NAMES.values())
+    for way, first in (("read", column.BYTES_READ), ("written", column.BYTES_WRITTEN))
+    if (name, way) != ("flash", "written")
+}
 
 
 class Event(NamedTuple):
@@ -191,11 +198,14 @@ def matrix_peak(target: Target, mac_type: str) -> Fraction:
 
 
 def _bound_cycles(target: Target, work: KernelInfo) -> int:
-    assert target.dma is not None
     vector_peak = target.cores * target.lanes
     computing = sum(count / (matrix_peak(target, name) + vector_peak) for name, count in work.mac_types)
     largest = dict(sorted(work.touched))  # what several kernels touch has to move only once
-    return math.ceil(max(computing, Fraction(sum(largest.values()), target.dma.bytes_per_cycle)))
+    moving = Counter[str]()
+    for name, size in largest.items():
+        moving["flash" if target.flash and name.startswith("constant") else "main"] += size
+    times = (size / channel_of(target, memory).bytes_per_cycle for memory, size in moving.items())
+    return math.ceil(max([computing, *times]))
 
 
 def _utilization(target: Target, work: KernelInfo, cycles: int) -> float:
@@ -212,7 +222,7 @@ _TIMED_FIELDS = (
     *(f"{unit}_busy_cycles" for unit in UNITS),
     *_SPLIT_FIELDS,
     "dram_traffic_bytes",
-    *(f"{name}_{way}_bytes" for name in _MEMORY_NAMES.values() for way in ("read", "written")),
+    *_TRAFFIC_COLUMNS,
     "energy_pj",
 )
 
@@ -247,9 +257,7 @@ def _figures(
         f"{unit}_busy_cycles": -(-time // target.cores) for unit, time in zip(UNITS, busy, strict=True)
     }
     record |= zip(_SPLIT_FIELDS, _split(counted, cycles, limiting), strict=True)
-    for index, space in enumerate(SPACES):
-        record[f"{_MEMORY_NAMES[space]}_read_bytes"] = total[column.BYTES_READ + index]
-        record[f"{_MEMORY_NAMES[space]}_written_bytes"] = total[column.BYTES_WRITTEN + index]
+    record |= {field: total[index] for field, index in _TRAFFIC_COLUMNS.items()}
     record["energy_pj"] = _energy_pj(target, record)
     return record
 

@@ -22,6 +22,7 @@ from twc.dialects.core.interface import Segment, Space
 from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.core.values import Values
+from twc.dialects.opcode.instruction_set import MATRIX_TYPES
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.control import BODY, If, new_counter
 from twc.dialects.scalar.lang.folding import split_constant
@@ -37,7 +38,6 @@ from twc.dialects.scalar.lang.values import (
     converted,
     require_lanes,
 )
-from twc.dialects.scalar.ops.accesses import MATRIX_TYPES
 
 WORD_BYTES = 8
 _FARTHEST_WORD = 2**59
@@ -274,7 +274,7 @@ def DmaFill(
 
 def _matrix_type(dtype: Any) -> Settings:
     if (dtype := as_dtype(dtype)) not in MATRIX_TYPES:
-        refuse(f"the matrix unit takes int8, uint8 or float32, not {dtype.name}")
+        refuse(f"the matrix unit takes int8, uint8, int16, bfloat16, float16 or float32, not {dtype.name}")
     return (("dtype", dtype),)
 
 

@@ -5,14 +5,13 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, NoMemoryEffect
 
-from twc.dialects.core.elements import FLOAT32, INT8, INT32, INT64, UINT8, DType
+from twc.dialects.core.elements import INT32, INT64, DType
 from twc.dialects.core.interface import Space
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.types import CONDITION, INDEX, dtype_of, lanes_of, value_type
+from twc.dialects.opcode.instruction_set import MATRIX_TYPES
 from twc.dialects.scalar.ops.memory import MemoryType
 from twc.dialects.scalar.ops.values import ScalarOp
-
-MATRIX_TYPES = (INT8, UINT8, FLOAT32)
 
 
 def _require_offset(offset: int) -> None:
@@ -195,7 +194,7 @@ class LoadWeightsOp(EffectOp):
     dtype = literal_def[DType](np.dtype)
 
     def verify_(self) -> None:
-        require(self.dtype in MATRIX_TYPES, "the matrix unit takes i8, ui8 or f32")
+        require(self.dtype in MATRIX_TYPES, "the matrix unit takes i8, ui8, i16, bf16, f16 or f32")
 
 
 @irdl_op_definition
@@ -213,7 +212,7 @@ class MatrixMultiplyOp(EffectOp):
     dtype = literal_def[DType](np.dtype)
 
     def verify_(self) -> None:
-        require(self.dtype in MATRIX_TYPES, "the matrix unit takes i8, ui8 or f32")
+        require(self.dtype in MATRIX_TYPES, "the matrix unit takes i8, ui8, i16, bf16, f16 or f32")
 
 
 @irdl_op_definition

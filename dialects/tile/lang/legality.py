@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from twc.dialects.core.elements import INT64, Array, DType
 from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.locations import located
 from twc.dialects.core.types import dtype_of
 from twc.dialects.core.view import View
@@ -181,7 +182,7 @@ class _Tracer:
         def marks(pair: tuple[_Marks, _Marks]) -> tuple[Array, Array]:
             return part(pair[0][root], view), part(pair[1][root], view)
 
-        if self.iteration is not None and layout_of(root).space == "main":
+        if self.iteration is not None and layout_of(root).space in COMMON_SPACES:
             reader, writer = marks(self.race)
             for others, verb in ((writer, "writes"), (reader, "reads"))[: 1 + writes]:
                 if ((others != _NOBODY) & (others != self.iteration)).any():
@@ -214,9 +215,9 @@ def _check_roots(block: Block, outputs: Sequence[SSAValue]) -> None:
             if not isinstance(allocation := root.owner, ops.AllocOp):
                 if writes and root not in outputs:
                     raise Error(located(op.location, "a kernel cannot write its inputs or constants"))
-            elif layout_of(root).space != "main" and ops.inside_parallel_loop(op) > ops.inside_parallel_loop(
-                allocation
-            ):
+            elif layout_of(root).space not in COMMON_SPACES and ops.inside_parallel_loop(
+                op
+            ) > ops.inside_parallel_loop(allocation):
                 reason = f"each core has its own {layout_of(root).space}, so allocate this inside the parallel loop"
                 raise Error(located(allocation.location, reason))
 

@@ -12,7 +12,7 @@ import twc.dialects.scalar.builder as sl
 from twc.dialects.core.body import Body
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import INT64, Array, DType, Number, as_dtype, is_integer
-from twc.dialects.core.interface import Space
+from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.core.operations import Combiner
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.core.values import Values
@@ -114,7 +114,7 @@ def fill(destination: View, value: Number | Index) -> None:
 
 
 def copy(destination: View, source: View) -> None:
-    """Copy between buffers that do not overlap. Between main memory and the chip this is DMA."""
+    """Copy between buffers that do not overlap. To or from main or shared memory this is DMA."""
     if as_view(destination).dtype != as_view(source).dtype:
         raise refusal(f"cannot copy {source} to {destination}; convert it with map")
     emit(ops.CopyOp, [buffer_value(destination), buffer_value(source.broadcast(destination.extents))])
@@ -207,7 +207,7 @@ def load(element: View, size: Int | None = None) -> Index:
     With `size` it is an index into an axis that long: it is checked, and counts from the end if it is negative.
     """
     # Outside a parallel loop every core loads, but only one has written its scratchpad.
-    spaces = ("main", "scratchpad") if scope().is_parallel else ("main",)
+    spaces = (*COMMON_SPACES, "scratchpad") if scope().is_parallel else COMMON_SPACES
     if as_view(element).extents or not is_integer(element.dtype) or element.space not in spaces:
         raise refusal(f"load takes one integer of main memory, not {element}")
     value = emit(ops.LoadOp, [buffer_value(element)], [value_type(element.dtype)]).result

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.view import span_of
-from twc.dialects.opcode.timing import DMA_DIMENSIONS, transfer_cycles
-from twc.dialects.target.description import Target
+from twc.dialects.opcode.timing import DMA_DIMENSIONS, Channel
 from twc.passes.kernel.stages import Operand
 
 _WIDEST_GAP = 4
@@ -69,11 +68,14 @@ def box_of(
 class Transfer(NamedTuple):
     cycles: float
     opcodes: int
+    latency: int = 0
 
 
-def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, target: Target) -> Transfer:
-    """The cost of copying a dense block with these lengths and strides in main memory, innermost first."""
-    assert target.dma is not None
+def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, channel: Channel, cores: int) -> Transfer:
+    """The cost of copying a dense block with these lengths and strides in memory, innermost first.
+
+    `cores` do the like at the same time, and so wait for each other.
+    """
     lengths, end = [1], 1
     for length, unit in axes:
         if unit == end:
@@ -82,9 +84,8 @@ def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, target: Target) 
             lengths.append(length)
         end = unit * length
     run, *counts = lengths
-    bus = target.dma.burst_bytes, target.cores, target.dma.bytes_per_cycle
-    cycles = transfer_cycles(math.prod(counts), run * itemsize, *bus)
-    return Transfer(cycles, math.prod(sorted(counts)[:-DMA_DIMENSIONS]))
+    cycles = channel.transfer_cycles(cores * math.prod(counts), run * itemsize)
+    return Transfer(cycles, math.prod(sorted(counts)[:-DMA_DIMENSIONS]), channel.latency)
 
 
 @per_compilation

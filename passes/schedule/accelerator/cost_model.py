@@ -94,29 +94,32 @@ def _matrix_time(task: Task, target: Target) -> tuple[float, float]:
 
 def _with_transfers(plan: Plan, step: float) -> float:
     """The time of all steps if each computes for `step` cycles, while DMA serves the steps around it."""
-    grid, dma, depth = plan.grid, plan.target.dma, plan.target.queue_depth
-    assert dma is not None
+    grid, depth = plan.grid, plan.target.queue_depth
+    latency = max(stream.transfer.latency for stream in plan.streams)
     # An input that stays on chip is loaded in the first steps. Spare DMA time in later steps cannot make up for that.
-    moving = sorted((stream.transfers, *stream.transfer) for stream in plan.streams if stream.transfers)
+    moving = sorted((stream.transfers, *stream.transfer[:2]) for stream in plan.streams if stream.transfers)
     cycles, opcodes = sum(own for _, own, _ in moving), sum(own for _, _, own in moving)
-    total, done = min(step, cycles) + 2 * dma.latency, 0
+    # Cores take turns at a memory, so the first has stored its last tile when the last one gets there.
+    stores = sum(stream.transfer.cycles for stream in plan.streams if stream.kind == "store")
+    staggered = min((1 - 1 / grid.cores) * min(stores, cycles - stores), step)
+    total, done = min(step, cycles) - staggered + 2 * latency, 0
     for times, own_cycles, own_opcodes in moving:
         # Transfers beyond the queue's depth hold up the issue of everything else.
-        busy = step + cycles * max(0, 1 - depth / opcodes)
-        total += (times - done) * max(busy, cycles, (busy + cycles + dma.latency) / 2)
+        busy = step + cycles * max(0, 1 - depth / opcodes) * (times > 1)
+        reusing = (busy + cycles + latency) / 2 if times > 1 else 0  # a load waits until its slot is free
+        total += (times - done) * max(busy, cycles, reusing)
         done, cycles, opcodes = times, cycles - own_cycles, opcodes - own_opcodes
     return total + (grid.steps - done) * step
 
 
 def _waits(plan: Plan) -> float:
     """The cycles in a tile for which the units must wait for DMA, because nothing can overlap it."""
-    assert plan.target.dma is not None
-    latency, total = plan.target.dma.latency, 0.0
+    total = 0.0
     for stream in plan.streams:
         if stream.kind == "store" and stream.slots < min(2, plan.grid.tiles):
-            total += stream.transfer.cycles + latency
+            total += stream.transfer.cycles + stream.transfer.latency
         elif stream.kind == "gather":
-            total += latency * stream.transfers / plan.grid.tiles
+            total += stream.transfer.latency * stream.transfers / plan.grid.tiles
     return total
 
 

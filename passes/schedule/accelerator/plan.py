@@ -125,9 +125,8 @@ class Plan:
             stream = Stream(view, index, lag, *Staging("temporary", box), space)
         else:
             slots = 1 if roles and not self.choice.overlapped else min(2, self.grid.tiles)
-            stream = Stream(
-                view, index, lag, "store", box, box_transfer(box, view, self.target), space, slots
-            )
+            transfer = box_transfer(box, view, self.workload.channel(view), self.grid.cores)
+            stream = Stream(view, index, lag, "store", box, transfer, space, slots)
             stream.transfers = self.grid.tiles
         self._results.append(stream)
         return self._add(stream)
@@ -146,7 +145,9 @@ class Plan:
     def _load(self, index: int, source: Input, extents: tuple[int, ...], lag: int) -> Stream:
         key = (source.key, extents, lag, bool(source.indices) and index)
         if key not in self._loaded:
-            stream = Stream(source.view, index, lag, *source.staging(extents), moves=source.moves)
+            stream = Stream(
+                source.view, index, lag, *source.staging(extents, self.grid.cores), moves=source.moves
+            )
             stream.level, stream.transfers, stream.slots = self.grid.residences(source.moves)[0]
             stream.indices = tuple(
                 self._add(Stream(x, index, lag, *Staging("index", box_of(x.strides, extents))))

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from twc.dialects.core.interface import Space, align
 from twc.dialects.core.view import View
-from twc.dialects.target.description import Target
+from twc.dialects.opcode.timing import Channel
 from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import Box, Transfer, box_of, transfer_of
 from twc.passes.schedule.accelerator.products import Roles
@@ -57,8 +57,8 @@ class Stream:
         return tile.placed(self, tile.strides, tile.offset) if tile.lookups else tile
 
 
-def box_transfer(box: Box, view: Operand, target: Target) -> Transfer:
-    return transfer_of([axis[:2] for axis in box.axes], view.dtype.itemsize, target)
+def box_transfer(box: Box, view: Operand, channel: Channel, cores: int) -> Transfer:
+    return transfer_of([axis[:2] for axis in box.axes], view.dtype.itemsize, channel, cores)
 
 
 def _order_like(model: Operand, dimensions: Sequence[int]) -> tuple[int, ...]:
@@ -83,9 +83,10 @@ class Input:
     """An input that a stage reads from main memory. `unfolded` is as in `Choice`."""
 
     def __init__(self, workload: Workload, index: int, position: int, unfolded: bool) -> None:
-        self.target, self.unfolded = workload.target, unfolded
+        self.unfolded = unfolded
         self.stage, roles = workload.nest.stages[index], workload.roles[index]
         self.view = view = self.stage.inputs[position]
+        self.channel = workload.channel(view)
         indices = [self.stage.inputs[lookup.operand] for lookup in view.lookups]
         is_gathered = unfolded and not any(x.base in workload.nest.writers for x in indices)
         self.indices = indices if is_gathered else []
@@ -109,34 +110,33 @@ class Input:
         """Inputs with equal keys can share their tiles."""
         self._stagings: dict[tuple[int, ...], Staging] = {}
 
-    def staging(self, extents: tuple[int, ...]) -> Staging:
-        key = tuple([extents[d] for d in self.moving])
+    def staging(self, extents: tuple[int, ...], cores: int) -> Staging:
+        key = (cores, *[extents[d] for d in self.moving])
         if key not in self._stagings:
-            self._stagings[key] = self._gather(extents) if self.indices else self._copy(extents)
+            self._stagings[key] = (self._gather if self.indices else self._copy)(extents, cores)
         return self._stagings[key]
 
-    def _copy(self, extents: tuple[int, ...]) -> Staging:
-        view, dma = self.view, self.target.dma
-        assert dma is not None
+    def _copy(self, extents: tuple[int, ...], cores: int) -> Staging:
+        view, channel = self.view, self.channel
         reach = view.with_lookups_as_dimensions()
-        gap = None if self.unfolded or self.may_pack else (dma.burst_bytes - 1) // view.dtype.itemsize
+        gap = None if self.unfolded or self.may_pack else (channel.burst_bytes - 1) // view.dtype.itemsize
         box = box_of(reach.strides, extents + reach.bounds[len(extents) :], self.inner, gap)
-        as_it_is = box_transfer(box, view, self.target)
+        as_it_is = box_transfer(box, view, channel, cores)
         if (
             self.may_pack
-            and (packed := transfer_of([(box.size, 1)], view.dtype.itemsize, self.target)) < as_it_is
+            and (packed := transfer_of([(box.size, 1)], view.dtype.itemsize, channel, cores)) < as_it_is
         ):
             return Staging("pack", box, packed)
         return Staging("load", box, as_it_is)
 
-    def _gather(self, extents: tuple[int, ...]) -> Staging:
+    def _gather(self, extents: tuple[int, ...], cores: int) -> Staging:
         view = self.view
         picks = {d for index in self.indices for d, stride in enumerate(index.strides) if stride}
         # A picked dimension has no length in a row, but still separates the dimensions around it.
         row = [(1, 0) if d in picks else (extents[d], view.strides[d]) for d in self.inner if extents[d] > 1]
-        cycles, opcodes = transfer_of(row, view.dtype.itemsize, self.target)
+        cycles, opcodes, latency = transfer_of(row, view.dtype.itemsize, self.channel, cores)
         rows = math.prod(extents[d] for d in picks)
-        transfer = Transfer(rows * max(cycles, _ISSUE_ROW), rows * opcodes)
+        transfer = Transfer(rows * max(cycles, _ISSUE_ROW), rows * opcodes, latency)
         return Staging("gather", box_of(view.strides, extents, self.inner), transfer)
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from twc.dialects.core.memo import cached_property
+from twc.dialects.opcode.timing import Channel, channel_of
 from twc.dialects.target.description import Target
-from twc.passes.kernel.stages import Nest, Stage
+from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.kernel.vector_cost import fewest_vector_cycles
-from twc.passes.schedule.accelerator.depthwise import with_diagonal_weights
+from twc.passes.schedule.accelerator.depthwise import Diagonal, with_diagonal_weights
 from twc.passes.schedule.accelerator.products import (
     Roles,
     fewest_matrix_cycles,
@@ -56,21 +57,26 @@ class Workload:
         places, extents = self.places[stage], self.nest.stages[stage].extents
         return tuple(tile[places[d]] if d in places else extent for d, extent in enumerate(extents))
 
+    def channel(self, view: Operand) -> Channel:
+        """The way to the memory that holds a view of one of the nest's buffers."""
+        is_constant = view.base in self.nest.constants or isinstance(view.base, Diagonal)
+        return channel_of(self.target, view.space, is_constant)
+
     @cached_property
     def fewest_cycles(self) -> float:
         """About the time of its busiest unit under a perfect tiling. The search prunes and stops by it."""
         target, nest, matrix, vector = self.target, self.nest, 0.0, 0.0
-        assert target.dma is not None
-        moved: dict[object, int] = {}
+        moved: dict[object, tuple[Channel, int]] = {}
         for stage, roles in zip(nest.stages, self.roles, strict=True):
             if roles:
                 matrix += fewest_matrix_cycles(stage, roles, target)
             else:
                 vector += fewest_vector_cycles(stage, target)
             for view in (view for view in stage.views if view.base not in nest.temporaries):
-                moved[view.base] = view.footprint() * view.dtype.itemsize
-        dma = sum(moved.values()) / target.dma.bytes_per_cycle
-        return max(matrix / target.cores, vector / target.cores, dma) + 2 * target.dma.latency
+                moved[view.base] = self.channel(view), view.footprint() * view.dtype.itemsize
+        dma = sum(size * channel.cycles / channel.bytes for channel, size in moved.values())
+        latency = min((channel.latency for channel, _ in moved.values()), default=0)
+        return max(matrix / target.cores, vector / target.cores, dma) + 2 * latency
 
 
 def _with_window_apart(stage: Stage, shared: int, shortest: int) -> Stage:

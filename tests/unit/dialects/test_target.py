@@ -36,6 +36,7 @@ def test_npu16_is_the_reference_machine():
             "accumulator_bytes": 65536,
             "overlap": True,
             "cycles_per_row": {"int8": 1, "float32": 4},
+            "weight_rows_per_cycle": 1,
         },
         "scratchpad": {"bytes": 262144},
         "dma": {"bytes_per_cycle": 16, "burst_bytes": 16, "latency": 100},

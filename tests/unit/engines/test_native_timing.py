@@ -1,13 +1,15 @@
 """On random machines and programs, the engines agree on every value, counter and timeline event."""
 
+import os
+
 import numpy as np
 import pytest
 from native_programs import byte_signature, cpu_named, program_of, r, v
 
-from twc.dialects.core.elements import FLOAT32, INT8, INT32, INT64, UINT8
+from twc.dialects.core.elements import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, is_float
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode import instruction_set as isa
-from twc.dialects.target.description import Target
+from twc.dialects.target.description import MAC_TYPES, Target
 from twc.engines.native import engine as native
 from twc.engines.protocol import CYCLES, KERNEL_TRACK, NANOSECONDS, CounterLayout, Timeline
 from twc.engines.reference import engine as reference
@@ -16,6 +18,9 @@ Add, Multiply, Divide, Fma = (isa.OPCODES[name] for name in ("Add", "Multiply", 
 
 ON_CHIP = 1 << 17
 """The size of the scratchpad, of the accumulators and of the input."""
+SHARED_PART = 8192
+"""Each core's part of the shared memory."""
+SEEDS = max(15, int(os.environ.get("TWC_FUZZ_COUNT", "0")) // 50)
 
 
 def random_target(rng):
@@ -24,7 +29,7 @@ def random_target(rng):
 
     return Target.load("npu16").replace(
         {
-            "cores": pick(1, 1, 2, 3),
+            "cores": pick(1, 2, 3, 5),
             "queue_depth": pick(1, 2, 8),
             "vector.lanes": pick(4, 16),
             "vector.latency": pick(1, 4),
@@ -33,8 +38,18 @@ def random_target(rng):
             "matrix.overlap": pick(True, False),
             "matrix.accumulator_bytes": ON_CHIP,
             "scratchpad.bytes": ON_CHIP,
-            "dma.bytes_per_cycle": pick(8, 24),
-            "dma.burst_bytes": pick(16, 64),
+            "matrix.cycles_per_row": {name: pick(1, 2, 4) for name in MAC_TYPES},
+            "matrix.weight_rows_per_cycle": pick(1, 0.5, 3, 1024),
+            "shared_memory": {
+                "bytes": 5 * SHARED_PART,
+                "bytes_per_cycle": pick(2.5, 64),
+                "latency": pick(0, 9),
+            },
+            "flash": pick(
+                None, *({"bytes_per_cycle": n, "burst_bytes": pick(1, 32), "latency": 40} for n in (0.3, 4))
+            ),
+            "dma.bytes_per_cycle": pick(8, 24, 1.7),
+            "dma.burst_bytes": pick(2, 16, 64),
             "dma.latency": pick(3, 100),
         }
     )
@@ -43,19 +58,29 @@ def random_target(rng):
 class RandomKernel:
     """Opcodes of every unit, on a small part of the memories so that they depend on each other.
 
-    r0 is the input's address and r1 that of this core's part of the output.
+    r0 is the input's address and r1 that of this core's part of the output. r4 is that of its part of the
+    shared memory, and r5 that of the constants.
     """
 
     def __init__(self, rng, target, dtype):
         self.rng, self.target, self.dtype, self.code = rng, target, dtype, []
         self.lanes = int(rng.integers(2, 2 * target.lanes + 1))
-        self.shape = {"dtype": FLOAT32 if dtype == FLOAT32 else INT32, "lanes": self.lanes}
+        self.shape = {"dtype": FLOAT32 if is_float(dtype) else INT32, "lanes": self.lanes}
         self.code += [isa.LoadImmediate(v[4 * n], n, **self.shape) for n in range(3)]
         self.code.append(isa.LoadImmediate(r[2], 1, dtype=self.shape["dtype"]))
+        self.code += [isa.CoreId(r[4]), Fma(r[4], r[4], SHARED_PART, 2048), isa.Address(r[5], "constants")]
         self.weights()
         for _ in range(25):
             rng.choice(
-                [self.transfer, self.weights, self.multiply, self.multiply, self.vector, self.scalar]
+                [
+                    self.transfer,
+                    self.transfer,
+                    self.weights,
+                    self.multiply,
+                    self.multiply,
+                    self.vector,
+                    self.scalar,
+                ]
             )()
 
     def number(self, low, high, step=1):
@@ -76,14 +101,21 @@ class RandomKernel:
         block = self.number(0, 40, 4), self.number(0, 3), self.number(0, 5)
         strides = {f"dst_{name}_stride": self.number(-20, 60, 4) for name in ("outer", "inner")}
         sides = strides | {f"src_{name}_stride": self.number(0, 60, 4) for name in ("outer", "inner")}
+        shared = "shared_memory"
         options = [
+            isa.Dma(self.address(), r[5], *block, dst_space=self.space(), **sides),
+            isa.Dma(self.address(), r[4], *block, dst_space=self.space(), src_space=shared, **sides),
+            isa.Dma(r[4], self.address(), *block, dst_space=shared, src_space=self.space(), **sides),
+            isa.Dma(r[4], r[int(self.rng.choice([0, 5]))], *block, dst_space=shared, **sides),
+            isa.Dma(r[1], r[4], *block, dst_offset=1024, src_space=shared, **sides),
+            isa.DmaFill(r[4], 3, *block, dst_space=shared, dtype=self.shape["dtype"], **strides),
             isa.Dma(self.address(), r[0], *block, dst_space=self.space(), **sides),
             isa.Dma(r[1], self.address(), *block, dst_offset=1024, src_space=self.space(), **sides),
             isa.DmaFill(
                 self.address(), 3, *block, dst_space=self.space(), dtype=self.shape["dtype"], **strides
             ),
         ]
-        self.code.append(options[self.rng.integers(3)])
+        self.code.append(options[self.rng.integers(len(options))])
 
     def weights(self):
         matrix, size = self.target.matrix, self.dtype.itemsize
@@ -91,16 +123,19 @@ class RandomKernel:
             self.number(n if self.rng.random() < 0.5 else 0, n) for n in (matrix.rows, matrix.columns)
         )
         strides = self.number(0, 128, size), size if self.rng.random() < 0.6 else self.number(-2, 40, size)
-        self.code.append(isa.LoadWeights(self.address(), rows, columns, *strides, dtype=self.any_sign()))
+        self.code.append(
+            isa.LoadWeights(self.address(), rows, columns, *strides, dtype=self.any_type(INT8, UINT8))
+        )
 
     def multiply(self):
         columns = self.target.matrix.columns
         result = self.address(), self.number(columns, columns + 40, 4)
         source = self.address(), self.number(-10, 50, 4), self.number(0, 20)
-        self.code.append(isa.MatrixMultiply(*result, *source, self.rng.random() < 0.6, dtype=self.any_sign()))
+        self.code.append(isa.MatrixMultiply(*result, *source, self.rng.random() < 0.6, dtype=self.any_type()))
 
-    def any_sign(self):
-        return self.dtype if self.dtype == FLOAT32 else [INT8, UINT8][self.rng.integers(2)]
+    def any_type(self, *narrower):
+        options = {INT8: [INT8, UINT8], INT16: [INT16, *narrower]}.get(self.dtype, [self.dtype])
+        return options[self.rng.integers(len(options))]
 
     def vector(self):
         a, b, c = (v[4 * n] for n in self.rng.integers(3, size=3))
@@ -127,6 +162,9 @@ class RandomKernel:
         dtype = self.shape["dtype"]
         options = [
             isa.Load(r[2], r[0], 64, dtype=dtype),
+            isa.Load(r[2], r[5], 64, dtype=dtype),
+            isa.Load(r[2], r[4], space="shared_memory", dtype=dtype),
+            isa.Store(r[4], r[2], space="shared_memory", dtype=dtype),
             isa.Store(r[1], r[2], dtype=dtype),
             isa.Load(r[2], self.address(), space=self.space(), dtype=dtype),
             isa.Store(self.address(), r[2], space=self.space(), dtype=dtype),
@@ -137,7 +175,7 @@ class RandomKernel:
 
 def random_program(seed):
     rng = np.random.default_rng(seed)
-    target, dtype = random_target(rng), [FLOAT32, INT8][seed % 2]
+    target, dtype = random_target(rng), [FLOAT32, INT8, INT16, BFLOAT16, FLOAT16][seed % 5]
     addresses = [
         isa.CoreId(r[1]),
         isa.Address(r[0], "output"),
@@ -164,13 +202,11 @@ def random_program(seed):
         code[position] = isa.Call(entries[number % 2], 2)
     code = [each._replace(checked=each.checked and seed % 3 == 0) for each in code]
     signature = byte_signature([ON_CHIP], [3 * ON_CHIP * target.cores])
-    program = program_of(code, target, signature=signature, kernels=dict.fromkeys(calls, KernelInfo()))
-    data = (
-        rng.normal(size=ON_CHIP // 4).astype(FLOAT32) / 8
-        if dtype == FLOAT32
-        else rng.integers(0, 256, ON_CHIP, UINT8)
-    )
-    return program, data.view(UINT8)
+    data = rng.integers(0, 256, ON_CHIP, UINT8)
+    if is_float(dtype):
+        data = (rng.normal(size=ON_CHIP // dtype.itemsize) / 8).astype(dtype).view(UINT8)
+    kernels = dict.fromkeys(calls, KernelInfo())
+    return program_of(code, target, signature=signature, kernels=kernels, constants=data[:4096].copy()), data
 
 
 def measured(executable, program, data, with_timeline=True):
@@ -184,7 +220,7 @@ def measured(executable, program, data, with_timeline=True):
 
 
 @pytest.mark.parametrize(
-    ("seed", "cpu"), [*((seed, "host") for seed in range(12)), (12, "avx2"), (13, "sse2")]
+    ("seed", "cpu"), [*((seed, "host") for seed in range(SEEDS)), (12, "avx2"), (13, "sse2"), (14, "sse2")]
 )
 def test_engines_agree_on_a_timed_target(seed, cpu):
     program, data = random_program(seed)

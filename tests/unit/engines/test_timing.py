@@ -24,6 +24,10 @@ def fetch(size, to=0, **block):
     return op.Dma(to, 0, size, dst_space="scratchpad", **block)
 
 
+def fetch_shared(size, to=0):
+    return op.Dma(to, 0, size, dst_space="scratchpad", src_space="shared_memory")
+
+
 def put(size):
     return op.Dma(0, 0, size, src_space="scratchpad")
 
@@ -45,6 +49,10 @@ def f32(lanes):
 
 
 HALT = op.Halt()
+CONSTANTS = op.Address(r0, "constants")
+SHARED = {"shared_memory": {"bytes": 4096, "bytes_per_cycle": 64, "latency": 5}}
+FLASH = {"flash": {"bytes_per_cycle": 0.25, "burst_bytes": 32, "latency": 500}}
+NARROW = {"matrix.cycles_per_row": {"int16": 2, "bfloat16": 3, "float16": 5}}
 SCALAR = op.LoadImmediate(r1, 1)
 
 # name: (opcodes, changes to npu16, cycles)
@@ -118,7 +126,42 @@ CASES = {
         100 + 1 + 100 + 1,
     ),
     "a scalar store is one burst": ([op.Store(0, 1), HALT], {"dma.burst_bytes": 64}, 4 + 100),
+    "or as many as its bytes fill": (
+        [op.Store(0, 1), HALT],
+        {"dma.burst_bytes": 2, "dma.bytes_per_cycle": 1},
+        8 + 100,
+    ),
+    "a fraction of a byte a cycle is exact": ([fetch(48), HALT], {"dma.bytes_per_cycle": 0.3}, 160 + 100),
+    "so is a third": ([fetch(1600), HALT], {"dma.bytes_per_cycle": 1 / 3}, 4800 + 100),
+    # Shared memory and flash
+    "shared memory has its own keys": ([fetch_shared(640), HALT], SHARED, 10 + 5),
+    "so has a scalar access to it": ([op.Load(r0, 0, space="shared_memory"), op.Halt(r0)], SHARED, 1 + 5 + 1),
+    "between two memories, the slower rate and both latencies count": (
+        [op.Dma(0, 0, 640, dst_space="shared_memory"), HALT],
+        SHARED,
+        40 + 100 + 5,
+    ),
+    "transfers are done in order": (
+        [fetch(64, 64), fetch_shared(64), vector_load(0), HALT],
+        SHARED,
+        4 + 100 + 1 + 4,
+    ),
+    "constants are in flash": (
+        [CONSTANTS, op.Dma(0, r0, 40, dst_space="scratchpad"), HALT],
+        FLASH,
+        1 + 256 + 500,
+    ),
+    "for scalar loads too": ([CONSTANTS, op.Load(r0, r0, 56), HALT], FLASH, 1 + 128 + 500),
+    "nothing else is": ([fetch(64), HALT], FLASH, 4 + 100),
     # The matrix unit
+    "each type has its rate": ([weights("bfloat16"), multiply(10, "bfloat16"), HALT], NARROW, 48 + 30 + 30),
+    "an int16 array takes 8-bit weights": ([weights(), multiply(10, "int16"), HALT], NARROW, 32 + 20 + 30),
+    "weights may load faster": (
+        [*[weights(), multiply(4)] * 3, HALT],
+        {"matrix.weight_rows_per_cycle": 3},
+        3 * 6 + 4 + 30,
+    ),
+    "or slower": ([weights(), multiply(4), HALT], {"matrix.weight_rows_per_cycle": 0.5}, 32 + 4 + 30),
     "a multiply": ([weights(), multiply(100), HALT], {}, 16 + 100 + 30),
     "a small block loads no faster": ([weights(rows=3, columns=5), multiply(100), HALT], {}, 16 + 100 + 30),
     "float32 takes 4 cycles a row": ([weights("float32"), multiply(100, "float32"), HALT], {}, 64 + 400 + 30),
@@ -172,7 +215,26 @@ CASES = {
     ),
     # Cores
     "a barrier drains every unit": ([fetch(64), op.Barrier(), SCALAR, HALT], {}, 4 + 100 + 1 + 1),
-    "cores share the bandwidth evenly": ([fetch(64), op.Barrier(), HALT], {"cores": 3}, 3 * 4 + 100 + 1),
+    "cores take turns at a memory": ([fetch(64), op.Barrier(), HALT], {"cores": 3}, 3 * 4 + 100 + 1),
+    "one busy core has all the bandwidth": (
+        [op.CoreId(r0), op.JumpIf(r0, 3), fetch(1600), HALT],
+        {"cores": 16},
+        2 + 100 + 100,
+    ),
+    # Core 1 asks in cycle 2 and core 0 in cycle 3, and only core 1 goes on for long.
+    "the core that asks first is served first": (
+        [
+            *(op.CoreId(r0), op.JumpIf(r0, 5), SCALAR, fetch(1600), HALT),
+            *(fetch(160), vector_load(0), *[op.Sqrt(v0, 2.0, **f32(128))] * 4, HALT),
+        ],
+        {"cores": 2},
+        2 + 10 + 100 + 1 + 4 * 64 + 4,
+    ),
+    "different memories serve different cores at once": (
+        [op.CoreId(r0), op.JumpIf(r0, 4), fetch(640), HALT, fetch_shared(4096), HALT],
+        {"cores": 2, **SHARED},
+        2 + 40 + 100,
+    ),
     # Core 1 fetches before the barrier, and core 0 after it.
     "a barrier sets every clock to the latest": (
         [
@@ -180,7 +242,7 @@ CASES = {
             *(op.JumpIf(r0, 6), fetch(64), HALT),
         ],
         {"cores": 2},
-        (2 + 8 + 100) + (1 + 8 + 100),
+        (2 + 4 + 100) + (1 + 4 + 100),
     ),
 }
 
@@ -188,7 +250,30 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_rule(profile, name):
     instructions, changes, cycles = CASES[name]
-    assert profile(*instructions, changes=changes).cycles == cycles
+    assert profile(*instructions, changes=changes, constants=bytes(64)).cycles == cycles
+
+
+def test_cores_never_move_more_than_the_bandwidth(profile):
+    """So many transfers fill the native engine's logs several times."""
+    loop = [fetch(16), op.Add(r1, r1, 1), op.JumpCompare("less", r1, r0, 3)]
+    start = op.CoreId(r0), op.Fma(r0, r0, 1500, 2000), op.LoadImmediate(r1, 0)
+    result = profile(*start, *loop, HALT, changes={"cores": 3, "dma.bytes_per_cycle": 0.5, "dma.latency": 0})
+    assert result.dram_traffic_bytes == 16 * (2000 + 3500 + 5000)
+    assert result.cycles == 3 + 2 * result.dram_traffic_bytes
+
+
+def test_bytes_and_energy_go_to_their_memory(profile):
+    energy = {"read_pj": {"flash": 1000, "shared_memory": 10}, "write_pj": {"shared_memory": 1}}
+    code = CONSTANTS, op.Dma(0, r0, 48, dst_space="shared_memory"), fetch_shared(20), HALT
+    totals = profile(*code, changes={**SHARED, **FLASH, "energy": energy}, constants=bytes(64)).totals
+    fields = (
+        "flash_read_bytes",
+        "shared_memory_written_bytes",
+        "shared_memory_read_bytes",
+        "dram_traffic_bytes",
+    )
+    assert [totals[field] for field in fields] == [48, 48, 20, 0]
+    assert totals["energy_pj"] == 48_000 + 200 + 48
 
 
 def test_weights_that_load_during_a_multiply_add_no_busy_time(profile):

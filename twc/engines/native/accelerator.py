@@ -1,16 +1,18 @@
 """What the DMA and matrix opcodes do to memory: support code that is the same for every timed target."""
 
+from twc.dialects.core.elements import FLOAT32, INT16, INT32, SHORT_NAMES, DType, is_float
+from twc.dialects.opcode.instruction_set import MATRIX_TYPES
+from twc.engines.native.conversions import ELEMENTS, convert
 from twc.engines.native.cpu import Cpu
-from twc.engines.native.ir import I1, I8, I64, PTR, VOID, Function, Module, Operand, Value, type_of
+from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Operand, Value, type_of
 from twc.engines.native.layout import WEIGHT_ROW_ALIGNMENT
 from twc.engines.native.memory import masked_read, masked_write
 from twc.engines.native.state import Core, Record
 
 COPY, FILL = "twc_copy", "twc_fill"
-LOAD_WEIGHTS = {kind: f"twc_load_weights_{kind}" for kind in "iuf"}
-MULTIPLY = {kind: f"twc_multiply_{kind}" for kind in "iuf"}
-"""By the `elements.kind` of the operand."""
-EXPORTS = (COPY, FILL, *LOAD_WEIGHTS.values(), *MULTIPLY.values())
+LOAD_WEIGHTS = {dtype: f"twc_load_weights_{SHORT_NAMES[dtype]}" for dtype in MATRIX_TYPES}
+MULTIPLY = {dtype: f"twc_multiply_{SHORT_NAMES[dtype]}" for dtype in MATRIX_TYPES}
+EXPORTS = (COPY, FILL)
 
 _ROWS_AT_ONCE = 8
 
@@ -24,9 +26,14 @@ def accelerator_module(cpu: Cpu) -> Module:
     module = Module(cpu)
     _copy(module.define(COPY, VOID, [PTR, PTR, *[I64] * 7], public=True))
     _fill(module.define(FILL, VOID, [PTR, *[I64] * 6], public=True))
-    for kind in "iuf":
-        _load_weights(module.define(LOAD_WEIGHTS[kind], VOID, [PTR, PTR, *[I64] * 4], public=True), kind)
-        _multiply(module.define(MULTIPLY[kind], VOID, [PTR, PTR, I64, PTR, I64, I64, I1], public=True), kind)
+    return module
+
+
+def matrix_module(dtype: DType, cpu: Cpu) -> Module:
+    """Each type has its own, as a target has few of them."""
+    module = Module(cpu)
+    _load_weights(module.define(LOAD_WEIGHTS[dtype], VOID, [PTR, PTR, *[I64] * 4], public=True), dtype)
+    _multiply(module.define(MULTIPLY[dtype], VOID, [PTR, PTR, I64, PTR, I64, I64, I1], public=True), dtype)
     return module
 
 
@@ -53,55 +60,55 @@ def _fill(f: Function) -> None:
     f.leave()
 
 
-def _as_floats(f: Function, pointer: Value, kind: str, lanes: int) -> Value:
-    if kind == "f":
-        return f.load(_FLOAT.with_lanes(lanes), pointer)
-    whole = f.cast("sext" if kind == "i" else "zext", f.load(I8.with_lanes(lanes), pointer), "i32")
-    return f.cast("sitofp", whole, "float")
+def _widened(f: Function, pointer: Value, dtype: DType, lanes: int, wide: DType = FLOAT32) -> Value:
+    values = f.load(type_of(ELEMENTS[dtype], lanes), pointer)
+    return values if dtype == wide else convert(f, values, dtype, wide)
 
 
 def _weight_row_bytes(core: Record) -> Value:
     return ((core["weight_columns"] + (WEIGHT_ROW_ALIGNMENT - 1)) & -WEIGHT_ROW_ALIGNMENT) * 4
 
 
-def _load_weights(f: Function, kind: str) -> None:
+def _load_weights(f: Function, dtype: DType) -> None:
     core, (_, src, rows, columns, row_stride, column_stride) = Record(f.parameters[0], Core), f.parameters
-    size, lanes = 4 if kind == "f" else 1, f.cpu.vector_bytes // 4
-    core["weight_bytes"], core["weight_rows"], core["weight_columns"] = size, rows, columns
+    size, lanes = dtype.itemsize, f.cpu.vector_bytes // 4
+    core["weight_type"] = MATRIX_TYPES.index(dtype) + 1
+    core["weight_rows"], core["weight_columns"] = rows, columns
     weights, row_bytes = core["weights"], _weight_row_bytes(core)
     together = f.select(column_stride.equals(size), columns & -lanes, 0)
     with f.range(0, rows) as row:
         source, to = f.offset(src, row * row_stride), f.offset(weights, row * row_bytes)
         for start, stop, width in ((0, together, lanes), (together, columns, 1)):
             with f.range(start, stop, width) as column:
-                values = _as_floats(f, f.offset(source, column * column_stride), kind, width)
+                values = _widened(f, f.offset(source, column * column_stride), dtype, width)
                 f.store(values, f.offset(to, column * 4))
     f.leave()
 
 
-def _multiply(f: Function, kind: str) -> None:
+def _multiply(f: Function, dtype: DType) -> None:
     core, (_, dst, dst_stride, src, src_stride, count, accumulate) = (
         Record(f.parameters[0], Core),
         f.parameters,
     )
     depth, lanes, grouped = core["weight_rows"], f.cpu.vector_bytes // 4, count & -_ROWS_AT_ONCE
     widened = f.allocate(f"[{_ROWS_AT_ONCE * _EXACT_DEPTH} x float], align 64")
+    factors, sums = INT32 if dtype == INT16 else FLOAT32, FLOAT32 if is_float(dtype) else INT32
     for start, stop, rows in ((0, grouped, _ROWS_AT_ONCE), (grouped, count, 1)):
         with f.range(start, stop, rows) as first:
             results = [f.offset(dst, (first + row) * dst_stride) for row in range(rows)]
             sources = [f.offset(src, (first + row) * src_stride) for row in range(rows)]
-            if kind == "f":
-                _multiply_rows(f, core, results, sources, 0, depth, accumulate, "float")
+            if dtype == FLOAT32:
+                _multiply_rows(f, core, results, sources, 0, depth, accumulate, factors, sums)
                 continue
             copies = [f.offset(widened, row * 4 * _EXACT_DEPTH) for row in range(rows)]
             with f.range(0, f.max(depth, 1), _EXACT_DEPTH) as skipped:
                 part = f.min(depth - skipped, _EXACT_DEPTH)
                 with f.range(0, part, lanes) as k:
                     for source, copy in zip(sources, copies, strict=True):
-                        f.store(
-                            _as_floats(f, f.offset(source, skipped + k), kind, lanes), f.offset(copy, k * 4)
-                        )
-                _multiply_rows(f, core, results, copies, skipped, part, accumulate | (skipped > 0), "i32")
+                        place = f.offset(source, (skipped + k) * dtype.itemsize)
+                        f.store(_widened(f, place, dtype, lanes, factors), f.offset(copy, k * 4))
+                adds = accumulate | (skipped > 0)
+                _multiply_rows(f, core, results, copies, skipped, part, adds, factors, sums)
     f.leave()
 
 
@@ -113,23 +120,28 @@ def _multiply_rows(
     first_weight_row: Operand,
     depth: Value,
     accumulate: Value,
-    element: str,
+    factors: DType,
+    result: DType,
 ) -> None:
-    """Multiply a few rows of float32 by `depth` rows of the weights, into rows of `element`."""
+    """Multiply a few rows of `factors` by `depth` rows of the weights, into rows of `result`."""
     lanes, columns, row_bytes = f.cpu.vector_bytes // 4, core["weight_columns"], _weight_row_bytes(core)
-    floats, result_type = _FLOAT.with_lanes(lanes), type_of(element, lanes)
+    working, result_type = type_of(ELEMENTS[factors], lanes), type_of(ELEMENTS[result], lanes)
     weights = f.offset(core["weights"], row_bytes * first_weight_row)
     with f.range(0, columns, lanes) as column:
         mask = f.constants("i32", range(lanes)) < f.splat(f.cast("trunc", columns - column, "i32"), lanes)
-        places = [f.offset(result, column * 4) for result in results]
+        places = [f.offset(row, column * 4) for row in results]
         kept = mask & f.splat(accumulate, lanes)
         earlier = [masked_read(f, "load", result_type, place, kept) for place in places]
-        sums = [f.variable(start if result_type is floats else f.constant(floats, 0)) for start in earlier]
+        sums = [f.variable(start if factors == result else f.constant(working, 0)) for start in earlier]
         with f.range(0, depth) as k:
-            row = f.load(floats, f.offset(weights, k * row_bytes + column * 4))
+            row = f.load(_FLOAT.with_lanes(lanes), f.offset(weights, k * row_bytes + column * 4))
+            row = f.cast("fptosi", row, working.element)
             for total, source in zip(sums, sources, strict=True):
-                factor = f.splat(f.load(_FLOAT, f.offset(source, k * 4)), lanes)
-                total.set(f.intrinsic("fma", factor, row, total.get()))
+                factor = f.splat(f.load(working.with_lanes(1), f.offset(source, k * 4)), lanes)
+                so_far = total.get()
+                total.set(
+                    f.intrinsic("fma", factor, row, so_far) if working.is_float else factor * row + so_far
+                )
         for total, start, place in zip(sums, earlier, places, strict=True):
-            result = total.get() if result_type is floats else start + f.cast("fptosi", total.get(), "i32")
-            masked_write(f, "store", result, place, mask)
+            whole = total.get() if factors == result else start + f.cast("fptosi", total.get(), "i32")
+            masked_write(f, "store", whole, place, mask)

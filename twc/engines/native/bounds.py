@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from twc.dialects.core.interface import Space
+from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.engines.native.ir import I32, I64, Operand, Value
 from twc.engines.native.site import Site
 from twc.engines.native.state import SEGMENT_TABLE, Fault
@@ -13,7 +13,10 @@ _HUGE = 1 << 56
 
 
 def pointer_to(site: Site, space: Space, address: Value, offset: int = 0) -> Value:
-    base = site.shared if space == "main" else site.own(site.layout.starts[space])
+    if space in COMMON_SPACES:
+        base = site.shared if space == "main" else site.run["shared_memory"]
+    else:
+        base = site.own(site.layout.starts[space])
     return site.f.offset(site.f.offset(base, address), offset)
 
 
@@ -40,7 +43,7 @@ def reach(
             address + offset,
             run,
             dimensions,
-            is_tracked=space != "main",
+            is_tracked=space not in COMMON_SPACES,
         )
     return pointer_to(site, space, address, offset)
 

@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite
 
+from twc.dialects.core.elements import SHORT_NAMES
 from twc.dialects.core.memo import collector_paused
+from twc.dialects.opcode.instruction_set import MATRIX_TYPES
+from twc.dialects.opcode.timing import weights_type
 from twc.engines.image import Image
-from twc.engines.native import accelerator, meter, threads, timing
+from twc.engines.native import accelerator, arbiter, meter, threads, timing
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.flow import MAIN
 from twc.engines.native.ir import Module
@@ -31,18 +34,32 @@ _THREADS = _Support("threads", threads.threads_module, threads.EXPORTS)
 _ACCELERATOR = _Support("accelerator", accelerator.accelerator_module, accelerator.EXPORTS)
 _METER = _Support("meter", meter.meter_module, meter.EXPORTS)
 _TIMING = _Support("timing", timing.timing_module, timing.EXPORTS)
+_ARBITER = _Support("arbiter", arbiter.arbiter_module, arbiter.EXPORTS)
+_MATRIX = {
+    dtype: _Support(
+        f"matrix_{SHORT_NAMES[dtype]}",
+        partial(accelerator.matrix_module, dtype),
+        (accelerator.LOAD_WEIGHTS[dtype], accelerator.MULTIPLY[dtype]),
+    )
+    for dtype in MATRIX_TYPES
+}
 
 _loaded: dict[tuple[_Support, Cpu], tuple[bytes, Library]] = {}
 
 
 def _supports(program: Image, variant: Variant) -> list[_Support]:
-    timed = program.target.timed
+    timed, matrix = program.target.timed, program.target.matrix
     needs = {
         _THREADS: True,
         _ACCELERATOR: timed,
         _METER: variant.measures,
         _TIMING: timed and variant.measures,
+        _ARBITER: timed and variant.measures and program.core_count(1) > 1,
     }
+    if matrix:
+        needs |= {
+            _MATRIX[dtype]: weights_type(matrix, dtype) in matrix.cycles_per_row for dtype in MATRIX_TYPES
+        }
     return [support for support, needed in needs.items() if needed]
 
 

@@ -60,7 +60,7 @@ class _Runner:
         outputs: Sequence[Array],
         arguments: Sequence[int] = (),
         memory: Array | None = None,
-        meters: Sequence[int] = (),
+        measurement: Measurement | None = None,
     ) -> Number:
         try:
             workspace = self._idle.pop()
@@ -75,9 +75,12 @@ class _Runner:
             workspace.run.shared = memory.ctypes.data
         if arguments:
             workspace.set_arguments(arguments)
-        if meters:
-            for core, meter in zip(workspace.cores, meters, strict=True):
+        if measurement:
+            for core, meter in zip(workspace.cores, measurement.addresses, strict=True):
                 core.meter = meter
+            if self._program.target.flash:
+                constants = self._constants
+                measurement.place_flash(constants.ctypes.data - workspace.run.shared, constants.nbytes)
 
         arrays = (self._constants, *inputs, *outputs)
         if (
@@ -147,7 +150,7 @@ class NativeExecutable:
             self._measuring = runner, Tables(translation)
         runner, tables = self._measuring
         measurement = Measurement(self._program.target, tables, counters, timeline)
-        return runner.run(inputs, outputs, arguments, memory, measurement.addresses)
+        return runner.run(inputs, outputs, arguments, memory, measurement)
 
     def _useful_cores(self) -> int:
         """Threads beyond the CPUs only take turns at each barrier, so code that can do without them does."""

@@ -4,13 +4,11 @@ import ctypes
 
 from twc.dialects.core.elements import SHORT_NAMES, UINT64
 from twc.dialects.core.errors import ExecutionError
-from twc.dialects.opcode.instruction_set import CHECK_FAILED
+from twc.dialects.opcode.instruction_set import CHECK_FAILED, MATRIX_TYPES
 from twc.engines.image import Image
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault
-from twc.engines.protocol import BELOW_SPILLS, SPACES
-
-_ON_CHIP = {"scratchpad": "the scratchpad", "accumulator": "the accumulators"}
+from twc.engines.protocol import BELOW_SPILLS, ON_CHIP_NAMES, SPACES
 
 
 def error_of(program: Image, core: Core, max_steps: int | None) -> ExecutionError:
@@ -39,7 +37,9 @@ def error_of(program: Image, core: Core, max_steps: int | None) -> ExecutionErro
                 f"{first} x {second} weights do not fit the {matrix.rows} x {matrix.columns} matrix unit"
             )
         case Fault.WEIGHTS_TYPE:
-            other = f"{SHORT_NAMES[instruction.dtype]} rows meet {'f32' if first == 4 else '8-bit'} weights"
+            other = (
+                f"{SHORT_NAMES[instruction.dtype]} rows meet {SHORT_NAMES[MATRIX_TYPES[first - 1]]} weights"
+            )
             message = other if first else "no weights are loaded"
         case Fault.STREAM_LENGTH:
             assert matrix is not None
@@ -56,7 +56,7 @@ def _bad_access(program: Image, core: Core) -> str:
     verb, space = "write" if core.fault == Fault.WRITE else "read", SPACES[core.fault_space]
     if space != "main":
         length = layout.checked_sizes[space]
-        name = _ON_CHIP[space] if length == layout.sizes[space] else BELOW_SPILLS
+        name = ON_CHIP_NAMES[space] if length == program.target.on_chip_bytes[space] else BELOW_SPILLS
     else:
         # The message is about the nearest segment, so that it can say by how much the access missed.
         starts = (ctypes.c_int64 * len(layout.segments)).from_address(ctypes.addressof(core) + SEGMENT_TABLE)

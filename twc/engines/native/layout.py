@@ -19,7 +19,7 @@ class SegmentFacts(NamedTuple):
 
 class Layout:
     def __init__(self, program: Image) -> None:
-        memory, scratchpad, matrix = program.assembly.memory, program.target.scratchpad, program.target.matrix
+        memory, on_chip, matrix = program.assembly.memory, program.target.on_chip_bytes, program.target.matrix
         self._input_count = len(program.inputs)
         self.segments = [
             SegmentFacts("memory", memory.shared, True),
@@ -31,18 +31,19 @@ class Layout:
         self._table_length = power_of_two_above(len(self.segments))
         self.sizes = {
             "private": memory.private,
-            "scratchpad": scratchpad.bytes if scratchpad else 0,
-            "accumulator": matrix.accumulator_bytes if matrix else 0,
+            "scratchpad": on_chip["scratchpad"],
+            "accumulator": on_chip["accumulator"],
             # The weights come last, so the matrix unit may read a whole vector at the end of the others.
             "weights": 4 * matrix.rows * align(matrix.columns, WEIGHT_ROW_ALIGNMENT) if matrix else 0,
         }
-        self.checked_sizes = {**self.sizes, "scratchpad": memory.checked_scratchpad(self.sizes["scratchpad"])}
+        self.checked_sizes = {**on_chip, "scratchpad": memory.checked_scratchpad(on_chip["scratchpad"])}
         self.starts: dict[str, int] = {}
         self.core_bytes = align(SEGMENT_TABLE + 8 * self._table_length)
         for name, size in self.sizes.items():
             self.starts[name] = self.core_bytes
             self.core_bytes += align(size)
         self.shared_bytes, self.matrix = memory.shared, matrix
+        self.shared_memory_bytes = on_chip["shared_memory"]
 
     def segment_number(self, segment: Segment, index: int) -> int:
         """Its place in the segment table."""

@@ -7,11 +7,13 @@ import numpy as np
 
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.opcode.instruction import UNITS
+from twc.dialects.opcode.timing import channel_of
 from twc.dialects.target.description import Target
 from twc.engines.clock import BLOCK_SHIFT
+from twc.engines.native.arbiter import log_words
 from twc.engines.native.meter import Meter
 from twc.engines.native.translate import Translation
-from twc.engines.protocol import Timeline
+from twc.engines.protocol import MEMORIES, Timeline
 
 
 class Tables:
@@ -30,6 +32,7 @@ class Measurement:
 
     def __init__(self, target: Target, tables: Tables, counters: Array, timeline: Timeline | None) -> None:
         self._arrays: list[Array] = []
+        self._channels_free = self._zeros(len(MEMORIES))
         meters = self._meters = (Meter * len(counters))()
         self.addresses = [ctypes.addressof(meter) for meter in meters]
         for number, meter in enumerate(meters):
@@ -41,19 +44,29 @@ class Measurement:
             )
             meter.visits = self._zeros(meter.block_count)
             if target.timed:
+                meter.core_number = number
                 self._set_clock(meter, target, tables, len(counters))
             if timeline is not None:
                 meter.events, meter.resolution = self._hold(timeline.events[number]), timeline.resolution
                 meter.event_capacity = timeline.events.shape[2]
             meter.charged_nanoseconds = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
+    def place_flash(self, start: int, size: int) -> None:
+        """Say which addresses of main memory are in the flash."""
+        for meter in self._meters:
+            meter.flash_start, meter.flash_bytes = start, size
+
     def _set_clock(self, meter: Meter, target: Target, tables: Tables, cores: int) -> None:
-        vector, matrix, dma, scratchpad = target.vector, target.matrix, target.dma, target.scratchpad
-        assert dma is not None and scratchpad is not None
+        vector, matrix, scratchpad = target.vector, target.matrix, target.scratchpad
+        assert scratchpad is not None
         meter.steps, meter.registers = self._hold(tables.steps), self._hold(tables.registers)
         meter.accesses = self._hold(tables.accesses.copy())
-        meter.queue_depth, meter.running_cores, meter.target_cores = target.queue_depth, cores, target.cores
-        meter.burst_bytes, meter.bytes_per_cycle = dma.burst_bytes, dma.bytes_per_cycle
+        meter.queue_depth, meter.running_cores = target.queue_depth, cores
+        meter.channels = self._hold(np.array([channel_of(target, memory) for memory in MEMORIES], INT64))
+        meter.channels_free, meter.last_turn = self._channels_free, np.iinfo(INT64).max
+        if cores > 1:
+            meter.log_capacity = log_words(len(tables.accesses))
+            meter.log = self._zeros(meter.log_capacity)
         if matrix:
             meter.overlap = matrix.overlap
             meter.accumulator_blocks = (matrix.accumulator_bytes >> BLOCK_SHIFT) + 1

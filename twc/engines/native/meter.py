@@ -21,15 +21,17 @@ class Meter(ctypes.Structure):
         *fields(pointers="counters visits block_starts columns"),
         ("pending", ctypes.c_int64 * EXECUTED),
         # The rest is for timed targets. First come the tape and the target.
-        *fields(pointers="steps accesses registers"),
-        *fields(numbers="queue_depth burst_bytes bytes_per_cycle"),
-        *fields(numbers="target_cores running_cores"),
+        *fields(pointers="steps accesses registers channels channels_free"),
+        *fields(numbers="queue_depth running_cores core_number flash_start flash_bytes"),
         *fields(numbers="overlap accumulator_blocks resolution event_capacity"),
         # Then the state of the Clock, and when the last scalar register will be ready.
         *fields(numbers=" ".join((*STATE, "scalars_ready"))),
         *fields(pointers="ready queues written touched events"),
         *((name, ctypes.c_int64 * len(UNITS)) for name in ("queue_heads", "free", "accounted")),
         ("event_counts", ctypes.c_int64 * (KERNEL_TRACK + 1)),
+        # On several cores: the log of blocks that wait to be timed, and the order of transfers. See arbiter.py.
+        *fields(pointers="log"),
+        *fields(numbers="log_capacity log_start log_end steps_timed turn last_turn is_parked all_parked"),
         ("gap", ctypes.c_int64 * 8),
     )
 

@@ -43,19 +43,22 @@ class Run(ctypes.Structure):
 
     _fields_ = (
         *fields(numbers="core_count core_bytes private_offset spins max_steps next_look"),
-        *fields(pointers="entry shared arguments first_core python_thread"),
+        *fields(pointers="entry shared shared_memory arguments first_core python_thread"),
         ("gap", _CACHE_LINE),
         *fields(numbers="stopped halted arrived finished"),
     )
 
 
 class Core(ctypes.Structure):
-    """The start of a core's own memory; `Layout` places the rest."""
+    """The start of a core's own memory; `Layout` places the rest.
+
+    `weight_type` counts MATRIX_TYPES from 1, and is 0 until weights are loaded.
+    """
 
     _fields_ = (
         *fields(numbers="number fuel steps_left pinned barriers status status_kind"),
         *fields(numbers="fault fault_position fault_first fault_second fault_space"),
-        *fields(numbers="weight_bytes weight_rows weight_columns"),
+        *fields(numbers="weight_type weight_rows weight_columns"),
         *fields(pointers="run meter weights"),
     )
 

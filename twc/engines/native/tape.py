@@ -8,10 +8,10 @@ import ctypes
 from collections.abc import Sequence
 from enum import IntEnum
 
-from twc.dialects.core.interface import Space
+from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.opcode.timing import timing_of
-from twc.dialects.target.description import Target
+from twc.dialects.opcode.timing import matrix_type, timing_of
+from twc.dialects.target.description import MAC_TYPES, Target
 from twc.engines.native.ir import VOID, Operand, Value
 from twc.engines.native.meter import Meter
 from twc.engines.native.pieces import LaneRange, first_lanes
@@ -39,7 +39,7 @@ class Step(ctypes.Structure):
     """
 
     _fields_ = (
-        *fields(numbers="unit rule cycles latency element_bytes gives_scalar"),
+        *fields(numbers="unit rule cycles latency element_bytes mac_type gives_scalar"),
         *fields(numbers="scalars vectors results end first_access last_access plain_steps plain_cycles"),
     )
 
@@ -94,7 +94,9 @@ class Tape:
             )
             name = f"llvm.masked.scatter.{addresses.type.suffix}.{places.type.suffix}"
             f.call(name, VOID, addresses, places, first_lanes(f, span.used, span.width))
-        self.accesses += [(SPACES.index(space), False, space != "main", 0, size, 1, 0, 1, 0)] * span.used
+        self.accesses += [
+            (SPACES.index(space), False, space not in COMMON_SPACES, 0, size, 1, 0, 1, 0)
+        ] * span.used
 
     def _next_access(self, core: Record) -> Record:
         return Record(Record(core["meter"], Meter)["accesses"], Access).at(len(self.accesses))
@@ -125,4 +127,14 @@ class Tape:
             bounds.append(len(self.registers))
         unit, rule = UNITS.index(timing.unit), _RULES.get(opcode.cost, Rule.FIXED)
         gives_scalar = opcode.has_destination and instruction.operands[0].file == "r"
-        return unit, rule, timing.cycles, timing.latency, instruction.dtype.itemsize, gives_scalar, *bounds
+        mac_type = MAC_TYPES.index(matrix_type(instruction.dtype)) if rule is Rule.STREAM else 0
+        return (
+            unit,
+            rule,
+            timing.cycles,
+            timing.latency,
+            instruction.dtype.itemsize,
+            mac_type,
+            gives_scalar,
+            *bounds,
+        )

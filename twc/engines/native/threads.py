@@ -43,7 +43,7 @@ def _start(f: Function) -> None:
     with f.range(0, run["core_count"]) as number:
         core = Record(f.offset(first.pointer, number * run["core_bytes"]), Core)
         core["fuel"], core["steps_left"] = POLL_FUEL, run["max_steps"]
-        core["barriers"], core["fault"], core["weight_bytes"] = 0, 0, 0
+        core["barriers"], core["fault"], core["weight_type"] = 0, 0, 0
         table = f.offset(core.pointer, SEGMENT_TABLE)
         f.store(f.cast("ptrtoint", core.pointer, "i64") + run["private_offset"] - origin, f.offset(table, 8))
         with f.range(0, array_count) as index:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from twc.dialects.opcode.timing import transfer_cycles
+from twc.dialects.opcode.timing import Channel
 from twc.engines.clock import BLOCK_SHIFT, Clock
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Type, Value
@@ -11,16 +11,25 @@ from twc.engines.native.meter import Meter, Words
 from twc.engines.native.state import Core, Record
 from twc.engines.native.tape import Access, Rule, Step
 from twc.engines.native.threads import BARRIER
-from twc.engines.protocol import BYTES_READ, BYTES_WRITTEN, DMA, MATRIX, MATRIX_MACS, SCALAR, SPACES, VECTOR
+from twc.engines.protocol import (
+    ACCUMULATOR,
+    BYTES_READ,
+    BYTES_WRITTEN,
+    DMA,
+    FLASH,
+    MAIN,
+    MATRIX,
+    MATRIX_MACS,
+    SCALAR,
+    VECTOR,
+)
 
 TIME_STEPS, END_KERNEL, TIMED_BARRIER = EXPORTS = ("twc_time_steps", "twc_end_kernel", "twc_timed_barrier")
-
-_ACCUMULATOR = SPACES.index("accumulator")
 
 
 def timing_module(cpu: Cpu) -> Module:
     module = Module(cpu)
-    _time_steps(module.define(TIME_STEPS, VOID, [PTR, I64, I64], public=True))
+    _time_steps(module.define(TIME_STEPS, I64, [PTR, PTR, I64, I64], public=True))
     _end_kernel(module.define(END_KERNEL, VOID, [PTR], public=True))
     _barrier(module.define(TIMED_BARRIER, I1, [PTR, I64], public=True))
     _record(module.define("record", VOID, [PTR, I64, I64, I64]))
@@ -28,11 +37,16 @@ def timing_module(cpu: Cpu) -> Module:
 
 
 def _time_steps(f: Function) -> None:
-    meter, first, last = f.parameters
+    """Time a range of steps, with a table of their accesses. Gives the first step that it has not timed.
+
+    It stops early at a transfer whose turn is after `last_turn`, as another core's may come before.
+    """
+    meter, accesses, first, last = f.parameters
     clock, index = _Clock(meter), f.variable(first)
     with f.forever() as done:
         f.jump_if(index.get() >= last, done)
-        step = Record(clock.meter["steps"], Step).at(index.get())
+        current = index.get()
+        step = Record(clock.meter["steps"], Step).at(current)
         # While no scalar is late, nothing can stall plain opcodes. Only a timeline tells them apart.
         none_late = clock.meter["scalars_ready"] <= clock.meter["next_issue"]
         at_once = (step["plain_steps"] > 0) & none_late & clock.meter["events"].equals(0)
@@ -40,8 +54,8 @@ def _time_steps(f: Function) -> None:
         with f.when(at_once):
             clock.issue_plain(step["plain_cycles"])
         with f.when(~at_once):
-            clock.step(step)
-    f.leave()
+            clock.step(step, Record(accesses, Access), lambda: f.leave(current))
+    f.leave(last)
 
 
 def _end_kernel(f: Function) -> None:
@@ -50,11 +64,9 @@ def _end_kernel(f: Function) -> None:
 
 
 def _barrier(f: Function) -> None:
-    """The cores meet twice, and in between each reads the others' clocks."""
+    """The cores have met, with all their steps timed. Each reads the others' clocks, and they meet again."""
     core, position = Record(f.parameters[0], Core), f.parameters[1]
     clock, latest = _Clock(core["meter"]), f.variable(0)
-    with f.when(f.call(BARRIER, I1, core.pointer, position)):
-        f.leave(f.constant(I1, True))
     with f.range(0, clock.meter["running_cores"]) as other:
         latest.set(f.max(latest.get(), clock.meter.at(other - core["number"])["finish"]))
     stopped = f.call(BARRIER, I1, core.pointer, position)
@@ -78,11 +90,15 @@ class _Clock(Clock):
             Words(self.meter.address(name))
             for name in ("pending", "free", "accounted", "queue_heads", "event_counts")
         )
-        self.queues = Words(self.meter["queues"])
+        self.queues, self.channels_free = Words(self.meter["queues"]), Words(self.meter["channels_free"])
 
     def _when(self, condition: Value) -> Iterator[None]:
         with self.f.when(condition):
             yield
+
+    def channel(self, memory: Value) -> Channel:
+        words, count = Words(self.meter["channels"]), len(Channel._fields)
+        return Channel._make(words[memory * count + field] for field in range(count))
 
     def latest_event(self, track: Value) -> Words:
         index = track * self.meter["event_capacity"] + self.f.max(self.event_counts[track] - 1, 0)
@@ -92,16 +108,16 @@ class _Clock(Clock):
         with self.f.when(self.meter["events"].differs(0) & end.differs(start), rare=True):
             self.f.call("record", VOID, self.meter.pointer, track, start, end)
 
-    def step(self, step: Record) -> None:
+    def step(self, step: Record, accesses: Record, give_way: Callable[[], None]) -> None:
         f, meter, rule = self.f, self.meter, step["rule"]
         unit, hazard, done = f.variable(step["unit"]), f.variable(0), f.variable(0)
-        first = Record(meter["accesses"], Access).at(step["first_access"])
+        first = accesses.at(step["first_access"])
         # An empty transfer or multiply takes only the cycle of its issue.
         with f.when(rule.equals(Rule.TRANSFER)), f.when(self._bytes(first).equals(0)):
             unit.set(SCALAR)
         with f.when(rule.equals(Rule.STREAM)), f.when(first["inner"] <= 0):
             unit.set(SCALAR)
-        with self._accesses(step) as access:
+        with self._accesses(step, accesses) as access:
             hazard.set(f.max(hazard.get(), self._hazard(unit.get(), access)))
 
         issue = self._ready(meter["next_issue"], step["scalars"], step["vectors"])
@@ -109,13 +125,20 @@ class _Clock(Clock):
             is_empty = step["unit"].differs(SCALAR)
             self.issue(f.max(issue, hazard.get()), f.select(is_empty, 1, step["cycles"]))
             done.set(meter["next_issue"] + f.select(is_empty, 0, step["latency"]) * 8)
-        for queued in (VECTOR, MATRIX, DMA):
+        for queued in (VECTOR, MATRIX):
             with f.when(unit.get().equals(queued)):
                 data = self._ready(hazard.get(), step["vectors"], step["results"])
                 cycles, streams = self._cycles(queued, step, first), rule.equals(Rule.STREAM)
                 done.set(self.enqueue(queued, issue, data, cycles, step["latency"], streams)[1])
+        with f.when(unit.get().equals(DMA)):
+            meter["turn"] = (
+                self.transfer_start(issue, hazard.get()) * meter["running_cores"] + meter["core_number"]
+            )
+            with f.when(meter["turn"] > meter["last_turn"]):
+                give_way()
+            done.set(self._transfer(step, first, accesses.at(step["last_access"] - 1), issue, hazard.get()))
 
-        self._complete(step, done.get())
+        self._complete(step, accesses, done.get())
         with f.when(rule.equals(Rule.DRAIN), rare=True):
             self.wait_until(meter["finish"])
 
@@ -123,29 +146,43 @@ class _Clock(Clock):
         self.issue(self.meter["next_issue"], cycles)
         self.meter["finish"] = self.f.max(self.meter["finish"], self.meter["next_issue"])
 
+    def _transfer(self, step: Record, first: Record, last: Record, issue: Value, ready: Value) -> Value:
+        """A block, or the one element of a scalar access. The sides that are not the core's own need a channel."""
+        f, is_block = self.f, step["rule"].equals(Rule.TRANSFER)
+        runs = f.select(is_block, first["outer"] * first["inner"], 1)
+        run = f.select(is_block, first["run"], step["element_bytes"])
+        source, destination = self._memory(first), self._memory(last)
+        from_own, to_own = first["is_tracked"].differs(0), last["is_tracked"].differs(0)
+        destination = f.select(to_own, f.select(from_own, MAIN, source), destination)
+        source = f.select(from_own, destination, source)
+        return self.transfer(issue, ready, runs, run, source, destination)[1]
+
+    def _memory(self, access: Record) -> Value:
+        f, space = self.f, access["space"]
+        is_constant = f.compare(
+            "ult", access["address"] - self.meter["flash_start"], self.meter["flash_bytes"]
+        )
+        return f.select(space.equals(MAIN) & is_constant & (access["run"] > 0), FLASH, space)
+
     def _cycles(self, unit: int, step: Record, source: Record) -> Value:
-        """The sizes of a transfer or a multiply are known only when it runs."""
+        """The size of a multiply is known only when it runs."""
         f, cycles = self.f, self.f.variable(step["cycles"])
-        if unit == DMA:
-            with f.when(step["rule"].equals(Rule.TRANSFER)):
-                bus = (self.meter[name] for name in ("burst_bytes", "target_cores", "bytes_per_cycle"))
-                cycles.set(transfer_cycles(source["outer"] * source["inner"], source["run"], *bus))
-        elif unit == MATRIX:
+        if unit == MATRIX:
             with f.when(step["rule"].equals(Rule.STREAM)):
-                rows, run, is_float = source["inner"], source["run"], step["element_bytes"].equals(4)
-                depth, columns = f.select(is_float, run >> 2, run), source.at(1)["run"] >> 2
-                self.counters[f.cast("zext", is_float, "i64") + MATRIX_MACS] += rows * depth * columns
+                rows, columns = source["inner"], source.at(1)["run"] >> 2
+                depth = source["run"] >> (step["element_bytes"] >> 1)  # divides by 1, 2 or 4
+                self.counters[step["mac_type"] + MATRIX_MACS] += rows * depth * columns
                 cycles.set(rows * step["cycles"])
         return cycles.get()
 
-    def _complete(self, step: Record, done: Value) -> None:
+    def _complete(self, step: Record, accesses: Record, done: Value) -> None:
         f, meter = self.f, self.meter
         meter["finish"] = f.max(meter["finish"], meter["next_issue"], done)
         ready, registers = Words(meter["ready"]), Words(meter["registers"])
         meter["scalars_ready"] = f.max(meter["scalars_ready"], done * step["gives_scalar"])
         with f.range(step["results"], step["end"]) as index:
             ready[registers[index]] = done
-        with self._accesses(step) as access:
+        with self._accesses(step, accesses) as access:
             self._mark(access, done)
 
     # What an opcode reads and writes
@@ -160,7 +197,7 @@ class _Clock(Clock):
     def _hazard(self, unit: Value, access: Record) -> Value:
         f, latest = self.f, self.f.variable(0)
         times = f.select(access["is_write"].differs(0), self.meter["touched"], self.meter["written"])
-        ignored = f.select(unit.equals(MATRIX) & access["space"].equals(_ACCUMULATOR), MATRIX, -1)
+        ignored = f.select(unit.equals(MATRIX) & access["space"].equals(ACCUMULATOR), MATRIX, -1)
 
         def visit(offset: Value, type: Type) -> None:
             time = f.load(type, f.offset(times, offset))
@@ -173,7 +210,10 @@ class _Clock(Clock):
     def _mark(self, access: Record, done: Value) -> None:
         f, is_write = self.f, access["is_write"].differs(0)
         touched, written = self.meter["touched"], self.meter["written"]
-        self.counters[f.select(is_write, BYTES_WRITTEN, BYTES_READ) + access["space"]] += self._bytes(access)
+        memory = f.variable(access["space"])
+        with f.when(access["space"].equals(MAIN)):
+            memory.set(self._memory(access))
+        self.counters[f.select(is_write, BYTES_WRITTEN, BYTES_READ) + memory.get()] += self._bytes(access)
 
         def visit(offset: Value, type: Type) -> None:
             place, time = f.offset(touched, offset), f.splat(done, type.lanes)
@@ -184,9 +224,9 @@ class _Clock(Clock):
         self._visit_blocks(access, visit)
 
     @contextmanager
-    def _accesses(self, step: Record) -> Iterator[Record]:
+    def _accesses(self, step: Record, accesses: Record) -> Iterator[Record]:
         with self.f.range(step["first_access"], step["last_access"]) as index:
-            yield Record(self.meter["accesses"], Access).at(index)
+            yield accesses.at(index)
 
     def _bytes(self, access: Record) -> Value:
         outer, inner, run = (self.f.max(access[name], 0) for name in ("outer", "inner", "run"))
@@ -197,7 +237,7 @@ class _Clock(Clock):
         f, space = self.f, access["space"]
         with f.when(access["is_tracked"].differs(0) & (self._bytes(access) > 0)):
             # The accumulators' blocks are numbered first.
-            before = f.select(space.equals(_ACCUMULATOR), 0, self.meter["accumulator_blocks"])
+            before = f.select(space.equals(ACCUMULATOR), 0, self.meter["accumulator_blocks"])
             address, run = access["address"] + (before << BLOCK_SHIFT), access["run"]
             runs, stride, outer_stride = access["inner"], access["inner_stride"], access["outer_stride"]
             # Runs with less than a block between them touch the same blocks as one long run.

@@ -1,6 +1,6 @@
 """The DMA and matrix opcodes: their checks, and a call to the support code in accelerator.py."""
 
-from twc.dialects.opcode.instruction_set import MOST_REWRITTEN_BYTES
+from twc.dialects.opcode.instruction_set import MATRIX_TYPES, MOST_REWRITTEN_BYTES, weights_suit
 from twc.engines.native.accelerator import COPY, FILL, LOAD_WEIGHTS, MULTIPLY
 from twc.engines.native.bounds import reach
 from twc.engines.native.conversions import to_stored
@@ -54,7 +54,7 @@ def load_weights(site: Site) -> None:
     site.fail_if((rows > matrix.rows) | (columns > matrix.columns), Fault.WEIGHTS_SIZE, rows, columns)
     place = "scratchpad", site.scalar("src_address"), site["offset"]
     src = reach(site, Fault.READ, *place, dtype.itemsize, (rows, row_stride), (columns, column_stride))
-    f.call(LOAD_WEIGHTS[dtype.kind], VOID, site.core.pointer, src, rows, columns, row_stride, column_stride)
+    f.call(LOAD_WEIGHTS[dtype], VOID, site.core.pointer, src, rows, columns, row_stride, column_stride)
 
 
 def matrix_multiply(site: Site) -> None:
@@ -63,9 +63,9 @@ def matrix_multiply(site: Site) -> None:
     count, accumulate = f.max(site.scalar("count"), 0), site.scalar("accumulate")
     src_stride, dst_stride = site.scalar("src_stride"), site.scalar("dst_stride")
     row_bytes = core["weight_columns"] * 4
-    site.fail_if(
-        (count > 0) & core["weight_bytes"].differs(dtype.itemsize), Fault.WEIGHTS_TYPE, core["weight_bytes"]
-    )
+    suiting = sum(1 << n for n, weights in enumerate(MATRIX_TYPES, 1) if weights_suit(weights, dtype))
+    suits = f.constant(I64, suiting) >> core["weight_type"] & 1
+    site.fail_if((count > 0) & suits.equals(0), Fault.WEIGHTS_TYPE, core["weight_type"])
     site.fail_if(count > matrix.max_stream_rows, Fault.STREAM_LENGTH, count)
     overlap = (count > 1) & (dst_stride < row_bytes) & (dst_stride > row_bytes * -1)
     site.fail_if(overlap, Fault.ROWS_OVERLAP, row_bytes, dst_stride)
@@ -78,4 +78,4 @@ def matrix_multiply(site: Site) -> None:
         # Reading the sums adds bytes, but no dependence that writing them does not have.
         rows_read = [(f.select(accumulate, count, 0), 0)]
         site.tape.note(core, "accumulator", False, f.constant(I64, 0), row_bytes, rows_read, is_tracked=False)
-    f.call(MULTIPLY[dtype.kind], VOID, core.pointer, dst, dst_stride, src, src_stride, count, accumulate)
+    f.call(MULTIPLY[dtype], VOID, core.pointer, dst, dst_stride, src, src_stride, count, accumulate)

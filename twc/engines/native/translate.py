@@ -10,6 +10,7 @@ from twc.dialects.opcode.instruction import Opcode, Register
 from twc.dialects.target.host import available_cores
 from twc.engines.image import Image
 from twc.engines.native import memory, transfers, values
+from twc.engines.native.arbiter import LOG_STEPS, MEET, Until
 from twc.engines.native.arithmetic import apply
 from twc.engines.native.conversions import convert, to_stored
 from twc.engines.native.cpu import Cpu
@@ -71,6 +72,7 @@ class Translation:
         self.code, self.layout = list(program.instructions), Layout(program)
         self.counters = CounterLayout.of(program.assembly) if variant.measures else None
         self.tape = Tape(program.target) if variant.measures and program.target.timed else None
+        self.is_arbitrated = self.tape is not None and program.core_count(1) > 1
         self.columns: list[int] = []
         """For measuring: the counter of each opcode that has been translated."""
         self.block_starts = [0]
@@ -131,9 +133,18 @@ class _RoutineWriter:
         starts.append(len(translation.columns))
         if translation.tape is not None:
             translation.tape.end_block()
-            self.f.call(TIME_STEPS, VOID, meter, starts[-2], starts[-1])
+            if translation.is_arbitrated:
+                place = self.site.core.pointer, self.site.position
+                self.site.stop_if(self.f.call(LOG_STEPS, I1, *place, *starts[-2:]))
+            else:
+                self.f.call(TIME_STEPS, I64, meter, Record(meter, Meter)["accesses"], *starts[-2:])
 
-    def _charge(self) -> None:
+    def _meet(self, until: Until) -> None:
+        if self.translation.is_arbitrated:
+            self.site.stop_if(self.f.call(MEET, I1, self.site.core.pointer, self.site.position, until))
+
+    def _charge(self, until: Until) -> None:
+        self._meet(until)
         if self.translation.tape is not None:
             self.f.call(END_KERNEL, VOID, self.site.core["meter"])
         if self.translation.counters is not None:
@@ -173,10 +184,11 @@ class _RoutineWriter:
         arguments = [site.register(Register("r", n), INT64, 1)[0] for n in range(callee.arguments)]
         row = counters.rows.get(site.position) if counters else None
         if row is not None:
+            self._meet(Until.EMPTY)
             f.call(ENTER, VOID, site.core["meter"], row)
         site.stop_if(f.call(callee.symbol, I1, site.core.pointer, site.shared, *arguments))
         if row is not None:
-            self._charge()
+            self._charge(Until.EMPTY)
 
     def return_to_caller(self) -> None:
         site = self.site
@@ -187,6 +199,7 @@ class _RoutineWriter:
         self.f.leave(self.f.constant(I1, False))
 
     def barrier(self) -> None:
+        self._meet(Until.ALL_PARKED)
         symbol = BARRIER if self.translation.tape is None else TIMED_BARRIER
         self.site.stop_if(self.f.call(symbol, I1, self.site.core.pointer, self.site.position))
 
@@ -195,7 +208,7 @@ class _RoutineWriter:
         wide = _STATUS_TYPE_OF_KIND[kind(dtype)]
         site.core["status"] = to_stored(f, convert(f, site.scalar("status"), dtype, wide))
         site.core["status_kind"] = STATUS_TYPES.index(wide)
-        self._charge()
+        self._charge(Until.ALL_PARKED)
         site.save_registers()
         f.jump("stop")
 

@@ -1,4 +1,4 @@
-"""The memory of one run at a time: its shared segment, and each core's own."""
+"""The memory of one run at a time: its shared segment, the target's shared memory, and each core's own."""
 
 import contextlib
 import ctypes
@@ -22,11 +22,13 @@ class Workspace:
 
     def __init__(self, layout: Layout, cores: int, max_steps: int | None, *, with_shared: bool) -> None:
         shared_start = align(ctypes.sizeof(Run))
-        cores_start = shared_start + (align(layout.shared_bytes) if with_shared else 0)
+        on_chip_start = shared_start + (align(layout.shared_bytes) if with_shared else 0)
+        cores_start = on_chip_start + align(layout.shared_memory_bytes)
         self._pages, start = _map(cores_start + cores * layout.core_bytes, reused=with_shared)
         self.run = run = Run.from_buffer(self._pages, start)
         self.address = ctypes.addressof(run)
         run.shared, run.first_core = self.address + shared_start, self.address + cores_start
+        run.shared_memory = self.address + on_chip_start
         run.core_count, run.core_bytes = cores, layout.core_bytes
         run.private_offset = layout.starts["private"]
         run.spins, run.max_steps = _SPINS if cores <= available_cores() else 0, max_steps or 0

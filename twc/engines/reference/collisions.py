@@ -13,9 +13,12 @@ import numpy as np
 from twc.dialects.core.elements import Array
 from twc.engines.reference.memory import run_starts
 
+SHARED_MEMORY_START = -(1 << 44)
+"""Here, the target's shared memory lies below all of main memory."""
+
 
 class Block(NamedTuple):
-    """The elements of main memory that one access touches. Strides count bytes."""
+    """The elements of main or shared memory that one access touches. Strides count bytes."""
 
     is_write: bool
     address: int

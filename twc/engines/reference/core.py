@@ -4,13 +4,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from twc.dialects.core.elements import FLOAT32, SHORT_NAMES, UINT8, Array, DType, Number
+from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array, DType, Number
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import MemoryPlan, Segment, Space
 from twc.dialects.opcode.instruction import Instruction, Register
+from twc.dialects.opcode.instruction_set import weights_suit
 from twc.dialects.target.description import Target
-from twc.engines.protocol import BELOW_SPILLS
-from twc.engines.reference.collisions import Block, Touched
+from twc.engines.protocol import BELOW_SPILLS, ON_CHIP_NAMES
+from twc.engines.reference.collisions import SHARED_MEMORY_START, Block, Touched
 from twc.engines.reference.memory import MainMemory, Region, run_starts
 from twc.engines.reference.registers import Registers
 from twc.engines.reference.timing import Access
@@ -56,19 +57,22 @@ class ReferenceCore:
         arguments: tuple[int, ...],
         fill: int,
         plan: MemoryPlan | None = None,
+        shared_memory: Array | None = None,
     ) -> None:
+        """Cores that run together are given one `shared_memory`."""
         self.target, self.number, self.core_count = target, number, core_count
         self.main, self.arguments = main, arguments
         self.registers = Registers(target)
-        scratchpad = target.scratchpad.bytes if target.scratchpad else 0
-        accumulator = target.matrix.accumulator_bytes if target.matrix else 0
-        self.on_chip = {
-            "scratchpad": Region("the scratchpad", 0, np.full(scratchpad, fill, UINT8)),
-            "accumulator": Region("the accumulators", 0, np.full(accumulator, fill, UINT8)),
-        }
+        self.on_chip: dict[str, Region] = {}
+        for space, size in target.on_chip_bytes.items():
+            given = shared_memory if space == "shared_memory" else None
+            data = np.full(size, fill, UINT8) if given is None else given
+            self.on_chip[space] = Region(ON_CHIP_NAMES[space], 0, data)
         self.checked_on_chip = dict(self.on_chip)
         if plan and plan.reserved:
-            below = self.on_chip["scratchpad"].data[: plan.checked_scratchpad(scratchpad)]
+            below = self.on_chip["scratchpad"].data[
+                : plan.checked_scratchpad(target.on_chip_bytes["scratchpad"])
+            ]
             self.checked_on_chip["scratchpad"] = Region(BELOW_SPILLS, 0, below)
         self.reachable = self.on_chip
         self.weights: Array | None = None
@@ -128,11 +132,19 @@ class ReferenceCore:
         for address in addresses.tolist() if self.core_count > 1 else ():
             self._touch(space, Block(False, address, (1,), (0,), dtype.itemsize))
         if self.accesses is not None:
-            self.accesses.append(Access(space, False, addresses, dtype.itemsize))
+            self.accesses.append(
+                Access(space, False, addresses, dtype.itemsize, self._in_flash(space, int(addresses[0])))
+            )
         return np.concatenate(lanes)
 
+    def _in_flash(self, space: Space, address: int) -> bool:
+        return self.target.flash is not None and self.region_at(space, address).holds_constants
+
     def _touch(self, space: Space, block: Block) -> None:
-        if space == "main" and self.main.region_at(block.address).is_shared:
+        if space == "shared_memory":
+            block = block._replace(address=SHARED_MEMORY_START + block.address)
+            self.touched.setdefault(block, self.position - 1)
+        elif space == "main" and self.main.region_at(block.address).is_shared:
             self.touched.setdefault(block, self.position - 1)
 
     def _note(
@@ -146,8 +158,9 @@ class ReferenceCore:
         shape, run = block.shape, block.itemsize
         if strides[-1] == run:
             shape, strides, run = shape[:-1], strides[:-1], run * shape[-1]
+        starts = run_starts(address if block.size else 0, shape, strides)
         self.accesses.append(
-            Access(space, is_write, run_starts(address if block.size else 0, shape, strides), run)
+            Access(space, is_write, starts, run, block.size > 0 and self._in_flash(space, address))
         )
 
     def address_of(self, segment: Segment, index: int) -> int:
@@ -177,7 +190,7 @@ class ReferenceCore:
             )
         if self.weights is None:
             raise ExecutionError("no weights are loaded")
-        if (self.weights.dtype == FLOAT32) != (dtype == FLOAT32):
+        if not weights_suit(self.weights.dtype, dtype):
             raise ExecutionError(f"{SHORT_NAMES[dtype]} rows meet {SHORT_NAMES[self.weights.dtype]} weights")
         return self.weights
 

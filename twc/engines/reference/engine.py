@@ -1,6 +1,7 @@
-"""Runs a program's cores in turn, each as far as its next Barrier."""
+"""Runs a program's cores in turn, each as far as its next Barrier or, if it is timed, its next transfer."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from twc.dialects.core.elements import UINT8, Array, Number
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.float_mode import standard_floats
 from twc.engines.image import Image
-from twc.engines.protocol import CounterLayout, Timeline
-from twc.engines.reference.collisions import find_collision
+from twc.engines.protocol import MEMORIES, CounterLayout, Timeline
+from twc.engines.reference.collisions import SHARED_MEMORY_START, find_collision
 from twc.engines.reference.core import Prepared, ReferenceCore
 from twc.engines.reference.memory import MainMemory, SegmentKey
 from twc.engines.reference.meter import Meter, Observer
@@ -49,7 +50,9 @@ class ReferenceExecutable:
     ) -> Number:
         cores = self._start(inputs, outputs, arguments, memory)
         layout = CounterLayout.of(self.program.assembly)
-        return self.run_cores(cores, [Meter(core, layout, counters, timeline, observer) for core in cores])
+        channels_free = [0] * len(MEMORIES)
+        meters = [Meter(core, layout, counters, timeline, observer, channels_free) for core in cores]
+        return self.run_cores(cores, meters)
 
     def _start(
         self,
@@ -71,8 +74,9 @@ class ReferenceExecutable:
         segments |= {("input", index): _bytes(array) for index, array in enumerate(inputs)}
         segments |= {("output", index): _bytes(array) for index, array in enumerate(outputs)}
         main, target = MainMemory(segments), self.program.target
+        shared_memory = _filled(target.on_chip_bytes["shared_memory"], fill)
         return [
-            ReferenceCore(target, core, self.cores, main, tuple(arguments), fill, plan)
+            ReferenceCore(target, core, self.cores, main, tuple(arguments), fill, plan, shared_memory)
             for core in range(self.cores)
         ]
 
@@ -80,8 +84,9 @@ class ReferenceExecutable:
         clocks = [meter.clock for meter in meters if meter.clock]
         while True:
             with np.errstate(all="ignore"), standard_floats():
-                for core in cores:
-                    self._run_to_barrier(core, meters[core.number] if meters else None)
+                runs = [self._run_to_barrier(x, meters[x.number] if meters else None) for x in cores]
+                for _ in heapq.merge(*runs):  # it resumes the core that asked first
+                    pass
             self._check_collisions(cores)
             waiting = [core for core in cores if core.state == "waiting"]
             if not waiting:
@@ -95,6 +100,8 @@ class ReferenceExecutable:
     def _check_collisions(self, cores: Sequence[ReferenceCore]) -> None:
         if found := find_collision([core.touched for core in cores]):
             region, verb = cores[0].main.region_at(found.address), "writes" if found.other_writes else "reads"
+            if found.address < 0:
+                region = cores[0].on_chip["shared_memory"]._replace(base=SHARED_MEMORY_START)
             place = self.program.assembly.locations.get(found.other_position)
             raise self.program.failure(
                 found.writer_position,
@@ -105,8 +112,9 @@ class ReferenceExecutable:
         for core in cores:
             core.touched.clear()
 
-    def _run_to_barrier(self, core: ReferenceCore, meter: Meter | None) -> None:
-        core.state = "running"
+    def _run_to_barrier(self, core: ReferenceCore, meter: Meter | None) -> Iterator[tuple[int, int]]:
+        """Before it times a transfer that may meet another core's, it yields the cycle and the core."""
+        core.state, clock = "running", meter.clock if meter and self.cores > 1 else None
         while core.state == "running":
             position = core.position
             try:
@@ -119,7 +127,10 @@ class ReferenceExecutable:
             except MemoryError:
                 raise self.program.failure(position, "a block is too large for any memory") from None
             if meter:
-                meter.count(position, self.prepared[position].instruction, result)
+                instruction = self.prepared[position].instruction
+                if clock and (cycle := clock.asks_at(instruction, meter.accesses)) is not None:
+                    yield cycle, core.number
+                meter.count(position, instruction, result)
 
 
 def _filled(size: int, fill: int) -> Array:

@@ -27,6 +27,10 @@ class Region(NamedTuple):
         """Whether all cores can write it."""
         return self.segment is not None and self.segment[0] in ("shared", "output")
 
+    @property
+    def holds_constants(self) -> bool:
+        return self.segment == ("constants", 0)
+
     def read(self, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         if dtype == BOOL:
             return self._view("read", address, UINT8, shape, strides) != 0

@@ -37,6 +37,7 @@ class Meter:
         counters: Array,
         timeline: Timeline | None,
         observer: Observer | None,
+        channels_free: list[int],
     ) -> None:
         self.core, self.layout, self.rows, self.observer = core, layout, counters[core.number], observer
         self.row = len(layout.rows)
@@ -47,7 +48,9 @@ class Meter:
             events, resolution = (
                 (timeline.events[core.number], timeline.resolution) if timeline else (None, 1)
             )
-            self.clock = ReferenceClock(core.target, self.uncharged, self.row, events, resolution)
+            self.clock = ReferenceClock(
+                core.target, self.uncharged, self.row, events, resolution, channels_free
+            )
         self.accesses: list[Access] = []
         if self.clock or observer:
             core.accesses = self.accesses
@@ -58,10 +61,10 @@ class Meter:
         if opcode is isa.Call and position in self.layout.rows:
             self.kernel, self.row = position, self.layout.rows[position]
             self.uncharged[CALLS] += 1
-            if self.clock:
-                self.clock.state["row"] = self.row
         self.uncharged[self.layout.columns[opcode, instruction.dtype, instruction.lanes]] += 1
         span = self.clock.step(instruction, self.accesses) if self.clock else None
+        if self.clock:
+            self.clock.state["row"] = self.row
         if self.observer:
             self.observer(
                 Executed(self.core, position, instruction, self.kernel, span, result, self.accesses)

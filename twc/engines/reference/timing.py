@@ -7,13 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twc.dialects.core.elements import FLOAT32, INT64, Array
-from twc.dialects.core.interface import Space
+from twc.dialects.core.elements import INT64, Array
+from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.opcode.timing import timing_of, transfer_cycles
-from twc.dialects.target.description import Target
+from twc.dialects.opcode.timing import Channel, channel_of, matrix_type, timing_of
+from twc.dialects.target.description import MAC_TYPES, Target
 from twc.engines.clock import BLOCK_SHIFT, STATE, Clock
-from twc.engines.protocol import BYTES_READ, BYTES_WRITTEN, KERNEL_TRACK, MATRIX, MATRIX_MACS, SCALAR, SPACES
+from twc.engines.protocol import (
+    BYTES_READ,
+    BYTES_WRITTEN,
+    DMA,
+    FLASH,
+    KERNEL_TRACK,
+    MAIN,
+    MATRIX,
+    MATRIX_MACS,
+    MEMORIES,
+    SCALAR,
+)
 
 BLOCK_BYTES = 1 << BLOCK_SHIFT
 
@@ -25,6 +36,11 @@ class Access(NamedTuple):
     is_write: bool
     starts: Array
     run: int
+    in_flash: bool = False
+
+    @property
+    def memory(self) -> int:
+        return FLASH if self.in_flash else MEMORIES.index(self.space)
 
     def blocks(self) -> Array:
         """The blocks that it touches, perhaps more than once."""
@@ -32,6 +48,10 @@ class Access(NamedTuple):
             return np.zeros(0, INT64)
         steps = np.append(np.arange(0, self.run, BLOCK_BYTES), self.run - 1)
         return ((self.starts[:, None] + steps) // BLOCK_BYTES).reshape(-1)
+
+
+def _own_blocks(accesses: Sequence[Access]) -> list[tuple[Access, Array]]:
+    return [(access, access.blocks()) for access in accesses if access.space not in COMMON_SPACES]
 
 
 class Interval(NamedTuple):
@@ -42,8 +62,17 @@ class Interval(NamedTuple):
 
 
 class ReferenceClock(Clock):
-    def __init__(self, target: Target, counters: list[int], row: int, events: Array | None, resolution: int):
-        self.target, self.counters, self.events = target, counters, events
+    def __init__(
+        self,
+        target: Target,
+        counters: list[int],
+        row: int,
+        events: Array | None,
+        resolution: int,
+        channels_free: list[int],
+    ) -> None:
+        self.target, self.counters, self.events, self.channels_free = target, counters, events, channels_free
+        self.channels = [channel_of(target, memory) for memory in MEMORIES]
         self.max, self.differs = max, operator.ne
         self.select = lambda condition, a, b: a if condition else b
         self.when = lambda condition: (None,) if condition else ()
@@ -55,33 +84,46 @@ class ReferenceClock(Clock):
         self.free, self.accounted, self.queue_heads = ([0] * len(UNITS) for _ in range(3))
         self.queues, self.event_counts = [0] * len(UNITS) * target.queue_depth, [0] * (KERNEL_TRACK + 1)
         self.ready = [0] * (target.scalar.registers + (target.vector.registers if target.vector else 0))
-        sizes = {
-            "scratchpad": target.scratchpad.bytes if target.scratchpad else 0,
-            "accumulator": target.matrix.accumulator_bytes if target.matrix else 0,
-        }
+        sizes = {space: size for space, size in target.on_chip_bytes.items() if space not in COMMON_SPACES}
         self.written = {space: np.zeros(size // BLOCK_BYTES + 1, INT64) for space, size in sizes.items()}
         self.touched = {space: np.zeros_like(blocks) for space, blocks in self.written.items()}
+
+    def asks_at(self, instruction: Instruction, accesses: Sequence[Access]) -> int | None:
+        """The cycle in which `step` would ask for a memory that the cores share, if it would."""
+        if not accesses or self.timing_of(instruction).unit != "dma":
+            return None
+        return self.transfer_start(*self._waits(DMA, instruction, _own_blocks(accesses)))
+
+    def _waits(
+        self, unit: int, instruction: Instruction, blocks: list[tuple[Access, Array]]
+    ) -> tuple[int, int]:
+        """When an opcode's scalar operands let it issue, and when its other data is there."""
+        timing = self.timing_of(instruction)
+        issue = max([self.state["next_issue"], *(self.ready[x] for x in timing.scalar_sources)])
+        hazards = (self._hazard(unit, *each) for each in blocks)
+        return issue, max([0, *hazards, *(self.ready[x] for x in timing.vector_sources)])
 
     def step(self, instruction: Instruction, accesses: Sequence[Access]) -> Interval:
         """Time an opcode that has just made these accesses."""
         state, ready, cost = self.state, self.ready, instruction.opcode.cost
-        name, cycles, latency, scalars, vectors, results = self.timing_of(instruction)
-        unit = UNITS.index(name)
-        if cost in ("transfer", "stream"):
-            if accesses:
-                cycles = self._sized_cycles(instruction, cycles, accesses)
-            else:  # an empty one takes only the cycle of its issue
-                unit, cycles, latency = SCALAR, 1, 0
-        on_chip = [(access, access.blocks()) for access in accesses if access.space != "main"]
-        hazard = max([0] + [self._hazard(unit, access, blocks) for access, blocks in on_chip])
+        name, cycles, latency, _, _, results = self.timing_of(instruction)
+        unit, on_chip = UNITS.index(name), _own_blocks(accesses)
+        if cost in ("transfer", "stream") and not accesses:  # an empty one takes only the cycle of its issue
+            unit, cycles, latency = SCALAR, 1, 0
+        elif cost == "stream":
+            cycles *= self._count_rows(instruction, accesses)
 
-        issue = max([state["next_issue"]] + [ready[register] for register in scalars])
+        issue, data = self._waits(unit, instruction, on_chip)
         if unit == SCALAR:
-            issue = max(issue, hazard)
+            issue = max(issue, data)
             self.issue(issue, cycles)
             start, done = issue >> 3, state["next_issue"] + latency * 8
+        elif unit == DMA:
+            first = accesses[0]
+            size = (len(first.starts), first.run) if cost == "transfer" else (1, instruction.dtype.itemsize)
+            memories = [access.memory for access in accesses if access.space in COMMON_SPACES] or [MAIN]
+            start, done = self.transfer(issue, data, *size, memories[0], memories[-1])
         else:
-            data = max([hazard] + [ready[register] for register in vectors])
             start, done = self.enqueue(unit, issue, data, cycles, latency, cost == "stream")
 
         state["finish"] = max(state["finish"], state["next_issue"], done)
@@ -93,27 +135,27 @@ class ReferenceClock(Clock):
             if access.is_write:
                 self.written[access.space][blocks] = done
         for access in accesses:
-            column = (BYTES_WRITTEN if access.is_write else BYTES_READ) + SPACES.index(access.space)
+            column = (BYTES_WRITTEN if access.is_write else BYTES_READ) + access.memory
             self.counters[column] += len(access.starts) * access.run
         if cost == "drain":
             self.wait_until(done := state["finish"])
         return Interval(start, done >> 3)
 
-    def _sized_cycles(self, instruction: Instruction, per_row: int, accesses: Sequence[Access]) -> int:
-        """For a transfer or a multiply, whose sizes are known only now."""
-        runs, run, dma = len(accesses[0].starts), accesses[0].run, self.target.dma
-        if instruction.unit == "dma":
-            assert dma is not None
-            return transfer_cycles(runs, run, dma.burst_bytes, self.target.cores, dma.bytes_per_cycle)
-        depth, columns = run // instruction.dtype.itemsize, accesses[-1].run // 4
-        self.counters[MATRIX_MACS + (instruction.dtype == FLOAT32)] += runs * depth * columns
-        return runs * per_row
+    def _count_rows(self, instruction: Instruction, accesses: Sequence[Access]) -> int:
+        """Count a multiply's multiply-adds, and give its rows."""
+        rows, dtype = len(accesses[0].starts), instruction.dtype
+        depth, columns = accesses[0].run // dtype.itemsize, accesses[-1].run // 4
+        self.counters[MATRIX_MACS + MAC_TYPES.index(matrix_type(dtype))] += rows * depth * columns
+        return rows
 
     def _hazard(self, unit: int, access: Access, blocks: Array) -> int:
         times = (self.touched if access.is_write else self.written)[access.space][blocks]
         if unit == MATRIX and access.space == "accumulator":
             times = times[times & 7 != MATRIX]  # the unit keeps its own multiplies in order
         return int(times.max(initial=0))
+
+    def channel(self, memory: int) -> Channel:
+        return self.channels[memory]
 
     def latest_event(self, track: int) -> Array:
         assert self.events is not None
