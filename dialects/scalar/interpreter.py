@@ -1,6 +1,5 @@
 """What the scalar ops mean, on one core. A value is an array of no or one dimension; memory changes in place."""
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +16,6 @@ from xdsl.interpreter import (
 from twc.dialects.core import operations
 from twc.dialects.core.elements import INT64, UINT8, Array, DType
 from twc.dialects.core.errors import ExecutionError
-from twc.dialects.core.interface import Space
 from twc.dialects.core.interpreter import Halted
 from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.opcode import instruction_set
@@ -25,47 +23,6 @@ from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.scalar import ops
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
-
-
-class _Core:
-    """As much of a core as the meanings of the DMA and matrix opcodes need."""
-
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
-        self.weights: Array | None = None
-
-    def _view(
-        self,
-        space: Space,
-        address: int,
-        dtype: DType,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        write: bool,
-    ) -> Array:
-        if 0 in shape:
-            return np.zeros(shape, dtype)
-        spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-        low, high = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-        data = self.memory.bytes(space, address + low, high - low + dtype.itemsize, write=write)
-        return np.ndarray(shape, dtype, data, -low, strides)
-
-    def read(
-        self, space: Space, address: int, dtype: DType, shape: Sequence[int], strides: Sequence[int]
-    ) -> Array:
-        return self._view(space, address, dtype, shape, strides, False).copy()
-
-    def write(self, space: Space, address: int, values: Array, strides: Sequence[int]) -> None:
-        view = self._view(space, address, values.dtype, values.shape, strides, True)
-        view.flat[:] = values.reshape(-1)  # in order, so that of two elements at one place the later stays
-
-    def load_weights(self, weights: Array) -> None:
-        self.weights = weights
-
-    def weights_for(self, dtype: DType, count: int) -> Array:
-        if self.weights is None or not instruction_set.weights_suit(self.weights.dtype, dtype):
-            raise ExecutionError("no weights of this type are loaded")
-        return self.weights
 
 
 def _lanes(op: ops.AccessOp, args: PythonValues, dtype: DType, lanes: int) -> tuple[int, int]:
@@ -82,15 +39,12 @@ def _run_elementwise(_: Any, __: Interpreter, op: ops.ElementwiseOp, args: Pytho
     return (op.operation.evaluate(args, dtype_of(op.result.type)),)
 
 
-class _ElementwiseFunctions(InterpreterFunctions):
-    vars().update({name: impl(cls)(_run_elementwise) for name, cls in ops.ELEMENTWISE.items()})
-
-
 @register_impls
-class ScalarFunctions(_ElementwiseFunctions):
+class ScalarFunctions(InterpreterFunctions):
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.core = _Core(memory)
+
+    vars().update({name: impl(cls)(_run_elementwise) for name, cls in ops.ELEMENTWISE.items()})
 
     @impl(ops.ConstantOp)
     def constant(self, _: Interpreter, op: ops.ConstantOp, args: PythonValues) -> PythonValues:
@@ -141,14 +95,14 @@ class ScalarFunctions(_ElementwiseFunctions):
         dtype, lanes = dtype_of(op.result.type), lanes_of(op.result.type)
         count, stride = _lanes(op, args, dtype, lanes)
         values = np.zeros(lanes, dtype)
-        values[:count] = self.core.read(op.space, int(args[1]) + op.offset, dtype, (count,), (stride,))
+        values[:count] = self.memory.read(op.space, int(args[1]) + op.offset, dtype, (count,), (stride,))
         return (values.reshape(lanes if lanes > 1 else ()),)
 
     @impl(ops.StoreOp)
     def store(self, _: Interpreter, op: ops.StoreOp, args: PythonValues) -> PythonValues:
         values = args[2].reshape(-1)
         count, stride = _lanes(op, args, values.dtype, len(values))
-        self.core.write(op.space, int(args[1]) + op.offset, values[:count], (stride,))
+        self.memory.write(op.space, int(args[1]) + op.offset, values[:count], (stride,))
         return args[:1]
 
     @impl(ops.GatherOp)
@@ -162,7 +116,7 @@ class ScalarFunctions(_ElementwiseFunctions):
         return args[:1]
 
     def _as_opcode(self, opcode: Opcode, dtype: DType, *operands: Any) -> None:
-        opcode.meaning(cast(Any, self.core), Instruction(opcode, (), dtype), *operands)
+        opcode.meaning(cast(Any, self.memory), Instruction(opcode, (), dtype), *operands)
 
     @impl(ops.DmaOp)
     def dma(self, _: Interpreter, op: ops.DmaOp, args: PythonValues) -> PythonValues:

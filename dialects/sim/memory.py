@@ -4,18 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twc.dialects.core.elements import UINT8, Array, Number
+from twc.dialects.core.elements import UINT8, Array, DType, Number
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import MemoryPlan, Segment, Space
 from twc.dialects.core.values import Values
+from twc.dialects.core.view import span_of
+from twc.dialects.opcode.instruction_set import weights_suit
 from twc.dialects.target.description import Target
+
+Ints = Sequence[int]
 
 # Segments lie this far apart in main memory, so no stray address reaches from one into the next.
 _SEGMENT_SPAN = 1 << 40
 
 
 class Memory:
-    """Bytes that start as zeros, and the arguments of the run."""
+    """Bytes that start as zeros, and the arguments of the run.
+
+    It is also as much of a `Core` as the meanings of the DMA and matrix opcodes need.
+    """
 
     def __init__(
         self,
@@ -27,6 +34,7 @@ class Memory:
     ) -> None:
         self.arguments = tuple(arguments)
         self.shared = np.zeros(plan.shared, UINT8)
+        self._weights: Array | None = None
         self._on_chip = {space: np.zeros(size, UINT8) for space, size in target.on_chip_bytes.items()}
         self._segments: list[Array] = []
         self._bases: dict[object, int] = {}
@@ -64,6 +72,30 @@ class Memory:
         if write and size and not data.flags.writeable:
             raise ExecutionError(f"{address:#x} is in an input or a constant, which cannot be written")
         return data[offset : offset + size]
+
+    def _view(
+        self, space: Space, address: int, dtype: DType, shape: Ints, strides: Ints, write: bool
+    ) -> Array:
+        if 0 in shape:
+            return np.zeros(shape, dtype)
+        low, high = span_of(strides, shape)
+        data = self.bytes(space, address + low, high - low + dtype.itemsize, write=write)
+        return np.ndarray(shape, dtype, data, -low, strides)
+
+    def read(self, space: Space, address: int, dtype: DType, shape: Ints, strides: Ints) -> Array:
+        return self._view(space, address, dtype, shape, strides, False).copy()
+
+    def write(self, space: Space, address: int, values: Array, strides: Ints) -> None:
+        view = self._view(space, address, values.dtype, values.shape, strides, True)
+        view.flat[:] = values.reshape(-1)  # in order, so that of two elements at one place the later stays
+
+    def load_weights(self, weights: Array) -> None:
+        self._weights = weights
+
+    def weights_for(self, dtype: DType, count: int) -> Array:
+        if self._weights is None or not weights_suit(self._weights.dtype, dtype):
+            raise ExecutionError("no weights of this type are loaded")
+        return self._weights
 
 
 def _read_only(data: Array) -> Array:

@@ -21,22 +21,15 @@ from twc.dialects.tensor.ops import CheckOp, ForOp, IfOp, YieldOp
 from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp
 
 
-def _evaluate(
-    self: InterpreterFunctions, interpreter: Interpreter, op: Any, args: PythonValues
-) -> PythonValues:
+def _evaluate(_: Any, interpreter: Interpreter, op: Any, args: PythonValues) -> PythonValues:
     return (op.evaluate(args),)
 
 
-_EvaluatingFunctions = type(
-    "_EvaluatingFunctions",
-    (InterpreterFunctions,),
-    {op.name: impl(op)(_evaluate) for op in (*NAMED_OPS, GenericOp, OverwriteOp, AssembleOp)},
-)
-
-
 @register_impls
-class TensorFunctions(_EvaluatingFunctions):
+class TensorFunctions(InterpreterFunctions):
     """No op modifies its operands, so a result may be a view of one."""
+
+    vars().update({op.name: impl(op)(_evaluate) for op in (*NAMED_OPS, GenericOp, OverwriteOp, AssembleOp)})
 
     @impl(CheckOp)
     def run_check(self, interpreter: Interpreter, op: CheckOp, args: PythonValues) -> PythonValues:

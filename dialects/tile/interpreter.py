@@ -48,16 +48,13 @@ def _array(buffer: Any) -> Array:
     return view.over(view.base)
 
 
-class _IndexFunctions(InterpreterFunctions):
-    """The scalar ops that tile IR computes its indices with, none of which needs a memory."""
-
+@register_impls
+class TileFunctions(InterpreterFunctions):
+    # The scalar ops that tile IR computes its indices with, none of which needs a memory.
     vars().update(
         {name: getattr(ScalarFunctions, name) for name in ("constant", "check_index", *ELEMENTWISE)}
     )
 
-
-@register_impls
-class TileFunctions(_IndexFunctions):
     @impl(ops.AllocOp)
     def run_alloc(self, interpreter: Interpreter, op: ops.AllocOp, args: PythonValues) -> PythonValues:
         layout = layout_of(op.result)
