@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array, DType, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import TensorSpec
+
+Shapes = Mapping[str, int | Sequence[int]]
 
 
 class UnknownShapeError(Error):
@@ -26,11 +29,12 @@ class UnknownShapeError(Error):
 
 
 def as_sizes(name: str, given: Any) -> tuple[int, ...]:
-    """An entry of `shapes`."""
-    sizes = tuple(given) if isinstance(given, Sequence) or np.ndim(given) else (given,)
-    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
-        raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
-    return tuple(map(int, sizes))
+    """One entry of `shapes`, which is a size or a shape."""
+    listed = given if isinstance(given, Sequence) or np.ndim(given) else [given]
+    with suppress(TypeError):
+        if min(sizes := tuple(map(operator.index, listed)), default=0) >= 0:
+            return sizes
+    raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
 
 
 def check_type(name: str, value: object, kind: type) -> None:

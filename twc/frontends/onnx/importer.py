@@ -17,8 +17,9 @@ from twc.frontends.onnx import microsoft, operators  # noqa: F401 (they fill the
 from twc.frontends.onnx.conversion.graph import Scope, Walk
 from twc.frontends.onnx.conversion.support import check_support, local_functions, model_opsets
 from twc.frontends.onnx.conversion.values import EmptyOptional, TensorSequence, Value
-from twc.frontends.onnx.model.inputs import Shapes, input_specs
+from twc.frontends.onnx.model.inputs import input_specs
 from twc.frontends.onnx.model.loading import load_model
+from twc.support.arguments import Shapes
 
 __all__ = ["check_support", "import_model"]
 

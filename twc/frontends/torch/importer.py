@@ -22,10 +22,11 @@ from twc.frontends.torch.aten.arrays import check_strided
 from twc.frontends.torch.guards import check_guards, input_names
 from twc.frontends.torch.memory.layouts import Layout, share_memory
 from twc.frontends.torch.memory.storage import Storage
-from twc.frontends.torch.shapes import Shapes, input_shapes
+from twc.frontends.torch.shapes import input_shapes
 from twc.frontends.torch.tracing.graph import placeholder, run_graph, tracing
 from twc.frontends.torch.tracing.numbers import Number
 from twc.frontends.torch.tracing.tracer import Tracer
+from twc.support.arguments import Shapes
 
 __all__ = ["import_program"]
 

@@ -1,8 +1,7 @@
 """Sizes for the symbolic dimensions of an exported program."""
 
-import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import sympy
 import torch
@@ -11,9 +10,7 @@ from torch.utils._sympy.numbers import int_oo
 
 from twc.dialects.core.errors import Error
 from twc.frontends.torch.guards import guards_on, input_names
-from twc.support.arguments import UnknownShapeError
-
-Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
+from twc.support.arguments import Shapes, UnknownShapeError, as_sizes
 
 
 def _dimensions(example: Any) -> list[Any]:
@@ -36,16 +33,6 @@ def _symbol_names(sizes: Sequence[torch.SymInt]) -> dict[str, Any]:
                 if label.isidentifier():
                     names[label] = symbol
     return names
-
-
-def _whole_numbers(name: str, given: Any) -> list[int]:
-    try:
-        sizes = [operator.index(size) for size in (given if isinstance(given, Sequence) else [given])]
-        if min(sizes, default=0) >= 0:
-            return sizes
-    except TypeError:
-        pass
-    raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
 
 
 def _solve(expression: Any, size: int, known: dict[Any, int]) -> bool:
@@ -74,7 +61,7 @@ def input_shapes(
     labels = {symbol: sympy.Symbol(name) for name, symbol in symbols.items()}
     known: dict[Any, int] = {}
     for name, given in shapes.items():
-        sizes = _whole_numbers(name, given)
+        sizes = list(as_sizes(name, given))
         if name in symbols and (len(sizes) == 1 or name not in dimensions):
             expressions = [symbols[name]]
         elif name in dimensions:

@@ -2,17 +2,14 @@
 
 from collections.abc import Container, Iterator, Sequence
 
-from onnx import GraphProto, NodeProto
+from onnx import NodeProto
 
 from twc.dialects.core.errors import Error
+from twc.frontends.onnx.model.size import subgraphs
 
 
 def node_name(node: NodeProto, index: int) -> str:
     return str(node.name or f"{node.op_type}_{index}")
-
-
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:

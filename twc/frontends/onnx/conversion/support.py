@@ -8,7 +8,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, defs
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.frontends.onnx.conversion.registry import CONVERTERS, find_converter
 from twc.frontends.onnx.conversion.schemas import find_schema, opsets_of, standard_domain
-from twc.frontends.onnx.model.size import FunctionKey, check_size, function_key
+from twc.frontends.onnx.model.size import FunctionKey, check_size, function_key, subgraphs
 
 OLDEST_OPSET = 7
 
@@ -70,9 +70,8 @@ def _changed(name: str, opset: int) -> bool:
 def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _nested(attribute.g.node)
+        for graph in subgraphs(node):
+            yield from _nested(graph.node)
 
 
 def check_support(model: ModelProto) -> None:

@@ -1,7 +1,6 @@
 """A model's inputs, with the shapes that it leaves open filled in by the user."""
 
 import shlex
-from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from onnx import GraphProto, ValueInfoProto
@@ -10,9 +9,8 @@ from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.interface import TensorSpec
 from twc.frontends.onnx.model.loading import element_type
-from twc.support.arguments import UnknownShapeError, as_sizes
+from twc.support.arguments import Shapes, UnknownShapeError, as_sizes
 
-Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 Dimension: TypeAlias = int | str | None
 """A size, a symbolic name, or nothing."""
 

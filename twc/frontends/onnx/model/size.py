@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, GraphProto, NodeProto
 
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_OPS, MAX_TENSOR_NESTING
@@ -12,6 +12,10 @@ FunctionKey = tuple[str, str, str]
 
 def function_key(node: NodeProto) -> FunctionKey:
     return node.domain, node.op_type, node.overload
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def check_node_count(count: int) -> None:
@@ -32,9 +36,8 @@ def check_size(nodes: Sequence[NodeProto], functions: Mapping[FunctionKey, Funct
         check_nesting(depth)
         check_node_count(total := len(nodes))
         for node in nodes:
-            for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    check_node_count(total := total + size(attribute.g.node, depth + 1))
+            for graph in subgraphs(node):
+                check_node_count(total := total + size(graph.node, depth + 1))
             if functions and (key := function_key(node)) in functions:
                 if key not in sizes:
                     sizes[key] = 0  # the import refuses a recursive call, and can say where it is

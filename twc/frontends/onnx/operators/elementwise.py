@@ -125,10 +125,6 @@ def dropout_with_typed_mask(x: Tensor, *, ratio: float) -> tuple[Tensor, Tensor]
 def dropout(
     x: Tensor, ratio: Any = None, training: Tensor | None = None, *, seed: int = 0
 ) -> tuple[Tensor, Tensor]:
-    if training is not None and not (_is_zero(training) or _is_zero(ratio)):
+    if training is not None and not any(x is not None and twct.is_zero(x) for x in (training, ratio)):
         raise UnsupportedError("dropout in training mode is random, which is not supported")
     return x, twct.ones_like(x, BOOL)
-
-
-def _is_zero(x: Tensor | None) -> bool:
-    return x is not None and x.is_constant and not x.numpy().any()

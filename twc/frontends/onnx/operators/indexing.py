@@ -48,9 +48,7 @@ def _scatter(x: Tensor, coordinates: list[Tensor], updates: Tensor, reduction: s
     return (sums / counts if is_float(x.dtype) else sums // counts).astype(x.dtype)
 
 
-@operator("Gather")
-def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    return twct.take(x, indices, axis)
+operator("Gather")(twct.take)
 
 
 @operator("GatherElements")

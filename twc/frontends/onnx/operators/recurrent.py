@@ -43,10 +43,9 @@ def _layer(
     x: Tensor,
     weights: Tensor,
     recurrence: Tensor,
-    biases: Tensor | None,
-    lengths: Tensor | None,
-    initial: Sequence[Tensor | None],
-    *,
+    biases: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *initial: Tensor | None,
     direction: str,
     activations: list[str] | None = None,
     activation_alpha: Sequence[float] = (),
@@ -72,6 +71,7 @@ def _layer(
     biases = (
         zeros(count, 2, gates * size) if biases is None else widened(biases).reshape(count, 2, gates * size)
     )
+    initial = initial or (None,)
     states = [zeros(count, steps.shape[1], size) if s is None else widened(time_first(s)) for s in initial]
     runs: list[Sequence[Tensor]] = []
     for d, reverse in enumerate(reversals):
@@ -83,34 +83,16 @@ def _layer(
 
 
 @operator("RNN")
-def rnn(
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    b: Tensor | None = None,
-    lengths: Tensor | None = None,
-    h: Tensor | None = None,
-    **attributes: Any,
-) -> list[Tensor]:
-    return _layer(lambda _, *rest: rnn_cell(*rest), 1, ["Tanh"], x, w, r, b, lengths, [h], **attributes)
+def rnn(*inputs: Any, **attributes: Any) -> list[Tensor]:
+    return _layer(lambda _, *rest: rnn_cell(*rest), 1, ["Tanh"], *inputs, **attributes)
 
 
 @operator("GRU")
-def gru(
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    b: Tensor | None = None,
-    lengths: Tensor | None = None,
-    h: Tensor | None = None,
-    *,
-    linear_before_reset: int,
-    **attributes: Any,
-) -> list[Tensor]:
+def gru(*inputs: Any, linear_before_reset: int, **attributes: Any) -> list[Tensor]:
     def cell(_: int, *rest: Any) -> Cell:
         return gru_cell(*rest, linear_before_reset=bool(linear_before_reset))
 
-    return _layer(cell, 3, ["Sigmoid", "Tanh"], x, w, r, b, lengths, [h], **attributes)
+    return _layer(cell, 3, ["Sigmoid", "Tanh"], *inputs, **attributes)
 
 
 @operator("LSTM")
@@ -135,4 +117,4 @@ def lstm(
         step = lstm_cell(*rest, peepholes=own, coupled=bool(input_forget))
         return lambda x, h, c: step(x, recall(h), c)
 
-    return _layer(cell, 4, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], **attributes)
+    return _layer(cell, 4, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, h, c, **attributes)

@@ -52,10 +52,10 @@ def _resize(
     coordinates: str,
     rounding: Callable[[Resized], str],
     *,
-    antialias: bool = False,
-    outside_value: float = 0.0,
-    cubic: float = -0.75,
-    exclude_outside: bool = False,
+    antialias: int = 0,
+    extrapolation_value: float = 0.0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
 ) -> Tensor:
     crops = coordinates == "tf_crop_and_resize"
     if not crops and all(axis.new == axis.old for axis in axes.values()):
@@ -77,13 +77,13 @@ def _resize(
         if picks:
             y = pick(y, number, choose("nearest_mode", rounding(axis), ONNX_ROUNDINGS)(positions))
         else:
-            kernel = cubic_kernel(cubic) if mode == "cubic" else LINEAR
+            kernel = cubic_kernel(cubic_coeff_a) if mode == "cubic" else LINEAR
             stretch = max(1 / scale, 1) if antialias else 1
-            y = Filter.at(positions, axis.old, kernel, stretch, exclude_outside).apply(y, number)
+            y = Filter.at(positions, axis.old, kernel, stretch, bool(exclude_outside)).apply(y, number)
     if y.dtype != x.dtype and is_integer(x.dtype):
         y = twct.elementwise("saturate", y, dtype=x.dtype)
     y = y.astype(x.dtype)
-    return twct.where(outside, twct.astype(outside_value, x.dtype), y) if crops else y
+    return twct.where(outside, twct.astype(extrapolation_value, x.dtype), y) if crops else y
 
 
 @operator("Resize", since=11)
@@ -96,12 +96,9 @@ def resize(
     mode: str,
     coordinate_transformation_mode: str,
     nearest_mode: str,
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    antialias: int = 0,
     axes: Ints | None = None,
     keep_aspect_ratio_policy: str = "stretch",
+    **options: Any,
 ) -> Tensor:
     numbers = as_axes(x, axes)
     resized = _resized_axes([x.shape[i] for i in numbers], scales, sizes, keep_aspect_ratio_policy)
@@ -111,17 +108,8 @@ def resize(
         if not np.isfinite(corners).all():
             raise Error("'roi' must be finite")
         resized = [a._replace(start=start, end=end) for a, start, end in zip(resized, *corners, strict=True)]
-    return _resize(
-        x,
-        dict(zip(numbers, resized, strict=True)),
-        mode,
-        coordinates,
-        lambda _: nearest_mode,
-        antialias=bool(antialias),
-        outside_value=extrapolation_value,
-        cubic=cubic_coeff_a,
-        exclude_outside=bool(exclude_outside),
-    )
+    by_number = dict(zip(numbers, resized, strict=True))
+    return _resize(x, by_number, mode, coordinates, lambda _: nearest_mode, **options)
 
 
 @operator("Resize", since=10)

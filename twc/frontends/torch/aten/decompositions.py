@@ -13,7 +13,6 @@ from torch._ops import OpOverload
 
 from twc.dialects.core.errors import UnsupportedError
 from twc.frontends.torch.aten.margin_losses import multi_margin_loss, multilabel_margin_loss
-from twc.frontends.torch.aten.preconditions import PRECONDITIONS
 
 aten: Any = torch.ops.aten
 
@@ -133,7 +132,6 @@ def _weight_norm(v: Tensor, g: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 # These go before the table of operators, which serves where one gives NotImplemented.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
-    **PRECONDITIONS,
     "_index_put_impl": _index_put,
     "_native_batch_norm_legit_functional": _batch_norm,
     "_native_multi_head_attention": _multi_head_attention,

@@ -41,23 +41,12 @@ def _two_parts(a: Tensor, b: Tensor) -> None:
         raise Error(f"the parts of a complex number must have one type, not {a.dtype} and {b.dtype}")
 
 
-def _before_decomposing(check: Callable[..., None]) -> Callable[..., Any]:
-    def decline(*arguments: Any) -> Any:
-        check(*arguments)
-        return NotImplemented
-
-    return decline
-
-
-PRECONDITIONS = {
-    name: _before_decomposing(check)
-    for name, check in {
-        "binary_cross_entropy": _binary_cross_entropy,
-        "celu": _celu,
-        "complex": _two_parts,
-        "max_unpool2d": _max_unpool,
-        "max_unpool3d": _max_unpool,
-        "one_hot": _one_hot,
-        "polar": _two_parts,
-    }.items()
+PRECONDITIONS: dict[str, Callable[..., None]] = {
+    "binary_cross_entropy": _binary_cross_entropy,
+    "celu": _celu,
+    "complex": _two_parts,
+    "max_unpool2d": _max_unpool,
+    "max_unpool3d": _max_unpool,
+    "one_hot": _one_hot,
+    "polar": _two_parts,
 }

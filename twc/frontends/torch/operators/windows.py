@@ -1,7 +1,7 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from twc.dialects.tensor.builder.windows import Windows
 from twc.dialects.tensor.ops import PoolOp
 from twc.frontends.layers.positions import Resized, adaptive_windows
 from twc.frontends.layers.windows import fold, max_pool_positions
-from twc.frontends.torch.aten.registry import operator, operators
+from twc.frontends.torch.aten.registry import operator
 
 Sizes = Sequence[int]
 
@@ -102,16 +102,8 @@ def columns_to_image(
     )
 
 
-def _ranks(
-    name: str, function: Callable[[int], Callable[..., Any]], *ranks: int
-) -> dict[str, Callable[..., Any]]:
-    return {name.format(rank): function(rank) for rank in ranks}
-
-
-operators(
-    {
-        **_ranks("avg_pool{}d", lambda rank: partial(_average_pool, rank), 2, 3),
-        **_ranks("max_pool{}d", lambda rank: partial(_max_pool, rank, False), 1, 2, 3),
-        **_ranks("max_pool{}d_with_indices", lambda rank: partial(_max_pool, rank, True), 2, 3),
-    }
-)
+for _rank in (1, 2, 3):
+    operator(f"max_pool{_rank}d")(partial(_max_pool, _rank, False))
+for _rank in (2, 3):
+    operator(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank, True))
+    operator(f"avg_pool{_rank}d")(partial(_average_pool, _rank))

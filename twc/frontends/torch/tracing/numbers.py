@@ -144,11 +144,10 @@ def _finite_where_given(function: Callable[..., Tensor], *numbers: Number) -> Nu
 
 def _whole(rounding: Callable[[Tensor], Tensor]) -> Callable[[Number], Number]:
     def apply(x: Number) -> Number:
-        if x.kind is not float:
-            return Number(x.bits.astype(INT64), x.rounded, x.fits)
-        require(twct.isfinite(x.bits), "an infinity or NaN from data is turned into an integer")
-        y = rounding(x.bits)
-        return Number(y.astype(INT64), y, (y >= -_LIMIT) & (y < _LIMIT))
+        if x.kind is float:
+            require(twct.isfinite(x.bits), "an infinity or NaN from data is turned into an integer")
+            x = Number(rounding(x.bits))
+        return _whole_part(x)
 
     return apply
 

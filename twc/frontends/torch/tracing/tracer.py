@@ -26,6 +26,7 @@ from twc.frontends.torch.aten.decompositions import (
     is_composite,
     pytorch_decomposition,
 )
+from twc.frontends.torch.aten.preconditions import PRECONDITIONS
 from twc.frontends.torch.aten.registry import look_up
 from twc.frontends.torch.aten.schemas import functional_form, in_schema_order, mapped, tensors_in
 from twc.frontends.torch.memory.kernel_layouts import KernelLayouts
@@ -227,6 +228,7 @@ class Tracer(TorchDispatchMode):
                 return self._as_strided_scatter(*arguments)
             if function := look_up(FROM_VALUES, op):
                 return self._from_values(function, arguments)
+            self._decompose(look_up(PRECONDITIONS, op), arguments, {})
             if (results := self._decompose(look_up(DECOMPOSITIONS, op), arguments, {})) is not NotImplemented:
                 return results
             if is_convertible(op):
