@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from twc.dialects.tensor.builder import Tensor, as_tensor
-from twc.dialects.tensor.builder.graph import Node
+from twc.dialects.tensor.builder import Node, Tensor, as_tensor
 from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tile import lang
 from twc.dialects.tile.lang import *  # noqa: F403

@@ -9,8 +9,7 @@ import numpy as np
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import as_dtype
 from twc.dialects.target.description import Target
-from twc.dialects.tensor.builder import Tensor, as_tensor
-from twc.dialects.tensor.builder.graph import Node, refusal
+from twc.dialects.tensor.builder import Node, Tensor, as_tensor, refusal
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.dialect import NAMED_OPS
 from twc.dialects.tensor.ops import ConstantOp, Form

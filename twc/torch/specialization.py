@@ -11,8 +11,7 @@ from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
 from twc.dialects.target.description import TargetLike
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, at, build_module
-from twc.dialects.tensor.builder.checks import carrying
+from twc.dialects.tensor.builder import Tensor, at, build_module, carrying
 from twc.frontends.torch.aten.arrays import TORCH_TYPES, as_array, check_plain
 from twc.frontends.torch.memory.layouts import Layout
 from twc.frontends.torch.memory.storage import Storage

@@ -43,6 +43,12 @@ def require(condition: TensorLike, message: str) -> None:
     require_all(_check_nodes(condition, message))
 
 
+def require_in_range(indices: Tensor, size: int, what: str, lowest: int = 0) -> None:
+    """Stop the run unless `lowest <= indices < size`."""
+    wide = indices.astype("int64")
+    require((wide >= lowest) & (wide < size), f"{what} is out of range for a size of {size}")
+
+
 def require_all(checks: Sequence[Node]) -> None:
     required = _required.get()
     assert required is not None, "require is called inside with_checks"

@@ -7,7 +7,7 @@ import pytest
 
 import twc
 import twc.tensor as twct
-from twc.frontends.layers.checks import require, require_in_range, with_checks
+from twc.dialects.tensor.builder import require, require_in_range, with_checks
 from twc.frontends.layers.loops import accumulate
 
 ENDLESS = 2**63 - 1

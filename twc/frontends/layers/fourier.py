@@ -5,8 +5,7 @@ import math
 from twc.dialects.core.elements import FLOAT64
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 
 LONGEST = 4096
 """The matrix grows with the square of the length."""

@@ -1,8 +1,7 @@
 """Coordinates for gathering and scattering single elements."""
 
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import along
+from twc.dialects.tensor.builder import Tensor, along
 
 
 def counting(shape: tuple[int, ...], axis: int) -> Tensor:

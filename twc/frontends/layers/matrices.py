@@ -2,8 +2,7 @@
 
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 
 
 def determinant(x: Tensor) -> Tensor:

@@ -4,9 +4,7 @@ import math
 
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.builder.windows import per_channel
+from twc.dialects.tensor.builder import Tensor, per_channel, widened
 
 
 def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:

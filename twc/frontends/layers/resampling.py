@@ -9,9 +9,7 @@ import numpy as np
 from twc.dialects.core.elements import FLOAT64, INT32, INT64, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import along, as_shape
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, along, as_shape, widened
 
 
 class Kernel(NamedTuple):

@@ -9,10 +9,8 @@ import numpy as np
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import Ints, along
-from twc.dialects.tensor.builder.windows import Windows
-from twc.dialects.tensor.ops.reducing import window_counts
+from twc.dialects.tensor.builder import Ints, Tensor, Windows, along
+from twc.dialects.tensor.ops import window_counts
 
 
 def _places(space: Sequence[int], windows: Windows) -> list[Array]:

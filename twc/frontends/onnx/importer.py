@@ -11,8 +11,7 @@ from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import at, build_module
-from twc.dialects.tensor.builder.checks import carrying, collected_checks
+from twc.dialects.tensor.builder import at, build_module, carrying, collected_checks
 from twc.frontends.onnx import microsoft, operators  # noqa: F401 (they fill the table)
 from twc.frontends.onnx.conversion.graph import Scope, Walk
 from twc.frontends.onnx.conversion.support import check_support, local_functions, model_opsets

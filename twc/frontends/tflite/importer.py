@@ -11,8 +11,7 @@ from twc.dialects.core.entry import set_quantization
 from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import node_location
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import at, build_module
-from twc.frontends.layers.checks import with_checks
+from twc.dialects.tensor.builder import at, build_module, with_checks
 from twc.frontends.tflite import operators  # noqa: F401 (it fills the table)
 from twc.frontends.tflite.conversion.graph import Walk
 from twc.frontends.tflite.conversion.support import check_support

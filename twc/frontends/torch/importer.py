@@ -16,8 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
-from twc.dialects.tensor.builder import Tensor, at, build_module
-from twc.dialects.tensor.builder.checks import carrying
+from twc.dialects.tensor.builder import Tensor, at, build_module, carrying
 from twc.frontends.torch.aten.arrays import check_strided
 from twc.frontends.torch.guards import check_guards, input_names
 from twc.frontends.torch.memory.layouts import Layout, share_memory

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 from twc.frontends.onnx.conversion.schemas import Schema
 
 SEVERAL_STEPS = frozenset(

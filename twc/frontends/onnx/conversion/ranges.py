@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from twc.dialects.core.elements import is_integer
-from twc.dialects.tensor.builder import Tensor
-from twc.frontends.layers.checks import require, require_in_range
+from twc.dialects.tensor.builder import Tensor, require, require_in_range
 
 
 def _divisor(a: Tensor, b: Tensor, **_: Any) -> None:

@@ -8,9 +8,7 @@ import numpy as np
 from twc.dialects.core.elements import FLOAT32
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
-from twc.frontends.layers.checks import require, require_in_range
+from twc.dialects.tensor.builder import Tensor, require, require_in_range, widened
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape, refuse_if_given
 from twc.frontends.onnx.microsoft.quantized import matmul_integer_to_float

@@ -5,8 +5,7 @@ from typing import Any
 
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape
 from twc.frontends.onnx.operators.products import gemm

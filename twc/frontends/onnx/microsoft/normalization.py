@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from twc.dialects.core.elements import FLOAT32, INT32
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.ops.named import check_broadcasts_to
-from twc.frontends.layers.checks import require_in_range
+from twc.dialects.tensor.builder import Tensor, require_in_range, widened
+from twc.dialects.tensor.ops import check_broadcasts_to
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape
 from twc.frontends.onnx.operators.normalization import layer_normalization, simplified_layer_normalization

@@ -3,10 +3,7 @@
 from twc.dialects.core.elements import UINT8
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import along, as_axis
-from twc.dialects.tensor.builder.reductions import widened
-from twc.frontends.layers.checks import require_in_range
+from twc.dialects.tensor.builder import Tensor, along, as_axis, require_in_range, widened
 from twc.frontends.onnx.conversion.narrow import Narrow
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.microsoft.domain import DOMAIN, biased, check_shape, refuse_if_given

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from twc.dialects.core.errors import Error
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axis
+from twc.dialects.tensor.builder import Tensor, as_axis
 
 _T = TypeVar("_T")
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from twc.dialects.core.elements import FLOAT32, INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.frontends.layers.checks import require_in_range
+from twc.dialects.tensor.builder import Tensor, require_in_range
 from twc.frontends.onnx.conversion.registry import Floats, Ints, operator
 from twc.frontends.onnx.operators.attributes import choose
 

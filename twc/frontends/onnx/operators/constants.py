@@ -8,8 +8,7 @@ import numpy as np
 from twc.dialects.core.elements import FLOAT32, INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.conversion.static import known_floats, known_int
 from twc.frontends.onnx.model.loading import element_type

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.checks import carrying, collected_checks
+from twc.dialects.tensor.builder import Tensor, carrying, collected_checks
 from twc.frontends.layers.loops import accumulate
 from twc.frontends.onnx.conversion.graph import Subgraph
 from twc.frontends.onnx.conversion.registry import Ints, operator

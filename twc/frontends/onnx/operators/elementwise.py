@@ -8,8 +8,7 @@ import numpy as np
 from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT8, is_float
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 from twc.frontends.onnx.conversion.registry import operator, operators
 from twc.frontends.onnx.model.loading import element_type
 from twc.frontends.onnx.operators.attributes import choose

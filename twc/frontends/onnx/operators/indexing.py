@@ -4,9 +4,7 @@ from twc.dialects.core.elements import INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import along, as_axes, as_axis
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, along, as_axes, as_axis, widened
 from twc.frontends.layers.indexing import counting, element_coordinates
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.operators.attributes import choose, one_of

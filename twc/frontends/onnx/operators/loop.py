@@ -8,8 +8,7 @@ from onnx import NodeProto
 
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.checks import collected_checks
+from twc.dialects.tensor.builder import Tensor, collected_checks
 from twc.frontends.onnx.conversion.graph import Subgraph
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.conversion.repetition import MOST_UNROLLED, NO_COUNT, Iteration, repeat

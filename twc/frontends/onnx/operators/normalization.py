@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axis
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.ops.named import check_broadcasts_to
+from twc.dialects.tensor.builder import Tensor, as_axis, widened
+from twc.dialects.tensor.ops import check_broadcasts_to
 from twc.frontends.layers.normalization import group_norm, local_response_norm
 from twc.frontends.onnx.conversion.registry import operator, operators
 from twc.frontends.onnx.model.loading import element_type

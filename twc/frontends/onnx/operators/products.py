@@ -3,9 +3,8 @@
 from twc.dialects.core.elements import FLOAT64, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.ops.named import check_broadcasts_to
+from twc.dialects.tensor.builder import Tensor, widened
+from twc.dialects.tensor.ops import check_broadcasts_to
 from twc.frontends.layers.matrices import determinant
 from twc.frontends.onnx.conversion.registry import operator, operators
 

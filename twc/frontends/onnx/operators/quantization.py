@@ -4,10 +4,7 @@ from typing import Any
 
 from twc.dialects.core.elements import FLOAT32, INT32, UINT8, is_float
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axis
-from twc.dialects.tensor.builder.shapes import select_ranges
-from twc.dialects.tensor.builder.windows import per_channel
+from twc.dialects.tensor.builder import Tensor, as_axis, per_channel, select_ranges
 from twc.frontends.onnx.conversion.narrow import Narrow
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.model.loading import NARROW_INTEGERS, element_type

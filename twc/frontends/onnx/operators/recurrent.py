@@ -6,8 +6,7 @@ from typing import Any
 
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 from twc.frontends.layers.recurrent import Activation, Cell, gru_cell, lstm_cell, rnn_cell, run_cell
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.operators.attributes import choose

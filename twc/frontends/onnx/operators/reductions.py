@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from twc.dialects.core.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axis
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, as_axis, widened
 from twc.frontends.layers.ranking import top_k
 from twc.frontends.onnx.conversion.registry import Int, Ints, operator
 

@@ -9,10 +9,7 @@ import numpy as np
 from twc.dialects.core.elements import FLOAT32, FLOAT64, is_integer
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import along, as_axes
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.builder.windows import per_channel
+from twc.dialects.tensor.builder import Tensor, along, as_axes, per_channel, widened
 from twc.frontends.layers.positions import (
     ONNX_COORDINATES,
     ONNX_ROUNDINGS,

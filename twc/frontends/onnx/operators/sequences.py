@@ -6,8 +6,7 @@ from typing import Any
 from twc.dialects.core.elements import FLOAT32, INT64
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axis
+from twc.dialects.tensor.builder import Tensor, as_axis
 from twc.frontends.onnx.conversion.graph import Subgraph
 from twc.frontends.onnx.conversion.registry import Int, operator, operators
 from twc.frontends.onnx.conversion.static import known_int, known_ints

@@ -7,11 +7,8 @@ from collections.abc import Sequence
 from twc.dialects.core.elements import INT64
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axes, as_axis, as_shape
-from twc.dialects.tensor.builder.creation import as_tensor
-from twc.dialects.tensor.builder.shapes import select_ranges
-from twc.dialects.tensor.ops.named import broadcast_shapes
+from twc.dialects.tensor.builder import Tensor, as_axes, as_axis, as_shape, as_tensor, select_ranges
+from twc.dialects.tensor.ops import broadcast_shapes
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.conversion.static import known_ints
 from twc.frontends.onnx.operators.attributes import choose, paired

@@ -3,8 +3,7 @@
 from twc.dialects.core.elements import FLOAT64
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import as_axis
+from twc.dialects.tensor.builder import Tensor, as_axis
 from twc.frontends.layers.fourier import fourier_transform
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.model.loading import element_type

@@ -7,9 +7,7 @@ import numpy as np
 
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.builder.windows import Windows
+from twc.dialects.tensor.builder import Tensor, Windows, widened
 from twc.frontends.layers.windows import fold, max_pool_positions
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.operators.attributes import one_of, paired

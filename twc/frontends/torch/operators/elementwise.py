@@ -8,10 +8,8 @@ from typing import Any
 from twc.dialects.core.elements import BOOL, FLOAT32, DType, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.ops import Form
-from twc.dialects.tensor.ops.named import working_type
-from twc.frontends.layers.checks import require
+from twc.dialects.tensor.builder import Tensor, require
+from twc.dialects.tensor.ops import Form, working_type
 from twc.frontends.layers.gaussian import erfcx, log_ndtr, ndtr
 from twc.frontends.torch.aten.registry import operator, operators
 from twc.frontends.torch.operators.promotion import cast, fitted, promoted

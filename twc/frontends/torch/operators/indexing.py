@@ -7,11 +7,8 @@ from twc.dialects.core.elements import BOOL, INT32, INT64, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.operations import Combiner, identity
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import replaced
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, replaced, require, require_in_range, widened
 from twc.dialects.tensor.ops import Form
-from twc.frontends.layers.checks import require, require_in_range
 from twc.frontends.layers.indexing import element_coordinates
 from twc.frontends.torch.aten.registry import operator, operators
 from twc.frontends.torch.operators.elementwise import scaled

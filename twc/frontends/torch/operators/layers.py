@@ -9,9 +9,7 @@ import ml_dtypes
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.builder.windows import per_channel
+from twc.dialects.tensor.builder import Tensor, per_channel, widened
 from twc.frontends.layers.normalization import group_norm
 from twc.frontends.torch.aten.registry import operator, operators
 from twc.frontends.torch.operators.elementwise import scaled

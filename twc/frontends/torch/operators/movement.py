@@ -8,11 +8,8 @@ import numpy as np
 
 from twc.dialects.core.elements import FLOAT64, INT64, is_float
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import replaced
-from twc.dialects.tensor.builder.shapes import PadMode
-from twc.dialects.tensor.ops import Form
-from twc.dialects.tensor.ops.named import working_type
+from twc.dialects.tensor.builder import PadMode, Tensor, replaced
+from twc.dialects.tensor.ops import Form, working_type
 from twc.frontends.torch.aten.registry import operator, operators
 from twc.frontends.torch.operators.promotion import cast, fill_value, fitted
 

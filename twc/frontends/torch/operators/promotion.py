@@ -19,8 +19,7 @@ from twc.dialects.core.elements import (
 )
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.ops import Form
-from twc.dialects.tensor.ops.named import working_type
+from twc.dialects.tensor.ops import Form, working_type
 from twc.frontends.torch.aten.arrays import TORCH_TYPES
 
 

@@ -17,12 +17,8 @@ from twc.dialects.core.elements import (
 )
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.arguments import along, as_axis
-from twc.dialects.tensor.builder.graph import ancestors
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, along, ancestors, as_axis, require, widened
 from twc.dialects.tensor.ops import DequantizeOp, Form
-from twc.frontends.layers.checks import require
 from twc.frontends.torch.aten.registry import operator
 
 

@@ -8,11 +8,8 @@ from typing import Any
 from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.promotion import floating
-from twc.dialects.tensor.builder.reductions import scan, widened
+from twc.dialects.tensor.builder import Tensor, floating, require, scan, widened
 from twc.dialects.tensor.ops import Form
-from twc.frontends.layers.checks import require
 from twc.frontends.layers.matrices import determinant
 from twc.frontends.layers.ranking import top_k
 from twc.frontends.torch.aten.registry import operator, operators

@@ -10,8 +10,7 @@ import torch
 from twc.dialects.core.elements import FLOAT32, FLOAT64, INT32, UINT8, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.reductions import widened
+from twc.dialects.tensor.builder import Tensor, widened
 from twc.dialects.tensor.ops import Form
 from twc.frontends.layers.positions import Resized, pytorch_nearest, pytorch_positions, pytorch_step
 from twc.frontends.layers.resampling import (

@@ -9,10 +9,7 @@ import numpy as np
 
 from twc.dialects.core.elements import is_float
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, make
-from twc.dialects.tensor.builder.arguments import along, as_pads
-from twc.dialects.tensor.builder.reductions import widened
-from twc.dialects.tensor.builder.windows import Windows
+from twc.dialects.tensor.builder import Tensor, Windows, along, as_pads, make, widened
 from twc.dialects.tensor.ops import PoolOp
 from twc.frontends.layers.positions import Resized, adaptive_windows
 from twc.frontends.layers.windows import fold, max_pool_positions

@@ -5,8 +5,7 @@ from typing import Any
 
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.frontends.layers.checks import require
+from twc.dialects.tensor.builder import Tensor, require
 from twc.frontends.torch.aten.registry import operators
 
 operators({"_is_all_true": twct.all, "_is_any_true": twct.any})

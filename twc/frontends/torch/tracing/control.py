@@ -10,8 +10,7 @@ from torch.fx import GraphModule
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.frontends.layers.checks import with_checks
+from twc.dialects.tensor.builder import Tensor, with_checks
 from twc.frontends.layers.loops import accumulate
 from twc.frontends.torch.tracing.numbers import Number
 from twc.frontends.torch.tracing.tracer import Tracer

@@ -14,8 +14,7 @@ from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
 from twc.dialects.core.float_mode import standard_floats
 from twc.dialects.core.locations import node_location
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, at
-from twc.dialects.tensor.builder.checks import collected_checks
+from twc.dialects.tensor.builder import Tensor, at, collected_checks
 from twc.frontends.torch.aten.arrays import element_type
 from twc.frontends.torch.aten.decompositions import aten
 from twc.frontends.torch.aten.schemas import mapped

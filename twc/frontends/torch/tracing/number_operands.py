@@ -10,8 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from twc.dialects.core.elements import FLOAT64, INT64, is_float, value_range
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.frontends.layers.checks import require
+from twc.dialects.tensor.builder import Tensor, require
 from twc.frontends.torch.aten.arrays import TORCH_TYPES, element_type
 from twc.frontends.torch.aten.schemas import in_schema_order, tensors_in
 from twc.frontends.torch.memory.layouts import Layout

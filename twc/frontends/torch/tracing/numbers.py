@@ -12,8 +12,7 @@ import torch
 from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT64, is_float
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.frontends.layers.checks import require
+from twc.dialects.tensor.builder import Tensor, require
 
 _LIMIT = 2.0**63
 """Integers from -_LIMIT to below _LIMIT fit int64."""

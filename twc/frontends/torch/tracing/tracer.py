@@ -16,9 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.builder.graph import Node
-from twc.frontends.layers.checks import require_in_range
+from twc.dialects.tensor.builder import Node, Tensor, require_in_range
 from twc.frontends.torch.aten.arrays import as_array, form_of
 from twc.frontends.torch.aten.decompositions import (
     DECOMPOSITIONS,
