@@ -79,9 +79,8 @@ def channel_of(target: Target, memory: str = "main", is_constant: bool = False) 
     return Channel(*exact_rate(keys.bytes_per_cycle).as_integer_ratio(), burst_bytes, keys.latency)
 
 
-def matrix_type(*operands: DType) -> str:
-    """The type of a product of these, which is that of the widest, as `matrix.cycles_per_row` spells it."""
-    dtype = max(operands, key=lambda each: each.itemsize)
+def matrix_type(dtype: DType) -> str:
+    """An operand type as `matrix.cycles_per_row` spells it."""
     return "int8" if dtype in (INT8, UINT8) else dtype.name
 
 

@@ -32,7 +32,18 @@ from xdsl.traits import (
 
 from twc.dialects.core.access import Lookup
 from twc.dialects.core.body import Body
-from twc.dialects.core.elements import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, Array, DType, is_integer
+from twc.dialects.core.elements import (
+    BOOL,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    STORAGE_ONLY,
+    UINT8,
+    Array,
+    DType,
+    is_integer,
+)
 from twc.dialects.core.errors import Error
 from twc.dialects.core.module import Annotation
 from twc.dialects.core.op import Op, literal_def, require
@@ -451,8 +462,10 @@ def element_type(value: SSAValue) -> DType:
 
 def product_type(lhs: DType, rhs: DType) -> DType | None:
     """The type in which `tile.matmul` sums products of these, if it takes them."""
-    if (lhs in (INT8, UINT8) and rhs in (INT8, UINT8)) or lhs == rhs == INT16:
+    if lhs in (INT8, UINT8, INT16) and rhs in (INT8, UINT8, INT16):
         return INT32
+    if lhs == rhs and lhs in STORAGE_ONLY:
+        return FLOAT32
     return lhs if lhs == rhs and lhs.itemsize >= FLOAT32.itemsize else None
 
 

@@ -112,7 +112,7 @@ def _describe(nest: Nest, names: Mapping[SSAValue, str]) -> KernelInfo:
     touched: dict[str, int] = {}
     for stage in nest.stages:
         if stage.contraction:
-            macs[matrix_type(stage.inputs[0].dtype)] += stage.points
+            macs[matrix_type(stage.factor_type)] += stage.points
         for view in stage.views:
             if name := names.get(view.base):
                 touched[name] = max(touched.get(name, 0), view.footprint() * view.dtype.itemsize)

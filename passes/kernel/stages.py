@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 
 from twc.dialects.core.body import Body, BodyBuilder
+from twc.dialects.core.elements import DType
 from twc.dialects.core.memo import cached_property
 from twc.dialects.core.operations import Combiner
 from twc.dialects.core.view import View, dimensions, merged
@@ -76,6 +77,11 @@ class Stage:
             second=tuple(d for d in kept if moves[d] == (False, True)),
             summed=self.reduced,
         )
+
+    @property
+    def factor_type(self) -> DType:
+        """The wider input of a contraction, which sets the rate of the matrix unit."""
+        return max((view.dtype for view in self.inputs), key=lambda dtype: dtype.itemsize)
 
     def on(self, views: Iterable[Operand]) -> Stage:
         output, *inputs = views

@@ -10,6 +10,7 @@ from twc.dialects.tensor.ops.elementwise import GELU_CUBIC
 from twc.dialects.tensor.ops.named import Shape, sum_type, working_type
 from twc.passes.tensor.decompose_movement import padded
 from twc.passes.tensor.emitter import Decomposition, Element, Emitter
+from twc.passes.tensor.narrow_factors import narrow_factors
 from twc.passes.tensor.views import TensorView
 
 _MOVE_BITS = ("convert", "select", "bitcast")
@@ -70,17 +71,12 @@ class DecomposeDequantize(Decomposition):
         return self.emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
 
 
-def _widened(emit: Emitter, factor: TensorView) -> TensorView:
-    """Convert a factor beforehand, so that each element is converted once and not for each of its products."""
-    return emit.convert(factor, working_type(factor.dtype))
-
-
 class DecomposeMatmul(Decomposition):
     def lower(self, op: ops.MatmulOp, lhs: TensorView, rhs: TensorView) -> TensorView:
         shape, dtype = form_of(op.result)
         if not (depth := lhs.shape[-1]):
             return TensorView.filled(0, shape, dtype)
-        lhs, rhs = _widened(self.emit, lhs), _widened(self.emit, rhs)
+        lhs, rhs = narrow_factors(self.emit, dtype, lhs, rhs)
         space = (*shape, depth)
         *left_batch, row, left_depth = lhs.broadcast((*shape[:-1], depth)).strides
         *right_batch, right_depth, column = rhs.broadcast((*shape[:-2], depth, shape[-1])).strides
@@ -102,7 +98,7 @@ class DecomposeConv(Decomposition):
             return TensorView.filled(0, shape, dtype)
         (batch, filters, *positions), (_, channels, *window) = shape, weights.shape
         rank, filters = len(window), filters // op.groups
-        source, weights, fill = (_widened(self.emit, view) for view in (source, weights, fill))
+        source, weights, fill = narrow_factors(self.emit, dtype, source, weights, fill)
         channels_last = (0, *range(2, rank + 2), 1)
         if any(map(any, op.pads)):
             source = padded(self.emit, source, fill, ((0, 0), (0, 0), *op.pads), channels_last)

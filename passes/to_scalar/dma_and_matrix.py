@@ -10,6 +10,7 @@ from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, UnsupportedError
 from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.view import Dimension, sorted_dimensions
+from twc.dialects.opcode.instruction_set import weights_suit
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, matrix_type, row_cycles
 from twc.dialects.target.description import MatrixUnit
 from twc.dialects.tile import ops
@@ -161,6 +162,8 @@ class MultiplyOnMatrixUnit(ConversionPattern):
         unit = self.target.matrix
         if unit is None or matrix_type(lhs.dtype) not in unit.cycles_per_row:
             raise TargetError(f"this product needs matrix.cycles_per_row.{matrix_type(lhs.dtype)}")
+        if not weights_suit(rhs.dtype, lhs.dtype):
+            raise UnsupportedError("the matrix unit takes no weights (the rhs) that are wider than the lhs")
         if (lhs.space, rhs.space) != ("scratchpad", "scratchpad"):
             raise UnsupportedError("the matrix unit takes its operands from the scratchpad")
         return _multiply(memory, out, lhs, rhs, adds, unit)

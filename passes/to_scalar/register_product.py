@@ -38,7 +38,7 @@ def _as_pairs(buffers: Sequence[Buffer]) -> list[Buffer] | None:
     out, lhs, rhs, *prefetched = buffers
     pair = lhs.shape[-1]
     if (
-        lhs.dtype != INT16
+        (lhs.dtype, rhs.dtype) != (INT16, INT16)
         or not isinstance(pair, int)
         or (pair, lhs.strides[-1], rhs.strides[-2]) != (2, 1, 1)
     ):

@@ -18,13 +18,13 @@ from twc.dialects.tensor.builder.promotion import astype, promote
 from twc.dialects.tensor.builder.shapes import moveaxis, reshape, squeeze, transpose
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import MatmulOp
-from twc.dialects.tensor.ops.reducing import EIGHT_BIT
+from twc.dialects.tensor.ops.reducing import may_mix
 
 
 def as_factors(a: TensorLike, b: TensorLike) -> list[Tensor]:
-    """The operands of a product in one type, unless both have 8 bits, which machines multiply as they are."""
+    """The operands of a product in one type, unless they are integers that machines multiply as they are."""
     factors = [astype(x, UINT8) if x.dtype == BOOL else x for x in (as_tensor(a), as_tensor(b))]
-    return factors if all(x.dtype in EIGHT_BIT for x in factors) else promote(*factors)
+    return factors if may_mix(factors[0].dtype, factors[1].dtype) else promote(*factors)
 
 
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.irdl import irdl_op_definition, operand_def
 
 from twc.dialects.core import operations
-from twc.dialects.core.elements import BOOL, INT8, INT32, UINT8, Array, DType, is_float
+from twc.dialects.core.elements import BOOL, INT8, INT16, INT32, UINT8, Array, DType, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.op import literal_def, require
@@ -28,8 +28,13 @@ from twc.dialects.tensor.ops.named import (
 EIGHT_BIT = (INT8, UINT8)
 
 
+def may_mix(lhs: DType, rhs: DType) -> bool:
+    """Whether a product takes these as they are, even if they differ."""
+    return lhs in (*EIGHT_BIT, INT16) and rhs in EIGHT_BIT
+
+
 def _product_type(lhs: Form, rhs: Form) -> DType:
-    if lhs.dtype in EIGHT_BIT and rhs.dtype in EIGHT_BIT:
+    if may_mix(lhs.dtype, rhs.dtype):
         return INT32
     require(lhs.dtype != BOOL, "needs numbers, not bool")
     return sum_type(check_same_dtype(lhs, rhs))
@@ -45,7 +50,7 @@ def _working(array: Array, result: Form) -> Array:
 
 @irdl_op_definition
 class MatmulOp(NamedOp):
-    """The matrix product over the last two axes; the others broadcast. int8 and uint8 may be mixed."""
+    """The matrix product over the last two axes; the others broadcast. An 8-bit rhs takes any 8-bit or i16 lhs."""
 
     name = "tensor.matmul"
     lhs = operand_def(TensorType)

@@ -17,6 +17,7 @@ from twc.dialects.core.operations import Combiner
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import bound_of, size_of
+from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.scalar.ops import ELEMENTWISE, CheckIndexOp
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import buffer_type
@@ -60,9 +61,14 @@ def alloc(shape: Sequence[Axis], dtype: Any, space: Space | None = None) -> View
     return View.of(buffer).window((), axes)
 
 
-def accumulator(shape: Sequence[Axis], dtype: Any) -> View:
-    """A buffer for the sums of `matmul`: in the accumulators if the matrix unit gives this type."""
+def accumulator(shape: Sequence[Axis], dtype: Any, operands: Any = None) -> View:
+    """A buffer for the sums of `matmul`: in the accumulators if the matrix unit takes the type `operands`.
+
+    By default that is int8 for sums of int32, and float32 for those of float32.
+    """
     matrix, operand = target().matrix, {"int32": "int8", "float32": "float32"}.get(as_dtype(dtype).name)
+    if operands is not None:
+        operand = matrix_type(as_dtype(operands))
     return alloc(shape, dtype, "accumulator" if matrix and operand in matrix.cycles_per_row else None)
 
 

@@ -18,7 +18,7 @@ _ISSUE_MULTIPLY = 4
 def runs_on_matrix_unit(stage: Stage, target: Target) -> bool:
     if target.matrix is None or stage.contraction is None:
         return False
-    return matrix_type(stage.inputs[0].dtype) in target.matrix.cycles_per_row
+    return matrix_type(stage.factor_type) in target.matrix.cycles_per_row
 
 
 class Roles(NamedTuple):
@@ -48,7 +48,9 @@ def possible_roles(stage: Stage, constants: Collection[object]) -> Iterator[Role
     batch = tuple(d for d in batch if d not in still)
     sides = tuple(map(inner_first, ((*first, *still), second) if second else (first, still)))
     distances = [abs(stage.output.strides[side[0]]) if side else math.inf for side in sides]
-    for streamed in (1, 0) if distances[0] < distances[1] else (0, 1):
+    for wanted in (1, 0) if distances[0] < distances[1] else (0, 1):
+        # The weights cannot be the wider operand.
+        streamed = wanted if stage.inputs[wanted].dtype.itemsize == stage.factor_type.itemsize else 1 - wanted
         view, across = stage.inputs[streamed], sides[1 - streamed]
         if view.base in constants:  # it will be packed, so any dimension can be made contiguous
             sums = sorted(summed, key=lambda d: -stage.extents[d])
@@ -133,8 +135,9 @@ def fewest_matrix_cycles(stage: Stage, roles: Roles, target: Target) -> float:
 
     blocks = size(roles.batch) * math.ceil(size(roles.column) / unit.columns)
     blocks *= math.ceil(size(roles.sums) / unit.rows)
-    rows = max(size(roles.rows), unit.rows) if unit.overlap else size(roles.rows) + unit.rows
-    cycles = blocks * rows * row_cycles(unit, stage.inputs[0].dtype)
+    stream = size(roles.rows) * row_cycles(unit, stage.factor_type)
+    load = weights_cycles(unit, stage.inputs[1 - roles.streamed].dtype)
+    cycles = blocks * (max(stream, load) if unit.overlap else stream + load)
     if roles.column and any(abs(stage.output.strides[d]) == 1 for d in roles.rows):
         cycles = max(cycles, stage.points // size(roles.sums))  # its results need transposing
     return cycles

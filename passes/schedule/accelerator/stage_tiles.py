@@ -100,7 +100,7 @@ class StageNest(ScheduleNest):
         Pipeline(schedule, nest.buffers, [stage.location for stage in nest.stages]).build()
         for stage, roles in zip(nest.stages, schedule.plan.workload.roles, strict=True):
             if roles:
-                self.matrix_macs[matrix_type(stage.inputs[0].dtype)] += stage.points
+                self.matrix_macs[matrix_type(stage.factor_type)] += stage.points
         self.words.append(_in_words(schedule))
         return True
 

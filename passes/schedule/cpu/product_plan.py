@@ -79,7 +79,7 @@ class ProductPlan(NamedTuple):
 
 def paired(stage: Stage) -> Stage:
     """An 8-bit contraction with its last two steps as a dimension of their own, if they come out even."""
-    if stage.contraction and stage.inputs[0].dtype.itemsize == 1:
+    if stage.contraction and stage.factor_type.itemsize == 1:
         last = stage.contraction.summed[-1]
         if last == len(stage.extents) - 1 and stage.extents[last] % 2 == 0 and stage.extents[last] > 2:
             return stage.split(last, 2)
@@ -112,7 +112,7 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     lanes = max(register_bytes // stage.output.dtype.itemsize, 1)
     depth = math.prod(stage.extents[d] for d in roles.summed)
     in_pairs = (
-        stage.inputs[0].dtype.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
+        stage.factor_type.itemsize == 1 and len(roles.summed) > 1 and stage.extents[roles.summed[-1]] == 2
     )
     row_bytes = lhs.strides[rows[-1]] * lhs.dtype.itemsize if rows else 1
     apart = min(lines_that_stay_cached(row_bytes, target), _MOST_ROWS)
