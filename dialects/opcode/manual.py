@@ -79,11 +79,12 @@ Every target has this instruction set, less the opcodes of the units that it lac
   An `i1` takes a byte. A register is read with the type and lanes that it was last written with.
 - **Instructions** have an element type and a number of lanes, as in `Fma.f32x64`; the default is one `i64`.
   A source is a register or an immediate, and a scalar source stands for every lane. All sources are read
-  before the destination is written. `f16` and `bf16` are only moved, selected and converted.
-- **Memory.** The spaces `main`, `scratchpad` and `accumulator` are little-endian, addressed in bytes from 0
-  and need no alignment. Each core has its own scratchpad and accumulators. Main memory is made of segments:
-  `shared` starts at 0, and `Address` gives the others. On a target with a scratchpad, vector opcodes do not
-  reach main memory.
+  before the destination is written. `f16` and `bf16` are only moved, selected and converted, and
+  multiplied by the matrix unit.
+- **Memory.** The spaces `main`, `scratchpad`, `accumulator` and `shared_memory` are little-endian, addressed
+  in bytes from 0 and need no alignment. Each core has its own scratchpad and accumulators. Main memory is made
+  of segments: `shared` starts at 0, and `Address` gives the others. A flash answers at the addresses of the
+  `constants`. On a target with a scratchpad, vector opcodes do not reach main or shared memory.
 - **Faults.** An access outside its segment or space, a write to an input or a constant, an integer division
   by zero or a failed `Check` or `CheckIndex` stops every core. The native engine checks an access only if its
   checked bit is set; the reference engine checks them all, and the types of registers too.

@@ -11,7 +11,7 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.ops.named import working_type
 from twc.dialects.tensor.structured import GenericOp
 from twc.dialects.tile.ops import product_type
-from twc.passes.tensor.emitter import Emitter
+from twc.passes.tensor.emitter import Element, Emitter
 from twc.passes.tensor.views import TensorView, compacted
 
 
@@ -41,6 +41,13 @@ def _narrowed(emit: Emitter, view: TensorView, dtype: DType) -> TensorView | Non
     return narrow if is_exact else None
 
 
+def _widened(emit: Emitter, view: TensorView, in_flash: bool) -> TensorView:
+    """A constant in flash is converted at run time, as reading twice the bytes would take longer."""
+    if in_flash and view.only_value is None and view.dtype != working_type(view.dtype):
+        return emit.map(Element.widened, view)
+    return emit.convert(view, working_type(view.dtype))
+
+
 def narrow_factors(
     emit: Emitter, result: DType, lhs: TensorView, rhs: TensorView, *fill: TensorView
 ) -> list[TensorView]:
@@ -60,4 +67,4 @@ def narrow_factors(
     if not target.timed and lhs.dtype.itemsize > rhs.dtype.itemsize:
         rhs = emit.convert(rhs, lhs.dtype)  # a CPU multiplies pairs of 16-bit integers
     # Converted beforehand, each element is converted once and not for each of its products.
-    return [emit.convert(view, working_type(view.dtype)) for view in (lhs, rhs, *fill)]
+    return [_widened(emit, view, in_flash=target.flash is not None) for view in (lhs, rhs, *fill)]

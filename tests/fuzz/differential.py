@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from accelerator_cases import with_more_keys
 from cases import widened
 from drawing import LARGE
 from programs import random_case
@@ -37,7 +38,8 @@ def random_machine(rng):
         return twc.Target.load("simd8").replace(common | caches)
     if kind == "accelerator":
         matrix = {"matrix.rows": pick(4, 6, 16, 32), "matrix.columns": pick(4, 10, 16, 64)}
-        return twc.Target.load("npu16").replace(common | matrix | {"scratchpad.bytes": pick(16384, 65536)})
+        target = twc.Target.load("npu16").replace(common | matrix | {"scratchpad.bytes": pick(16384, 65536)})
+        return with_more_keys(target, rng.spawn(1)[0])
     return twc.Target.load(kind)
 
 

@@ -24,7 +24,7 @@ class Draw:
         return options[self.rng.integers(len(options))]
 
     def values(self, shape, dtype="float32", low=None, high=None):
-        if dtype == "float32":
+        if "float" in dtype:
             return self.rng.standard_normal(shape).astype(dtype)
         limits = np.iinfo(dtype)
         low, high = max(limits.min, -128) if low is None else low, high or min(limits.max, 255) + 1
@@ -83,11 +83,52 @@ def machine(seed):
     return twc.Target.load("npu16").replace(changes).replace({lacks: None} if lacks else {})
 
 
+def with_more_keys(target, seed):
+    """A variant with the keys that `machine` leaves alone, so that its machines stay comparable between releases."""
+    draw = Draw(seed)
+    flash = {
+        "bytes_per_cycle": draw.pick(0.3, 2, 32),
+        "burst_bytes": draw.pick(1, 16, 64),
+        "latency": draw.pick(0, 300),
+    }
+    shared = {
+        "bytes": draw.pick(256, 20000, 1 << 20),
+        "bytes_per_cycle": draw.pick(1.5, 64),
+        "latency": draw.pick(0, 12),
+    }
+    changes = {
+        "flash": draw.pick(None, flash),
+        "shared_memory": draw.pick(None, shared),
+        "dma.bytes_per_cycle": target.dma.bytes_per_cycle * draw.pick(1, 1, 0.1, 1 / 3),
+    }
+    if target.matrix:
+        changes["matrix.weight_rows_per_cycle"] = draw.pick(1, 0.5, 3, 128)
+        for name in ("int16", "bfloat16", "float16") if target.floats else ("int16",):
+            changes[f"matrix.cycles_per_row.{name}"] = draw.pick(None, 1, 1, 3)
+    return target.replace(changes)
+
+
 def product(d):
     m, k, n, dtype = d.size(70), d.size(90), d.size(70), d.pick("float32", "int8", "uint8", "int32")
     a = d.input(k, m, dtype=dtype).T if d.pick(0, 0, 1) else d.input(m, k, dtype=dtype)
     other = "int8" if dtype == "uint8" else dtype
     return a @ (d.operand(n, k, dtype=other).T if d.pick(0, 1) else d.operand(k, n, dtype=other))
+
+
+def narrow_layers(d):
+    """Not among CASES, which a release without 16-bit arrays is compared on."""
+    dtype = d.pick("int16", "bfloat16", "float16")
+    other, sums = (d.pick("int8", "uint8", "int16"), "int32") if dtype == "int16" else (dtype, "float32")
+    wide = {"low": -32768, "high": 32768} if dtype == "int16" else {}
+    m, k, n, groups = d.size(40), d.size(70), d.size(40), d.pick(1, 1, 6)
+    a, b = d.input(m, k, dtype=dtype, **wide), d.operand(k, n, dtype=other)
+    image = d.input(1, 6, d.size(9, 5), d.size(9, 5), dtype=dtype, **wide)
+    filters = d.constant(6, 6 // groups, 3, 3, dtype=other)
+    return (
+        a.astype(sums) @ b.astype(sums),
+        (a.astype(sums) * d.input(k, dtype=other).astype(sums)).sum(axis=1),
+        twct.conv(image.astype(sums), filters.astype(sums), groups=groups, **_windows(d)),
+    )
 
 
 def batched_product(d):

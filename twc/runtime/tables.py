@@ -41,6 +41,13 @@ def _name(text: str) -> str:
 
 
 _count = "{:,}".format
+_MORE_TRAFFIC: dict[str, list[Column]] = {
+    "flash": [("flash bytes", "flash_read_bytes", _count)],
+    "shared_memory": [
+        ("shared read", "shared_memory_read_bytes", _count),
+        ("shared written", "shared_memory_written_bytes", _count),
+    ],
+}
 _TIMED: list[Column] = [
     ("kernel", "name", _name),
     ("cycles", "cycles", _count),
@@ -59,8 +66,15 @@ _UNTIMED: list[Column] = [
 ]
 
 
+def traffic_columns(target: Target) -> list[Column]:
+    """For the memories that only some targets have."""
+    return [
+        column for table, columns in _MORE_TRAFFIC.items() if getattr(target, table) for column in columns
+    ]
+
+
 def format_kernels(target: Target, kernels: Sequence[Record], totals: Record) -> str:
-    columns = _TIMED if target.timed else _UNTIMED
+    columns = [*_TIMED[:-1], *traffic_columns(target), _TIMED[-1]] if target.timed else _UNTIMED
     records = [*kernels, {**totals, "name": "total"}]
     rows = [[show(record[field]) for _, field, show in columns] for record in records]
     table = format_table([[heading for heading, _, _ in columns], *rows])
@@ -95,6 +109,12 @@ def format_sweep(rows: Sequence[Record], varied: Sequence[str]) -> str:
         *((tied, tied.split("+")[0].strip(), str) for tied in varied),
     ]
     columns += [column for column in _SWEPT if any(row.get(column[1]) is not None for row in rows)]
+    columns += [
+        column
+        for more in _MORE_TRAFFIC.values()
+        for column in more
+        if any(row.get(column[1]) for row in rows)
+    ]
     cells = [["-" if row[field] is None else show(row[field]) for _, field, show in columns] for row in rows]
     head, *lines = format_table([[heading for heading, _, _ in columns], *cells]).split("\n")
     reasons = (f"  {printable(row['error'])}" if row["error"] else "" for row in rows)

@@ -143,6 +143,7 @@ def _map(
     }
     listed = [
         {"segment": segment, "index": index, **place, "compare": segment != "private"}
+        | {"memory": "flash" if segment == "constants" and program.target.flash else "main"}
         for (segment, index), place in places.items()
     ]
     return {**tensors, "segments": listed}

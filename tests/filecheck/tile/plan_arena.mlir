@@ -40,3 +40,27 @@ builtin.module attributes {twc.target = #twc.target<"npu16">} {
     func.return
   }
 }
+
+// -----
+
+builtin.module attributes {twc.target = #twc.target<"npu16", shared_memory.bytes = 1024>} {
+  func.func @main() {
+    %a = tile.alloc() : !tile.buffer<300xf32, shared_memory>
+    // CHECK: needs 1200 bytes of shared_memory, but shared_memory.bytes of npu16 is 1024
+    func.return
+  }
+}
+
+// -----
+
+builtin.module attributes {twc.target = #twc.target<"npu16", shared_memory.bytes = 1024>} {
+  func.func @main() {
+    %zero = scalar.constant(value = 0) : i64
+    %two = scalar.constant(value = 2) : i64
+    tile.for(%zero, %two, parallel = true) (%i: i64) {
+      %a = tile.alloc() : !tile.buffer<16xf32, shared_memory>
+      // CHECK: the cores have one shared memory, so allocate this outside the parallel loop
+    }
+    func.return
+  }
+}

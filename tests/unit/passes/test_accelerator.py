@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from accelerator_cases import CASES, Draw, machine
+from accelerator_cases import CASES, Draw, machine, narrow_layers, with_more_keys
 
 import twc
 import twc.tensor as twct
@@ -13,6 +13,7 @@ import twc.tile
 from twc.dialects.core.errors import TargetError
 
 NPU = twc.Target.load("npu16")
+FUZZED = (*CASES, narrow_layers)
 ROUNDS = max(1, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 200)
 MOST_REFERENCE_OPCODES = 15_000 * ROUNDS  # the reference engine is slow
 
@@ -26,12 +27,12 @@ def profile(draw, results, target=NPU, engine="native"):
 
 
 @pytest.mark.parametrize("round", range(ROUNDS))
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", FUZZED)
 def test_fuzz_drawn_machines_are_right_and_engines_agree(case, round):
-    seed = [round, CASES.index(case)]
+    seed = [round, FUZZED.index(case)]
     draw = Draw(seed)
     results = case(draw)
-    program = draw.lower(results, machine([*seed, 1]))
+    program = draw.lower(results, with_more_keys(machine([*seed, 1]), [*seed, 2]))
     native = twc.Runtime("native").profile(program, *draw.arrays)
     draw.check(results, native.outputs)
     assert native.cycles >= native.bound_cycles
@@ -39,6 +40,35 @@ def test_fuzz_drawn_machines_are_right_and_engines_agree(case, round):
         reference = twc.Runtime("reference").profile(program, *draw.arrays)
         draw.check(results, reference.outputs)
         assert (native.cycles, native.busy_cycles) == (reference.cycles, reference.busy_cycles)
+
+
+@pytest.mark.parametrize(
+    ("rows", "weights"), [("bfloat16", "bfloat16"), ("float16", "float16"), ("int16", "int8")]
+)
+def test_a_256_cubed_product_keeps_a_16_bit_array_busy(rows, weights):
+    draw = Draw(0)
+    a, b = draw.input(256, 256, dtype=rows), draw.constant(256, 256, dtype=weights)
+    program = draw.lower(a @ b, NPU.replace({"matrix.cycles_per_row": {rows: 1}}))
+    found = twc.Runtime().profile(program, *draw.arrays)
+    exact = draw.arrays[0].astype("float64") @ b.numpy().astype("float64")
+    np.testing.assert_allclose(found.outputs.astype("float64"), exact, 0 if rows == "int16" else 2**-8, 1e-4)
+    assert found.utilization >= 0.85
+    assert found.totals[f"{rows}_macs_issued"] == 256**3
+    assert program.constants.nbytes == b.numpy().nbytes
+
+
+@pytest.mark.parametrize(("dtype", "cores"), [("int8", 1), ("float32", 4), ("float16", 1)])
+def test_a_few_rows_take_as_long_as_reading_their_weights_from_flash(dtype, cores):
+    draw = Draw(0)
+    rows, weights = draw.input(4, 500, dtype=dtype), draw.constant(500, 320, dtype=dtype)
+    target = NPU.replace({"cores": cores, "flash.bytes_per_cycle": 0.5})
+    found = twc.Runtime().profile(draw.lower(rows @ weights, target), *draw.arrays)
+    exact = draw.arrays[0].astype("float64") @ weights.numpy().astype("float64")
+    np.testing.assert_allclose(found.outputs.astype("float64"), exact, 0 if dtype == "int8" else 2**-10, 1e-3)
+    assert found.bound_cycles == 2 * weights.numpy().nbytes
+    assert (
+        found.bound_cycles <= 2 * found.totals["flash_read_bytes"] <= found.cycles <= 1.1 * found.bound_cycles
+    )
 
 
 def test_pinned_tiles_are_kept_or_refused():

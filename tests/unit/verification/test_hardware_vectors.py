@@ -85,7 +85,10 @@ def run_bench(folder):
         {key: place["address"] for key, place in places.items()},
     )
     target, count = twc.Target.from_dict(described["target"]), described["cores"]
-    cores = [ReferenceCore(target, core, count, main, described["arguments"], 0) for core in range(count)]
+    shared = np.zeros(target.on_chip_bytes["shared_memory"], np.uint8)
+    cores = [
+        ReferenceCore(target, n, count, main, described["arguments"], 0, None, shared) for n in range(count)
+    ]
     instructions = list(decode_by_table(read_hex(folder / "opcodes.hex"), table))
     sides = [
         tuple(spec(each["name"], (), "uint8") for each in described[side]) for side in ("inputs", "outputs")

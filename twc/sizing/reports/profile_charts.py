@@ -12,7 +12,13 @@ from twc.sizing.reports.page import UNIT_COLOURS, label
 
 _MOST_CORES = 4
 _TIME_STEPS = 1000
-_MEMORIES = {"main": "main memory", "scratchpad": "scratchpad", "accumulator": "accumulators"}
+MEMORY_NAMES = {
+    "main": "main memory",
+    "scratchpad": "scratchpad",
+    "accumulator": "accumulators",
+    "shared_memory": "shared memory",
+    "flash": "flash",
+}
 
 
 def _names(profile: Profile) -> list[str]:
@@ -22,26 +28,27 @@ def _names(profile: Profile) -> list[str]:
 def roofline(profile: Profile) -> go.Figure:
     target, figure = profile.target, go.Figure()
     assert target.dma is not None
+    bandwidth = target.dma.bytes_per_cycle + (target.flash.bytes_per_cycle if target.flash else 0)
     points = [
         (
-            kernel["macs"] / kernel["dram_traffic_bytes"],
+            kernel["macs"] / moved,
             kernel["macs"] / kernel["cycles"],
             name,
             kernel["limiting_unit"],
         )
         for name, kernel in zip(_names(profile), profile.kernels, strict=True)
-        if kernel["macs"] and kernel["dram_traffic_bytes"]
+        if kernel["macs"] and (moved := kernel["dram_traffic_bytes"] + kernel["flash_read_bytes"])
     ]
     peaks = {
         f"matrix {name}": float(matrix_peak(target, name))
         for name in (target.matrix.cycles_per_row if target.matrix else ())
     }
     peaks["vector"] = target.cores * target.lanes
-    ridges = [peak / target.dma.bytes_per_cycle for peak in peaks.values()]
+    ridges = [peak / bandwidth for peak in peaks.values()]
     intensities = [*ridges, *(point[0] for point in points)]
     for (name, peak), ridge in zip(peaks.items(), ridges, strict=True):
         x = np.array([min(intensities) / 2, ridge, max(intensities) * 2])
-        y = np.minimum(x * target.dma.bytes_per_cycle, peak)
+        y = np.minimum(x * bandwidth, peak)
         style = {"mode": "lines+text", "line": {"color": "#8892a0", "width": 1}, "textposition": "top left"}
         figure.add_scatter(
             x=x, y=y, text=["", "", f"{name} peak"], showlegend=False, hoverinfo="skip", **style
@@ -60,7 +67,10 @@ def roofline(profile: Profile) -> go.Figure:
                 showlegend=True,
             )
     figure.update_xaxes(
-        type="log", dtick="D2", minorloglabels="complete", title="multiply-adds per byte of main memory"
+        type="log",
+        dtick="D2",
+        minorloglabels="complete",
+        title=f"multiply-adds per byte of main memory{' or flash' * bool(target.flash)}",
     )
     return figure.update_yaxes(
         type="log", dtick="D2", minorloglabels="complete", title="multiply-adds per cycle"
@@ -136,7 +146,7 @@ def memory_over_time(program: Program, profile: Profile) -> go.Figure:
     lengths = (kernel["cycles"] if timed else kernel["seconds"] * 1e3 for kernel in profile.kernels)
     times = list(accumulate(lengths, initial=0))
     infos = [program.assembly.kernels.get(kernel["position"]) for kernel in profile.kernels]
-    for space, name in _MEMORIES.items():
+    for space, name in MEMORY_NAMES.items():
         sizes = [dict(info.memory).get(space, 0) / 1024 if info else 0 for info in infos]
         if any(sizes) or space == "main":
             figure.add_scatter(

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from twc.dialects.core.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.listing import listing
+from twc.dialects.opcode.timing import channel_of
 from twc.runtime.profile import Profile
 from twc.runtime.program import Program
-from twc.runtime.tables import summary
+from twc.runtime.tables import summary, traffic_columns
 from twc.sizing.reports import profile_charts as charts
 from twc.sizing.reports.page import Markup, chart, table, tag, write_page
 from twc.support.arguments import check_type
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _REMEDIES = {
     "matrix": "matrix.rows and matrix.columns",
     "vector": "vector.lanes",
-    "dma": "dma.bytes_per_cycle and scratchpad.bytes",
+    "dma": "the bytes_per_cycle of the busiest memory, and scratchpad.bytes",
     "scalar": "cores",
 }
 
@@ -39,6 +40,16 @@ def _limits(profile: Profile) -> Markup:
     return table(["unit", "busy", "time in the kernels that it limits", "keys that speed it up"], rows)
 
 
+def _memories(profile: Profile) -> Markup:
+    target, totals, rows = profile.target, profile.totals, list[tuple[str, int, int, str]]()
+    for memory, key, field in (("main", "dma", "dram"), ("flash",) * 3, ("shared_memory",) * 3):
+        if getattr(target, key):
+            read, written = totals[f"{field}_read_bytes"], totals.get(f"{field}_written_bytes", 0)
+            most = channel_of(target, memory).bytes_per_cycle * max(profile.cycles or 0, 1)
+            rows.append((charts.MEMORY_NAMES[memory], read, written, f"{float((read + written) / most):.0%}"))
+    return table(["memory", "bytes read", "bytes written", "share of its bandwidth"], rows)
+
+
 def _charts(program: Program, profile: Profile) -> Iterator[Markup]:
     caption = "Buffers alive during each kernel, without inputs, outputs and constants; those of one core."
     memory = chart("memory", "Memory over time", caption, charts.memory_over_time(program, profile), 280)
@@ -52,7 +63,7 @@ def _charts(program: Program, profile: Profile) -> Iterator[Markup]:
         "roofline", "Roofline", "Each point is a kernel with a contraction.", charts.roofline(profile)
     )
     caption = "What each kernel's busiest unit did: it worked, or waited for another."
-    yield _limits(profile)
+    yield from (_limits(profile), _memories(profile))
     yield tag(
         "div",
         roofline,
@@ -72,8 +83,9 @@ def _charts(program: Program, profile: Profile) -> Iterator[Markup]:
 
 
 def _kernels(profile: Profile) -> Markup:
+    more_traffic = [field for _, field, _ in traffic_columns(profile.target)]
     fields = (
-        ("cycles", "utilization", "limiting_unit", "dram_traffic_bytes")
+        ("cycles", "utilization", "limiting_unit", "dram_traffic_bytes", *more_traffic)
         if profile.target.timed
         else ("seconds",)
     )

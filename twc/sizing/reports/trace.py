@@ -7,6 +7,7 @@ from typing import Any
 from twc.dialects.core.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.runtime.profile import Profile
+from twc.runtime.tables import traffic_columns
 from twc.support.arguments import check_type
 from twc.support.file_formats import Format
 from twc.support.files import write_text
@@ -30,6 +31,8 @@ def _slices(profile: Profile) -> list[dict[str, Any]]:
     if not profile.timeline:
         raise Error("this profile has no timeline: ask for one with runtime.profile(..., timeline=4000)")
     clock = profile.target.clock_mhz
+    fields = ["dram_traffic_bytes", *(field for _, field, _ in traffic_columns(profile.target))]
+    traffic = [{field: kernel[field] for field in fields} for kernel in profile.kernels]
     return [
         _slice(
             profile.kernels[kernel]["name"],
@@ -39,6 +42,7 @@ def _slices(profile: Profile) -> list[dict[str, Any]]:
             busy / clock,
             cycles=busy,
             start_cycle=start,
+            **(traffic[kernel] if track == "kernel" else {}),
         )
         for core, track, start, _, busy, kernel in profile.timeline
     ]

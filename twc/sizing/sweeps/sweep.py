@@ -76,10 +76,10 @@ def _grid(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 
 def _costs(target: Target) -> Record:
-    matrix, scratchpad = target.matrix, target.scratchpad
+    matrix, sizes = target.matrix, target.on_chip_bytes
     multipliers = target.lanes + (matrix.rows * matrix.columns if matrix else 0)
-    on_chip = (scratchpad.bytes if scratchpad else 0) + (matrix.accumulator_bytes if matrix else 0)
-    return {"multipliers": target.cores * multipliers, "on_chip_bytes": target.cores * on_chip}
+    on_chip = target.cores * (sizes["scratchpad"] + sizes["accumulator"]) + sizes["shared_memory"]
+    return {"multipliers": target.cores * multipliers, "on_chip_bytes": on_chip}
 
 
 def _named(models: Any) -> dict[str, Any]:
