@@ -36,6 +36,8 @@ from twc.dialects.target.description import LARGEST_MATRIX_SIDE
 FIRST_CUSTOM_CODE = 0x8000
 """Codes from here on are for the opcodes that a program defines for itself."""
 
+MOST_NESTED_CALLS = 1024
+
 OPCODES: dict[str, Opcode] = {}
 
 OPCODE_OF_OPERATION: dict[str, Opcode] = {}

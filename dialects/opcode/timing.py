@@ -17,6 +17,12 @@ from twc.dialects.target.description import MatrixUnit, Target, VectorUnit
 DMA_DIMENSIONS = 2
 """How many dimensions one transfer covers besides its contiguous run."""
 
+BLOCK_SHIFT = 6
+"""Opcodes wait for each other's accesses to on-chip memory by blocks of 64 bytes."""
+
+LINE_OPCODES = 16
+"""How many opcodes the instruction cache reads at a time."""
+
 Integer = TypeVar("Integer", bound=Any)
 """A Python int, or a value of the machine code that the native engine is writing."""
 

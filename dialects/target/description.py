@@ -50,7 +50,7 @@ _MOST_BYTES = 1 << 30
 _MOST_ENERGY = 1_000_000_000
 _SLOW_CYCLES = 8
 _LEAST_RATE, _MOST_RATE = 0.001, 65536
-_KEYS_OF_TIMED = ("dma", "flash", "shared_memory", "clock_mhz", "queue_depth")
+_KEYS_OF_TIMED = ("dma", "flash", "shared_memory", "fetch", "pipeline", "clock_mhz", "queue_depth")
 _MEMORIES = ("main", "scratchpad", "accumulator", "shared_memory")
 
 
@@ -116,6 +116,23 @@ class SharedMemory:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Fetch:
+    cache_opcodes: int = key(int, "opcodes that the instruction cache holds", 64, 65536)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """How the units are built. The defaults leave all of it out."""
+
+    queue_latency: int = key(int, "cycles from an opcode's issue until it can start", 0, _MOST_CYCLES, 0)
+    dma_latency: int = key(int, "cycles that DMA adds to a memory's latency", 0, _MOST_CYCLES, 0)
+    matrix_latency: int | None = key(int, "cycles from a multiply's end to its sums", 0, _MOST_CYCLES, None)
+    span_hazards: bool = key(bool, "whether an access's gaps count for hazards", default=False)
+    aligned_bursts: bool = key(bool, "whether bursts start at multiples of their size", default=False)
+    adjacent_weights: bool = key(bool, "whether only adjacent weights load together", default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cache:
     l1_bytes: int = key(int, "first-level data cache, per core", 1024, _MOST_BYTES, default=32 << 10)
     l2_bytes: int = key(int, "second-level cache, per core", 1024, _MOST_BYTES, default=512 << 10)
@@ -166,6 +183,8 @@ class Target:
     dma: Dma | None = key(Dma, "the channel to main memory", default=None)
     shared_memory: SharedMemory | None = key(SharedMemory, "on-chip memory of all the cores", default=None)
     flash: Flash | None = key(Flash, "where constants live, if not in main memory", default=None)
+    fetch: Fetch | None = key(Fetch, "the instruction cache, if fetch takes time", default=None)
+    pipeline: Pipeline = key(Pipeline, "how the units are built", default=Pipeline())
     cache: Cache = key(Cache, "the caches of a machine without a scratchpad", default=Cache())
     energy: Energy | None = key(Energy, "the cost of each event", default=None)
     instructions: Mapping[str, InstructionCost] = entries(InstructionCost, "users' own instructions")
@@ -244,6 +263,8 @@ class Target:
             del table["scalar"]["slow_cycles"]
         if self.timed and self.cache == Cache():
             del table["cache"]
+        if self.pipeline == Pipeline():
+            del table["pipeline"]
         return table
 
 
@@ -335,7 +356,9 @@ def _build(table: Table) -> Target:
     if target.vector and (table.get("scalar") or {}).get("slow_cycles") is None:
         assign(table, "scalar.slow_cycles", target.vector.slow_cycles)
     if not target.timed:
-        table |= dict.fromkeys(("dma", "flash", "shared_memory"))  # it has nowhere to copy to
+        table |= dict.fromkeys(
+            ("dma", "flash", "shared_memory", "fetch", "pipeline")
+        )  # it has nowhere to copy to
     return read_table(Target, table)
 
 
@@ -346,6 +369,8 @@ def _check_applies(path: str, target: Target) -> None:
         raise UnknownKeyError(
             f"{path} does not apply to {target.name}: only a machine {side} a scratchpad uses it"
         )
+    if path in ("pipeline.matrix_latency", "pipeline.adjacent_weights") and not target.matrix:
+        raise UnknownKeyError(f"{path} does not apply to {target.name}, which has no [matrix]")
     table, _, event = path.rpartition(".")
     lacks = {"flash": not target.flash, "shared_memory": not target.shared_memory}
     # The vector unit's multiply-adds are counted as int8 or float32.
@@ -362,6 +387,11 @@ def _check_machine(target: Target) -> None:
     if lanes & (lanes - 1):
         lower = 1 << (lanes.bit_length() - 1)
         raise TargetError(f"vector.lanes must be a power of two, not {lanes}: use {lower} or {2 * lower}")
+    if target.fetch and (opcodes := target.fetch.cache_opcodes) & (opcodes - 1):
+        lower = 1 << (opcodes.bit_length() - 1)
+        raise TargetError(
+            f"fetch.cache_opcodes must be a power of two, not {opcodes}: use {lower} or {2 * lower}"
+        )
     if matrix and not target.scratchpad:
         raise TargetError("a matrix unit reads a scratchpad: add [scratchpad] and [dma], or remove [matrix]")
     if target.scratchpad and not target.dma:

@@ -33,9 +33,6 @@ from twc.engines.protocol import (
 Integer: TypeAlias = Any
 """An int or a value of machine code."""
 
-BLOCK_SHIFT = 6
-"""Opcodes wait for each other's accesses to on-chip memory by blocks of 64 bytes."""
-
 STATE = (
     "next_issue",  # stamps: the earliest that the next opcode can issue,
     "last_stall",  # the end of the latest wait to issue,

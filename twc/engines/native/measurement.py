@@ -7,9 +7,8 @@ import numpy as np
 
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.opcode.instruction import UNITS
-from twc.dialects.opcode.timing import channel_of
+from twc.dialects.opcode.timing import BLOCK_SHIFT, channel_of
 from twc.dialects.target.description import Target
-from twc.engines.clock import BLOCK_SHIFT
 from twc.engines.native.arbiter import log_words
 from twc.engines.native.meter import Meter
 from twc.engines.native.translate import Translation

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from twc.dialects.opcode.timing import Channel
-from twc.engines.clock import BLOCK_SHIFT, Clock
+from twc.dialects.opcode.timing import BLOCK_SHIFT, Channel
+from twc.engines.clock import Clock
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Type, Value
 from twc.engines.native.meter import Meter, Words

@@ -10,9 +10,9 @@ import numpy as np
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.opcode.timing import Channel, channel_of, matrix_type, timing_of
+from twc.dialects.opcode.timing import BLOCK_SHIFT, Channel, channel_of, matrix_type, timing_of
 from twc.dialects.target.description import MAC_TYPES, Target
-from twc.engines.clock import BLOCK_SHIFT, STATE, Clock
+from twc.engines.clock import STATE, Clock
 from twc.engines.protocol import (
     BYTES_READ,
     BYTES_WRITTEN,
