@@ -47,6 +47,7 @@ from twc.passes.tensor.merge_duplicates import MergeDuplicates
 from twc.passes.tensor.multiply_integers import MultiplyIntegers
 from twc.passes.tensor.simplify import Simplify
 from twc.passes.tensor.use_custom_kernels import UseCustomKernels
+from twc.passes.tensor.use_fixed_point import UseFixedPoint
 from twc.passes.to_scalar.tile_to_scalar import TileToScalar
 
 Level = Literal["tensor", "tile", "scalar", "opcode"]
@@ -55,7 +56,8 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 # fmt: off
 TO_STRUCTURED = (
     InlineCalls(), FoldConstants(keep_quantized=True), Simplify(), KeepQuantized(), MultiplyIntegers(),
-    FoldConstants(), FoldScales(), FuseRequantization(), MergeDuplicates(), UseCustomKernels(), Decompose(),
+    UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(), MergeDuplicates(),
+    UseCustomKernels(), Decompose(),
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())

@@ -6,7 +6,6 @@ That can move a result by one step where it lies on a tie. So a quantization sta
 comes from integers, or from floats whose last bit is not defined anyway.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,8 @@ from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import ElementwiseOp, constant_of, form_of
+from twc.passes.tensor.integer_ranges import fits, unwrapped_range
+from twc.passes.tensor.quantization import without_clamps
 from twc.passes.tensor.rewriting import operands_of, producer_operands, split_constant, tensor_rewrite_pattern
 
 SEARCH_DEPTH = 8
@@ -44,24 +45,6 @@ class _Linear(NamedTuple):
         return _Linear(self.terms + other.terms, self.offset + other.offset)
 
 
-def _bound(value: SSAValue, depth: int) -> float:
-    """No integer of the value is larger in magnitude, even if nothing on the way to it wraps."""
-    op, operands = value.owner, producer_operands(value)
-    if (array := constant_of(value)) is not None:
-        return float(np.abs(array.astype(FLOAT64)).max(initial=0))
-    if isinstance(op, ops.MatmulOp | ops.ConvOp):
-        shape = form_of(operands[1]).shape
-        count = shape[-2] if isinstance(op, ops.MatmulOp) else math.prod(shape[1:])
-        return count * math.prod(_largest(operand) for operand in operands[:2])
-    if depth and isinstance(value.owner, ops.AddOp | ops.SubtractOp):
-        return sum(_bound(operand, depth - 1) for operand in operands)
-    return _largest(value)
-
-
-def _largest(value: SSAValue) -> float:
-    return max(abs(end) for end in value_range(form_of(value).dtype))
-
-
 def _expand(value: SSAValue, depth: int) -> _Linear:
     """The value as a linear function of the values above it, as far as nothing else uses those."""
     op, operands, dtype = value.owner, producer_operands(value), form_of(value).dtype
@@ -77,7 +60,7 @@ def _expand(value: SSAValue, depth: int) -> _Linear:
         shifts_sums = (
             dtype == INT32 and isinstance(value.owner, ops.AddOp | ops.SubtractOp) and split_constant(op)
         )
-        if not shifts_sums or _bound(value, depth) >= 2**31:
+        if not shifts_sums or not fits(unwrapped_range(value), value):
             return _Linear.of(value)
     if isinstance(value.owner, ops.ConvertOp) and not is_float(form_of(operands[0]).dtype):
         return _expand(operands[0], depth - 1)
@@ -108,17 +91,6 @@ def _is_approximate(value: SSAValue) -> bool:
     return False
 
 
-def _without_clamps(value: SSAValue) -> tuple[SSAValue, list[tuple[str, Array]]]:
-    """The value before any minimum and maximum with constants, and those clamps in the order they apply."""
-    clamps: list[tuple[str, Array]] = []
-    while isinstance(op := value.owner, ElementwiseOp) and value.has_one_use():
-        if not isinstance(value.owner, ops.MinimumOp | ops.MaximumOp) or not (parts := split_constant(op)):
-            break
-        value = parts[0]
-        clamps.insert(0, (op.operation.name, parts[1].astype(FLOAT64)))
-    return value, clamps
-
-
 def _compact_constant(array: Array) -> Tensor:
     """The array as a float32 constant: a single number if all elements are equal, since that needs no load."""
     return tl.constant(array.flat[0] if array.size and (array == array.flat[0]).all() else array, FLOAT32)
@@ -133,7 +105,7 @@ class FoldIntoMultiplyAdd(RewritePattern):
         shape, dtype = form_of(op.result)
         if scale.dtype != FLOAT32 or dtype.itemsize > 1:
             return None
-        value, clamps = _without_clamps(op.source)
+        value, clamps = without_clamps(op.source)
         with np.errstate(all="ignore"):
             terms, offset = _expand(value, SEARCH_DEPTH).times(1 / scale.astype(FLOAT64))
             offset = offset + zero_point

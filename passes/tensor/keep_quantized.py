@@ -19,7 +19,7 @@ from twc.dialects.tensor.builder.arguments import along
 from twc.dialects.tensor.builder.quantized import is_zero
 from twc.dialects.tensor.builder.shapes import select_ranges
 from twc.dialects.tensor.ops import form_of
-from twc.passes.tensor.quantization import Quantized
+from twc.passes.tensor.quantization import Quantized, has_empty_windows
 from twc.passes.tensor.rewriting import operands_of, rebuild, tensor_rewrite_pattern
 
 
@@ -105,17 +105,12 @@ class SinkPastPad(RewritePattern):
 
 
 class SinkPastMaxPool(RewritePattern):
-    """Each window must hold an element, because no integer stands for the -inf of one that has none."""
-
     @tensor_rewrite_pattern
     def match_and_rewrite(self, op: ops.PoolOp) -> Tensor | None:
         source = Quantized.of(op.source)
         if not source or op.combiner != "maximum" or not source.is_increasing or source.varying_axes - {0, 1}:
             return None
-        axes = zip(op.pads, op.window, op.dilations, source.integers.shape[2:], strict=True)
-        if any(max(pads) > (taps - 1) * gap or gap > size for pads, taps, gap, size in axes):
-            return None
-        return _dequantized(rebuild(op, source.integers), source)
+        return None if has_empty_windows(op) else _dequantized(rebuild(op, source.integers), source)
 
 
 class SinkPastSum(RewritePattern):

@@ -83,3 +83,18 @@ def by_onnx_runtime(model, inputs):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def without_float_ends(model):
+    """A quantized model without the nodes that quantize its inputs and dequantize its outputs."""
+    graph = model.graph
+    types = {x.name: x.data_type for x in graph.initializer}
+    for value in graph.input:
+        (node,) = (node for node in graph.node if value.name in node.input)
+        value.name, value.type.tensor_type.elem_type = node.output[0], types[node.input[2]]
+        graph.node.remove(node)
+    for value in graph.output:
+        (node,) = (node for node in graph.node if value.name in node.output)
+        value.name, value.type.tensor_type.elem_type = node.input[0], types[node.input[2]]
+        graph.node.remove(node)
+    return model
