@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from twc.extensions.dialects import register_dialect
     from twc.extensions.instructions import instruction
     from twc.framework.ir_module import IR
+    from twc.hardware.generate import write_rtl
     from twc.runtime.execution import Runtime
     from twc.runtime.profile import Profile
     from twc.runtime.program import Program, load
@@ -48,6 +49,7 @@ __all__ = [
     "register_dialect",
     "sweep",
     "write_report",
+    "write_rtl",
     "write_trace",
     "write_vectors",
 ]
@@ -71,6 +73,7 @@ _MODULE_OF = {
     "register_dialect": "twc.extensions.dialects",
     "sweep": "twc.sizing.sweeps.sweep",
     "write_report": "twc.sizing.reports.profile_page",
+    "write_rtl": "twc.hardware.generate",
     "write_trace": "twc.sizing.reports.trace",
     "write_vectors": "twc.verification.vectors",
 }

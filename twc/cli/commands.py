@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,7 +59,7 @@ def _write_text(path: str | None, text: str, written: Format) -> None:
 
 
 def _runtime(args: Namespace) -> Runtime:
-    return Runtime(args.engine or "native", args.threads, args.max_steps)
+    return Runtime(args.engine or "native", args.threads, args.max_steps, waves=args.waves)
 
 
 def _prepare(args: Namespace) -> tuple[Program, Runtime, list[Any]]:
@@ -91,13 +91,15 @@ def compile_model(args: Namespace) -> None:
 
 
 def run(args: Namespace) -> None:
-    _check_outputs(args, (args.output, Format.ARRAYS), (args.log_opcodes, Format.JSON_LINES))
-    if args.log_opcodes and args.engine == "native":
-        raise Error("a log comes from the reference engine: leave out --engine native")
+    _check_outputs(
+        args, (args.output, Format.ARRAYS), (args.log_opcodes, Format.JSON_LINES), (args.waves, Format.WAVES)
+    )
+    if args.log_opcodes and args.engine not in (None, "reference"):
+        raise Error(f"a log comes from the reference engine: leave out --engine {args.engine}")
     if args.kernel and not args.log_opcodes:
         raise Error("--kernel limits a log: add --log-opcodes FILE")
     program, runtime, inputs = _prepare(args)
-    with together():
+    with together() if args.log_opcodes else nullcontext():  # a waveform is wanted most after a fault
         if args.log_opcodes:
             result = twc.log_opcodes(
                 program, args.log_opcodes, *inputs, kernel=args.kernel, max_steps=args.max_steps
@@ -132,6 +134,7 @@ def profile(args: Namespace) -> None:
         (args.csv, Format.CSV),
         (args.html, Format.HTML),
         (args.trace, Format.JSON),
+        (args.waves, Format.WAVES),
         (_file(args.json), Format.JSON),
     )
     if args.top is not None and args.top < 0:
@@ -157,9 +160,8 @@ def profile(args: Namespace) -> None:
             _write_text(args.json, measured.to_json(), Format.JSON)
     if args.json != "-":
         slowest = sorted(measured.kernels, key=lambda kernel: -kernel["seconds"])[: args.top]
-        print(
-            format_kernels(program.target, measured.kernels if args.top is None else slowest, measured.totals)
-        )
+        shown = measured.kernels if args.top is None else slowest
+        print(format_kernels(program.target, shown, measured.totals, measured.from_rtl))
 
 
 def sweep(args: Namespace) -> None:
@@ -184,11 +186,20 @@ def sweep(args: Namespace) -> None:
 
 
 def vectors(args: Namespace) -> None:
+    if args.waves:
+        raise Error(
+            "--waves is for twc run and twc profile; the bench of twc rtl writes those of test vectors"
+        )
     program, runtime, inputs = _prepare(args)
     written = twc.write_vectors(
         program, args.output, *inputs, kernel=args.kernel, engine=runtime.engine, max_steps=args.max_steps
     )
     print(f"{args.output}: {written['opcode_words']:,} words of opcodes, and memory before and after")
+
+
+def rtl(args: Namespace) -> None:
+    twc.write_rtl(chosen_target(args) or args.target, args.output)
+    print(f"{args.output}: twc_machine.v, its README.md, and a bench for test vectors")
 
 
 def targets(args: Namespace) -> None:

@@ -46,7 +46,8 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     _add_inputs(parser)
     add = parser.add_argument_group("running").add_argument
     add("--argument", action="append", default=[], type=int, metavar="N", help="for a Scalar Lang program")
-    add("--engine", choices=["native", "reference"], help="(default: native)")
+    add("--engine", choices=["native", "reference", "rtl"], help="(default: native)")
+    add("--waves", metavar="FILE.vcd", help="write the waveform of a run on the rtl engine")
     add("--threads", type=int, metavar="N", help="host threads (default: one for each CPU)")
     add("--max-steps", type=int, metavar="N", help="stop a core that runs more opcodes than this")
 
@@ -58,7 +59,7 @@ def build_parser() -> ArgumentParser:
 
     def command(name: str, summary: str, function: str) -> argparse.ArgumentParser:
         """`function` is "module:name" under twc.cli, and takes the parsed arguments."""
-        subparser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         subparser.set_defaults(function=function)
         return subparser
 
@@ -100,6 +101,11 @@ def build_parser() -> ArgumentParser:
     _add_run(vectors)
     vectors.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder to write")
     vectors.add_argument("--kernel", metavar="NAME", help="only this kernel")
+
+    rtl = command("rtl", "write a target's Verilog, with a README and a bench", "commands:rtl")
+    rtl.add_argument("target", metavar="TARGET", help="a built-in target or a TOML file")
+    rtl.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder to write")
+    rtl.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key")
 
     targets = command("targets", "list the built-in targets, or print one as TOML", "commands:targets")
     targets.add_argument("target", metavar="T", nargs="?", help="a built-in target, or a file to check")

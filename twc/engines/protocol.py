@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, get_args
 import numpy as np
 
 from twc.dialects.core.elements import INT64, Array, DType, Number
-from twc.dialects.core.interface import Space
+from twc.dialects.core.interface import Segment, Space
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import UNITS, Opcode
 from twc.dialects.target.description import MAC_TYPES
@@ -52,6 +52,16 @@ EVENT_START, EVENT_END, EVENT_BUSY, EVENT_ROW = range(4)
 
 Form = tuple[Opcode, DType, int]
 """An opcode with its element type and lanes."""
+
+
+SegmentKey = tuple[Segment, int]
+"""A segment, with the number of its input, output or (for "private") core."""
+
+
+def segment_name(segment: Segment, index: int) -> str:
+    if segment in ("input", "output"):
+        return f"{segment} {index}"
+    return {"shared": "memory", "constants": "the constants", "private": f"core {index}'s memory"}[segment]
 
 
 class CounterLayout(NamedTuple):

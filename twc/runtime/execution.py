@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
@@ -17,12 +18,14 @@ from twc.dialects.target.host import available_cores
 from twc.engines.protocol import KERNEL_TRACK, CounterLayout, Executable, Timeline, total_cycles
 from twc.runtime.program import Program
 from twc.support.arguments import as_array, as_words, checked_out, conform, in_order, whole_number
+from twc.support.file_formats import Format
+from twc.support.files import check_output
 
 if TYPE_CHECKING:
     from twc.runtime.profile import Profile
 
 
-ENGINES = ("native", "reference")
+ENGINES = ("native", "reference", "rtl")
 MOST_THREADS = 1024
 
 # From this size on, starting a result on a cache line is worth the time that it takes.
@@ -98,15 +101,27 @@ class Runtime:
     """Executes programs. It may be used from several threads at once.
 
     `threads` is how many host threads may run a program, by default one for each available CPU. `max_steps`
-    stops a program of which one core runs more opcodes than that.
+    stops a program of which one core runs more opcodes than that. The engine "rtl" simulates the target's
+    Verilog, and writes each run's waveform to the file `waves`, if that is given.
     """
 
-    def __init__(self, engine: str = "native", threads: int | None = None, max_steps: int | None = None):
+    def __init__(
+        self,
+        engine: str = "native",
+        threads: int | None = None,
+        max_steps: int | None = None,
+        *,
+        waves: str | os.PathLike[str] | None = None,
+    ):
         if not isinstance(engine, str) or engine not in ENGINES:
-            raise Error(f"engine must be 'native' or 'reference', not {engine!r}")
+            raise Error(f"engine must be 'native', 'reference' or 'rtl', not {engine!r}")
         threads = available_cores() if threads is None else whole_number("threads", threads, 1, MOST_THREADS)
         max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1, 1 << 62)
-        self._settings = engine, threads, max_steps
+        if waves is not None:
+            if engine != "rtl":
+                raise Error(f"a waveform comes from the rtl engine, not the {engine} one")
+            check_output(waves, Format.WAVES)
+        self._settings = engine, threads, max_steps, *([] if waves is None else [os.path.abspath(waves)])
 
     @property
     def engine(self) -> str:
@@ -172,7 +187,7 @@ class Runtime:
             capacity = cycles // resolution + 1
             events = Timeline(resolution, np.zeros((executable.cores, KERNEL_TRACK + 1, capacity, 4), INT64))
             measure(events)
-        return summarize(program, outputs, counters, events)
+        return summarize(program, outputs, counters, events, from_rtl=self.engine == "rtl")
 
     def executable(self, program: Program) -> Executable:
         """The program as this runtime's engine has loaded it."""
@@ -184,7 +199,7 @@ class Runtime:
             engine = importlib.import_module(f"twc.engines.{self.engine}.engine")
             small = all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs)
             program.loaded[self._settings] = _Loaded(
-                engine.load(program, self.threads, self.max_steps),
+                engine.load(program, *self._settings[1:]),
                 [spec.name for spec in program.inputs],
                 [(spec.shape, np.dtype(spec.dtype.type)) for spec in program.inputs],
                 [(spec.shape, spec.dtype) for spec in program.outputs],

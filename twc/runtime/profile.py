@@ -54,6 +54,8 @@ class Profile:
     kernel_opcode_counts: list[dict[str, int]]
     """For each of `kernels`, how often each opcode ran."""
     timeline: list[Event]
+    from_rtl: bool = False
+    """Whether its figures were measured on the target's Verilog. What that does not count is None."""
 
     @property
     def cycles(self) -> int | None:
@@ -103,6 +105,7 @@ class Profile:
         return {
             "format": JSON_FORMAT,
             "target": self.target.name,
+            "from_rtl": self.from_rtl,
             **self.totals,
             "busy_cycles": self.busy_cycles,
             "opcode_counts": self.opcode_counts,
@@ -113,18 +116,19 @@ class Profile:
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        return format_kernels(self.target, self.kernels, self.totals)
+        return format_kernels(self.target, self.kernels, self.totals, self.from_rtl)
 
     def __repr__(self) -> str:
         facts = f"{self.seconds * 1e3:.3g} ms, {self.totals['opcodes']:,} opcodes"
         if self.target.timed:
-            facts = (
-                f"{self.cycles:,} cycles, utilization {self.utilization:.2f}, limited by {self.limiting_unit}"
-            )
+            utilization = "" if self.utilization is None else f", utilization {self.utilization:.2f}"
+            facts = f"{self.cycles:,} cycles{utilization}, limited by {self.limiting_unit}"
         return f"<Profile on {self.target.name}: {facts}, {len(self.kernels)} kernels>"
 
 
-def summarize(program: Program, outputs: Any, counters: Array, timeline: Timeline | None) -> Profile:
+def summarize(
+    program: Program, outputs: Any, counters: Array, timeline: Timeline | None, from_rtl: bool = False
+) -> Profile:
     """`counters` and `timeline` are as an engine's `measure` leaves them."""
     layout, target = CounterLayout.of(program.assembly), program.target
     positions: list[int | None] = [*layout.rows, None]
@@ -148,7 +152,23 @@ def summarize(program: Program, outputs: Any, counters: Array, timeline: Timelin
     if target.timed:  # each kernel's split is that of its own limiting unit
         totals |= {field: sum(kernel[field] for kernel in kernels) for field in _SPLIT_FIELDS}
     opcode_counts = [_opcode_counts(layout, counters[:, row].sum(axis=0).tolist()) for row in rows]
-    return Profile(outputs, target, totals, kernels, opcode_counts, _events(timeline, rows))
+    if from_rtl:
+        _drop_unmeasured(totals, kernels)
+    return Profile(outputs, target, totals, kernels, opcode_counts, _events(timeline, rows), from_rtl)
+
+
+def _drop_unmeasured(totals: Record, kernels: list[Record]) -> None:
+    """The hardware tells neither what a unit waits for nor what moves on chip."""
+    on_chip = (field for field in _TRAFFIC_COLUMNS if not field.startswith(("dram", "flash")))
+    unmeasured = dict.fromkeys((*_SPLIT_FIELDS, *on_chip, "int8_macs_issued", "energy_pj"))
+    for record in (totals, *kernels):
+        record |= unmeasured
+    for record in kernels:
+        if (
+            record["position"] is None and record["matrix_opcodes"]
+        ):  # its work is known only from the counters
+            for each in (totals, record):
+                each |= dict.fromkeys(("macs", "bound_cycles", "utilization"))
 
 
 # The work that was asked for

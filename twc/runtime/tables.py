@@ -73,23 +73,31 @@ def traffic_columns(target: Target) -> list[Column]:
     ]
 
 
-def format_kernels(target: Target, kernels: Sequence[Record], totals: Record) -> str:
+def _cells(records: Sequence[Record], columns: Sequence[Column]) -> list[list[str]]:
+    return [
+        ["-" if row[field] is None else show(row[field]) for _, field, show in columns] for row in records
+    ]
+
+
+def format_kernels(target: Target, kernels: Sequence[Record], totals: Record, from_rtl: bool = False) -> str:
     columns = [*_TIMED[:-1], *traffic_columns(target), _TIMED[-1]] if target.timed else _UNTIMED
     records = [*kernels, {**totals, "name": "total"}]
-    rows = [[show(record[field]) for _, field, show in columns] for record in records]
+    rows = _cells(records, columns)
     table = format_table([[heading for heading, _, _ in columns], *rows])
-    return f"{table}\n\n{printable(target.name)}: {summary(target, totals)}"
+    return f"{table}\n\n{printable(target.name)}: {summary(target, totals, from_rtl)}"
 
 
-def summary(target: Target, totals: Record) -> str:
+def summary(target: Target, totals: Record, from_rtl: bool = False) -> str:
     time = f"{1e3 * totals['seconds']:.3f} ms"
     if not target.timed:
         return f"{time} of wall time while counting opcodes, {totals['macs']:,} multiply-adds"
     energy = "" if totals["energy_pj"] is None else f", {totals['energy_pj'] / 1e6:,.3f} uJ"
+    cycles = f"{totals['cycles']:,} {'cycles on the RTL' if from_rtl else 'modelled cycles'}"
+    bound = ""
+    if totals["bound_cycles"] is not None:
+        bound = f" against a bound of {totals['bound_cycles']:,}; utilization {totals['utilization']:.2f}"
     return (
-        f"{totals['cycles']:,} modelled cycles ({time} at {target.clock_mhz:g} MHz) against a bound of "
-        f"{totals['bound_cycles']:,}; utilization {totals['utilization']:.2f}, "
-        f"limited by {totals['limiting_unit']}{energy}"
+        f"{cycles} ({time} at {target.clock_mhz:g} MHz){bound}, limited by {totals['limiting_unit']}{energy}"
     )
 
 
@@ -115,7 +123,7 @@ def format_sweep(rows: Sequence[Record], varied: Sequence[str]) -> str:
         for column in more
         if any(row.get(column[1]) for row in rows)
     ]
-    cells = [["-" if row[field] is None else show(row[field]) for _, field, show in columns] for row in rows]
+    cells = _cells(rows, columns)
     head, *lines = format_table([[heading for heading, _, _ in columns], *cells]).split("\n")
     reasons = (f"  {printable(row['error'])}" if row["error"] else "" for row in rows)
     return "\n".join([head, *(line + reason for line, reason in zip(lines, reasons, strict=True))])

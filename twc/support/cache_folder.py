@@ -1,4 +1,4 @@
-"""The cache's folder, TWC_CACHE_DIR: programs and small remembered answers, up to a size.
+"""The cache's folder, TWC_CACHE_DIR: programs, simulators and small remembered answers, up to a size.
 
 Files appear whole or not at all and are named after what they hold, so writers need no lock. The cache
 only saves time: what cannot be read or written is passed over.
@@ -20,7 +20,7 @@ from twc.support.files import write_atomically
 
 DEFAULT_BYTES = 4 << 30
 
-_CACHE_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json)")
+_CACHE_FILE = re.compile(r"[0-9a-f]{64}\.(twx|json|bin)")
 _BLOCK_BYTES = 4096
 
 
@@ -63,6 +63,24 @@ def remember(question: str, answer: Any) -> None:
     text = json.dumps(answer)
     entry = json.dumps([text, digest_of(text.encode())]).encode()
     store(_answer_path(question), lambda file: file.write(entry))
+
+
+def _bytes_path(question: str) -> Path:
+    return _answer_path(question).with_suffix(".bin")
+
+
+def recall_bytes(question: str) -> bytes | None:
+    """What `remember_bytes` kept."""
+    with suppress(OSError):
+        checksum, _, data = _bytes_path(question).read_bytes().partition(b"\n")
+        if checksum == digest_of(data).encode():
+            touch(_bytes_path(question))
+            return data
+    return None
+
+
+def remember_bytes(question: str, data: bytes) -> None:
+    store(_bytes_path(question), lambda file: file.write(digest_of(data).encode() + b"\n" + data))
 
 
 def touch(path: Path) -> None:

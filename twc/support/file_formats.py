@@ -19,13 +19,14 @@ class Format(Enum):
     JSON_LINES = "lines of JSON", ".jsonl .json .txt"
     CSV = "CSV", ".csv .txt"
     HTML = "HTML", ".html .htm"
+    WAVES = "a waveform in VCD", ".vcd"
 
     def __init__(self, description: str, suffixes: str) -> None:
         self.description, self.suffixes = description, suffixes.split()
 
 
 _NEVER_WRITTEN = (
-    ".so .dll .dylib .pyd .a .lib .o .obj .exe .elf .hex .wasm .ll .bc .c .cc .cpp .h .cu .v .sv .py .sh "
+    ".so .dll .dylib .pyd .a .lib .o .obj .exe .elf .hex .wasm .ll .bc .c .cc .cpp .h .cu .v .sv .fst .py .sh "
     ".onnx .ort .pt .pt2 .pth .pb .h5 .pkl .tflite .gguf .vmfb .engine .npy .toml .yaml .yml .xml "
     ".tsv .xls .xlsx .parquet .pdf .png .jpg .svg .tar .gz .bz2 .xz .zst"
 )

@@ -179,6 +179,13 @@ def write_atomically(
             raise Error(f"cannot write {os.fspath(path)}: it is named for two outputs")
 
 
+def make_folder(path: FilePath) -> None:
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {os.fspath(path)}: {error.strerror}") from None
+
+
 def write_text(path: FilePath, text: str, written: Format | None = None) -> None:
     with write_atomically(path, written) as file:
         file.write(text.encode("utf-8", "backslashreplace"))

@@ -14,7 +14,7 @@ class Progress:
         self._state: dict[str, Any] = {"description": "compiling", "completed": 0, "total": None}
         self._bar: Any = None
 
-    def update(self, description: str, completed: int, total: int) -> None:
+    def update(self, description: str, completed: int, total: int | None) -> None:
         self._state = {"description": description, "completed": completed, "total": total}
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], **self._state)

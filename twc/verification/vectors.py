@@ -11,17 +11,16 @@ import numpy as np
 
 from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
-from twc.dialects.core.interface import ALIGNMENT, align
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.opcode.encoding import WORD_BYTES
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.manual import encoding_table
+from twc.engines.flat_memory import FlatMemory
 from twc.engines.protocol import CounterLayout, total_cycles
-from twc.engines.reference.memory import SegmentKey
 from twc.runtime.execution import Call, Runtime
 from twc.runtime.program import Program
-from twc.support.files import check_path, together, write_atomically, write_text
+from twc.support.files import check_path, make_folder, together, write_atomically, write_text
 
 FORMAT = 1
 
@@ -48,9 +47,8 @@ def write_vectors(
         program = _only_kernel(program, position)
 
     executable = runtime.executable(program)
-    segments = _segments(program, call, memory, executable.cores)
-    bases, size = _lay_out(segments)
-    initial = _image(segments, bases, size)
+    flat = FlatMemory(program, call.inputs, call.outputs, memory, executable.cores)
+    initial = flat.image()
     counters = CounterLayout.of(program.assembly).zeros(executable.cores)
     status = executable.measure(*call, counters, None)
 
@@ -60,15 +58,15 @@ def write_vectors(
         "kernel": position,
         "cores": executable.cores,
         "opcode_words": len(program.code) // WORD_BYTES,
-        "memory_words": size // WORD_BYTES,
+        "memory_words": flat.size // WORD_BYTES,
         "arguments": list(call.arguments),
         "status": status,
         "cycles": total_cycles(counters) if program.target.timed else None,
-        **_map(program, segments, bases),
+        **_map(program, flat),
     }
     images = {"opcodes": np.frombuffer(program.code, UINT8), "initial": initial}
     with together():
-        _write_files(Path(folder), program, description, images | {"expected": _image(segments, bases, size)})
+        _write_files(Path(folder), program, description, images | {"expected": flat.image()})
     return description
 
 
@@ -98,41 +96,13 @@ def _patched(program: Program, changes: Mapping[int, Instruction]) -> Program:
     return Program(replace(program.assembly, instructions=instructions, kernels=kernels), program.target)
 
 
-# Main memory as one image
+# Files
 
 
-def _segments(program: Program, call: Call, memory: Array, cores: int) -> dict[SegmentKey, Array]:
-    """Views of the call's own arrays, so they show what the run changes."""
-    segments: dict[SegmentKey, Array] = {("shared", 0): memory}
-    segments |= {("private", core): np.zeros(program.assembly.memory.private, UINT8) for core in range(cores)}
-    segments["constants", 0] = program.constants
-    segments |= {("input", index): array.reshape(-1).view(UINT8) for index, array in enumerate(call.inputs)}
-    segments |= {("output", index): array.reshape(-1).view(UINT8) for index, array in enumerate(call.outputs)}
-    return segments
-
-
-def _lay_out(segments: Mapping[SegmentKey, Array]) -> tuple[dict[SegmentKey, int], int]:
-    bases: dict[SegmentKey, int] = {}
-    end = 0
-    for key, data in segments.items():
-        bases[key], end = end, align(end + len(data))
-    return bases, max(end, ALIGNMENT)  # a Verilog memory cannot be empty
-
-
-def _image(segments: Mapping[SegmentKey, Array], bases: Mapping[SegmentKey, int], size: int) -> Array:
-    image = np.zeros(size, UINT8)
-    for key, data in segments.items():
-        image[bases[key] : bases[key] + len(data)] = data
-    return image
-
-
-def _map(
-    program: Program, segments: Mapping[SegmentKey, Array], bases: Mapping[SegmentKey, int]
-) -> dict[str, Any]:
-    places = {key: {"address": bases[key], "bytes": len(data)} for key, data in segments.items()}
+def _map(program: Program, flat: FlatMemory) -> dict[str, Any]:
     tensors = {
         f"{side}s": [
-            {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **places[side, index]}
+            {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place((side, index))}
             | ({"quantization": meaning._asdict()} if (meaning := quantization[index]) else {})
             for index, (name, shape, dtype) in enumerate(specs)
         ]
@@ -141,24 +111,13 @@ def _map(
             ("output", program.outputs, program.output_quantization),
         )
     }
-    listed = [
-        {"segment": segment, "index": index, **place, "compare": segment != "private"}
-        | {"memory": "flash" if segment == "constants" and program.target.flash else "main"}
-        for (segment, index), place in places.items()
-    ]
-    return {**tensors, "segments": listed}
-
-
-# Files
+    return {**tensors, "segments": flat.listing()}
 
 
 def _write_files(
     folder: Path, program: Program, description: dict[str, Any], images: dict[str, Array]
 ) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
+    make_folder(folder)
     for name, image in images.items():
         with write_atomically(folder / f"{name}.bin") as file:
             file.write(image.data)

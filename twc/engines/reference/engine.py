@@ -9,10 +9,10 @@ from twc.dialects.core.elements import UINT8, Array, Number
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.float_mode import standard_floats
 from twc.engines.image import Image
-from twc.engines.protocol import MEMORIES, CounterLayout, Timeline
+from twc.engines.protocol import MEMORIES, CounterLayout, SegmentKey, Timeline
 from twc.engines.reference.collisions import SHARED_MEMORY_START, find_collision
 from twc.engines.reference.core import Prepared, ReferenceCore
-from twc.engines.reference.memory import MainMemory, SegmentKey
+from twc.engines.reference.memory import MainMemory
 from twc.engines.reference.meter import Meter, Observer
 
 # To the compiler's own code, unwritten memory reads as NaN or -1, so that depending on it is soon found out.

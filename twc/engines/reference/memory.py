@@ -8,10 +8,7 @@ import numpy as np
 
 from twc.dialects.core.elements import BOOL, INT64, UINT8, Array, DType
 from twc.dialects.core.errors import ExecutionError
-from twc.dialects.core.interface import Segment
-
-SegmentKey = tuple[Segment, int]
-"""A segment, with the number of its input, output or (for "private") core."""
+from twc.engines.protocol import SegmentKey, segment_name
 
 
 class Region(NamedTuple):
@@ -91,7 +88,7 @@ class MainMemory:
     def __init__(self, segments: Mapping[SegmentKey, Array], bases: Mapping[SegmentKey, int] | None = None):
         """`segments` are uint8, with "shared" first. They lie at `bases`, if those are given."""
         self.bases = bases or {key: index * self.SPACING for index, key in enumerate(segments)}
-        regions = [Region(_name(*key), self.bases[key], data, key) for key, data in segments.items()]
+        regions = [Region(segment_name(*key), self.bases[key], data, key) for key, data in segments.items()]
         self.regions = sorted(regions, key=lambda region: (region.base, len(region.data)))
         # An address belongs to the nearest region, so that a message can say by how much it missed.
         self._borders = [
@@ -101,9 +98,3 @@ class MainMemory:
 
     def region_at(self, address: int) -> Region:
         return self.regions[bisect_right(self._borders, address)]
-
-
-def _name(segment: Segment, index: int) -> str:
-    if segment in ("input", "output"):
-        return f"{segment} {index}"
-    return {"shared": "memory", "constants": "the constants", "private": f"core {index}'s memory"}[segment]

@@ -87,9 +87,10 @@ def time_per_kernel(profile: Profile) -> go.Figure:
             y=[kernel["seconds"] * 1e3 for kernel in kernels], marker_color=UNIT_COLOURS[None], **common
         )
         return figure.update_xaxes(title="kernel").update_yaxes(title="ms")
+    field, state = ("cycles", "limits") if profile.from_rtl else ("working_cycles", "working")
     for unit in UNITS:
-        if any(working := [k["working_cycles"] * (k["limiting_unit"] == unit) for k in kernels]):
-            figure.add_bar(y=working, name=f"{unit} working", marker_color=UNIT_COLOURS[unit], **common)
+        if any(working := [kernel[field] * (kernel["limiting_unit"] == unit) for kernel in kernels]):
+            figure.add_bar(y=working, name=f"{unit} {state}", marker_color=UNIT_COLOURS[unit], **common)
     for cause in (*UNITS, "barrier"):
         if any(waiting := [kernel[f"waiting_for_{cause}_cycles"] for kernel in kernels]):
             figure.add_bar(

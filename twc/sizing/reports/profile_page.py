@@ -63,6 +63,8 @@ def _charts(program: Program, profile: Profile) -> Iterator[Markup]:
         "roofline", "Roofline", "Each point is a kernel with a contraction.", charts.roofline(profile)
     )
     caption = "What each kernel's busiest unit did: it worked, or waited for another."
+    if profile.from_rtl:
+        caption = "In the colour of each kernel's busiest unit."
     yield from (_limits(profile), _memories(profile))
     yield tag(
         "div",
@@ -149,7 +151,7 @@ def write_report(
     if profile.target != program.target or not positions <= (program.assembly.kernels.keys() or positions):
         raise Error("the profile is of another program")
     parts = [
-        tag("p", summary(profile.target, profile.totals)),
+        tag("p", summary(profile.target, profile.totals, profile.from_rtl)),
         *_charts(program, profile),
         tag("section", tag("h2", "Kernels"), _kernels(profile)),
         tag(

@@ -1,0 +1,1 @@
+"""The engine that runs programs on the generated Verilog, under Verilator."""
