@@ -9,6 +9,7 @@ from twc.dialects.target.keys import show
 from twc.hardware.core import matrix, vector
 from twc.hardware.core.alu import MOST_SLOW_CYCLES
 from twc.hardware.core.memories import row_bytes
+from twc.hardware.core.ports import bus_bytes
 
 _USUAL_CACHE_OPCODES = 512
 _MOST_WEIGHT_PORTS = 4
@@ -28,6 +29,7 @@ _RANGES = {
     "scratchpad.bytes": (256, 1 << 24, "more take too long to generate"),
     "dma.bytes_per_cycle": (0, 128, "an AXI4 bus has at most 1024 bits"),
     "dma.latency": (0, 1000, "every burst that is under way has a place in a buffer"),
+    "flash.latency": (0, 1000, "every burst that is under way has a place in a buffer"),
 }
 
 
@@ -59,9 +61,8 @@ def _missing_hardware(target: Target) -> Iterator[str]:
         yield f"the generated machine has one core, not {target.cores}: set cores = 1"
     for name in target.instructions:
         yield f"the custom instruction {name} has no circuit: remove [instructions.{name}]"
-    for table in ("shared_memory", "flash"):
-        if getattr(target, table):
-            yield f"the generated machine reaches only main memory: remove [{table}]"
+    if target.shared_memory:
+        yield "the generated machine has no memory to share with other cores: remove [shared_memory]"
     if unit := target.matrix:
         if any(cycles != 1 for name, cycles in unit.cycles_per_row.items() if name.startswith("int")):
             yield "the generated array takes a row in every cycle: set each of matrix.cycles_per_row to 1"
@@ -79,8 +80,11 @@ def _impossible_sizes(target: Target) -> Iterator[str]:
         value = getattr(getattr(target, table) if table else target, name, least)
         if not least <= value <= most:
             yield f"{path} must be from {least} to {most}, not {value}: {reason}"
-    burst = target.dma.burst_bytes
-    if burst & (burst - 1) or not target.dma.bytes_per_cycle <= burst <= 2048:
-        yield f"dma.burst_bytes must be a power of two from dma.bytes_per_cycle to 2048, not {burst}"
+    beat = bus_bytes(target)
+    for table, memory in (("dma", target.dma), ("flash", target.flash)):
+        if memory and ((burst := memory.burst_bytes) & (burst - 1) or not beat <= burst <= 2048):
+            yield f"{table}.burst_bytes must be a power of two from {beat}, the bus's width, to 2048, not {burst}"
+    if target.flash and target.flash.bytes_per_cycle > beat:
+        yield f"flash.bytes_per_cycle can be at most {beat}: the flash is on main memory's bus"
     if target.scratchpad.bytes < (least := 2 * row_bytes(target)):
         yield f"scratchpad.bytes must be at least {least}, which is two rows of its banks"

@@ -123,7 +123,6 @@ class Memory {
         Burst burst{address, length + 1u, 1u << size, at.latency, std::max<double>(now, free_), 0};
         require(kind == 1 && burst.beat_bytes <= BUS_BYTES, "a burst has a bad type or size");
         require(address / 4096 == (burst.end() - 1) / 4096, "a burst crosses a boundary of 4 KB");
-        // Where a block is narrower than a beat, the last beat's unwanted blocks are paid for too.
         uint64_t blocks = (burst.end() - 1) / at.burst_bytes - address / at.burst_bytes + 1;
         burst.cycles = std::max<double>(blocks * at.burst_bytes / at.bytes_per_cycle, burst.beats);
         free_ = burst.start + burst.cycles;
