@@ -3,6 +3,7 @@ gives them in words.
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from twc.dialects.core.elements import INT8, UINT8, DType
 from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.opcode.custom import CustomOpcode
+from twc.dialects.opcode.encoding import WORD_BYTES, words_of
 from twc.dialects.opcode.instruction import Instruction, Register, Unit, group_size
 from twc.dialects.opcode.instruction_set import Slice
 from twc.dialects.target.description import MatrixUnit, Target, VectorUnit
@@ -67,8 +69,17 @@ class Channel(NamedTuple):
 
     def transfer_cycles(self, runs: Integer, run: Any) -> Integer:
         """How long `runs` runs of `run` bytes hold it. Each run moves in whole bursts."""
-        moved = runs * ((run + self.burst_bytes - 1) // self.burst_bytes) * self.burst_bytes
-        return (moved * self.cycles + self.bytes - 1) // self.bytes
+        return self.burst_cycles(runs * self.bursts(run))
+
+    def bursts(self, run: Any) -> Any:
+        return (run + self.burst_bytes - 1) // self.burst_bytes
+
+    def aligned_bursts(self, start: Any, run: Any) -> Any:
+        """Those that a run touches if bursts are aligned. `start` counts from its segment's start."""
+        return self.bursts(start + run) - start // self.burst_bytes
+
+    def burst_cycles(self, bursts: Integer) -> Integer:
+        return (bursts * self.burst_bytes * self.cycles + self.bytes - 1) // self.bytes
 
 
 def channel_of(target: Target, memory: str = "main", is_constant: bool = False) -> Channel:
@@ -82,7 +93,23 @@ def channel_of(target: Target, memory: str = "main", is_constant: bool = False) 
         keys, burst_bytes = target.flash, target.flash.burst_bytes
     elif target.shared_memory and memory == "shared_memory":
         keys = target.shared_memory
-    return Channel(*exact_rate(keys.bytes_per_cycle).as_integer_ratio(), burst_bytes, keys.latency)
+    latency = keys.latency + target.pipeline.dma_latency
+    return Channel(*exact_rate(keys.bytes_per_cycle).as_integer_ratio(), burst_bytes, latency)
+
+
+def fetch_cycles(instructions: Sequence[Instruction], target: Target) -> list[int]:
+    """For each line of a program, how long its entry in the index and its words hold the bus."""
+    channel, cycles = channel_of(target), list[int]()
+    for start in range(0, len(instructions), LINE_OPCODES):
+        words = sum(len(words_of(each)) for each in instructions[start : start + LINE_OPCODES])
+        bursts = channel.bursts(WORD_BYTES) + channel.bursts(words * WORD_BYTES)
+        cycles.append(max(channel.burst_cycles(bursts), 1 + words))
+    return cycles
+
+
+def ignored_unit(unit: Unit, target: Target) -> Unit | None:
+    """The unit whose earlier accesses an opcode on `unit` does not wait for, as they stay in order anyway."""
+    return unit if unit == "matrix" or (unit == "vector" and target.pipeline.span_hazards) else None
 
 
 def matrix_type(dtype: DType) -> str:
@@ -101,15 +128,22 @@ def row_cycles(unit: MatrixUnit, dtype: DType) -> int:
     return unit.cycles_per_row[matrix_type(dtype)]
 
 
-def weights_cycles(unit: MatrixUnit, dtype: DType) -> int:
-    """The cycles to load a block of weights, however small."""
-    streamed = unit.rows * unit.cycles_per_row[weights_type(unit, dtype)]
+def weights_cycles(target: Target, dtype: DType, *, by_rows: bool = True, by_columns: bool = False) -> int:
+    """The cycles to load a block of weights, however small, whose rows or columns are adjacent elements."""
+    unit = target.matrix
+    assert unit is not None
+    reads = unit.rows
+    if target.pipeline.adjacent_weights and not by_rows:
+        reads = unit.columns if by_columns else unit.rows * unit.columns
+    streamed = reads * unit.cycles_per_row[weights_type(unit, dtype)]
     return math.ceil(streamed / exact_rate(unit.weight_rows_per_cycle))
 
 
-def drain_cycles(unit: MatrixUnit) -> int:
+def drain_cycles(target: Target) -> int:
     """The cycles from when a multiply's last row has entered until its results have left."""
-    return unit.rows + unit.columns - 2
+    unit, latency = target.matrix, target.pipeline.matrix_latency
+    assert unit is not None
+    return unit.rows + unit.columns - 2 if latency is None else latency
 
 
 def reduction_cycles(unit: VectorUnit) -> int:
@@ -141,13 +175,22 @@ def _vector_cycles(instruction: Instruction, registers: list[range], unit: Vecto
     return widest + reduction_cycles(unit) if cost == "reduction" else widest
 
 
+def _is_adjacent(weights: Instruction, axis: str) -> bool:
+    """Whether one row or column of weights follows the other at once. A stride in a register is taken to."""
+    count, stride = weights.get(f"{axis}s"), weights.get(f"{axis}_stride")
+    if isinstance(stride, Register) or stride == weights.dtype.itemsize:
+        return True
+    return not isinstance(count, Register) and count <= 1
+
+
 def _cost(instruction: Instruction, registers: list[range], target: Target) -> tuple[Unit, int, int]:
     opcode, unit = instruction.opcode, instruction.unit
     if unit == "matrix":
         assert target.matrix is not None
         if opcode.cost == "weights":
-            return unit, weights_cycles(target.matrix, instruction.dtype), 0
-        return unit, row_cycles(target.matrix, instruction.dtype), drain_cycles(target.matrix)
+            by_rows, by_columns = _is_adjacent(instruction, "column"), _is_adjacent(instruction, "row")
+            return unit, weights_cycles(target, instruction.dtype, by_rows=by_rows, by_columns=by_columns), 0
+        return unit, row_cycles(target.matrix, instruction.dtype), drain_cycles(target)
     space = instruction.get("space") if unit == "scalar" and opcode.accesses_memory else None
     if unit == "dma" or space in COMMON_SPACES:
         channel = channel_of(target, space or "main")

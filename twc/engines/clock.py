@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from twc.dialects.opcode.instruction import UNITS
-from twc.dialects.opcode.timing import Channel
+from twc.dialects.opcode.timing import LINE_OPCODES, Channel, channel_of
+from twc.dialects.target.description import Target
 from twc.engines.protocol import (
     BARRIER,
     BUSY,
@@ -42,14 +43,30 @@ STATE = (
     "weights_loaded",  # when the latest weights were in place,
     "streamed",  # when the latest multiply's last row entered,
     "arrived",  # and when the latest transfer's data was there
+    "line",  # for fetch: the line that the core is in, counted from 1,
+    "frontier",  # how many lines have been asked for, or passed over,
+    "fetched",  # the idle cycle at which the latest of those has been read,
+    "transferred",  # how many cycles transfers have held the bus,
+    "next_transfer",  # and the next place in their ring
 )
+
+
+SETTINGS = ("queue_depth", "overlap", "queue_latency", "cache_lines", "fetch_latency")
+
+
+def settings_of(target: Target) -> dict[str, int]:
+    """What a Clock reads of its target."""
+    cache_lines = target.fetch.cache_opcodes // LINE_OPCODES if target.fetch else 0
+    overlap = bool(target.matrix and target.matrix.overlap)
+    values = target.queue_depth, overlap, target.pipeline.queue_latency, cache_lines, channel_of(target).latency
+    return dict(zip(SETTINGS, values, strict=True))
 
 
 class Clock(ABC):
     """An engine supplies the attributes."""
 
     state: Any
-    """By name: STATE, the target's `queue_depth` and `overlap`, and the timeline's `row` and `resolution`."""
+    """By name: STATE, SETTINGS, the program's `line_count`, and the timeline's `row` and `resolution`."""
     counters: Any
     free: Any
     """For each unit, the cycle at which its latest work ends."""
@@ -61,12 +78,27 @@ class Clock(ABC):
     event_counts: Any
     channels_free: Any
     """For each memory, the cycle at which its latest transfer ends. All the cores share these."""
+    fetch_cycles: Any
+    """For each line of the program."""
+    cached: Any
+    """For each slot of the instruction cache, its line, counted from 1."""
+    cached_at: Any
+    """For each slot, the idle cycle at which its line has been read, or 0 once the core has used it."""
+    idle_before: Any
+    """A ring of the last `queue_depth + 1` transfers, for fetch: the idle cycle at which each starts,"""
+    busy_after: Any
+    """and `transferred` when it ends."""
 
     max: Callable[..., Integer]
+    min: Callable[..., Integer]
     select: Callable[[Any, Integer, Integer], Integer]
     differs: Callable[[Integer, Integer], Any]
     when: Callable[[Any], Iterable[None]]
     """A loop over it runs once if the condition holds, and otherwise not at all."""
+    each: Callable[[Integer, Integer], Iterable[Integer]]
+    """As `range`."""
+    greatest: Callable[[Integer, Callable[[Integer], Integer]], Integer]
+    """The greatest of 0 and a function's values below a count."""
 
     @abstractmethod
     def channel(self, memory: Integer) -> Channel: ...
@@ -79,12 +111,49 @@ class Clock(ABC):
     def record(self, track: int, start: Integer, end: Integer) -> None:
         """Call `add_event` if there is a timeline and the span is not empty."""
 
+    def enter_line(self, line: Integer) -> None:
+        """Ask for the line if it is absent, and for those ahead that never were, and wait until it is there.
+
+        Fetch has the bus only while DMA leaves it idle, so its times are counted in those idle cycles.
+        """
+        state, now, slots = self.state, self.state["next_issue"] >> 3, self.state["cache_lines"]
+        state["line"], slot = line + 1, line & (slots - 1)
+        for _ in self.when(self.differs(self.cached[slot], line + 1)):
+            self._request(line, now)
+        for ahead in self.each(state["frontier"], self.min(line + (slots >> 1) + 1, state["line_count"])):
+            self._request(ahead, now)
+        for _ in self.when(self.cached_at[slot] > 0):
+            arrival = self.max(self._cycle_of(self.cached_at[slot]) + state["fetch_latency"], now)
+            self._stall(arrival * 8 + DMA)
+            state["next_issue"], self.cached_at[slot] = arrival * 8 + SCALAR, 0
+
+    def _request(self, line: Integer, now: Integer) -> None:
+        """Its words are asked for once its entry in the index has come."""
+        state, slot = self.state, line & (self.state["cache_lines"] - 1)
+        looked_up = self._cycle_of(self._idle_cycles(now) + 1) + state["fetch_latency"]
+        state["fetched"] = self.max(state["fetched"], self._idle_cycles(looked_up)) + self.fetch_cycles[line]
+        state["frontier"] = self.max(state["frontier"], line + 1)
+        self.cached[slot], self.cached_at[slot] = line + 1, state["fetched"]
+
+    def _idle_cycles(self, cycle: Integer) -> Integer:
+        """How long DMA has left the bus idle before a cycle that is not in the past."""
+        count = self.state["queue_depth"] + 1
+        return cycle - self.greatest(count, lambda k: self.min(self.busy_after[k], cycle - self.idle_before[k]))
+
+    def _cycle_of(self, idle: Integer) -> Integer:
+        """When so many idle cycles will have passed. For a time that is long past it may give an earlier one."""
+        count = self.state["queue_depth"] + 1
+        return idle + self.greatest(count, lambda k: self.select(self.idle_before[k] < idle, self.busy_after[k], 0))
+
+    def _stall(self, time: Integer) -> None:
+        for _ in self.when(time >> 3 > self.state["next_issue"] >> 3):
+            self.state["last_stall"] = time
+            self.wait(SCALAR, time)
+
     def issue(self, time: Integer, cycles: Integer) -> None:
         """Occupy the scalar unit, from a time that is no earlier than `next_issue`."""
         start = time >> 3
-        for _ in self.when(start > self.state["next_issue"] >> 3):
-            self.state["last_stall"] = time
-            self.wait(SCALAR, time)
+        self._stall(time)
         self._work(SCALAR, start, start + cycles)
         self.state["next_issue"] = (start + cycles) * 8 + SCALAR
 
@@ -99,7 +168,7 @@ class Clock(ABC):
         oldest = depth * unit + head
         issue = self.max(issue, self.queues[oldest])
         self.issue(issue, 1)
-        ready = self.max((issue & -8) + SCALAR, ready)
+        ready = self.max((issue & -8) + self.state["queue_latency"] * 8 + SCALAR, ready)
         if unit == MATRIX:
             start, end, latency = self._start_matrix(ready >> 3, cycles, latency, streams)
         else:
@@ -115,12 +184,15 @@ class Clock(ABC):
     def transfer_start(self, issue: Integer, ready: Integer) -> Integer:
         """The cycle in which `transfer` would ask for its memories. It changes nothing."""
         oldest = self.queues[self.state["queue_depth"] * DMA + self.queue_heads[DMA]]
-        return self.max(self.max(issue, oldest, ready) >> 3, self.free[DMA])
+        earliest = (self.max(issue, oldest) >> 3) + self.state["queue_latency"]
+        return self.max(earliest, ready >> 3, self.free[DMA])
 
     def transfer(
-        self, issue: Integer, ready: Integer, runs: Integer, run: Integer, first: Integer, second: Integer
+        self, issue: Integer, ready: Integer, first: Integer, second: Integer, bursts: Callable[[int], Integer]
     ) -> tuple[Integer, Integer]:
         """`enqueue` for DMA that needs the channels of two memories, or twice the same.
+
+        `bursts` gives how many it moves on the first (0) or second (1) of them.
 
         A memory serves the cores in the order in which they ask. So an engine must make these calls, over all
         of its cores, in the order of `transfer_start`, and with equal starts the lowest core first.
@@ -131,14 +203,22 @@ class Clock(ABC):
             self.differs(first, second),
         )
         granted = self.max(start, free[first], free[second])
-        free[first] = granted + self.channel(first).transfer_cycles(runs, run)
+        free[first] = granted + self.channel(first).burst_cycles(bursts(0))
         for _ in self.when(has_two):
-            free[second] = granted + self.channel(second).transfer_cycles(runs, run)
+            free[second] = granted + self.channel(second).burst_cycles(bursts(1))
         end = self.max(free[first], free[second])
         latency = self.select(has_two, self.channel(second).latency, 0) + self.channel(first).latency
         # One from a near memory does not overtake an earlier one, whose data it may be reading.
         self.state["arrived"] = arrived = self.max(end + latency, self.state["arrived"])
+        for _ in self.when(self.state["cache_lines"] > 0):
+            self._keep_from_fetch(start, end)
         return self.enqueue(DMA, issue, ready, end - start, arrived - end, False)
+
+    def _keep_from_fetch(self, start: Integer, end: Integer) -> None:
+        state, place = self.state, self.state["next_transfer"]
+        self.idle_before[place] = start - state["transferred"]
+        self.busy_after[place] = state["transferred"] = state["transferred"] + end - start
+        state["next_transfer"] = self.select(place < state["queue_depth"], place + 1, 0)
 
     def _start_matrix(
         self, ready: Integer, cycles: Integer, drain: Integer, streams: Any

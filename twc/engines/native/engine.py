@@ -81,6 +81,11 @@ class _Runner:
             if self._program.target.flash:
                 constants = self._constants
                 measurement.place_flash(constants.ctypes.data - workspace.run.shared, constants.nbytes)
+            if self._program.target.pipeline.aligned_bursts:
+                inputs = [each.copy() for each in inputs]  # an address must say which of them it is in
+                starts = [each.ctypes.data for each in (self._constants, *inputs, *outputs) if each.size]
+                starts += (ctypes.addressof(core) + workspace.run.private_offset for core in workspace.cores)
+                measurement.place_segments([0, *(start - workspace.run.shared for start in starts)])
 
         arrays = (self._constants, *inputs, *outputs)
         if (

@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from twc.dialects.core.elements import INT64, Array
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.timing import BLOCK_SHIFT, channel_of
 from twc.dialects.target.description import Target
+from twc.engines.clock import settings_of
 from twc.engines.native.arbiter import log_words
 from twc.engines.native.meter import Meter
 from twc.engines.native.translate import Translation
@@ -24,6 +26,7 @@ class Tables:
         tape = translation.tape
         lists = (tape.steps, tape.accesses, tape.registers) if tape else ((), (), ())
         self.steps, self.accesses, self.registers = (np.array(each, INT64) for each in lists)
+        self.fetch_cycles = np.array(tape.fetch_cycles(translation.code) if tape else (), INT64)
 
 
 class Measurement:
@@ -55,19 +58,30 @@ class Measurement:
         for meter in self._meters:
             meter.flash_start, meter.flash_bytes = start, size
 
+    def place_segments(self, starts: Sequence[int]) -> None:
+        """Say at which addresses of main memory the segments start."""
+        table = self._hold(np.array(starts, INT64))
+        for meter in self._meters:
+            meter.segment_starts, meter.segment_count = table, len(starts)
+
     def _set_clock(self, meter: Meter, target: Target, tables: Tables, cores: int) -> None:
         vector, matrix, scratchpad = target.vector, target.matrix, target.scratchpad
         assert scratchpad is not None
         meter.steps, meter.registers = self._hold(tables.steps), self._hold(tables.registers)
         meter.accesses = self._hold(tables.accesses.copy())
-        meter.queue_depth, meter.running_cores = target.queue_depth, cores
+        for name, value in settings_of(target).items():
+            setattr(meter, name, value)
+        meter.running_cores = cores
+        meter.span_hazards, meter.aligned_bursts = target.pipeline.span_hazards, target.pipeline.aligned_bursts
+        meter.fetch_cycles, meter.line_count = self._hold(tables.fetch_cycles), len(tables.fetch_cycles)
+        meter.cached, meter.cached_at = (self._zeros(meter.cache_lines) for _ in range(2))
+        meter.idle_before, meter.busy_after = (self._zeros(target.queue_depth + 1) for _ in range(2))
         meter.channels = self._hold(np.array([channel_of(target, memory) for memory in MEMORIES], INT64))
         meter.channels_free, meter.last_turn = self._channels_free, np.iinfo(INT64).max
         if cores > 1:
             meter.log_capacity = log_words(len(tables.accesses))
             meter.log = self._zeros(meter.log_capacity)
         if matrix:
-            meter.overlap = matrix.overlap
             meter.accumulator_blocks = (matrix.accumulator_bytes >> BLOCK_SHIFT) + 1
         blocks = meter.accumulator_blocks + (scratchpad.bytes >> BLOCK_SHIFT) + 1
         meter.written, meter.touched = self._zeros(blocks), self._zeros(blocks)

@@ -10,9 +10,9 @@ from enum import IntEnum
 
 from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.opcode.timing import matrix_type, timing_of
+from twc.dialects.opcode.timing import LINE_OPCODES, fetch_cycles, ignored_unit, matrix_type, timing_of
 from twc.dialects.target.description import MAC_TYPES, Target
-from twc.engines.native.ir import VOID, Operand, Value
+from twc.engines.native.ir import I64, VOID, Operand, Value
 from twc.engines.native.meter import Meter
 from twc.engines.native.pieces import LaneRange, first_lanes
 from twc.engines.native.state import Record, fields
@@ -35,12 +35,13 @@ class Step(ctypes.Structure):
     """An opcode. Three ranges of the register list follow each other: scalar sources, vector sources, result.
 
     `cycles` is for the whole opcode, or for a row of a multiply. From this one on, `plain_steps` opcodes
-    of the block need only the scalar unit and its registers, for `plain_cycles` in all.
+    of the block and line need only the scalar unit and its registers, for `plain_cycles` in all. `line` counts
+    from 1, and is 0 where fetch is free. `ignored` is the unit whose accesses it does not wait for, or -1.
     """
 
     _fields_ = (
-        *fields(numbers="unit rule cycles latency element_bytes mac_type gives_scalar"),
-        *fields(numbers="scalars vectors results end first_access last_access plain_steps plain_cycles"),
+        *fields(numbers="unit rule cycles latency element_bytes mac_type gives_scalar ignored"),
+        *fields(numbers="scalars vectors results end line first_access last_access plain_steps plain_cycles"),
     )
 
 
@@ -52,7 +53,7 @@ class Access(ctypes.Structure):
 
 class Tape:
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self._target, self.spans = target, target.pipeline.span_hazards
         self.steps: list[tuple[int, ...]] = []
         self.accesses: list[tuple[int, ...]] = []
         self.registers: list[int] = []
@@ -98,20 +99,32 @@ class Tape:
             (SPACES.index(space), False, space not in COMMON_SPACES, 0, size, 1, 0, 1, 0)
         ] * span.used
 
+    def note_whole(self, core: Record, space: Space, lanes: int, size: int) -> None:
+        """Add the reads of a Gather as if two of its lanes were at the two ends of the memory."""
+        start, last = core.pointer.function.constant(I64, 0), self._target.on_chip_bytes[space] - size
+        self.note(core, space, False, start, size, [(2, last)], is_tracked=True)
+        self.note(core, space, False, start, size, [(lanes - 2, 0)], is_tracked=False)
+
+    def fetch_cycles(self, instructions: Sequence[Instruction]) -> list[int]:
+        return fetch_cycles(instructions, self._target) if self._target.fetch else []
+
     def _next_access(self, core: Record) -> Record:
         return Record(Record(core["meter"], Meter)["accesses"], Access).at(len(self.accesses))
 
-    def add(self, instruction: Instruction) -> None:
+    def add(self, position: int, instruction: Instruction) -> None:
         """Add an opcode, whose accesses have been noted."""
         if instruction not in self._described:
             self._described[instruction] = self._describe(instruction)
-        self._block.append((*self._described[instruction], self._first_access, len(self.accesses)))
+        line = position // LINE_OPCODES + 1 if self._target.fetch else 0
+        self._block.append((*self._described[instruction], line, self._first_access, len(self.accesses)))
         self._first_access = len(self.accesses)
 
     def end_block(self) -> None:
-        backwards, count, total = list[tuple[int, ...]](), 0, 0
+        backwards, count, total, next_line = list[tuple[int, ...]](), 0, 0, 0
         for step in reversed(self._block):
-            unit, rule, cycles, latency, *_, first_access, last_access = step
+            unit, rule, cycles, latency, *_, line, first_access, last_access = step
+            if line != next_line:
+                count, total, next_line = 0, 0, line
             is_plain = (unit, rule, latency, first_access) == (SCALAR, Rule.FIXED, 0, last_access)
             count, total = (count + 1, total + cycles) if is_plain else (0, 0)
             backwards.append((*step, count, total))
@@ -136,5 +149,6 @@ class Tape:
             instruction.dtype.itemsize,
             mac_type,
             gives_scalar,
+            unit if ignored_unit(timing.unit, self._target) else -1,
             *bounds,
         )

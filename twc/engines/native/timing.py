@@ -33,6 +33,7 @@ def timing_module(cpu: Cpu) -> Module:
     _end_kernel(module.define(END_KERNEL, VOID, [PTR], public=True))
     _barrier(module.define(TIMED_BARRIER, I1, [PTR, I64], public=True))
     _record(module.define("record", VOID, [PTR, I64, I64, I64]))
+    _enter_line(module.define("enter_line", VOID, [PTR, I64]))
     return module
 
 
@@ -47,6 +48,8 @@ def _time_steps(f: Function) -> None:
         f.jump_if(index.get() >= last, done)
         current = index.get()
         step = Record(clock.meter["steps"], Step).at(current)
+        with f.when(step["line"].differs(clock.meter["line"]), rare=True):
+            f.call("enter_line", VOID, meter, step["line"] - 1)
         # While no scalar is late, nothing can stall plain opcodes. Only a timeline tells them apart.
         none_late = clock.meter["scalars_ready"] <= clock.meter["next_issue"]
         at_once = (step["plain_steps"] > 0) & none_late & clock.meter["events"].equals(0)
@@ -79,6 +82,11 @@ def _record(f: Function) -> None:
     f.leave()
 
 
+def _enter_line(f: Function) -> None:
+    _Clock(f.parameters[0]).enter_line(f.parameters[1])
+    f.leave()
+
+
 class _Clock(Clock):
     """Writes the code that moves one core's clock on."""
 
@@ -90,11 +98,23 @@ class _Clock(Clock):
             Words(self.meter.address(name))
             for name in ("pending", "free", "accounted", "queue_heads", "event_counts")
         )
-        self.queues, self.channels_free = Words(self.meter["queues"]), Words(self.meter["channels_free"])
+        self.min, self.each, self.greatest = self.f.min, self._each, self._greatest
+        for name in ("queues", "channels_free", "fetch_cycles", "cached", "cached_at", "idle_before", "busy_after"):
+            setattr(self, name, Words(self.meter[name]))
 
     def _when(self, condition: Value) -> Iterator[None]:
         with self.f.when(condition):
             yield
+
+    def _each(self, first: Value, last: Value) -> Iterator[Value]:
+        with self.f.range(first, last) as index:
+            yield index
+
+    def _greatest(self, count: Value, function: Callable[[Value], Value]) -> Value:
+        greatest = self.f.variable(0)
+        with self.f.range(0, count) as index:
+            greatest.set(self.f.max(greatest.get(), function(index)))
+        return greatest.get()
 
     def channel(self, memory: Value) -> Channel:
         words, count = Words(self.meter["channels"]), len(Channel._fields)
@@ -118,7 +138,7 @@ class _Clock(Clock):
         with f.when(rule.equals(Rule.STREAM)), f.when(first["inner"] <= 0):
             unit.set(SCALAR)
         with self._accesses(step, accesses) as access:
-            hazard.set(f.max(hazard.get(), self._hazard(unit.get(), access)))
+            hazard.set(f.max(hazard.get(), self._hazard(step["ignored"], access)))
 
         issue = self._ready(meter["next_issue"], step["scalars"], step["vectors"])
         with f.when(unit.get().equals(SCALAR)):
@@ -155,7 +175,28 @@ class _Clock(Clock):
         from_own, to_own = first["is_tracked"].differs(0), last["is_tracked"].differs(0)
         destination = f.select(to_own, f.select(from_own, MAIN, source), destination)
         source = f.select(from_own, destination, source)
-        return self.transfer(issue, ready, runs, run, source, destination)[1]
+        memories, is_aligned = (source, destination), is_block & self.meter["aligned_bursts"].differs(0)
+
+        def bursts(which: int) -> Value:
+            side = Record(f.select(from_own, last.pointer, first.pointer), Access) if which == 0 else last
+            channel = self.channel(memories[which])
+            count = f.variable(runs * channel.bursts(run))
+            with f.when(is_aligned & side["is_tracked"].equals(0)):
+                count.set(0)
+                start = self._in_segment(side)
+                with f.range(0, side["outer"]) as outer, f.range(0, side["inner"]) as inner:
+                    place = start + outer * side["outer_stride"] + inner * side["inner_stride"]
+                    count.set(count.get() + channel.aligned_bursts(place, run))
+            return count.get()
+
+        return self.transfer(issue, ready, source, destination, bursts)[1]
+
+    def _in_segment(self, access: Record) -> Value:
+        """Its address, counted from the nearest start of a segment below it."""
+        f, starts, offset = self.f, Words(self.meter["segment_starts"]), self.f.variable(access["address"])
+        with f.when(access["space"].equals(MAIN)), f.range(0, self.meter["segment_count"]) as index:
+            offset.set(f.intrinsic("umin", offset.get(), access["address"] - starts[index]))
+        return offset.get()
 
     def _memory(self, access: Record) -> Value:
         f, space = self.f, access["space"]
@@ -194,10 +235,9 @@ class _Clock(Clock):
             time.set(f.max(time.get(), ready[registers[index]]))
         return time.get()
 
-    def _hazard(self, unit: Value, access: Record) -> Value:
+    def _hazard(self, ignored: Value, access: Record) -> Value:
         f, latest = self.f, self.f.variable(0)
         times = f.select(access["is_write"].differs(0), self.meter["touched"], self.meter["written"])
-        ignored = f.select(unit.equals(MATRIX) & access["space"].equals(ACCUMULATOR), MATRIX, -1)
 
         def visit(offset: Value, type: Type) -> None:
             time = f.load(type, f.offset(times, offset))
@@ -232,14 +272,27 @@ class _Clock(Clock):
         outer, inner, run = (self.f.max(access[name], 0) for name in ("outer", "inner", "run"))
         return outer * inner * run
 
+    def _tracked_runs(self, access: Record) -> list[Value]:
+        """The address, run and two counts. Where gaps count, it is one run from the lowest byte to the highest."""
+        f = self.f
+        address, run, *counts = (f.variable(access[name]) for name in ("address", "run", "outer", "inner"))
+        with f.when(self.meter["span_hazards"].differs(0)):
+            for count, name in zip(counts, ("outer_stride", "inner_stride"), strict=True):
+                last = (count.get() - 1) * access[name]
+                address.set(address.get() + f.min(last, 0))
+                run.set(run.get() + f.max(last, last * -1))
+                count.set(1)
+        return [each.get() for each in (address, run, *counts)]
+
     def _visit_blocks(self, access: Record, visit: Callable[[Value, Type], None]) -> None:
         """Call `visit` with the byte offset of each tracked block's time, or of a vector of adjacent ones."""
         f, space = self.f, access["space"]
         with f.when(access["is_tracked"].differs(0) & (self._bytes(access) > 0)):
             # The accumulators' blocks are numbered first.
             before = f.select(space.equals(ACCUMULATOR), 0, self.meter["accumulator_blocks"])
-            address, run = access["address"] + (before << BLOCK_SHIFT), access["run"]
-            runs, stride, outer_stride = access["inner"], access["inner_stride"], access["outer_stride"]
+            address, run, outers, runs = self._tracked_runs(access)
+            address += before << BLOCK_SHIFT
+            stride, outer_stride = access["inner_stride"], access["outer_stride"]
             # Runs with less than a block between them touch the same blocks as one long run.
             merges = (stride >= 0) & (stride - run < 1 << BLOCK_SHIFT)
             run, runs = f.select(merges, run + (runs - 1) * stride, run), f.select(merges, 1, runs)
@@ -248,7 +301,7 @@ class _Clock(Clock):
             def blocks_of(start: Value) -> tuple[Value, Value]:
                 return start >> BLOCK_SHIFT, ((start + run - 1) >> BLOCK_SHIFT) + 1
 
-            with f.range(0, access["outer"]) as outer:
+            with f.range(0, outers) as outer:
                 start = address + outer * outer_stride
                 with f.when(in_columns), f.range(*blocks_of(start)) as block, f.range(0, runs) as row:
                     visit((block + row * (stride >> BLOCK_SHIFT)) * 8, I64)

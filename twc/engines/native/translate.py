@@ -113,7 +113,7 @@ class _RoutineWriter:
             if site.instruction.opcode not in CONTROL:
                 RULES.get(site.instruction.opcode, custom)(site)
             if tape is not None:
-                tape.add(site.instruction)
+                tape.add(position, site.instruction)
             if len(block) > _LONG_BLOCK and position % _PART_OF_LONG_BLOCK == 0:
                 site.cut_block()
         self._count(block)

@@ -157,9 +157,8 @@ class ReferenceCore:
         if strides[-1] == run:
             shape, strides, run = shape[:-1], strides[:-1], run * shape[-1]
         starts = run_starts(address if block.size else 0, shape, strides)
-        self.accesses.append(
-            Access(space, is_write, starts, run, block.size > 0 and self._in_flash(space, address))
-        )
+        in_flash, region = block.size > 0 and self._in_flash(space, address), self.region_at(space, address)
+        self.accesses.append(Access(space, is_write, starts, run, in_flash, region.base))
 
     def address_of(self, segment: Segment, index: int) -> int:
         index = {"input": index, "output": index, "private": self.number}.get(segment, 0)

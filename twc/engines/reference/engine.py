@@ -51,7 +51,7 @@ class ReferenceExecutable:
         cores = self._start(inputs, outputs, arguments, memory)
         layout = CounterLayout.of(self.program.assembly)
         channels_free = [0] * len(MEMORIES)
-        meters = [Meter(core, layout, counters, timeline, observer, channels_free) for core in cores]
+        meters = [Meter(core, self.program.instructions, layout, counters, timeline, observer, channels_free) for core in cores]
         return self.run_cores(cores, meters)
 
     def _start(
@@ -128,6 +128,8 @@ class ReferenceExecutable:
                 raise self.program.failure(position, "a block is too large for any memory") from None
             if meter:
                 instruction = self.prepared[position].instruction
+                if meter.clock:
+                    meter.clock.fetch(position)
                 if clock and (cycle := clock.asks_at(instruction, meter.accesses)) is not None:
                     yield cycle, core.number
                 meter.count(position, instruction, result)

@@ -33,6 +33,7 @@ class Meter:
     def __init__(
         self,
         core: ReferenceCore,
+        instructions: Sequence[Instruction],
         layout: CounterLayout,
         counters: Array,
         timeline: Timeline | None,
@@ -49,7 +50,7 @@ class Meter:
                 (timeline.events[core.number], timeline.resolution) if timeline else (None, 1)
             )
             self.clock = ReferenceClock(
-                core.target, self.uncharged, self.row, events, resolution, channels_free
+                core.target, instructions, self.uncharged, self.row, events, resolution, channels_free
             )
         self.accesses: list[Access] = []
         if self.clock or observer:

@@ -10,9 +10,10 @@ import numpy as np
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.opcode.timing import BLOCK_SHIFT, Channel, channel_of, matrix_type, timing_of
+from twc.dialects.opcode.timing import BLOCK_SHIFT, LINE_OPCODES, Channel, channel_of, fetch_cycles, ignored_unit, matrix_type, timing_of
 from twc.dialects.target.description import MAC_TYPES, Target
-from twc.engines.clock import STATE, Clock
+from twc.engines.clock import STATE, Clock, settings_of
+from twc.dialects.opcode.instruction_set import Gather
 from twc.engines.protocol import (
     BYTES_READ,
     BYTES_WRITTEN,
@@ -37,6 +38,7 @@ class Access(NamedTuple):
     starts: Array
     run: int
     in_flash: bool = False
+    segment_start: int = 0
 
     @property
     def memory(self) -> int:
@@ -49,9 +51,10 @@ class Access(NamedTuple):
         steps = np.append(np.arange(0, self.run, BLOCK_BYTES), self.run - 1)
         return ((self.starts[:, None] + steps) // BLOCK_BYTES).reshape(-1)
 
-
-def _own_blocks(accesses: Sequence[Access]) -> list[tuple[Access, Array]]:
-    return [(access, access.blocks()) for access in accesses if access.space not in COMMON_SPACES]
+    def spanned_blocks(self) -> Array:
+        """Those from the lowest that it touches to the highest."""
+        blocks = self.blocks()
+        return np.arange(blocks.min(), blocks.max() + 1) if blocks.size else blocks
 
 
 class Interval(NamedTuple):
@@ -65,6 +68,7 @@ class ReferenceClock(Clock):
     def __init__(
         self,
         target: Target,
+        instructions: Sequence[Instruction],
         counters: list[int],
         row: int,
         events: Array | None,
@@ -73,14 +77,17 @@ class ReferenceClock(Clock):
     ) -> None:
         self.target, self.counters, self.events, self.channels_free = target, counters, events, channels_free
         self.channels = [channel_of(target, memory) for memory in MEMORIES]
-        self.max, self.differs = max, operator.ne
+        self.max, self.min, self.differs, self.each = max, min, operator.ne, range
+        self.greatest = lambda count, function: max(0, *map(function, range(count)))
         self.select = lambda condition, a, b: a if condition else b
         self.when = lambda condition: (None,) if condition else ()
         self.timing_of = cache(partial(timing_of, target=target))
 
-        self.state = dict.fromkeys(STATE, 0) | {"row": row, "resolution": resolution}
-        self.state["queue_depth"] = target.queue_depth
-        self.state["overlap"] = bool(target.matrix and target.matrix.overlap)
+        self.fetch_cycles = fetch_cycles(instructions, target) if target.fetch else []
+        self.state = dict.fromkeys(STATE, 0) | settings_of(target)
+        self.state |= {"row": row, "resolution": resolution, "line_count": len(self.fetch_cycles)}
+        self.cached, self.cached_at = ([0] * self.state["cache_lines"] for _ in range(2))
+        self.idle_before, self.busy_after = ([0] * (target.queue_depth + 1) for _ in range(2))
         self.free, self.accounted, self.queue_heads = ([0] * len(UNITS) for _ in range(3))
         self.queues, self.event_counts = [0] * len(UNITS) * target.queue_depth, [0] * (KERNEL_TRACK + 1)
         self.ready = [0] * (target.scalar.registers + (target.vector.registers if target.vector else 0))
@@ -88,11 +95,25 @@ class ReferenceClock(Clock):
         self.written = {space: np.zeros(size // BLOCK_BYTES + 1, INT64) for space, size in sizes.items()}
         self.touched = {space: np.zeros_like(blocks) for space, blocks in self.written.items()}
 
+    def fetch(self, position: int) -> None:
+        """Wait for the opcode that is timed next."""
+        if self.target.fetch and position // LINE_OPCODES + 1 != self.state["line"]:
+            self.enter_line(position // LINE_OPCODES)
+
     def asks_at(self, instruction: Instruction, accesses: Sequence[Access]) -> int | None:
         """The cycle in which `step` would ask for a memory that the cores share, if it would."""
         if not accesses or self.timing_of(instruction).unit != "dma":
             return None
-        return self.transfer_start(*self._waits(DMA, instruction, _own_blocks(accesses)))
+        return self.transfer_start(*self._waits(DMA, instruction, self._own_blocks(instruction, accesses)))
+
+    def _own_blocks(self, instruction: Instruction, accesses: Sequence[Access]) -> list[tuple[Access, Array]]:
+        own = [access for access in accesses if access.space not in COMMON_SPACES]
+        if not self.target.pipeline.span_hazards:
+            return [(access, access.blocks()) for access in own]
+        if instruction.opcode is Gather and instruction.lanes > 1:
+            size = self.target.on_chip_bytes[own[0].space]
+            return [(own[0], np.arange(-(-size // BLOCK_BYTES)))]
+        return [(access, access.spanned_blocks()) for access in own]
 
     def _waits(
         self, unit: int, instruction: Instruction, blocks: list[tuple[Access, Array]]
@@ -107,7 +128,7 @@ class ReferenceClock(Clock):
         """Time an opcode that has just made these accesses."""
         state, ready, cost = self.state, self.ready, instruction.opcode.cost
         name, cycles, latency, _, _, results = self.timing_of(instruction)
-        unit, on_chip = UNITS.index(name), _own_blocks(accesses)
+        unit, on_chip = UNITS.index(name), self._own_blocks(instruction, accesses)
         if cost in ("transfer", "stream") and not accesses:  # an empty one takes only the cycle of its issue
             unit, cycles, latency = SCALAR, 1, 0
         elif cost == "stream":
@@ -119,10 +140,7 @@ class ReferenceClock(Clock):
             self.issue(issue, cycles)
             start, done = issue >> 3, state["next_issue"] + latency * 8
         elif unit == DMA:
-            first = accesses[0]
-            size = (len(first.starts), first.run) if cost == "transfer" else (1, instruction.dtype.itemsize)
-            memories = [access.memory for access in accesses if access.space in COMMON_SPACES] or [MAIN]
-            start, done = self.transfer(issue, data, *size, memories[0], memories[-1])
+            start, done = self._transfer(instruction, accesses, issue, data)
         else:
             start, done = self.enqueue(unit, issue, data, cycles, latency, cost == "stream")
 
@@ -141,6 +159,24 @@ class ReferenceClock(Clock):
             self.wait_until(done := state["finish"])
         return Interval(start, done >> 3)
 
+    def _transfer(
+        self, instruction: Instruction, accesses: Sequence[Access], issue: int, ready: int
+    ) -> tuple[int, int]:
+        """A block, or the one element of a scalar access. The sides that are not the core's own need a channel."""
+        common = [access for access in accesses if access.space in COMMON_SPACES]
+        sides = (common or accesses)[0], (common or accesses)[-1]
+        memories = [side.memory if common else MAIN for side in sides]
+
+        def bursts(which: int) -> int:
+            side, channel = sides[which], self.channels[memories[which]]
+            if instruction.opcode.cost != "transfer":
+                return channel.bursts(instruction.dtype.itemsize)
+            if self.target.pipeline.aligned_bursts and common:
+                return int(channel.aligned_bursts(side.starts - side.segment_start, side.run).sum())
+            return len(side.starts) * channel.bursts(side.run)
+
+        return self.transfer(issue, ready, memories[0], memories[1], bursts)
+
     def _count_rows(self, instruction: Instruction, accesses: Sequence[Access]) -> int:
         """Count a multiply's multiply-adds, and give its rows."""
         rows, dtype = len(accesses[0].starts), instruction.dtype
@@ -150,8 +186,8 @@ class ReferenceClock(Clock):
 
     def _hazard(self, unit: int, access: Access, blocks: Array) -> int:
         times = (self.touched if access.is_write else self.written)[access.space][blocks]
-        if unit == MATRIX and access.space == "accumulator":
-            times = times[times & 7 != MATRIX]  # the unit keeps its own multiplies in order
+        if ignored_unit(UNITS[unit], self.target):
+            times = times[times & 7 != unit]
         return int(times.max(initial=0))
 
     def channel(self, memory: int) -> Channel:
