@@ -58,7 +58,13 @@ def settings_of(target: Target) -> dict[str, int]:
     """What a Clock reads of its target."""
     cache_lines = target.fetch.cache_opcodes // LINE_OPCODES if target.fetch else 0
     overlap = bool(target.matrix and target.matrix.overlap)
-    values = target.queue_depth, overlap, target.pipeline.queue_latency, cache_lines, channel_of(target).latency
+    values = (
+        target.queue_depth,
+        overlap,
+        target.pipeline.queue_latency,
+        cache_lines,
+        channel_of(target).latency,
+    )
     return dict(zip(SETTINGS, values, strict=True))
 
 
@@ -138,12 +144,16 @@ class Clock(ABC):
     def _idle_cycles(self, cycle: Integer) -> Integer:
         """How long DMA has left the bus idle before a cycle that is not in the past."""
         count = self.state["queue_depth"] + 1
-        return cycle - self.greatest(count, lambda k: self.min(self.busy_after[k], cycle - self.idle_before[k]))
+        return cycle - self.greatest(
+            count, lambda k: self.min(self.busy_after[k], cycle - self.idle_before[k])
+        )
 
     def _cycle_of(self, idle: Integer) -> Integer:
         """When so many idle cycles will have passed. For a time that is long past it may give an earlier one."""
         count = self.state["queue_depth"] + 1
-        return idle + self.greatest(count, lambda k: self.select(self.idle_before[k] < idle, self.busy_after[k], 0))
+        return idle + self.greatest(
+            count, lambda k: self.select(self.idle_before[k] < idle, self.busy_after[k], 0)
+        )
 
     def _stall(self, time: Integer) -> None:
         for _ in self.when(time >> 3 > self.state["next_issue"] >> 3):
@@ -188,7 +198,12 @@ class Clock(ABC):
         return self.max(earliest, ready >> 3, self.free[DMA])
 
     def transfer(
-        self, issue: Integer, ready: Integer, first: Integer, second: Integer, bursts: Callable[[int], Integer]
+        self,
+        issue: Integer,
+        ready: Integer,
+        first: Integer,
+        second: Integer,
+        bursts: Callable[[int], Integer],
     ) -> tuple[Integer, Integer]:
         """`enqueue` for DMA that needs the channels of two memories, or twice the same.
 

@@ -87,7 +87,7 @@ def _matrix_time(task: Task, target: Target) -> tuple[float, float]:
     """The time for one tile, and how much of it a full queue holds."""
     product, unit = task.product, target.matrix
     assert product is not None and unit is not None
-    cycles, opcodes = product.block_cost(unit, task.stage.factor_type)
+    cycles, opcodes = product.block_cost(target, task.stage.factor_type)
     blocks = math.prod(map(ceil_divide, (span.size for span in product.cut), product.block(unit)))
     return cycles * blocks * task.steps, cycles * target.queue_depth / opcodes
 

@@ -112,14 +112,19 @@ class Product(NamedTuple):
         return (*(1 for _ in self.batch), unit.columns, *(1 for _ in self.sums[1:]), depth)
 
     @per_compilation
-    def block_cost(self, unit: MatrixUnit, dtype: DType) -> tuple[float, int]:
+    def block_cost(self, target: Target, dtype: DType) -> tuple[float, int]:
         """The cycles and opcodes of loading one block of weights and streaming all the rows through it."""
-        *others, longest = sorted(axis.size for axis in self.rows) or [1]
+        unit, (*others, longest) = target.matrix, sorted(axis.size for axis in self.rows) or [1]
+        assert unit is not None
+        by_rows, by_columns = (
+            axis.size == 1 or axis.strides[2] == 1 for axis in (self.column, self.sums[-1])
+        )
+        load = weights_cycles(target, dtype, by_rows=by_rows, by_columns=by_columns)
         pieces = math.ceil(longest / unit.max_stream_rows)
-        multiplies, load = math.prod(others) * pieces, weights_cycles(unit, dtype)
+        multiplies = math.prod(others) * pieces
         stream = longest / pieces * row_cycles(unit, dtype)
         if not unit.overlap:
-            return load + multiplies * (stream + drain_cycles(unit)), multiplies + 1
+            return load + multiplies * (stream + drain_cycles(target)), multiplies + 1
         # Only the last multiply hides the load of the next weights.
         last = max(stream, load, _ISSUE_WEIGHTS + _ISSUE_MULTIPLY)
         return (multiplies - 1) * max(stream, _ISSUE_MULTIPLY) + last, multiplies + 1
@@ -136,7 +141,7 @@ def fewest_matrix_cycles(stage: Stage, roles: Roles, target: Target) -> float:
     blocks = size(roles.batch) * math.ceil(size(roles.column) / unit.columns)
     blocks *= math.ceil(size(roles.sums) / unit.rows)
     stream = size(roles.rows) * row_cycles(unit, stage.factor_type)
-    load = weights_cycles(unit, stage.inputs[1 - roles.streamed].dtype)
+    load = weights_cycles(target, stage.inputs[1 - roles.streamed].dtype)
     cycles = blocks * (max(stream, load) if unit.overlap else stream + load)
     if roles.column and any(abs(stage.output.strides[d]) == 1 for d in roles.rows):
         cycles = max(cycles, stage.points // size(roles.sums))  # its results need transposing

@@ -51,6 +51,15 @@ def random_target(rng):
             "dma.bytes_per_cycle": pick(8, 24, 1.7),
             "dma.burst_bytes": pick(2, 16, 64),
             "dma.latency": pick(3, 100),
+            "fetch": pick(None, {"cache_opcodes": 64}, {"cache_opcodes": 512}),
+            "pipeline": {
+                "queue_latency": pick(0, 1, 3),
+                "dma_latency": pick(0, 5),
+                "matrix_latency": pick(None, 0, 4),
+                "span_hazards": pick(True, False),
+                "aligned_bursts": pick(True, False),
+                "adjacent_weights": pick(True, False),
+            },
         }
     )
 

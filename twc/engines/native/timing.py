@@ -99,7 +99,15 @@ class _Clock(Clock):
             for name in ("pending", "free", "accounted", "queue_heads", "event_counts")
         )
         self.min, self.each, self.greatest = self.f.min, self._each, self._greatest
-        for name in ("queues", "channels_free", "fetch_cycles", "cached", "cached_at", "idle_before", "busy_after"):
+        for name in (
+            "queues",
+            "channels_free",
+            "fetch_cycles",
+            "cached",
+            "cached_at",
+            "idle_before",
+            "busy_after",
+        ):
             setattr(self, name, Words(self.meter[name]))
 
     def _when(self, condition: Value) -> Iterator[None]:

@@ -51,7 +51,10 @@ class ReferenceExecutable:
         cores = self._start(inputs, outputs, arguments, memory)
         layout = CounterLayout.of(self.program.assembly)
         channels_free = [0] * len(MEMORIES)
-        meters = [Meter(core, self.program.instructions, layout, counters, timeline, observer, channels_free) for core in cores]
+        meters = [
+            Meter(core, self.program.instructions, layout, counters, timeline, observer, channels_free)
+            for core in cores
+        ]
         return self.run_cores(cores, meters)
 
     def _start(

@@ -10,10 +10,19 @@ import numpy as np
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
-from twc.dialects.opcode.timing import BLOCK_SHIFT, LINE_OPCODES, Channel, channel_of, fetch_cycles, ignored_unit, matrix_type, timing_of
+from twc.dialects.opcode.instruction_set import Gather
+from twc.dialects.opcode.timing import (
+    BLOCK_SHIFT,
+    LINE_OPCODES,
+    Channel,
+    channel_of,
+    fetch_cycles,
+    ignored_unit,
+    matrix_type,
+    timing_of,
+)
 from twc.dialects.target.description import MAC_TYPES, Target
 from twc.engines.clock import STATE, Clock, settings_of
-from twc.dialects.opcode.instruction_set import Gather
 from twc.engines.protocol import (
     BYTES_READ,
     BYTES_WRITTEN,
@@ -21,7 +30,6 @@ from twc.engines.protocol import (
     FLASH,
     KERNEL_TRACK,
     MAIN,
-    MATRIX,
     MATRIX_MACS,
     MEMORIES,
     SCALAR,

@@ -75,7 +75,7 @@ def low_ones(count: Bits, width: int) -> Bits:
 
 def low_bytes(count: Bits, width: int) -> Bits:
     """A mask of the bits of the lowest `count` bytes, where the count is at most the width."""
-    return (Const(-1, 8 * width) >> in_bits((width - count)[: width.bit_length()]))[: 8 * width]
+    return (Const((1 << 8 * width) - 1) >> in_bits((width - count)[: width.bit_length()]))[: 8 * width]
 
 
 def in_bits(count: Bits) -> Bits:
