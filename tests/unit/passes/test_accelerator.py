@@ -194,6 +194,7 @@ CHANGES = {
     "matrix.max_stream_rows": 4,
     "matrix.accumulator_bytes": 512,
     "matrix.overlap": False,
+    "matrix.weight_rows_per_cycle": 0.25,
     "matrix.cycles_per_row.int8": 2,
     "matrix.cycles_per_row.float32": 8,
     "scratchpad.bytes": 2048,
@@ -210,7 +211,7 @@ def _keys(table, prefix=""):
 
 def test_every_key_of_the_machine_changes_the_code_or_its_cycles():
     timing_keys = {key for key in _keys(NPU.to_dict()) if not key.startswith("energy.")}
-    assert timing_keys - set(CHANGES) == {"format", "name", "clock_mhz"}
+    assert timing_keys - set(CHANGES) == {"format", "name", "clock_mhz", "floats"}
 
     def code_and_cycles(changes):
         draw = Draw(0)
