@@ -45,6 +45,7 @@ from twc.passes.tensor.inline_calls import InlineCalls
 from twc.passes.tensor.keep_quantized import KeepQuantized
 from twc.passes.tensor.merge_duplicates import MergeDuplicates
 from twc.passes.tensor.multiply_integers import MultiplyIntegers
+from twc.passes.tensor.shorten_integers import ShortenIntegers
 from twc.passes.tensor.simplify import Simplify
 from twc.passes.tensor.use_custom_kernels import UseCustomKernels
 from twc.passes.tensor.use_fixed_point import UseFixedPoint
@@ -56,8 +57,8 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 # fmt: off
 TO_STRUCTURED = (
     InlineCalls(), FoldConstants(keep_quantized=True), Simplify(), KeepQuantized(), MultiplyIntegers(),
-    UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(), MergeDuplicates(),
-    UseCustomKernels(), Decompose(),
+    UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(), ShortenIntegers(),
+    MergeDuplicates(), UseCustomKernels(), Decompose(),
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())

@@ -77,11 +77,34 @@ def _takes_bodies(op: Operation) -> bool:
     return isinstance(op, GenericOp) and stage_of(op).contraction is None
 
 
+def _comes_from_sums(view: Operand, points: int, depth: int = _MOST_STEPS) -> bool:
+    """Whether it holds a contraction's wide sums, or is computed from them element by element."""
+    op = view.base.owner
+    if not isinstance(op, GenericOp) or view.dtype.itemsize < 4 or view.footprint() != points or not depth:
+        return False
+    stage = stage_of(op)
+    inputs = () if stage.reduced or len(users(op.result)) > 1 else {x.base: x for x in stage.inputs}.values()
+    return bool(stage.contraction) or any(_comes_from_sums(x, points, depth - 1) for x in inputs)
+
+
+def _strands_sums(consumer: Stage, producer: Stage) -> bool:
+    """Whether the producer narrows sums which, without it, would pass through memory at their full width.
+
+    That is so if the consumer reduces, or will join the loops of another contraction.
+    """
+    if producer.output.dtype.itemsize > 1:
+        return False
+    is_taken = consumer.reduced or any(_comes_from_sums(x, consumer.points) for x in consumer.inputs)
+    return bool(is_taken) and any(_comes_from_sums(x, producer.points) for x in producer.inputs)
+
+
 def _worth_inlining(consumer: Stage, producer: Stage, others: list[Operation]) -> bool:
     tensor = producer.output.base
     reads = {view for view in consumer.inputs if view.base is tensor}
     indices = (consumer.inputs[lookup.operand] for view in consumer.inputs for lookup in view.lookups)
     if any(view.lookups for view in reads) or any(view in reads for view in indices):
+        return False
+    if _strands_sums(consumer, producer):
         return False
     work = _work(producer.body) + 8 * any(view.lookups for view in producer.inputs)
     if len(reads) * consumer.points > producer.points and work > 0:

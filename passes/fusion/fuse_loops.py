@@ -16,6 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from twc.dialects.core.locations import fuse_locations
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.types import dtype_of
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.canonicalization import ReadThroughReshapes
@@ -101,7 +102,7 @@ class _Grouper:
         latest = max((source.position for source in sources), default=0)
 
         def passed(group: _Group) -> tuple[int, int]:
-            sizes = (size_of(x) for x in op.inputs if x.owner in group.ops)
+            sizes = (size_of(x) * dtype_of(x.type).itemsize for x in op.inputs if x.owner in group.ops)
             return max(sizes), group.position
 
         for group in sorted(sources, key=passed, reverse=True):

@@ -68,7 +68,7 @@ def _of_product(op: ops.MatmulOp | ops.ConvOp) -> Range:
 
 
 def unwrapped_range(value: SSAValue, depth: int = _DEPTH) -> Range:
-    """The range that the value's own op would give if its result did not wrap."""
+    """The range that the value's own op would give if it did not wrap, for the ops that have a rule here."""
     op = value.owner
     if (array := constant_of(value)) is not None:
         return (int(compacted(array).min()), int(compacted(array).max())) if array.size else (0, 0)

@@ -12,10 +12,10 @@ from twc.dialects.core.view import dot
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang import Int
 from twc.passes.schedule.accelerator.boxes import Box
-from twc.passes.schedule.accelerator.depthwise import Diagonal
 from twc.passes.schedule.accelerator.plan import Plan
 from twc.passes.schedule.accelerator.positions import Position, remainder
 from twc.passes.schedule.accelerator.streams import Stream
+from twc.passes.schedule.accelerator.workload import LaidOut
 
 
 def box_views(box: Box, on_chip: tl.View, main: tl.View) -> tuple[tl.View, tl.View]:
@@ -50,7 +50,7 @@ class Transfers:
         """The whole of a stream, with a stride for each of its stage's dimensions."""
         view, workload = stream.view, self.plan.workload
         key, extents = view.base, view.bounds
-        root = key.build(buffers[key.weights.base]) if isinstance(key, Diagonal) else buffers[key]
+        root = key.build(buffers[key.weights.base]) if isinstance(key, LaidOut) else buffers[key]
         whole = tl.View.of(view.on(root))
         if stream.kind != "pack":
             return whole

@@ -10,12 +10,16 @@ from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.kernel.vector_cost import fewest_vector_cycles
 from twc.passes.schedule.accelerator.depthwise import Diagonal, with_diagonal_weights
+from twc.passes.schedule.accelerator.narrow_rows import Repeated, with_repeated_constants
 from twc.passes.schedule.accelerator.products import (
     Roles,
     fewest_matrix_cycles,
     possible_roles,
     runs_on_matrix_unit,
 )
+
+LaidOut = Diagonal | Repeated
+"""What stands for a constant that a workload lays out in its own way."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Workload:
 
     def channel(self, view: Operand) -> Channel:
         """The way to the memory that holds a view of one of the nest's buffers."""
-        is_constant = view.base in self.nest.constants or isinstance(view.base, Diagonal)
+        is_constant = view.base in self.nest.constants or isinstance(view.base, LaidOut)
         return channel_of(self.target, view.space, is_constant)
 
     @cached_property
@@ -99,6 +103,7 @@ def workloads(nest: Nest, target: Target) -> Iterator[Workload]:
     nest = replace(nest, stages=tuple(stages))
     for variant in (nest, None if nest.tiles else with_diagonal_weights(nest, target)):
         if variant is not None and any(runs_on_matrix_unit(stage, target) for stage in variant.stages):
+            variant = with_repeated_constants(variant, target)
             choices = (
                 possible_roles(stage, variant.constants)
                 if runs_on_matrix_unit(stage, target)
@@ -106,4 +111,4 @@ def workloads(nest: Nest, target: Target) -> Iterator[Workload]:
                 for stage in variant.stages
             )
             yield from (Workload(variant, roles, target) for roles in zip(*choices, strict=True))
-    yield Workload(nest, (None,) * len(nest.stages), target)
+    yield Workload(with_repeated_constants(nest, target), (None,) * len(nest.stages), target)

@@ -1,0 +1,69 @@
+// RUN: twc-opt %s --split-input-file -p shorten-integers | filecheck %s
+
+func.func @epilogue(%sums: tensor<3x2xi32>) -> tensor<3x2xi8> {
+  %correction = tensor.constant(values = Values(i32, [2], [8, -16])) : tensor<2xi32>
+  %bias = tensor.constant(values = Values(i32, [2], [1, 2])) : tensor<2xi32>
+  %low = tensor.constant(values = Values(i32, [], [-5])) : tensor<i32>
+  %high = tensor.constant(values = Values(i32, [], [300])) : tensor<i32>
+  %a = tensor.subtract(%sums, %correction) : tensor<3x2xi32>
+  %b = tensor.add(%bias, %a) : tensor<3x2xi32>
+  %c = tensor.maximum(%b, %low) : tensor<3x2xi32>
+  %d = tensor.minimum(%c, %high) : tensor<3x2xi32>
+  %y = tensor.saturate(%d) : tensor<3x2xi8>
+  func.return %y : tensor<3x2xi8>
+}
+// CHECK-LABEL: @epilogue
+// CHECK-NEXT: [[BOTH:%\w+]] = tensor.constant(values = Values(i32, [2], [-7, 18]))
+// CHECK-NEXT: [[SUMS:%\w+]] = tensor.add(%sums, [[BOTH]])
+// CHECK-NEXT: [[NARROW:%\w+]] = tensor.saturate([[SUMS]])
+// CHECK-NEXT: [[LOW:%\w+]] = tensor.constant(values = Values(i8, [], [-5]))
+// CHECK-NEXT: tensor.maximum([[NARROW]], [[LOW]])
+// CHECK-NEXT: func.return
+
+// -----
+
+func.func @halves(%x: tensor<4xi8>, %any: tensor<4xi32>) -> (tensor<4xi32>, tensor<4xi32>) {
+  %three = tensor.constant(values = Values(i32, [], [3])) : tensor<i32>
+  %half = tensor.constant(values = Values(i32, [], [1073741824])) : tensor<i32>
+  %none = tensor.constant(values = Values(i32, [], [0])) : tensor<i32>
+  %wide = tensor.convert(%x) : tensor<4xi32>
+  %centred = tensor.subtract(%wide, %three) : tensor<4xi32>
+  %fine = tensor.shift_left(%centred, %three) : tensor<4xi32>
+  %y = tensor.rescale_twice(%fine, %half, %none) : tensor<4xi32>
+  %wraps = tensor.shift_left(%any, %three) : tensor<4xi32>
+  %z = tensor.rescale_twice(%wraps, %half, %none) : tensor<4xi32>
+  func.return %y, %z : tensor<4xi32>, tensor<4xi32>
+}
+// CHECK-LABEL: @halves
+// CHECK: [[FACTOR:%\w+]] = tensor.constant(values = Values(i32, [], [4]))
+// CHECK-NEXT: [[OFFSET:%\w+]] = tensor.constant(values = Values(i32, [], [-12]))
+// CHECK-NEXT: tensor.fma(%wide, [[FACTOR]], [[OFFSET]])
+// CHECK: %z = tensor.rescale_twice(%wraps,
+
+// -----
+
+func.func @rows_and_columns(%x: tensor<2x2xi32>) -> tensor<2x2xi32> {
+  %rows = tensor.constant(values = Values(i32, [2, 1], [1, 2])) : tensor<2x1xi32>
+  %columns = tensor.constant(values = Values(i32, [2], [3, 4])) : tensor<2xi32>
+  %a = tensor.add(%x, %rows) : tensor<2x2xi32>
+  %y = tensor.add(%a, %columns) : tensor<2x2xi32>
+  func.return %y : tensor<2x2xi32>
+}
+// CHECK-LABEL: @rows_and_columns
+// CHECK: %y = tensor.add(%a, %columns)
+
+// -----
+
+func.func @through_a_transpose(%x: tensor<2x3xi32>) -> tensor<3x2xi32> {
+  %rows = tensor.constant(values = Values(i32, [2, 1], [1, 2])) : tensor<2x1xi32>
+  %columns = tensor.constant(values = Values(i32, [2], [30, 40])) : tensor<2xi32>
+  %a = tensor.add(%x, %rows) : tensor<2x3xi32>
+  %t = tensor.transpose(%a, permutation = [1, 0]) : tensor<3x2xi32>
+  %y = tensor.add(%t, %columns) : tensor<3x2xi32>
+  func.return %y : tensor<3x2xi32>
+}
+// CHECK-LABEL: @through_a_transpose
+// CHECK-NEXT: tensor.transpose(%x,
+// CHECK-NEXT: Values(i32, [1, 2], [31, 42])
+// CHECK-NEXT: tensor.add
+// CHECK-NEXT: func.return
