@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from accelerator_cases import with_more_keys
+from accelerator_cases import with_more_keys, without_floats
 from cases import widened
 from drawing import LARGE
 from programs import random_case
@@ -125,7 +125,9 @@ def draw(seed):
     rng = np.random.default_rng([seed, 1])
     most_elements = int(rng.choice([100, 3000, 40000, LARGE], p=[0.35, 0.37, 0.2, 0.08]))
     target = twc.Target.load("host") if most_elements == LARGE and rng.random() < 0.6 else random_machine(rng)
-    return random_case(seed, most_elements), target
+    if most_elements < LARGE and rng.random() < 0.15:
+        target = without_floats(target)
+    return random_case(seed, most_elements, target.floats), target
 
 
 def check_seed(seed, folder):

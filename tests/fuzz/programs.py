@@ -12,6 +12,8 @@ import window_rules
 from cases import Case
 from drawing import LARGE, TYPES, Drawing
 
+from twc.dialects.core.elements import is_float
+
 RULE_FILES = (
     elementwise_rules,
     movement_rules,
@@ -23,8 +25,9 @@ RULE_FILES = (
 RULES = [rule for file in RULE_FILES for rule in file.rules]
 
 
-def small_start(g):
-    return g.leaf(g.data(g.shape(g.pick([0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5])), g.pick(TYPES)), 0.15)
+def small_start(g, floats):
+    types = [dtype for dtype in TYPES if floats or not is_float(np.dtype(dtype))]
+    return g.leaf(g.data(g.shape(g.pick([0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5])), g.pick(types)), 0.15)
 
 
 def large_start(g):
@@ -47,15 +50,21 @@ def large_start(g):
             return value
 
 
-def random_case(seed, most_elements):
+def has_floats(value):
+    return any(is_float(x.dtype) for x in Case([value]).reachable())
+
+
+def random_case(seed, most_elements, floats=True):
     g = Drawing(seed, most_elements)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         is_large = most_elements >= LARGE
-        computed = [large_start(g) if is_large else small_start(g)]
+        computed = [large_start(g) if is_large else small_start(g, floats)]
         length = g.between(1, 4) if is_large else g.between(2, 9)
         while len(computed) < length:
             x = computed[-1] if g.chance(0.8) else g.pick(computed)
             if (value := g.pick(RULES)(g, x)) and value.size <= 4 * most_elements and value.ndim <= 6:
+                if not floats and has_floats(value):
+                    continue
                 computed.append(value)
                 g.values.append(value)
     return Case([computed[-1], *(value for value in computed if g.chance(0.15))])

@@ -94,3 +94,17 @@ def layer(g, x):
         y = both(lambda xp, a: xp.maximum(a, 0), y)
     exponent = int(np.log2(abs(y.array).max(initial=1))) - g.between(6, 8)
     return quantized(g, y, (), exponent) if g.chance(0.7) else y
+
+
+@rules.add(1)
+def rescale(g, x):
+    """By eighths, so that float64 is exact and ties are common."""
+    if x.kind not in "iu" or x.dtype.itemsize > 2:
+        return None
+    factor = g.rng.integers(-20, 20, along_an_axis(g, x)) / 8
+    return apart(
+        lambda a: twct.rescale(a, *twct.fixed_point(factor)),
+        lambda a: np.rint(a * factor),
+        x,
+        dtype=twct.int32,
+    )

@@ -108,6 +108,12 @@ def with_more_keys(target, seed):
     return target.replace(changes)
 
 
+def without_floats(target):
+    types = target.matrix.cycles_per_row if target.matrix else ()
+    dropped = {f"matrix.cycles_per_row.{name}": None for name in types if "float" in name}
+    return target.replace({"floats": False, **dropped})
+
+
 def product(d):
     m, k, n, dtype = d.size(70), d.size(90), d.size(70), d.pick("float32", "int8", "uint8", "int32")
     a = d.input(k, m, dtype=dtype).T if d.pick(0, 0, 1) else d.input(m, k, dtype=dtype)
@@ -241,6 +247,24 @@ def scan(d):
     return twct.cumsum(d.input(d.size(20), d.size(30)), axis=d.pick(0, 1))
 
 
+def integer_block(d):
+    """A quantized layer of few or many channels, a shortcut, a table and a softmax, for machines without floats."""
+    channels, groups = d.pick(4, 8, 16, 24, d.size(40)), d.pick(False, True)
+    x = twct.dequantize(d.input(1, d.size(9), d.size(12), channels, dtype=d.pick("int8", "uint8")), 0.02, 5)
+    weights = d.constant(channels, 1 if groups else channels, 3, 3, dtype="int8")
+    scales = d.rng.uniform(0.001, 0.004, channels).astype("float32")
+    y = twct.conv(
+        x.transpose(0, 3, 1, 2),
+        twct.dequantize(weights, scales, axis=0),
+        d.constant(channels),
+        padding=1,
+        groups=channels if groups else 1,
+    ).transpose(0, 2, 3, 1)
+    results = twct.clip(y, 0, 6), y + x, twct.tanh(x), twct.Softmax(x) * 12
+    return tuple(twct.quantize(result, 0.05, -100) for result in results)
+
+
+INTEGER_CASES = (integer_block, quantized_layers, integer_division)
 CASES = (
     *(product, batched_product, deep_product, vector_product, perceptron, attention, convolution),
     *(quantized_layers, pooling, long_rows, reductions, movement, in_place, integer_division, lookups),

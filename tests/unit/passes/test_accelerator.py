@@ -5,7 +5,15 @@ import os
 
 import numpy as np
 import pytest
-from accelerator_cases import CASES, Draw, machine, narrow_layers, with_more_keys
+from accelerator_cases import (
+    CASES,
+    INTEGER_CASES,
+    Draw,
+    machine,
+    narrow_layers,
+    with_more_keys,
+    without_floats,
+)
 
 import twc
 import twc.tensor as twct
@@ -13,7 +21,7 @@ import twc.tile
 from twc.dialects.core.errors import TargetError
 
 NPU = twc.Target.load("npu16")
-FUZZED = (*CASES, narrow_layers)
+FUZZED = [(case, True) for case in (*CASES, narrow_layers)] + [(case, False) for case in INTEGER_CASES]
 ROUNDS = max(1, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 200)
 MOST_REFERENCE_OPCODES = 15_000 * ROUNDS  # the reference engine is slow
 
@@ -27,12 +35,13 @@ def profile(draw, results, target=NPU, engine="native"):
 
 
 @pytest.mark.parametrize("round", range(ROUNDS))
-@pytest.mark.parametrize("case", FUZZED)
-def test_fuzz_drawn_machines_are_right_and_engines_agree(case, round):
-    seed = [round, FUZZED.index(case)]
+@pytest.mark.parametrize(("case", "floats"), FUZZED)
+def test_fuzz_drawn_machines_are_right_and_engines_agree(case, floats, round):
+    seed = [round, FUZZED.index((case, floats))]
     draw = Draw(seed)
     results = case(draw)
-    program = draw.lower(results, with_more_keys(machine([*seed, 1]), [*seed, 2]))
+    target = with_more_keys(machine([*seed, 1]), [*seed, 2])
+    program = draw.lower(results, target if floats else without_floats(target))
     native = twc.Runtime("native").profile(program, *draw.arrays)
     draw.check(results, native.outputs)
     assert native.cycles >= native.bound_cycles
