@@ -16,6 +16,7 @@ from xdsl.printer import Printer
 from twc.dialects.core.elements import SHORT_NAMES, Array, DType, Number
 from twc.dialects.core.errors import Error
 from twc.dialects.core.literals import parse_literal, record
+from twc.dialects.core.memo import cached_property
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.core.values import as_array, format_element
 
@@ -53,11 +54,15 @@ class Body:
         used = {operand for step in self.steps for operand in step.operands}
         return {i for i in used if i < len(self.inputs)} if self.steps else {len(self.inputs) - 1}
 
-    @property
+    @cached_property
     def can_trap(self) -> bool:
+        """Whether it divides integers by something that may be zero."""
+        steps = list(enumerate(self.steps, len(self.inputs)))
+        never_zero = {at for at, step in steps if not step.operands and any(step.bits)}
         return any(
-            step.operands and OPERATIONS[step.operation].traps_on_integers and step.dtype.kind in "iu"
+            OPERATIONS[step.operation].traps_on_integers and step.operands[1] not in never_zero
             for step in self.steps
+            if step.operands and step.dtype.kind in "iu"
         )
 
     def replay(self, inputs: Sequence[_T], run_step: Callable[[Step, list[_T]], _T]) -> _T:

@@ -7,11 +7,12 @@ the loads of the inputs that do not change from row to row, which makes a produc
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from twc.dialects.core.body import Body
-from twc.dialects.core.elements import FLOAT32, is_float
+from twc.dialects.core.body import Body, Step
+from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY, DType, is_float
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.core.view import Dimension, sorted_dimensions
@@ -22,10 +23,8 @@ from twc.passes.kernel.stages import Stage
 
 _MOST_ROWS = 8
 _LOOP_CYCLES = 4
-_EXPANDED = {"exp": 16, "log": 26, "tanh": 20, "erf": 13, "floor_divide": 14, "modulo": 14}
-"""About how many opcodes these become."""
-_EXPANSION_VALUES = 2
-"""How many more values are alive inside such an expansion."""
+_MASK_OPCODES = 4
+"""Scalar and vector opcodes that a trip needs to find its active lanes."""
 
 # What decides between blocks that are about as fast, as shares of their time.
 _PEELING_PENALTY = 0.03
@@ -34,6 +33,31 @@ _ROW_PENALTY = 0.005
 """For each row's code."""
 _NARROWNESS_PENALTY = 0.15
 """Divided by a group's registers: wide opcodes keep the unit busy while the scalar unit does other things."""
+
+
+class _Opcodes(NamedTuple):
+    """What one step of a body becomes."""
+
+    simple: int
+    slow: int = 0
+    temporaries: int = 0
+    """How many more values than its operands are alive inside it."""
+
+
+_FUNCTIONS = {"exp": _Opcodes(16, 0, 2), "log": _Opcodes(26, 0, 4), "tanh": _Opcodes(13, 1, 2)}
+_FUNCTIONS["erf"] = _Opcodes(13, 0, 2)
+_INTEGER_DIVISIONS = {"floor_divide": _Opcodes(6, 1, 2), "modulo": _Opcodes(5, 1, 2)}
+_FLOAT_DIVISIONS = {"floor_divide": _Opcodes(17, 3, 4), "modulo": _Opcodes(11, 1, 2)}
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """The size of a loop that is known only at run time."""
+
+    bound: int
+
+    def __mul__(self, factor: int) -> "AtMost":
+        return AtMost(self.bound * factor)
 
 
 class Blocking(NamedTuple):
@@ -64,6 +88,22 @@ class _Work(NamedTuple):
     widest: int
 
 
+def _opcodes(step: Step, operand: DType) -> _Opcodes:
+    """`operand` is the type of its last operand."""
+    expanded = _FLOAT_DIVISIONS if is_float(operand) else _INTEGER_DIVISIONS
+    if operand == FLOAT32 or operand in STORAGE_ONLY:
+        expanded = expanded | _FUNCTIONS
+    is_slow = OPERATIONS[step.operation].slow
+    own = expanded.get(step.operation, _Opcodes(1 - is_slow, is_slow))
+    if _is_widened(step, operand):
+        return _Opcodes(own.simple + len(step.operands) + 1, own.slow, own.temporaries + 1)
+    return own
+
+
+def _is_widened(step: Step, operand: DType) -> bool:
+    return operand in STORAGE_ONLY and step.operation not in ("convert", "bitcast", "select")
+
+
 def _is_fused(body: Body, position: int) -> bool:
     """Whether a step is a product that becomes part of a multiply-add."""
     users = [step for step in body.steps if position in step.operands]
@@ -86,25 +126,27 @@ def _work(
             cycles[changes[i]][dtypes[i].itemsize if along[i] == 1 else 0] += 1
 
     last_use = {i: at for at, step in enumerate(body.steps, count) for i in step.operands}
-    alive, peak = set[int](), 1
+    alive, peak, widest = set[int](), 1, body.dtype.itemsize
     for at, step in enumerate(body.steps, count):
         is_simd.append(any(is_simd[i] for i in step.operands))
         changes.append(any(changes[i] for i in step.operands))
-        expands = step.operation in _EXPANDED and (step.dtype == FLOAT32 or not is_float(step.dtype))
-        length = _EXPANDED[step.operation] if expands else int(bool(step.operands))
-        length -= _is_fused(body, at) and (reduces or at in last_use)
+        simple, slow, temporaries = (
+            _opcodes(step, dtypes[step.operands[-1]]) if step.operands else _Opcodes(0)
+        )
+        simple -= _is_fused(body, at) and (reduces or at in last_use)
+        length = simple + slow
         depths.append(length + max((depths[i] for i in step.operands if is_simd[i]), default=0))
         opcodes[changes[at]] += length
         if is_simd[at]:
             size = max(dtypes[i].itemsize for i in (at, *step.operands))
-            cycles[changes[at]][size] += (
-                slow_cycles if OPERATIONS[step.operation].slow and not expands else length
-            )
+            size = max(size, FLOAT32.itemsize * _is_widened(step, dtypes[step.operands[-1]]))
+            cycles[changes[at]][size] += simple + slow * slow_cycles
+            widest = max(widest, size)
             alive |= {i for i in step.operands if is_simd[i] and changes[i]}
-            peak = max(peak, len(alive) + _EXPANSION_VALUES * expands)
+            peak = max(peak, len(alive) + temporaries)
             alive = {i for i in alive if last_use[i] > at} | ({at} if changes[at] else set())
     shared = sum(is_simd[i] and not changes[i] for i in body.used_inputs)
-    widest = max(dtype.itemsize for dtype, simd in zip(dtypes, (*is_simd[:-1], True), strict=True) if simd)
+    widest = max([widest, *(dtype.itemsize for dtype, simd in zip(body.inputs, along, strict=True) if simd)])
     return _Work(cycles[1], cycles[0], opcodes[1], opcodes[0], depths[-1], peak, shared, widest)
 
 
@@ -119,7 +161,13 @@ def _lane_counts(size: int, per_register: int) -> set[int]:
 
 
 def _blockings(
-    loops: tuple[Dimension, ...], body: Body, combines: bool, unit: VectorUnit, vector: int, row: int | None
+    loops: Sequence[Dimension],
+    body: Body,
+    combines: bool,
+    unit: VectorUnit,
+    vector: int,
+    row: int | None,
+    is_masked: bool,
 ) -> Iterator[Blocking]:
     size, (out_stride, *strides) = loops[vector]
     summed = math.prod(loop.size for d, loop in enumerate(loops) if not loop.strides[0] and d != vector)
@@ -142,14 +190,18 @@ def _blockings(
         block_cycles = sum(registers(s) * n for s, n in work.per_block.items())
         room = unit.registers // group - work.shared
         is_product = reduces and work.shared and not work.per_row
+        # The lanes past the end must not count in a sum, or divide by zero.
+        if selects := is_masked and (not out_stride or body.can_trap):
+            row_cycles, block_cycles, room = row_cycles + result, block_cycles + result, room - 1
         most = min(room - 1 if is_product else room // (work.alive + combines), _MOST_ROWS)
         if most < 1 and group > 1:
             continue
         vectors = size / lanes if size % lanes == 0 else size // lanes + max(0.5, size % lanes / lanes)
+        vectors = math.ceil(vectors) if is_masked else vectors
         length = 1 if row is None else size // lanes if row == vector else loops[row].size
         for rows in range(1, max(1, min(most, length)) + 1):
-            chain = row_cycles + (work.depth + 1 - reduces) * unit.latency + (rows - 1) * group
-            issue = rows * (work.row_opcodes + 1) + _LOOP_CYCLES
+            chain = row_cycles + (work.depth + 1 - reduces + selects) * unit.latency + (rows - 1) * group
+            issue = rows * (work.row_opcodes + 1 + selects) + _LOOP_CYCLES + _MASK_OPCODES * is_masked
             if not reduces:
                 trip, once = (
                     max(rows * row_cycles, chain, issue),
@@ -162,7 +214,7 @@ def _blockings(
                 trip, once = trip + rows * (result + end) + unit.latency + _LOOP_CYCLES, _LOOP_CYCLES
             cycles = others * (once + trip * math.ceil(length / rows))
             cycles *= vectors / (length if row == vector else 1) if out_stride else 1
-            peeled = bool(length % rows) + bool(size % lanes)
+            peeled = bool(length % rows) + bool(size % lanes and not is_masked)
             penalty = _PEELING_PENALTY * peeled + _ROW_PENALTY * rows + _NARROWNESS_PENALTY / group
             yield Blocking(cycles * (1 + penalty), cycles, vector, lanes, row, rows)
 
@@ -170,31 +222,46 @@ def _blockings(
 @per_compilation
 def best_blocking(loops: tuple[Dimension, ...], body: Body, combines: bool, unit: VectorUnit) -> Blocking:
     """For at least one loop, with strides in elements. If it `combines`, each row also holds a running total."""
+    ragged = [isinstance(loop.size, AtMost) for loop in loops]
+    loops = tuple(x._replace(size=x.size.bound) if isinstance(x.size, AtMost) else x for x in loops)
     contiguous = [d for d, loop in enumerate(loops) if 1 in loop.strides]
     longest = max(range(len(loops)), key=lambda d: loops[d].size)
     if all(loops[d].size < unit.lanes for d in contiguous):
         contiguous.append(longest)
-    kept = [d for d, loop in enumerate(loops) if loop.strides[0]]
+    kept = [d for d, loop in enumerate(loops) if loop.strides[0] and not ragged[d]]
     options = (
         blocking
         for vector in dict.fromkeys(contiguous)
         for row in kept[-3:] or [None]
-        for blocking in _blockings(loops, body, combines, unit, vector, row)
+        for blocking in _blockings(loops, body, combines, unit, vector, row, ragged[vector])
     )
     return min(options, key=lambda blocking: blocking.score)
 
 
+def loops_of(shape: Sequence[Any], *strides: Sequence[int]) -> tuple[Dimension, ...]:
+    """Outermost first. A sum of run-time length comes first and is not merged, so that others can be unrolled."""
+    apart = [d for d, size in enumerate(shape) if not isinstance(size, int) and not strides[0][d]]
+    others = sorted_dimensions([1 if d in apart else size for d, size in enumerate(shape)], *strides)
+    return (*(Dimension(shape[d], tuple(own[d] for own in strides)) for d in apart), *others)
+
+
+_loops_of = per_compilation(loops_of)
+
+
 @per_compilation
-def _loops(sizes: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[Dimension, ...]:
-    return tuple(sorted_dimensions(sizes, *strides))
+def _scalar_cycles(body: Body, slow_cycles: int) -> int:
+    dtypes = [*body.inputs, *(step.dtype for step in body.steps)]
+    counts = (_opcodes(step, dtypes[step.operands[-1]]) for step in body.steps if step.operands)
+    return sum(simple + slow * slow_cycles for simple, slow, _ in counts)
 
 
-def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target) -> float:
-    """The time for a stage on chip, cut to these sizes."""
-    loops, points = _loops(tuple(sizes), *(view.strides for view in stage.views)), math.prod(sizes)
+def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target, ragged: Collection[int] = ()) -> float:
+    """The time for a stage on chip, cut to these sizes. Along `ragged` they may be less at run time."""
+    shape = (AtMost(size) if d in ragged else size for d, size in enumerate(sizes)) if ragged else sizes
+    loops, points = _loops_of(tuple(shape), *(view.strides for view in stage.views)), math.prod(sizes)
     if target.vector is None or not loops:
-        steps = (_EXPANDED.get(step.operation, bool(step.operands)) for step in stage.body.steps)
-        return points * (sum(steps) + len(stage.views) + _LOOP_CYCLES)
+        cycles = _scalar_cycles(stage.body, target.scalar.slow_cycles)
+        return points * (cycles + len(stage.views) + _LOOP_CYCLES)
     gathers = sum(bool(view.lookups) for view in stage.inputs)
     return best_blocking(loops, stage.body, bool(stage.combiner), target.vector).cycles + 2 * gathers * points
 

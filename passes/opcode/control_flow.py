@@ -205,9 +205,24 @@ class SelectParallel(Selection):
         count = code.sources[op.count]
         if code.is_parallel and isinstance(op.block.first_op, ops.YieldOp):
             code.block_ends[op.block] = partial(code.bind, op.results)
+        elif code.is_parallel and code.target.timed and isinstance(count, int) and count <= code.target.cores:
+            _one_trip_each(code, op, count)
         else:
             start, stop = _own_share(code, count) if code.is_parallel else (0, count)
             _counted_loop(code, op, start, stop)
+
+
+def _one_trip_each(code: Selector, op: ops.ParallelOp, count: int) -> None:
+    """The first `count` cores take one trip each, so the code is the same however many more there are."""
+    (end,), core = _labels(code, "end"), code.compute(isa.CoreId)
+    code.emit(isa.JumpCompare("less_equal", count, core, end))
+    code.bind(op.block.args, [core, *code.sources_of(op.operands[:1])])
+
+    def leave(yielded: Sequence[Source]) -> None:
+        code.bind(op.results, yielded)
+        code.emit(Label(end))
+
+    code.block_ends[op.block] = leave
 
 
 def _own_share(code: Selector, count: Source) -> tuple[Source, Source]:

@@ -14,11 +14,12 @@ from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.view import Dimension, merged_dimensions, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.target.description import Target, VectorUnit
-from twc.passes.kernel.vector_cost import best_blocking
+from twc.passes.kernel.vector_cost import AtMost, best_blocking, loops_of
 from twc.passes.to_scalar.loops import Buffer, byte_strides
 
 _TYPICAL_SIZE = 64
-"""Stands in for a size that is known only at run time."""
+"""Stands in for a size that is known only at run time, unless it has a bound of at most `_TIGHT_BOUND`."""
+_TIGHT_BOUND = 1 << 20
 _LARGEST_CPU_GROUP = 4
 """The most registers in one SIMD value on a CPU. More would only lengthen the code."""
 _EXPANSION_REGISTERS = 3
@@ -68,7 +69,10 @@ class VectorPlan(NamedTuple):
 
 
 def _size(dimension: Dimension) -> int:
-    return dimension.size if isinstance(dimension.size, int) else _TYPICAL_SIZE
+    if isinstance(dimension.size, int):
+        return dimension.size
+    bound = dimension.size.bounds[1]
+    return int(bound) if 0 < bound <= _TIGHT_BOUND else _TYPICAL_SIZE
 
 
 def _registers_per_lane_group(body: Body) -> int:
@@ -111,8 +115,8 @@ def _lane_count(computation: Computation, along: Dimension, target: Target) -> i
     alive = _registers_per_lane_group(body) + 2 * bool(computation.combiner) + 2 * is_indexed
     room = (target.vector.registers - (0 if target.timed else 4)) // alive
     most = max(min(room, MOST_REGISTERS_IN_GROUP if target.timed else _LARGEST_CPU_GROUP), 1)
-    if isinstance(along.size, int) and along.size <= most * per_register:
-        return along.size
+    if (isinstance(along.size, int) or target.timed) and _size(along) <= most * per_register:
+        return _size(along)
     # A group that divides the size spares the copy of the loop body for the rest.
     dividing = (group for group in range(most, most // 2, -1) if _size(along) % (group * per_register) == 0)
     return next(dividing, most) * per_register
@@ -142,25 +146,19 @@ def _plan_single_values(computation: Computation, target: Target, has_vectors: b
 
 
 def _plan_blocks(computation: Computation, unit: VectorUnit) -> VectorPlan | None:
-    """None for lookups, an order to keep, and run-time sizes other than those of a reduction's outer loops."""
-    buffers, shape = computation.buffers, computation.buffers[0].shape
-    strides = [buffer.strides for buffer in buffers]
-    unknown = [
-        Dimension(n, tuple(own)) for n, *own in zip(shape, *strides, strict=True) if not isinstance(n, int)
-    ]
-    static = sorted_dimensions([size if isinstance(size, int) else 1 for size in shape], *strides)
-    if computation.ordered or any(buffer.lookups for buffer in buffers) or any(x.strides[0] for x in unknown):
+    """None for lookups, and for an order to keep."""
+    buffers = computation.buffers
+    found = loops_of(buffers[0].shape, *(buffer.strides for buffer in buffers))
+    if computation.ordered or any(buffer.lookups for buffer in buffers):
         return None
-    if not static or any(x.size < 1 for x in static):
+    if not found or any(_size(x) < 1 for x in found):
         return None
-    typical = tuple(Dimension(_size(x), x.strides) for x in unknown + static)
-    best = best_blocking(typical, computation.body, bool(computation.combiner), unit)
-    if best.vector < len(unknown):
-        return None
+    bounded = tuple(x if isinstance(x.size, int) else x._replace(size=AtMost(_size(x))) for x in found)
+    best = best_blocking(bounded, computation.body, bool(computation.combiner), unit)
 
     loops = [
         Dimension(size, tuple(stride * x.dtype.itemsize for stride, x in zip(own, buffers, strict=True)))
-        for size, own in unknown + static
+        for size, own in found
     ]
     vector, row = (
         loops[best.vector],

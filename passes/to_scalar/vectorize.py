@@ -97,7 +97,8 @@ class _Emitter:
         """Cut a vector dimension that the destination has into whole SIMD values and a narrower rest."""
         plan = self.plan
         if self.is_masked:
-            return self._masked_loop(partial(self._block, plan.row), at, memory)[0]
+            rows = partial(self._loops, plan.inner, (plan.row,), partial(self._rows, plan.row))
+            return self._masked_loop(rows, at, memory)[0]
         for start, values, lanes in _pieces(self.vector, plan.lanes):
             loops, row = (
                 (plan.inner, values) if plan.row is self.vector else ([values, *plan.inner], plan.row)

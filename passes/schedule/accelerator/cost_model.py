@@ -6,6 +6,7 @@ the matrix unit's queue can cover.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from twc.dialects.core.access import ceil_divide
@@ -83,6 +84,19 @@ def _vector_cut(stage: Stage, lanes: int, first: int, most: int) -> Cut:
     return Cut(stage.extents, tuple(part), first)
 
 
+def ragged_dimensions(plan: Plan, task: Task) -> list[int]:
+    """Where a computation is cut short in the last tile: along its sum, and everywhere if it could trap."""
+    grid, places = plan.grid, plan.workload.places[task.number]
+    ragged = [d for d, place in places.items() if grid.extents[place] % grid.tile[place]]
+    if ragged and (task.stage.body.can_trap or any(view.lookups for view in task.stage.inputs)):
+        return ragged
+    return [d for d in ragged if d >= grid.loops]
+
+
+def _vector_time(plan: Plan, task: Task, sizes: Sequence[int]) -> float:
+    return vector_cycles(task.stage, sizes, plan.target, ragged_dimensions(plan, task)) + _PART_CYCLES
+
+
 def _matrix_time(task: Task, target: Target) -> tuple[float, float]:
     """The time for one tile, and how much of it a full queue holds."""
     product, unit = task.product, target.matrix
@@ -150,7 +164,7 @@ def schedule_of(plan: Plan) -> Schedule:
     products = [_matrix_time(task, target) for task in tasks if task.product]
     matrix, queued = sum(time for time, _ in products), min((queued for _, queued in products), default=0)
     times = {
-        task.number: task.steps * (vector_cycles(task.stage, task.stage.extents, target) + _PART_CYCLES)
+        task.number: task.steps * _vector_time(plan, task, task.stage.extents)
         for task in tasks
         if not task.product
     }
@@ -161,7 +175,7 @@ def schedule_of(plan: Plan) -> Schedule:
         computations = _cut_computations(plan, times, min(slices * steps, 2 * wanted))
         cuts, vector, cover = cuts | computations, 0.0, min(queued, matrix / (slices * steps))
         for index, cut in computations.items():
-            part = vector_cycles(tasks[index].stage, cut.part, target) + _PART_CYCLES + len(tasks)
+            part = _vector_time(plan, tasks[index], cut.part) + len(tasks)
             vector, hidden = vector + cut.parts * part, hidden + cut.parts * min(part, cover)
         hidden = min(hidden, matrix)
         vector += _PART_CYCLES / 2 * len(products) * slices * steps

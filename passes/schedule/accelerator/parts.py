@@ -15,7 +15,7 @@ from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang import Int
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.stages import Operand
-from twc.passes.schedule.accelerator.cost_model import Cut
+from twc.passes.schedule.accelerator.cost_model import Cut, ragged_dimensions
 from twc.passes.schedule.accelerator.plan import Task
 from twc.passes.schedule.accelerator.positions import Position, digits
 from twc.passes.schedule.accelerator.products import Product, ProductAxis
@@ -35,6 +35,7 @@ class Parts:
         self.task, self.cut, self.position, self.location = task, cut, position, location
         self.grid, workload = transfers.grid, transfers.plan.workload
         self.roles, self.places = workload.roles[task.number], workload.places[task.number]
+        self.ragged = ragged_dimensions(transfers.plan, task)
         self.steps_done = tl.evaluated(position.step_in_tile) if task.steps > 1 else 0
         self.corners = [
             None if view.base is None else self._corner(view, transfers) for view in task.stage.views
@@ -89,12 +90,9 @@ class Parts:
             for start, size, part in zip(starts, cut.sizes, cut.part, strict=True)
         ]
         sizes: list[Int] = list(cut.part)
-        may_fail = stage.body.can_trap or any(view.lookups for view in stage.inputs)
-        for d, place in self.places.items():
-            if d >= grid.loops:
-                sizes[d] = self.position.size(place)
-            elif may_fail and grid.extents[d] % grid.tile[d]:
-                sizes[d] = _clamped(self.position.size(d) - starts[d], cut.part[d])
+        for d in self.ragged:
+            size = self.position.size(self.places[d])
+            sizes[d] = size if d >= grid.loops else _clamped(size - starts[d], cut.part[d])
 
         output, *inputs = (
             view.dtype.type(0) if corner is None else corner.window(starts, sizes)

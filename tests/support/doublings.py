@@ -1,0 +1,59 @@
+"""Seeded programs and machines, and the cycles that a program takes as each resource is doubled."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from accelerator_cases import CASES, Draw, machine
+
+import twc
+import twc.tensor as twct
+from twc.dialects.target.keys import flatten
+
+sys.path.append(str(Path(__file__).parents[1] / "fuzz"))
+
+from programs import random_case
+
+RESOURCES = (
+    *("cores", "scratchpad.bytes", "matrix.accumulator_bytes", "vector.lanes", "vector.registers"),
+    *("scalar.registers", "queue_depth", "dma.bytes_per_cycle"),
+)
+
+
+def layer(d):
+    """A product with one of the epilogues that models have."""
+    m, k, n = (d.pick(d.size(48), 8 << d.size(2, 0) % 5) for _ in range(3))
+    if d.pick(0, 1):
+        sums = d.input(m, k, dtype="int8") @ d.operand(k, n, dtype="int8")
+        return d.pick(lambda x: x % 7, lambda x: (x >> 8).astype("int8"), lambda x: x.max(axis=1))(sums)
+    finish = d.pick(twct.Softmax, twct.LayerNorm, twct.Gelu, twct.Relu)
+    return finish(d.input(m, k) @ d.operand(k, n) + d.operand(n))
+
+
+def program(seed):
+    """Its results, placeholders and inputs."""
+    if seed % 3 == 0:
+        return random_case(seed, (3000, 40000)[seed // 3 % 2]).build()
+    draw = Draw([seed, 2], scale=1 + seed // 3 % 3)
+    results = (layer if seed % 3 == 1 else draw.pick(*CASES))(draw)
+    return results, draw.placeholders, draw.arrays
+
+
+def base_machine(seed):
+    """Every other one is npu16 with less or more of each resource; the others differ in every key."""
+    if seed % 2:
+        return machine([seed, 3])
+    npu16, draw = twc.Target.load("npu16"), Draw([seed, 4])
+    values = dict(flatten(npu16.to_dict()))
+    changes = {key: int(values[key] * draw.pick(0.25, 0.5, 1, 1, 2)) for key in RESOURCES}
+    return npu16.replace(changes | {"cores": draw.pick(1, 1, 2, 4, 8)})
+
+
+def doubled(target):
+    """The machine with twice as much, for each resource that it has."""
+    values = dict(flatten(target.to_dict()))
+    return {key: target.replace({key: 2 * values[key]}) for key in RESOURCES if key in values}
+
+
+def cycles(results, placeholders, arrays, target):
+    return twc.Runtime().profile(twc.lower(results, target, inputs=placeholders), *arrays).cycles
