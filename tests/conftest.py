@@ -42,7 +42,13 @@ def no_users_code(monkeypatch):
 
 
 @pytest.fixture
-def estimated_and_simulated(monkeypatch):
+def without_trials(monkeypatch):
+    """The compiler goes by its estimates alone, which makes small programs several times quicker to compile."""
+    monkeypatch.setattr("twc.compiler.trials.may_be_tried", lambda module, target: False)
+
+
+@pytest.fixture
+def estimated_and_simulated(monkeypatch, without_trials):
     """Compiles and runs a model, and gives both counts of cycles for each kernel that the cost model timed."""
     import twc
     from twc.passes.schedule.accelerator import stage_tiles

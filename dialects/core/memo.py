@@ -4,12 +4,14 @@ import functools
 import gc
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _clears: list[Callable[[], None]] = []
+_is_compiling = ContextVar("is_compiling", default=False)
 
 
 class cached_property(functools.cached_property[Result]):
@@ -29,10 +31,13 @@ def per_compilation(function: Function) -> Function:
 
 @contextmanager
 def compilation() -> Generator[None]:
+    """One inside another is part of that."""
+    token = _is_compiling.set(True)
     try:
         yield
     finally:
-        for clear in _clears:
+        _is_compiling.reset(token)
+        for clear in () if _is_compiling.get() else _clears:
             clear()
 
 

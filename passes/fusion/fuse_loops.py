@@ -65,10 +65,13 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
     return Nest(kept.loops, (*kept.stages, stage.led_by(list(shared.values()))))
 
 
-@per_compilation
+_simplified = per_compilation(Nest.simplified)
+_worth_fusing_on_cpu = per_compilation(cache_model.worth_fusing)
+
+
 def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
-    model = accelerator if target.timed else cache_model
-    return model.worth_fusing(group.simplified(), stage.simplified(), fused.simplified(), target)
+    ask = accelerator.worth_fusing if target.timed else _worth_fusing_on_cpu
+    return ask(_simplified(group), _simplified(stage), _simplified(fused), target)
 
 
 @dataclass(eq=False)

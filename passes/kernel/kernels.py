@@ -68,6 +68,7 @@ class ScheduleNest(RewritePattern):
     def match_and_rewrite(self, op: NestOp, rewriter: PatternRewriter) -> None:
         kernel = function_of(op)
         callers = self.callers.get(kernel.sym_name.data, ())
+        self.called = [kernel.sym_name.data] * len(callers)
         nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, callers, self.entry))
         with inserting_before(op, self.target):
             built = self.schedule(nest)

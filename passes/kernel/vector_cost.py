@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from twc.dialects.core.body import Body, Step
-from twc.dialects.core.elements import FLOAT32, STORAGE_ONLY, DType, is_float
+from twc.dialects.core.elements import FLOAT32, INT64, STORAGE_ONLY, DType, is_float
+from twc.dialects.core.interface import ALIGNMENT
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
-from twc.dialects.core.view import Dimension, sorted_dimensions
+from twc.dialects.core.view import Dimension, View, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.timing import reduction_cycles
 from twc.dialects.target.description import Target, VectorUnit
@@ -23,6 +24,8 @@ from twc.passes.kernel.stages import Stage
 
 _MOST_ROWS = 8
 _LOOP_CYCLES = 4
+_LOOKUP_OPCODES = 3
+"""To widen an index, check it and turn it into an offset."""
 _MASK_OPCODES = 4
 """Scalar and vector opcodes that a trip needs to find its active lanes."""
 
@@ -33,6 +36,10 @@ _ROW_PENALTY = 0.005
 """For each row's code."""
 _NARROWNESS_PENALTY = 0.15
 """Divided by a group's registers: wide opcodes keep the unit busy while the scalar unit does other things."""
+
+
+Lookups = tuple[tuple[int, int], ...]
+"""Each input that is read at an index, with the input that holds the index."""
 
 
 class _Opcodes(NamedTuple):
@@ -113,20 +120,33 @@ def _is_fused(body: Body, position: int) -> bool:
 
 @per_compilation
 def _work(
-    body: Body, reduces: bool, along: tuple[int, ...], by_row: tuple[bool, ...], slow_cycles: int
+    body: Body,
+    reduces: bool,
+    along: tuple[int, ...],
+    by_row: tuple[bool, ...],
+    slow_cycles: int,
+    lookups: Lookups = (),
 ) -> _Work:
     """`along` has each input's stride from lane to lane, with 2 for any but 0 and 1."""
     count = len(body.inputs)
     dtypes = [*body.inputs, *(step.dtype for step in body.steps)]
     is_simd, changes, depths = [bool(stride) for stride in along], list(by_row), [1] * count
     cycles, opcodes = (Counter[int](), Counter[int]()), [0, 0]
+    gathered = {i for i, index in lookups if along[index]}
+    for i, index in lookups:
+        is_simd[i], changes[i] = is_simd[i] or i in gathered, True
+        opcodes[True] += 1 + _LOOKUP_OPCODES
+        if along[index]:
+            cycles[True][INT64.itemsize] += _LOOKUP_OPCODES
+            cycles[True][dtypes[index].itemsize if along[index] == 1 else 0] += 1
+            depths[i] += _LOOKUP_OPCODES
     for i in body.used_inputs:
         opcodes[changes[i]] += bool(along[i]) or changes[i] or reduces
-        if along[i]:
-            cycles[changes[i]][dtypes[i].itemsize if along[i] == 1 else 0] += 1
+        if is_simd[i]:
+            cycles[changes[i]][dtypes[i].itemsize if along[i] == 1 and i not in gathered else 0] += 1
 
     last_use = {i: at for at, step in enumerate(body.steps, count) for i in step.operands}
-    alive, peak, widest = set[int](), 1, body.dtype.itemsize
+    alive, peak, widest = set[int](), 1, INT64.itemsize if gathered else body.dtype.itemsize
     for at, step in enumerate(body.steps, count):
         is_simd.append(any(is_simd[i] for i in step.operands))
         changes.append(any(changes[i] for i in step.operands))
@@ -147,7 +167,16 @@ def _work(
             alive = {i for i in alive if last_use[i] > at} | ({at} if changes[at] else set())
     shared = sum(is_simd[i] and not changes[i] for i in body.used_inputs)
     widest = max([widest, *(dtype.itemsize for dtype, simd in zip(body.inputs, along, strict=True) if simd)])
-    return _Work(cycles[1], cycles[0], opcodes[1], opcodes[0], depths[-1], peak, shared, widest)
+    return _Work(
+        cycles[1],
+        cycles[0],
+        opcodes[1],
+        opcodes[0],
+        depths[-1],
+        peak + bool(gathered),
+        shared + bool(gathered),
+        widest,
+    )
 
 
 @per_compilation
@@ -168,6 +197,7 @@ def _blockings(
     vector: int,
     row: int | None,
     is_masked: bool,
+    lookups: Lookups,
 ) -> Iterator[Blocking]:
     size, (out_stride, *strides) = loops[vector]
     summed = math.prod(loop.size for d, loop in enumerate(loops) if not loop.strides[0] and d != vector)
@@ -177,7 +207,7 @@ def _blockings(
     reduces = summed > 1 or not out_stride
     along = tuple(stride if stride in (0, 1) else 2 for stride in strides)
     by_row = tuple(row is None or bool(loops[row].strides[i]) for i in range(1, len(strides) + 1))
-    work = _work(body, reduces, along, by_row, unit.slow_cycles)
+    work = _work(body, reduces, along, by_row, unit.slow_cycles, lookups)
 
     for lanes in _lane_counts(size, max(1, unit.register_bytes // work.widest)):
 
@@ -196,31 +226,43 @@ def _blockings(
         most = min(room - 1 if is_product else room // (work.alive + combines), _MOST_ROWS)
         if most < 1 and group > 1:
             continue
-        vectors = size / lanes if size % lanes == 0 else size // lanes + max(0.5, size % lanes / lanes)
-        vectors = math.ceil(vectors) if is_masked else vectors
-        length = 1 if row is None else size // lanes if row == vector else loops[row].size
+        whole, rest = (math.ceil(size / lanes), 0) if is_masked else divmod(size, lanes)
+        length = 1 if row is None else whole if row == vector else loops[row].size
+        row_bytes = 0 if row is None else abs(loops[row].strides[0]) * body.dtype.itemsize
+        row_bytes *= lanes if row == vector else 1
         for rows in range(1, max(1, min(most, length)) + 1):
-            chain = row_cycles + (work.depth + 1 - reduces + selects) * unit.latency + (rows - 1) * group
+            busy = rows * row_cycles + block_cycles * reduces
+            waits = (work.depth + 1 - reduces + selects) * unit.latency
             issue = rows * (work.row_opcodes + 1 + selects) + _LOOP_CYCLES + _MASK_OPCODES * is_masked
+            issue += work.block_opcodes * reduces
+            # Stores to one block of memory wait for each other, and a block's rows can be only so far apart.
+            shared = max(0, 1 - row_bytes * (1 if reduces else length // rows) / ALIGNMENT)
+            stalls = (rows - 1) * unit.latency * shared * (out_stride > 1)
+            trip = max(busy, row_cycles + waits + (rows - 1) * group, issue)
+            # The narrower values of the rest take fewer cycles, but wait as long.
+            last = max(busy * rest / lanes, row_cycles * rest / lanes + waits, issue) if rest else 0
+            trips = math.ceil(length / rows)
             if not reduces:
-                trip, once = (
-                    max(rows * row_cycles, chain, issue),
-                    block_cycles + _LOOP_CYCLES,
-                )
+                trip, last, once = trip + stalls, last + stalls * bool(rest), block_cycles + _LOOP_CYCLES
             else:
-                trip = max(rows * row_cycles + block_cycles, chain, issue + work.block_opcodes)
-                end = store if out_stride else result + reduction_cycles(unit) + 2
-                trip *= summed * (1 if out_stride else vectors)
-                trip, once = trip + rows * (result + end) + unit.latency + _LOOP_CYCLES, _LOOP_CYCLES
-            cycles = others * (once + trip * math.ceil(length / rows))
-            cycles *= vectors / (length if row == vector else 1) if out_stride else 1
-            peeled = bool(length % rows) + bool(size % lanes and not is_masked)
+                end = rows * (result + (store if out_stride else result + reduction_cycles(unit) + 2))
+                end, once = end + stalls + unit.latency + _LOOP_CYCLES, _LOOP_CYCLES
+                trip = summed * trip * (1 if out_stride else whole) + end
+                last = summed * last + end if rest else 0
+            if row == vector:
+                cycles = others * (once + trip * trips + last / (rows if trip == busy else 1))
+            else:
+                values = whole if out_stride else 1
+                cycles = others * (once * (values + bool(rest)) + (trip * values + last) * trips)
+            peeled = bool(length % rows) + bool(rest)
             penalty = _PEELING_PENALTY * peeled + _ROW_PENALTY * rows + _NARROWNESS_PENALTY / group
             yield Blocking(cycles * (1 + penalty), cycles, vector, lanes, row, rows)
 
 
 @per_compilation
-def best_blocking(loops: tuple[Dimension, ...], body: Body, combines: bool, unit: VectorUnit) -> Blocking:
+def best_blocking(
+    loops: tuple[Dimension, ...], body: Body, combines: bool, unit: VectorUnit, lookups: Lookups
+) -> Blocking:
     """For at least one loop, with strides in elements. If it `combines`, each row also holds a running total."""
     ragged = [isinstance(loop.size, AtMost) for loop in loops]
     loops = tuple(x._replace(size=x.size.bound) if isinstance(x.size, AtMost) else x for x in loops)
@@ -233,9 +275,13 @@ def best_blocking(loops: tuple[Dimension, ...], body: Body, combines: bool, unit
         blocking
         for vector in dict.fromkeys(contiguous)
         for row in kept[-3:] or [None]
-        for blocking in _blockings(loops, body, combines, unit, vector, row, ragged[vector])
+        for blocking in _blockings(loops, body, combines, unit, vector, row, ragged[vector], lookups)
     )
     return min(options, key=lambda blocking: blocking.score)
+
+
+def lookups_of(inputs: Sequence[View[Any, Any]]) -> Lookups:
+    return tuple((i, lookup.operand) for i, view in enumerate(inputs) for lookup in view.lookups)
 
 
 def loops_of(shape: Sequence[Any], *strides: Sequence[int]) -> tuple[Dimension, ...]:
@@ -262,8 +308,9 @@ def vector_cycles(stage: Stage, sizes: Sequence[int], target: Target, ragged: Co
     if target.vector is None or not loops:
         cycles = _scalar_cycles(stage.body, target.scalar.slow_cycles)
         return points * (cycles + len(stage.views) + _LOOP_CYCLES)
-    gathers = sum(bool(view.lookups) for view in stage.inputs)
-    return best_blocking(loops, stage.body, bool(stage.combiner), target.vector).cycles + 2 * gathers * points
+    return best_blocking(
+        loops, stage.body, bool(stage.combiner), target.vector, lookups_of(stage.inputs)
+    ).cycles
 
 
 def fewest_vector_cycles(stage: Stage, target: Target) -> float:

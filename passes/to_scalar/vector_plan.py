@@ -14,7 +14,7 @@ from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.view import Dimension, merged_dimensions, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.target.description import Target, VectorUnit
-from twc.passes.kernel.vector_cost import AtMost, best_blocking, loops_of
+from twc.passes.kernel.vector_cost import AtMost, best_blocking, lookups_of, loops_of
 from twc.passes.to_scalar.loops import Buffer, byte_strides
 
 _TYPICAL_SIZE = 64
@@ -146,15 +146,13 @@ def _plan_single_values(computation: Computation, target: Target, has_vectors: b
 
 
 def _plan_blocks(computation: Computation, unit: VectorUnit) -> VectorPlan | None:
-    """None for lookups, and for an order to keep."""
+    """None if there is an order to keep, or nothing to loop over."""
     buffers = computation.buffers
     found = loops_of(buffers[0].shape, *(buffer.strides for buffer in buffers))
-    if computation.ordered or any(buffer.lookups for buffer in buffers):
-        return None
-    if not found or any(_size(x) < 1 for x in found):
+    if computation.ordered or not found or any(_size(x) < 1 for x in found):
         return None
     bounded = tuple(x if isinstance(x.size, int) else x._replace(size=AtMost(_size(x))) for x in found)
-    best = best_blocking(bounded, computation.body, bool(computation.combiner), unit)
+    best = best_blocking(bounded, computation.body, bool(computation.combiner), unit, lookups_of(buffers[1:]))
 
     loops = [
         Dimension(size, tuple(stride * x.dtype.itemsize for stride, x in zip(own, buffers, strict=True)))

@@ -20,7 +20,9 @@ COUNT = int(os.environ.get("TWC_FUZZ_COUNT", SLICE))
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
-def test_random_program(seed, tmp_path):
+def test_random_program(seed, tmp_path, request):
+    if seed % 16:
+        request.getfixturevalue("without_trials")
     check_seed(seed, tmp_path)
 
 
@@ -53,7 +55,7 @@ def spill_to_one_slot(monkeypatch):
 
 
 @pytest.mark.parametrize("plant", [skip_the_ragged_tile, overwrite_what_is_still_needed, spill_to_one_slot])
-def test_the_slice_catches_a_planted_bug(plant):
+def test_the_slice_catches_a_planted_bug(plant, without_trials):
     """In a process of its own, because wrong code may well crash."""
     processes = multiprocessing.get_context("fork")
     reached = processes.Value("i", -1, lock=False)

@@ -6,17 +6,19 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from twc.compiler import trials
 from twc.compiler.fitting import fit
 from twc.compiler.sources import build_module
 from twc.dialects.core.errors import Error, TooSmallError
 from twc.dialects.core.float_mode import standard_floats
-from twc.dialects.core.memo import collector_paused
+from twc.dialects.core.memo import collector_paused, compilation
 from twc.dialects.core.module import entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.target.attribute import TARGET_KEY, TargetAttr, get_target, set_target
 from twc.dialects.target.description import Target
 from twc.framework.pass_manager import LOWER_TO, PassLike, apply_passes, resolve
 from twc.passes.pipeline import LEVELS, level_of
+from twc.passes.schedule.accelerator.choices import Choices
 from twc.runtime.program import Program
 from twc.support.model_kinds import is_path
 
@@ -45,30 +47,59 @@ def lower_module(
     def attempt(machine: Target, kept_free: int) -> ModuleOp:
         module = start(target)
         set_target(module, machine)
-        return _lowered(module, level, kept_free)
+        return _lowered(module, level, _with_less_scratchpad(machine, kept_free))
 
-    with collector_paused():
+    with collector_paused(), compilation():
         module = start(target)
         machine = get_target(module)
         if target not in (None, machine):
             raise Error("a target is given, and the passes set another: leave out one of the two")
         try:
-            return _lowered(module, level)
+            return _fastest(module, level)
         except TooSmallError as error:
             if is_path(model) and not os.path.isfile(model):  # a pipe is read only once
                 raise
             return fit(attempt, machine, error)
 
 
-def _lowered(module: ModuleOp, level: str | None, kept_free: int = 0) -> ModuleOp:
-    """Its tiles leave `kept_free` more bytes of the scratchpad to spilled registers."""
+def _with_less_scratchpad(target: Target, size: int) -> Target:
+    if not (size and target.scratchpad):
+        return target
+    return target.replace({"scratchpad.bytes": target.scratchpad.bytes - size})
+
+
+def _fastest(module: ModuleOp, level: str | None) -> ModuleOp:
+    """Lowered with the choices that the passes prefer, or with others that have been timed as faster."""
+    target = get_target(module)
+    if level in (None, "tensor") or not trials.may_be_tried(module, target):
+        return _lowered(module, level, target)
+    original, choices = module.clone(), Choices()
+
+    def lower(used: Target, choices: Choices, level: str | None = "opcode") -> ModuleOp:
+        with choices.in_force():
+            return _lowered(original.clone(), level, used)
+
+    with choices.in_force():
+        _lowered(module, level, target)
+    if not (trials.is_doubtful(choices, target) or trials.may_gain_on_one_core(choices, target)):
+        return module
+    if level == "opcode":
+        return trials.fastest_trial(lower, target, choices, module).module
+    try:
+        best = trials.fastest_trial(lower, target, choices, _lowered(module.clone(), "opcode", target))
+    except TooSmallError:  # the IR that was asked for exists all the same
+        return module
+    return lower(best.target, Choices(best.choices.answers), level)
+
+
+def _lowered(module: ModuleOp, level: str | None, used: Target) -> ModuleOp:
+    """Its tiles are chosen for `used`, a part of its machine."""
     if level is not None and LEVELS.index(start := level_of(module)) > LEVELS.index(level):
         raise Error(f"this program starts at the {start} level, which is below the {level} level")
     target = get_target(module)
-    if kept_free and target.scratchpad and level_of(module) in ("tensor", "tile"):
-        # Not set_target, which would stop trusting accesses that a larger scratchpad holds all the more.
-        smaller = target.replace({"scratchpad.bytes": target.scratchpad.bytes - kept_free})
-        module.attributes[TARGET_KEY] = TargetAttr(smaller)
+    if used != target and level_of(module) in ("tensor", "tile"):
+        # Not set_target, which would stop trusting accesses that a larger machine holds all the more.
+        module.attributes[TARGET_KEY] = TargetAttr(used)
         apply_passes([LOWER_TO["tile"]()], module)
         module.attributes[TARGET_KEY] = TargetAttr(target)
     if level in LOWER_TO:

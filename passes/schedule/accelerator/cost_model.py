@@ -11,16 +11,26 @@ from typing import NamedTuple
 
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.memo import per_compilation
-from twc.dialects.target.description import MatrixUnit, Target
+from twc.dialects.opcode.timing import drain_cycles
+from twc.dialects.target.description import MatrixUnit
 from twc.passes.kernel.stages import Stage
 from twc.passes.kernel.vector_cost import vector_cycles
 from twc.passes.schedule.accelerator.plan import Plan, Task
 from twc.passes.schedule.accelerator.products import Product
+from twc.passes.schedule.accelerator.streams import Stream
 
-# Scalar cycles for the addresses and conditions of a step, of each of its buffers and of a part of a task.
-_STEP_CYCLES = 20
-_STREAM_CYCLES = 8
-_PART_CYCLES = 16
+# Scalar cycles for addresses and conditions: of a step, of each of its buffers and loops, and of a part of a task.
+_STEP_CYCLES = 10
+_STREAM_CYCLES = 3
+_LOOP_CYCLES = 4
+_PART_CYCLES = 6
+_FORK_CYCLES = 8
+_EXPOSED_SHARE = 0.25
+"""How much of a step's scalar work no queue hides."""
+_QUEUED_VECTOR_CYCLES = 2
+"""About how long an opcode in the vector unit's queue takes."""
+_ACCUMULATE_CYCLES = 3
+"""To load a register of totals and add to it, with the wait between."""
 
 _QUEUE_SHARE = 0.75
 """How much of the matrix queue's time a slice counts on."""
@@ -52,6 +62,8 @@ class Schedule(NamedTuple):
     slices: int
     """How many slices each step has."""
     cycles: float
+    work: float
+    """The cycles that its cores compute for, added up."""
 
 
 @per_compilation
@@ -94,36 +106,63 @@ def ragged_dimensions(plan: Plan, task: Task) -> list[int]:
 
 
 def _vector_time(plan: Plan, task: Task, sizes: Sequence[int]) -> float:
-    return vector_cycles(task.stage, sizes, plan.target, ragged_dimensions(plan, task)) + _PART_CYCLES
+    cycles = vector_cycles(task.stage, sizes, plan.target, ragged_dimensions(plan, task)) + _PART_CYCLES
+    if task.steps > 1:  # each step adds to the totals of those before
+        totals = math.prod(
+            size for size, stride in zip(sizes, task.stage.output.strides, strict=True) if stride
+        )
+        cycles += _ACCUMULATE_CYCLES * ceil_divide(totals, plan.target.lanes)
+    return cycles
 
 
-def _matrix_time(task: Task, target: Target) -> tuple[float, float]:
+def _matrix_time(plan: Plan, task: Task) -> tuple[float, float]:
     """The time for one tile, and how much of it a full queue holds."""
-    product, unit = task.product, target.matrix
+    product, unit = task.product, plan.target.matrix
     assert product is not None and unit is not None
-    cycles, opcodes = product.block_cost(target, task.stage.factor_type)
+    cycles, opcodes = product.block_cost(plan.target, task.stage.factor_type)
     blocks = math.prod(map(ceil_divide, (span.size for span in product.cut), product.block(unit)))
-    return cycles * blocks * task.steps, cycles * target.queue_depth / opcodes
+    if task.steps > 1 and (depth := product.sums[-1]).ragged is not None:  # its last step is cut short
+        rows, whole = product.block(unit)[-1], plan.workload.nest.stages[task.number].extents[depth.ragged]
+        steps, rest = divmod(whole, depth.size)
+        blocks *= (steps + ceil_divide(rest, rows) / ceil_divide(depth.size, rows)) / (steps + 1)
+    return cycles * blocks * task.steps, cycles * plan.target.queue_depth / opcodes
 
 
-def _with_transfers(plan: Plan, step: float) -> float:
-    """The time of all steps if each computes for `step` cycles, while DMA serves the steps around it."""
+def _mean_transfer(plan: Plan, stream: Stream) -> float:
+    """Ragged tiles move less, unless they were packed."""
+    if stream.kind == "pack":
+        return stream.transfer.cycles
+    moves = stream.moves if stream.is_input else range(plan.grid.loops)
+    return stream.transfer.cycles * math.prod(plan.grid.fullness[d] for d in moves)
+
+
+def _with_transfers(plan: Plan, step: float, burst: float) -> float:
+    """The time of all steps if each computes for `step` cycles, while DMA serves the steps around it.
+
+    The last step of each tile computes for `burst` cycles more.
+    """
     grid, depth = plan.grid, plan.target.queue_depth
-    latency = max(stream.transfer.latency for stream in plan.streams)
+    streams = [stream for stream in plan.streams if stream.transfers]
+    latency = max((stream.transfer.latency for stream in streams), default=0)
+    moving = sorted((x.transfers, _mean_transfer(plan, x), x.transfer.opcodes) for x in streams)
+    stores = sum(x.transfer.cycles for x in streams if x.kind == "store")
+    inputs = sorted((x for x in streams if x.kind != "store" and not x.lag), key=lambda x: -x.transfers)
+    *early, last = [x.transfer.cycles for x in inputs] or [0]
+    # Cores take turns at a memory, so the first computes and stores while the others get their last input.
+    total = sum(early) + max(last + stores / grid.cores, last / grid.cores + stores)
+    total += step + burst + 2 * latency
+    cycles, opcodes, done = sum(own for _, own, _ in moving), sum(own for _, _, own in moving), 1
     # An input that stays on chip is loaded in the first steps. Spare DMA time in later steps cannot make up for that.
-    moving = sorted((stream.transfers, *stream.transfer[:2]) for stream in plan.streams if stream.transfers)
-    cycles, opcodes = sum(own for _, own, _ in moving), sum(own for _, _, own in moving)
-    # Cores take turns at a memory, so the first has stored its last tile when the last one gets there.
-    stores = sum(stream.transfer.cycles for stream in plan.streams if stream.kind == "store")
-    staggered = min((1 - 1 / grid.cores) * min(stores, cycles - stores), step)
-    total, done = min(step, cycles) - staggered + 2 * latency, 0
-    for times, own_cycles, own_opcodes in moving:
+    for times, own_cycles, own_opcodes in (*moving, (grid.steps, 0, 0)):
         # Transfers beyond the queue's depth hold up the issue of everything else.
-        busy = step + cycles * max(0, 1 - depth / opcodes) * (times > 1)
-        reusing = (busy + cycles + latency) / 2 if times > 1 else 0  # a load waits until its slot is free
-        total += (times - done) * max(busy, cycles, reusing)
+        busy = step + cycles / min(2, grid.cores) * max(0, 1 - depth / opcodes) if opcodes else step
+        # From the third step on, a load waits until its slot is free.
+        reusing = (busy + cycles / grid.cores + latency) / 2 if times > 2 and opcodes else 0
+        period = max(busy, cycles, reusing)
+        longer = max(0, busy + burst - period) * (grid.tiles - 1) / max(1, grid.steps - 1)
+        total += (times - done) * (period + longer)
         done, cycles, opcodes = times, cycles - own_cycles, opcodes - own_opcodes
-    return total + (grid.steps - done) * step
+    return max(total, sum(times * own for times, own, _ in moving) + latency)
 
 
 def _waits(plan: Plan) -> float:
@@ -161,7 +200,7 @@ def _cut_computations(plan: Plan, times: dict[int, float], slices: int) -> dict[
 
 def schedule_of(plan: Plan) -> Schedule:
     steps, target, tasks = plan.grid.steps_per_tile, plan.target, plan.tasks
-    products = [_matrix_time(task, target) for task in tasks if task.product]
+    products = [_matrix_time(plan, task) for task in tasks if task.product]
     matrix, queued = sum(time for time, _ in products), min((queued for _, queued in products), default=0)
     times = {
         task.number: task.steps * _vector_time(plan, task, task.stage.extents)
@@ -175,20 +214,33 @@ def schedule_of(plan: Plan) -> Schedule:
         computations = _cut_computations(plan, times, min(slices * steps, 2 * wanted))
         cuts, vector, cover = cuts | computations, 0.0, min(queued, matrix / (slices * steps))
         for index, cut in computations.items():
-            part = _vector_time(plan, tasks[index], cut.part) + len(tasks)
+            part = _vector_time(plan, tasks[index], cut.part)
             vector, hidden = vector + cut.parts * part, hidden + cut.parts * min(part, cover)
         hidden = min(hidden, matrix)
-        vector += _PART_CYCLES / 2 * len(products) * slices * steps
+        vector += _PART_CYCLES * len(products) * slices * steps
     else:
         cuts, slices = _cut_products(plan, 1)[0], 1
         cuts |= {index: Cut(tasks[index].stage.extents, tasks[index].stage.extents) for index in times}
 
-    overhead = _STEP_CYCLES + _STREAM_CYCLES * len(plan.streams)
-    if matrix > vector:
-        overhead = max(overhead - queued, overhead / 4)
-    step = (matrix + vector - hidden + _waits(plan)) / steps + overhead
+    overhead = (
+        _STEP_CYCLES
+        + _STREAM_CYCLES * len(plan.streams)
+        + _LOOP_CYCLES * sum(n > 1 for n in plan.grid.counts)
+    )
+    # The busier unit goes on with what is in its queue meanwhile.
+    covered = queued if matrix > vector else _QUEUED_VECTOR_CYCLES * target.queue_depth * bool(target.vector)
+    overhead = max(overhead - covered, overhead * _EXPOSED_SHARE)
+    drain = drain_cycles(target) * len(products) if target.matrix else 0
+    if not plan.choice.overlapped:
+        matrix, drain = matrix + drain, 0
+    # Without overlap, the tasks around a split sum run all at once. So does a wait.
+    lone = (
+        0 if plan.choice.overlapped else sum(time for index, time in times.items() if tasks[index].steps == 1)
+    )
+    burst = (lone + _waits(plan)) * (steps > 1)
+    step = (matrix + vector - hidden + _waits(plan) - burst) / steps + overhead
     # The pipeline's first and last tiles have nothing to overlap with.
     ramps = min(plan.lag, plan.grid.tiles) * hidden + plan.lag * steps * (_STEP_CYCLES + slices * len(tasks))
-    return Schedule(
-        plan, tuple(cuts[task.number] for task in tasks), slices, _with_transfers(plan, step) + ramps
-    )
+    cycles = _with_transfers(plan, step, burst) + ramps + drain + _FORK_CYCLES * (plan.grid.cores > 1)
+    work = (step * steps + burst) * plan.grid.tiles * plan.grid.cores
+    return Schedule(plan, tuple(cuts[task.number] for task in tasks), slices, cycles, work)

@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 
 from twc.dialects.core.body import BodyBuilder
+from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest, Stage
+from twc.passes.schedule.accelerator.choices import Option, decide
 from twc.passes.schedule.accelerator.search import best_schedule, promising_workloads
 
 _NOISE = 1.01
@@ -41,8 +43,8 @@ def _fewest_cycles(nest: Nest, target: Target) -> float:
     return promising_workloads(nest, target)[0].fewest_cycles
 
 
-def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
-    """Whether `fused` is expected to run faster than `group` followed by `stage`."""
+@per_compilation
+def _is_faster(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
     if fused.stages[-1].contraction:
         stage, fused = _with_epilogue(stage), _with_epilogue(fused)
         before = _cycles(group, target)
@@ -56,3 +58,14 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
         best_schedule(fused, target, _NOISE * cycles(group, target) + tolerance * cycles(stage, target))
         for cycles in (_fewest_cycles, _cycles)
     )
+
+
+def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
+    """Whether `fused` is expected to run faster than `group` followed by `stage`."""
+
+    def option(joins: bool) -> Option:
+        nests = (fused,) if joins else (group, stage)
+        return Option(joins, *(sum(time(x, target) for x in nests) for time in (_cycles, _fewest_cycles)))
+
+    joins = _is_faster(group, stage, fused, target)
+    return decide((group, stage, fused, target), Option(joins), lambda _: [option(joins), option(not joins)])

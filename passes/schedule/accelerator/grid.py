@@ -43,6 +43,8 @@ class Grid:
         """The cores along each dimension."""
         self.counts = counts
         """A core's steps along each dimension. Those of the last cores may lie past the end."""
+        self.fullness = [n / (t * c * s) for n, t, c, s in zip(extents, tile, counts, shares, strict=True)]
+        """How much of its tiles each dimension fills."""
         self.cores, self.steps = math.prod(shares), math.prod(counts)
         self.tiles = math.prod(counts[: self.loops])
         self.steps_per_tile = self.steps // self.tiles

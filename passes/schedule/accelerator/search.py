@@ -1,18 +1,22 @@
 """Finds the units, tile sizes and loop order for a nest that the cost model likes best.
 
 Dimensions that play one role grow together, along a ladder of sizes. The search climbs all ladders in turn
-from the smallest tile, and then trades one against another until no neighbour is faster.
+from the smallest tile, and then trades one against another until no neighbour is faster. It does the same for
+half the cores, and half of those, so a machine with twice the cores sees all the plans of the smaller one.
 """
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from twc.dialects.core.access import ceil_divide
-from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.memo import cached_property, per_compilation
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest
+from twc.passes.schedule.accelerator.choices import Option, decide
 from twc.passes.schedule.accelerator.cost_model import Schedule, schedule_of
 from twc.passes.schedule.accelerator.plan import Choice, Plan
 from twc.passes.schedule.accelerator.streams import sources_of
@@ -28,6 +32,8 @@ _NEGLIGIBLE = 5000
 """Cycles that are not worth a second search."""
 _LEAST_GAIN = 0.998
 """A neighbour must be faster by this factor, which ends the search early on a plateau."""
+_FAR = 1.25
+"""Plans that are slower by this factor are not expected to lead to a faster one."""
 
 
 @per_compilation
@@ -180,6 +186,14 @@ class _Search:
         kept = [i for i, ladder in enumerate(self.ladders) if ladder.dimensions[0] < loops]
         return self.grown(self.start(unfolded, overlapped), kept, only_if_faster=False)
 
+    def explore(self) -> None:
+        """Climb from every start, which `best` does only where the first result is poor."""
+        overlaps = (True, False) if any(self.workload.roles) else (False,)
+        for unfolded, overlapped in itertools.product(self.sources, overlaps):
+            self.climb(self.start(unfolded, overlapped))
+            self.climb(self.widest(unfolded, overlapped))
+
+    @cached_property
     def best(self) -> Schedule | None:
         has_matrix = any(self.workload.roles)
         found: list[_Point] = []
@@ -208,9 +222,30 @@ def _can_unfold(workload: Workload) -> bool:
     return False
 
 
+_search = per_compilation(_Search)
+
+
+@per_compilation
+def on_cores(target: Target, cores: int) -> Target:
+    return replace(target, cores=cores)
+
+
+def _searches(workload: Workload) -> Iterator[tuple[_Search, Schedule]]:
+    """For ever fewer cores, while those could be faster: they fetch less twice, and wait less for each other."""
+    least = math.inf
+    while found := (search := _search(workload)).best:
+        yield search, found
+        least, cores = min(least, found.cycles), workload.target.cores // 2
+        if not cores or max(found.cycles, found.work / cores) > _FAR * least:
+            return
+        workload = replace(workload, target=on_cores(workload.target, cores))
+        if workload.fewest_cycles * _GOOD_ENOUGH > least:
+            return
+
+
 @per_compilation
 def _best_of(workload: Workload) -> Schedule | None:
-    return _Search(workload).best()
+    return min((found for _, found in _searches(workload)), key=lambda found: found.cycles, default=None)
 
 
 @per_compilation
@@ -230,6 +265,29 @@ def best_schedule(nest: Nest, target: Target, limit: float = math.inf) -> Schedu
         ):
             best, limit = found, found.cycles
     return best
+
+
+def _option(schedule: Schedule) -> Option:
+    plan, grid = schedule.plan, schedule.plan.grid
+    kind = plan.workload.roles, grid.extents, plan.choice.overlapped and plan.lag, plan.choice.unfolded
+    traits = (*grid.tile, grid.steps, grid.cores, schedule.slices)
+    return Option(schedule, schedule.cycles, plan.workload.fewest_cycles, kind, tuple(map(math.log2, traits)))
+
+
+def _rivals(nest: Nest, target: Target, limit: float) -> list[Option]:
+    found: dict[float, Schedule] = {}  # plans with one estimate nearly always have the same code
+    for workload in (x for x in promising_workloads(nest, target) if x.fewest_cycles < limit):
+        for search in (search for search, best in _searches(workload) if best.cycles < _FAR * limit):
+            search.explore()
+            found = {x.cycles: x for x in search.tried.values() if x and x.cycles < limit} | found
+    return list(map(_option, found.values()))
+
+
+def chosen_schedule(nest: Nest, target: Target, calls: Sequence[str]) -> Schedule | None:
+    """The schedule to build: the best, unless the driver is timing another. `calls` is as in `Decision`."""
+    if (best := best_schedule(nest, target)) is None:
+        return None
+    return decide((nest, target), _option(best), partial(_rivals, nest, target), calls)
 
 
 def missing_bytes(nest: Nest, target: Target) -> int:

@@ -11,7 +11,6 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import RewritePattern
 
-from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import located
@@ -25,7 +24,7 @@ from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.pipeline import Pipeline
 from twc.passes.schedule.accelerator.scatter import build_scatter, without_order
-from twc.passes.schedule.accelerator.search import best_schedule, missing_bytes
+from twc.passes.schedule.accelerator.search import chosen_schedule, missing_bytes
 
 
 def _in_words(schedule: Schedule) -> str:
@@ -86,16 +85,14 @@ class StageNest(ScheduleNest):
         return TooSmallError(problem, "scratchpad.bytes", self.target.scratchpad.bytes + 2 * missing)
 
     def _fill(self, stage: Stage) -> None:
-        """Each core fills a share of the longest dimension."""
+        """On one core, which keeps the memory as busy as several would."""
         output = tl.View.of(stage.output) if stage.extents else tl.View.of(stage.output).strided([1], [1])
-        shares, value = list(output.bounds), stage.body.evaluate(()).item()
-        shares[shares.index(max(shares))] = ceil_divide(max(shares), self.target.cores)
-        loops = tl.schedule(output.bounds, shares, parallel=True, edges="mask")
-        loops(lambda *spans: tl.fill(output[spans], value)).run()
+        for _ in tl.loop(1, parallel=True):
+            tl.fill(output, stage.body.evaluate(()).item())
         self.words.append("fill")
 
     def _pipeline(self, nest: Nest) -> bool:
-        if (schedule := best_schedule(nest.anonymous(), self.target)) is None:
+        if (schedule := chosen_schedule(nest.anonymous(), self.target, self.called)) is None:
             return False
         Pipeline(schedule, nest.buffers, [stage.location for stage in nest.stages]).build()
         for stage, roles in zip(nest.stages, schedule.plan.workload.roles, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from twc.dialects.core.interface import Space, align
+from twc.dialects.core.interface import ALIGNMENT, Space, align
 from twc.dialects.core.view import View
 from twc.dialects.opcode.timing import Channel
 from twc.passes.kernel.stages import Operand, Stage
@@ -136,6 +136,10 @@ class Input:
         row = [(1, 0) if d in picks else (extents[d], view.strides[d]) for d in self.inner if extents[d] > 1]
         cycles, opcodes, latency = transfer_of(row, view.dtype.itemsize, self.channel, cores)
         rows = math.prod(extents[d] for d in picks)
+        if rows > 1 and math.prod(length for length, _ in row) * view.dtype.itemsize % ALIGNMENT:
+            cycles += (
+                latency  # a row waits for the one before, with which it shares a block of the scratchpad
+            )
         transfer = Transfer(rows * max(cycles, _ISSUE_ROW), rows * opcodes, latency)
         return Staging("gather", box_of(view.strides, extents, self.inner), transfer)
 

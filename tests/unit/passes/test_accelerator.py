@@ -36,7 +36,7 @@ def profile(draw, results, target=NPU, engine="native"):
 
 @pytest.mark.parametrize("round", range(ROUNDS))
 @pytest.mark.parametrize(("case", "floats"), FUZZED)
-def test_fuzz_drawn_machines_are_right_and_engines_agree(case, floats, round):
+def test_fuzz_drawn_machines_are_right_and_engines_agree(case, floats, round, without_trials):
     seed = [round, FUZZED.index((case, floats))]
     draw = Draw(seed)
     results = case(draw)
@@ -218,7 +218,7 @@ def _keys(table, prefix=""):
         yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
 
 
-def test_every_key_of_the_machine_changes_the_code_or_its_cycles():
+def test_every_key_of_the_machine_changes_the_code_or_its_cycles(without_trials):
     timing_keys = {key for key in _keys(NPU.to_dict()) if not key.startswith("energy.")}
     assert timing_keys - set(CHANGES) == {"format", "name", "clock_mhz", "floats"}
 

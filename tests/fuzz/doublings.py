@@ -1,18 +1,11 @@
-"""Seeded programs and machines, and the cycles that a program takes as each resource is doubled."""
+"""Seeded programs and machines, and each machine with twice as much of one resource."""
 
-import sys
-from pathlib import Path
-
-import numpy as np
 from accelerator_cases import CASES, Draw, machine
+from programs import random_case
 
 import twc
 import twc.tensor as twct
 from twc.dialects.target.keys import flatten
-
-sys.path.append(str(Path(__file__).parents[1] / "fuzz"))
-
-from programs import random_case
 
 RESOURCES = (
     *("cores", "scratchpad.bytes", "matrix.accumulator_bytes", "vector.lanes", "vector.registers"),
@@ -33,7 +26,7 @@ def layer(d):
 def program(seed):
     """Its results, placeholders and inputs."""
     if seed % 3 == 0:
-        return random_case(seed, (3000, 40000)[seed // 3 % 2]).build()
+        return random_case(seed, (3000, 40000)[seed // 6 % 2]).build()
     draw = Draw([seed, 2], scale=1 + seed // 3 % 3)
     results = (layer if seed % 3 == 1 else draw.pick(*CASES))(draw)
     return results, draw.placeholders, draw.arrays
@@ -53,7 +46,3 @@ def doubled(target):
     """The machine with twice as much, for each resource that it has."""
     values = dict(flatten(target.to_dict()))
     return {key: target.replace({key: 2 * values[key]}) for key in RESOURCES if key in values}
-
-
-def cycles(results, placeholders, arrays, target):
-    return twc.Runtime().profile(twc.lower(results, target, inputs=placeholders), *arrays).cycles
