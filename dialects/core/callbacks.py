@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.locations import refusal
 
 
 def call_back(what: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
@@ -16,4 +15,4 @@ def call_back(what: str, function: Callable[..., Any], /, *arguments: Any, **opt
             raise
         count = f"{len(arguments)} argument{'s' * (len(arguments) != 1)}"
         count += f" and {', '.join(options)}" if options else ""
-        raise Error(located(user_location(), f"{what} must be a function of {count}: {error}")) from None
+        raise refusal(f"{what} must be a function of {count}: {error}") from None

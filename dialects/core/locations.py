@@ -1,7 +1,9 @@
 """Where an op came from: a line of the user's Python or IR, or a node of their model."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, cast
 
@@ -18,7 +20,9 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Operation
 
-from twc.dialects.core.errors import VerificationError
+from twc.dialects.core.errors import Error, VerificationError
+
+_given = ContextVar[LocationAttr | None]("location", default=None)
 
 
 @lru_cache(maxsize=4096)
@@ -40,6 +44,20 @@ def user_location() -> LocationAttr:
     ):
         frame = frame.f_back
     return line_location(frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextmanager
+def at(location: LocationAttr | None) -> Generator[None]:
+    """Give `location` to the values built and the errors raised inside. With None, each gets the user's line."""
+    token = _given.set(location)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+def current_location() -> LocationAttr:
+    return _given.get() or user_location()
 
 
 def _parts(location: LocationAttr) -> tuple[LocationAttr, ...]:
@@ -70,6 +88,11 @@ def located(location: LocationAttr, message: str) -> str:
     """The message, with the place in front if one is known."""
     places = sources(location)
     return f"{places[0]}: {message}" if places else message
+
+
+def refusal(message: object) -> Error:
+    """An Error that names the user's line, or the node that is being imported."""
+    return Error(located(current_location(), str(message)))
 
 
 def broken_rule(op: Operation, message: object) -> VerificationError:

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
-from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.locations import refusal
 
 _Class = TypeVar("_Class", bound=type)
 _BINARY = (
@@ -29,7 +28,7 @@ def refuses_other_operators(advice: str) -> Callable[[_Class], _Class]:
     """Make each operator that a class lacks raise an Error with this advice."""
 
     def refuse(*_: Any) -> NoReturn:
-        raise Error(located(user_location(), advice))
+        raise refusal(advice)
 
     def decorate(cls: _Class) -> _Class:
         for name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS):

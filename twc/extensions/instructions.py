@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 
 from twc.dialects.core.elements import BOOL, FLOAT32, INT64, SHORT_NAMES, STORAGE_ONLY, DType, as_dtype
 from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.module import entry_function
 from twc.dialects.core.types import dtype_of, value_type
 from twc.dialects.opcode.custom import DEFINED, Definition, Step, check_header
@@ -175,9 +175,7 @@ def instruction(
                 )
             definitions = _definitions(Definition(name, unit, (), (), cycles, latency), function, types)
         except Error as error:
-            raise Error(
-                located(user_location(), f"cannot define the instruction {name!r}: {error}")
-            ) from None
+            raise refusal(f"cannot define the instruction {name!r}: {error}") from None
         define(DEFINED, name, tuple(definitions))
         define(_definers, name, definer)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import BOOL
+from twc.dialects.core.locations import at
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import counter_bounds
@@ -15,7 +16,6 @@ from twc.dialects.scalar.lang.graph import (
     Node,
     Parts,
     Settings,
-    at,
     bind,
     reachable,
     refuse,

@@ -8,11 +8,9 @@ from enum import Enum
 from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 from weakref import WeakValueDictionary
 
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Operation
 
-from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.locations import at, current_location, refusal
 
 
 class Leaf(Enum):
@@ -32,7 +30,6 @@ Settings: TypeAlias = tuple[tuple[str, Any], ...]
 class _State(threading.local):
     def __init__(self) -> None:
         self.nodes: MutableMapping[Any, Any] = WeakValueDictionary()
-        self.location: LocationAttr | None = None
 
 
 _state = _State()
@@ -40,22 +37,8 @@ _serials = itertools.count()
 _NOTHING: frozenset["Node"] = frozenset()
 
 
-def current_location() -> LocationAttr:
-    return _state.location or user_location()
-
-
 def refuse(message: str) -> NoReturn:
-    raise Error(located(current_location(), message))
-
-
-@contextmanager
-def at(location: LocationAttr) -> Generator[None]:
-    """Give this location to the nodes that are built inside."""
-    outer, _state.location = _state.location, location
-    try:
-        yield
-    finally:
-        _state.location = outer
+    raise refusal(message)
 
 
 @contextmanager

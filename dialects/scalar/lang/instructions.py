@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from twc.dialects.core.elements import SHORT_NAMES, is_integer
+from twc.dialects.core.locations import at
 from twc.dialects.core.types import value_type
 from twc.dialects.opcode.custom import MOST_TABLE_ENTRIES, Definition, Step
-from twc.dialects.scalar.lang.graph import Node, at, reachable, refuse
+from twc.dialects.scalar.lang.graph import Node, reachable, refuse
 from twc.dialects.scalar.lang.values import Constant, Value, ValueLike, apply, as_value
 from twc.dialects.scalar.ops import InstructionOp
 

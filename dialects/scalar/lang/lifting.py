@@ -6,11 +6,12 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
+from twc.dialects.core.locations import at
 from twc.dialects.core.types import INDEX, dtype_of, lanes_of
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.bounds import UNBOUNDED, Bounds, bounds_of, counter_bounds, widened_bounds
 from twc.dialects.scalar.lang.emission import create_op, existing
-from twc.dialects.scalar.lang.graph import Leaf, Node, at, reachable, separate_graph
+from twc.dialects.scalar.lang.graph import Leaf, Node, reachable, separate_graph
 from twc.dialects.scalar.lang.values import Broadcast, Constant, Slice, Value, apply
 
 _DEPTH = 12

@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import MemoryPlan
 from twc.dialects.core.limits import MAX_MEMORY_BYTES
-from twc.dialects.core.locations import located
+from twc.dialects.core.locations import current_location, located
 from twc.dialects.core.module import ARGUMENT_COUNT, MEMORY_PLAN, make_function
 from twc.dialects.core.types import INDEX
 from twc.dialects.scalar import ops
@@ -25,7 +25,7 @@ from twc.dialects.scalar.lang.accesses import (
 )
 from twc.dialects.scalar.lang.control import without_decided_branches
 from twc.dialects.scalar.lang.emission import emit, existing
-from twc.dialects.scalar.lang.graph import Node, current_location, in_order, refuse, separate_graph
+from twc.dialects.scalar.lang.graph import Node, in_order, refuse, separate_graph
 from twc.dialects.scalar.lang.values import Value
 
 DEFAULT_WORDS = 2**20

@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import sources
+from twc.dialects.core.locations import at, sources
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.accesses import Memory
 from twc.dialects.scalar.lang.control import If
-from twc.dialects.scalar.lang.graph import Control, Leaf, Node, Parts, at, bind, reachable, substitute
+from twc.dialects.scalar.lang.graph import Control, Leaf, Node, Parts, bind, reachable, substitute
 from twc.dialects.scalar.lang.ordering import Conflict, order
 from twc.dialects.scalar.lang.placement import Placed, Scope, place
 from twc.dialects.scalar.lang.values import Constant, Value

@@ -7,7 +7,7 @@ from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import DType, is_integer
 from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located
+from twc.dialects.core.locations import at, located
 from twc.dialects.core.types import value_type
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.graph import Control, Leaf, Node, reachable, separate_graph
@@ -29,7 +29,7 @@ def replay(
     There are no branches, so an If computes both sides and selects. An integer division gets the divisor 1
     wherever the lazy program would not have run it.
     """
-    with separate_graph():
+    with separate_graph(), at(None):
         scalars = [Value(Leaf.EXISTING, value_type(dtype)) for dtype in dtypes]
         result = as_value(call_back("what is mapped over tensors", function, *scalars))
         flat = flatten(result, scalars)

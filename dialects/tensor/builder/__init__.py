@@ -1,6 +1,7 @@
 """Tensor Lang. `__all__` is what `twc.tensor` offers; every other name of its modules serves importers and passes."""
 
 # ruff: noqa: F403, F405, RUF022
+from twc.dialects.core.locations import at as at
 from twc.dialects.tensor.builder.arguments import *
 from twc.dialects.tensor.builder.arithmetic import *
 from twc.dialects.tensor.builder.checks import *

@@ -10,7 +10,7 @@ from twc.dialects.core import elements
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
-from twc.dialects.tensor.builder.graph import refusal
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.ops.named import Pads, Shape
 

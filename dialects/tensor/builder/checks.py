@@ -6,8 +6,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from twc.dialects.core.elements import BOOL
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder.creation import as_tensor
-from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
+from twc.dialects.tensor.builder.graph import RUN_TIME, Node
 from twc.dialects.tensor.builder.promotion import astype
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import CheckOp, ReshapeOp

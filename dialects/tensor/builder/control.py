@@ -6,9 +6,10 @@ from typing import Any
 
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import BOOL, INT64, is_integer
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder.checks import carrying, collected_checks, keep_if_checking, with_checks
 from twc.dialects.tensor.builder.creation import as_tensor
-from twc.dialects.tensor.builder.graph import Node, Region, refusal
+from twc.dialects.tensor.builder.graph import Node, Region
 from twc.dialects.tensor.builder.promotion import astype, promote, shared_letters
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import Form, ForOp, IfOp

@@ -19,9 +19,10 @@ from twc.dialects.core.elements import (
 )
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_MEMORY_BYTES
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.values import Values
 from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_flag, as_float, as_int, as_shape
-from twc.dialects.tensor.builder.graph import RUN_TIME, Node, refusal
+from twc.dialects.tensor.builder.graph import RUN_TIME, Node
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters
 from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, NamedOp, constant_of, form_of
 from twc.dialects.tensor.ops.named import Shape

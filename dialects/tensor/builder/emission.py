@@ -14,11 +14,11 @@ from twc.dialects.core.errors import Error, ExecutionError
 from twc.dialects.core.interface import Signature, TensorSpec
 from twc.dialects.core.interpreter import Interpreter
 from twc.dialects.core.limits import MAX_TENSOR_NESTING
-from twc.dialects.core.locations import located
+from twc.dialects.core.locations import located, refusal
 from twc.dialects.core.module import SIGNATURE, entry_function, make_function
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.builder.creation import Placeholder
-from twc.dialects.tensor.builder.graph import Node, Output, Region, ancestors, refusal
+from twc.dialects.tensor.builder.graph import Node, Output, Region, ancestors
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.tensor.ops import ConstantOp, NamedOp, YieldOp

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,9 +12,8 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import Array
-from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_OPS
-from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.locations import current_location, refusal
 from twc.dialects.core.op import Op
 from twc.dialects.tensor.ops import Form
 
@@ -24,26 +21,6 @@ RUN_TIME = -1
 """The `first_variable` of whatever depends on a placeholder."""
 
 next_serial = itertools.count().__next__
-_location = ContextVar[LocationAttr | None]("location", default=None)
-
-
-@contextmanager
-def at(location: LocationAttr) -> Generator[None]:
-    """Give `location`, rather than the user's line, to the tensors built and the errors raised inside."""
-    token = _location.set(location)
-    try:
-        yield
-    finally:
-        _location.reset(token)
-
-
-def current_location() -> LocationAttr:
-    return _location.get() or user_location()
-
-
-def refusal(message: object) -> Error:
-    """An Error that names the user's line."""
-    return Error(located(current_location(), str(message)))
 
 
 class Output:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from twc.dialects.core.elements import BOOL
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, make
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import as_indices
 from twc.dialects.tensor.builder.shapes import broadcast_to, common_shape, letters_of, reshape, select_ranges
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike

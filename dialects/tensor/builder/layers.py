@@ -3,6 +3,7 @@
 import math
 
 from twc.dialects.core.elements import BOOL
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import Axes, as_axes, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import (
@@ -18,7 +19,6 @@ from twc.dialects.tensor.builder.arithmetic import (
     where,
 )
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.products import matmul
 from twc.dialects.tensor.builder.promotion import astype, floating
 from twc.dialects.tensor.builder.reductions import widened

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from twc.dialects.core.locations import refusal
 from twc.dialects.scalar.lang.instructions import lookup_of
 from twc.dialects.scalar.lang.tracing import replay
 from twc.dialects.scalar.lang.values import Value
 from twc.dialects.tensor.builder.arithmetic import clip
 from twc.dialects.tensor.builder.creation import as_tensor, constant
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.indexing import take
 from twc.dialects.tensor.builder.promotion import elementwise, shared_letters
 from twc.dialects.tensor.builder.shapes import broadcast_to, common_shape

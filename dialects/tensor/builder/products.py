@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from twc.dialects.core.elements import BOOL, UINT8
 from twc.dialects.core.limits import MAX_RANK
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import as_axes, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.indexing import gather
 from twc.dialects.tensor.builder.promotion import astype, promote
 from twc.dialects.tensor.builder.shapes import moveaxis, reshape, squeeze, transpose

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from twc.dialects.core.elements import BOOL, FLOAT32, INT64, DType, is_float, is_integer
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder.arguments import as_dtype
 from twc.dialects.tensor.builder.creation import as_tensor, constant, make
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ELEMENTWISE_OPS, Form
 

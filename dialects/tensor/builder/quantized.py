@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from twc.dialects.core.elements import INT8, INT32, is_integer, value_range
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import Axis, Ints, along, as_axis
 from twc.dialects.tensor.builder.creation import as_tensor, constant, make, ones
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import astype, floating, promote
 from twc.dialects.tensor.builder.shapes import repeat, reshape
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike

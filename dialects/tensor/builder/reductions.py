@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 
 from twc.dialects.core.elements import BOOL, INT32, INT64, is_float
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Axes, Axis, along, as_axes, as_axis, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import add, exp, isfinite, log, multiply, sqrt, where
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import astype, floating
 from twc.dialects.tensor.builder.shapes import concatenate, letters_of, reshape, split
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 
 from twc.dialects.core.elements import FLOAT64, INT32, INT64, Array, is_integer
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder.arithmetic import clip, maximum
 from twc.dialects.tensor.builder.creation import as_tensor, constant
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import astype, elementwise
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 

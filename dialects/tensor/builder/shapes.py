@@ -9,6 +9,7 @@ import numpy as np
 
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_OPS
+from twc.dialects.core.locations import refusal
 from twc.dialects.tensor.builder.arguments import (
     Axes,
     Axis,
@@ -32,7 +33,6 @@ from twc.dialects.tensor.builder.creation import (
     make,
     zeros_like,
 )
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.promotion import promote, shared_letters
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ConcatOp, Form, GatherOp, PadOp, ReshapeOp, SliceOp, TransposeOp

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 import numpy as np
 
 from twc.dialects.core.elements import Array, DType, Number
-from twc.dialects.tensor.builder.graph import Node, Output, refusal
+from twc.dialects.core.locations import refusal
+from twc.dialects.tensor.builder.graph import Node, Output
 from twc.dialects.tensor.ops.named import Shape
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | Number | Sequence[Any]"

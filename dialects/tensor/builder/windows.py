@@ -10,10 +10,10 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor.builder.arguments import Ints, along, as_flag, as_int, as_ints, as_pads, replaced
 from twc.dialects.tensor.builder.creation import as_tensor, check_generated, constant, make
-from twc.dialects.tensor.builder.graph import refusal
 from twc.dialects.tensor.builder.products import as_factors
 from twc.dialects.tensor.builder.promotion import astype, floating
 from twc.dialects.tensor.builder.reductions import widened

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from xdsl.ir import Block
 
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.types import INDEX
 from twc.dialects.tile import ops
-from twc.dialects.tile.lang.emitter import emit, nested, refusal, scope
+from twc.dialects.tile.lang.emitter import emit, nested, scope
 from twc.dialects.tile.lang.index import Condition, Index, Int, as_int, as_ints, condition_value, index_value
 
 

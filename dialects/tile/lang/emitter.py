@@ -11,8 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from twc.dialects.core.errors import Error
-from twc.dialects.core.locations import located, user_location
+from twc.dialects.core.locations import refusal, user_location
 from twc.dialects.core.op import Op
 from twc.dialects.target.description import Target
 
@@ -45,10 +44,6 @@ class Scope(NamedTuple):
 
 
 _SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
-
-
-def refusal(message: str) -> Error:
-    return Error(located(user_location(), message))
 
 
 def scope() -> Scope:

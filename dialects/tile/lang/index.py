@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import BOOL, INT64, DType, Number
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.types import CONDITION, INDEX, value_type
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
-from twc.dialects.tile.lang.emitter import emit_pure, refusal, scope
+from twc.dialects.tile.lang.emitter import emit_pure, scope
 
 _NOT_KNOWN_YET = "a loop's index is known only at run time; branch with `with when(...)`"
 

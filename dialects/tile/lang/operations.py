@@ -13,6 +13,7 @@ from twc.dialects.core.body import Body
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import INT64, Array, DType, Number, as_dtype, is_integer
 from twc.dialects.core.interface import COMMON_SPACES, Space
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.core.values import Values
@@ -21,7 +22,7 @@ from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.scalar.ops import ELEMENTWISE, CheckIndexOp
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import buffer_type
-from twc.dialects.tile.lang.emitter import emit, emit_pure, refusal, scope, target
+from twc.dialects.tile.lang.emitter import emit, emit_pure, scope, target
 from twc.dialects.tile.lang.index import (
     Condition,
     Index,

@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
+from twc.dialects.core.locations import at
 from twc.dialects.core.module import make_function
 from twc.dialects.core.op import verify
 from twc.dialects.core.types import dtype_of, shape_of
@@ -67,7 +68,7 @@ def build_kernel(
     """Trace and check a user's kernel, for outputs and inputs of these tensor types."""
     block = Block(arg_types=[buffer_type(shape_of(type), dtype_of(type)) for type in (*outputs, *inputs)])
     views, state = [View.of(argument) for argument in block.args], Kernel(target, symbol)
-    with building(block, state):
+    with building(block, state), at(None):
         if kernel.language == "scalar":
             scalar(partial(kernel.function, **options), views[: len(outputs)], *views[len(outputs) :])
         elif call_back("a kernel", kernel.function, *views, **options) is not None:

@@ -7,8 +7,9 @@ import twc.dialects.scalar.builder as sl
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import INT64
 from twc.dialects.core.interface import Space
+from twc.dialects.core.locations import refusal
 from twc.dialects.tile import ops
-from twc.dialects.tile.lang.emitter import emit, refusal, scope
+from twc.dialects.tile.lang.emitter import emit, scope
 from twc.dialects.tile.lang.index import Index, Int, as_int, index_value
 from twc.dialects.tile.lang.views import View, as_view, buffer_value
 from twc.dialects.vec.builder import FromValues

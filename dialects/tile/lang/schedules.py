@@ -12,9 +12,10 @@ from typing import Literal, get_args
 from xdsl.ir import Operation
 
 from twc.dialects.core.callbacks import call_back
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.view import dot, span_of
 from twc.dialects.tile.lang.control import branch, loop, points, when
-from twc.dialects.tile.lang.emitter import FusedPart, refusal, scope
+from twc.dialects.tile.lang.emitter import FusedPart, scope
 from twc.dialects.tile.lang.index import Int, as_ints, maximum, minimum
 from twc.dialects.tile.lang.views import Span
 

@@ -12,10 +12,11 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core import view as core
 from twc.dialects.core.access import Lookup
+from twc.dialects.core.locations import refusal
 from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.view import Extent, bound_of, size_of
 from twc.dialects.tile.buffer_type import buffer_type, layout_of
-from twc.dialects.tile.lang.emitter import emit_pure, refusal
+from twc.dialects.tile.lang.emitter import emit_pure
 from twc.dialects.tile.lang.index import Index, Int, as_int, index_value
 from twc.dialects.tile.ops import ViewOp, whole_view
 
