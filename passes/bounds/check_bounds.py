@@ -6,15 +6,12 @@ check nothing in them. IR that is not ready for this is left as it is, and the e
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.core.interface import MemoryPlan
 from twc.dialects.core.module import (
@@ -27,7 +24,6 @@ from twc.dialects.core.module import (
     entry_function,
     functions,
 )
-from twc.dialects.core.op import Op
 from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.types import CONDITION, INDEX
 from twc.dialects.scalar import ops as scalar
@@ -37,6 +33,8 @@ from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.tile.dialect import Tile
+from twc.dialects.tile.lang.emitter import emit, emit_pure, inserting_before
+from twc.dialects.tile.lang.index import Index, index_value
 from twc.passes.bounds.overflow import cannot_overflow
 from twc.passes.bounds.ranges import FAR, Ranges, Walker
 from twc.passes.bounds.requirements import Requirement, requirements
@@ -65,33 +63,24 @@ def _is_ready(function: FuncOp, room: dict[str, int], names: Collection[str]) ->
     return all(x.type == INDEX or (is_buffer(x) and None not in layout_of(x).shape) for x in function.args)
 
 
-def _insert_check(op: Operation, requirement: Requirement, large: Collection[SSAValue]) -> None:
+def _build_check(requirement: Requirement, large: Collection[SSAValue]) -> None:
     """`large` has the values that may be beyond their limit."""
 
-    def insert(kind: type[Op], operands: Sequence[SSAValue], *types: Attribute, **literals: Any) -> Op:
-        new = kind.build(operands, types, location=op.location, **literals)
-        Rewriter.insert_op(new, InsertPoint.before(op))
-        return new
-
     def apply(operation: str, *operands: SSAValue | int) -> SSAValue:
-        values = [
-            insert(scalar.ConstantOp, (), INDEX, value=x).results[0] if isinstance(x, int) else x
-            for x in operands
-        ]
-        result_type = CONDITION if operation == "less_equal" else values[0].type
-        return insert(scalar.ELEMENTWISE[operation], values, result_type).results[0]
+        values = [index_value(x) if isinstance(x, int) else x for x in operands]
+        return emit_pure(scalar.ELEMENTWISE[operation], values, CONDITION)
 
     problem, constant, factors, sizes = requirement
     limits = {value: requirement.limit(value) for value in factors}
-    terms = [apply("multiply", x, factor) for x, factor in factors.items() if factor and limits[x]]
-    total = reduce(lambda a, b: apply("add", a, b), terms) if terms else 0
+    terms = {x: factor for x, factor in factors.items() if factor and limits[x]}
+    total = index_value(Index(terms)) if terms else 0
     holds = apply("less_equal", -constant if abs(constant) <= FAR else 2 * FAR, total)
     for size in sizes:
         holds = apply("or", holds, apply("less_equal", size, 0))
     for value in (x for x in factors if x in large):
         holds = apply("and", holds, apply("less_equal", -limits[value], value))
         holds = apply("and", holds, apply("less_equal", value, limits[value]))
-    insert(ops.CheckOp, [holds], message=problem)
+    emit(ops.CheckOp, [holds], message=problem)
 
 
 def _may_be_long(op: Operation, ranges: Ranges) -> bool:
@@ -110,7 +99,7 @@ class _Prover:
 
     def __init__(self, module: ModuleOp, inputs: Sequence[SSAValue]) -> None:
         self.by_name = {function.sym_name.data: function for function in functions(module)}
-        self.read_only = set(inputs)
+        self.read_only, self.target = set(inputs), get_target(module)
         self.passed: dict[SSAValue, Bounds] = {}
         """For each integer argument, what the calls pass."""
 
@@ -129,7 +118,8 @@ class _Prover:
             if op in doubts and _may_be_long(op, ranges):
                 long_loops.add(op)
         for (op, number), large in failed.items():
-            _insert_check(op, doubts[op][number], large)
+            with inserting_before(op, self.target):
+                _build_check(doubts[op][number], large)
         # The native engine looks for Ctrl-C only in loops that call or check something.
         IN_BOUNDS.set(
             function, all(any(isinstance(x, CallOp | ops.CheckOp) for x in op.walk()) for op in long_loops)
