@@ -39,9 +39,8 @@ bench: $(BUILD)/venv-bench/ready  ## Measure twc beside ONNX Runtime and IREE (d
 release-check: $(BUILD)/venv-test/ready  ## Install from a wheel and from git; run the programs in earlier releases' docs
 	$(<D)/bin/pytest tests/release
 
-docs: $(BUILD)/venv-demo/ready  ## Rewrite the op reference and the instruction set from the dialects
+docs: $(BUILD)/venv-demo/ready  ## Rewrite the op reference from the dialects
 	$(<D)/bin/python docs/generate_ops.py
-	$(<D)/bin/python docs/generate_instruction_set.py
 
 clean:  ## Delete the virtual environments and all that was built
 	rm -rf $(BUILD) dist twcompiler.egg-info

@@ -87,7 +87,6 @@ def test_the_targets_page_has_every_key_and_valid_files(tmp_path):
     assert twc.Target.load(tmp_path / "mine.toml").energy.static_mw == 20
 
 
-@pytest.mark.parametrize("script", ["generate_ops.py", "generate_instruction_set.py"])
-def test_a_generated_page_is_current(script):
-    generator = runpy.run_path(str(ROOT / "docs" / script))
+def test_the_op_reference_is_current():
+    generator = runpy.run_path(str(ROOT / "docs/generate_ops.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run `make docs`"

@@ -14,8 +14,8 @@ from twc.dialects.core.errors import Error
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.opcode.encoding import WORD_BYTES
-from twc.dialects.opcode.encoding_table import encoding_table
 from twc.dialects.opcode.instruction import Instruction
+from twc.dialects.opcode.manual import encoding_table
 from twc.engines.flat_memory import FlatMemory
 from twc.engines.protocol import CounterLayout, total_cycles
 from twc.runtime.execution import Call, Runtime

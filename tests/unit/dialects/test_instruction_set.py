@@ -2,6 +2,7 @@
 
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,14 @@ from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode.encoding import decode, encode, words_of
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Register
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, LIBRARY_FUNCTIONS, OPCODES
+from twc.dialects.opcode.manual import markdown
+
+
+def test_the_manual_is_current():
+    page = Path(__file__).parents[3] / "docs" / "instruction-set.md"
+    assert page.read_text() == markdown(), (
+        "run: python -m twc.dialects.opcode.manual > docs/instruction-set.md"
+    )
 
 
 def test_codes_are_distinct_and_every_operand_has_a_tag():

@@ -1,23 +1,72 @@
-"""Rewrites instruction-set.md from the definitions of the opcodes."""
+"""The instruction set for readers and for tools, generated from the definitions.
+
+`python -m twc.dialects.opcode.manual > docs/instruction-set.md` rewrites the page.
+"""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
-from twc.dialects.core.elements import FLOAT32
+import numpy as np
+
+from twc.dialects.core.elements import FLOAT32, SHORT_NAMES
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import encoding
-from twc.dialects.opcode.encoding_table import HEADER_FIELDS, plain
+from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, REQUIRED, Opcode, Operand, Register
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, LIBRARY_FUNCTIONS, OPCODES
 from twc.dialects.opcode.listing import format_instruction
 
-PAGE = Path(__file__).with_name("instruction-set.md")
+_HEADER_FIELDS = {
+    "code": (encoding.CODE_BIT, encoding.TYPE_BIT),
+    "type": (encoding.TYPE_BIT, encoding.CHECKED_BIT),
+    "checked": (encoding.CHECKED_BIT, encoding.LANES_BIT),
+    "lanes": (encoding.LANES_BIT, encoding.OPERANDS_BIT),
+    "tags": (encoding.OPERANDS_BIT, 8 * encoding.WORD_BYTES),
+}
+
+
+def _plain(value: Any) -> Any:
+    return SHORT_NAMES[value] if isinstance(value, np.dtype) else value
+
+
+def encoding_table(opcodes: Iterable[Opcode]) -> dict[str, Any]:
+    """All that a decoder needs, ready for JSON."""
+    return {
+        "version": encoding.VERSION,
+        "word_bits": 8 * encoding.WORD_BYTES,
+        "header": {name: {"bit": low, "bits": high - low} for name, (low, high) in _HEADER_FIELDS.items()},
+        "tags": ["default", "scalar_register", "vector_register", "immediate"],
+        "types": [SHORT_NAMES[dtype] for dtype in encoding.TYPES],
+        "opcodes": [
+            {
+                "name": opcode.name,
+                "code": opcode.code,
+                "unit": opcode.unit or "by_lanes",
+                "cost": opcode.cost,
+                "operands": [_operand_entry(operand) for operand in opcode.operands],
+                "meaning": opcode.summary,
+                **({"definition": opcode.definition.to_json()} if isinstance(opcode, CustomOpcode) else {}),
+            }
+            for opcode in opcodes
+        ],
+    }
+
+
+def _operand_entry(operand: Operand) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": operand.name, "role": operand.role, "type": operand.type}
+    if operand.type == "own":
+        entry["element_type"] = _plain(operand.dtype)
+    if operand.default is not REQUIRED:
+        entry["default"] = _plain(operand.default)
+    if operand.choices:
+        entry["choices"] = [_plain(choice) for choice in operand.choices]
+    return entry
+
 
 _INTRODUCTION = """\
 # Instruction set
 
-`make docs` generates this page from `dialects/opcode/instruction_set.py`.
+Generated from `dialects/opcode/instruction_set.py` by `python -m twc.dialects.opcode.manual`.
 Every target has this instruction set, less the opcodes of the units that it lacks.
 [Timing](timing.md) says what each cost means.
 
@@ -96,7 +145,7 @@ _KIND_SPELLINGS = {
 }
 
 
-def page() -> str:
+def markdown() -> str:
     example = OPCODES["Add"](Register("v", 4), Register("v", 0), 1.0, dtype=FLOAT32, lanes=16)
     introduction = _INTRODUCTION.format(
         group=MOST_REGISTERS_IN_GROUP,
@@ -107,7 +156,7 @@ def page() -> str:
         words=" ".join(f"{word:016x}" for word in encoding.words_of(example)),
         **{
             name: f"{low}-{high - 1}" if high > low + 1 else low
-            for name, (low, high) in HEADER_FIELDS.items()
+            for name, (low, high) in _HEADER_FIELDS.items()
         },
     )
     return "\n".join(
@@ -116,7 +165,7 @@ def page() -> str:
 
 
 def _numbered(choices: Iterable[Any]) -> str:
-    return ", ".join(f"{number} `{plain(choice)}`" for number, choice in enumerate(choices))
+    return ", ".join(f"{number} `{_plain(choice)}`" for number, choice in enumerate(choices))
 
 
 def _row(*cells: str) -> str:
@@ -133,12 +182,12 @@ def _opcode_row(opcode: Opcode) -> str:
     operands = ", ".join(map(_operand_text, opcode.operands))
     kinds, unit = _KIND_SPELLINGS[opcode.kinds], opcode.unit or "by lanes"
     if opcode.operation and opcode.operation.only is not None:
-        kinds = plain(opcode.operation.only)
+        kinds = _plain(opcode.operation.only)
     return _row(f"{opcode.code:#05x}", f"`{opcode.name}`", operands, kinds, unit, opcode.cost, meaning)
 
 
 def _operand_text(operand: Operand) -> str:
-    default = "" if operand.default is REQUIRED else f"={str(plain(operand.default)).lower()}"
+    default = "" if operand.default is REQUIRED else f"={str(_plain(operand.default)).lower()}"
     if operand.role in ("setting", "label"):
         return f"*{operand.name}{default}*"
     return f"{operand.name}{default}{_TYPE_SPELLINGS[operand.type]}"
@@ -162,4 +211,4 @@ def _library_lines() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    print(markdown(), end="")
