@@ -37,6 +37,7 @@ from twc.passes.scalar.lower_vectors import LowerVectors
 from twc.passes.scalar.reduce_addresses import ReduceAddresses
 from twc.passes.schedule.accelerator.stage_tiles import StageTiles
 from twc.passes.schedule.cpu.tile_loops import TileLoops
+from twc.passes.schedule.residency.keep_on_chip import KeepOnChip
 from twc.passes.tensor.decompose import Decompose
 from twc.passes.tensor.fold_constants import FoldConstants
 from twc.passes.tensor.fold_scales import FoldScales
@@ -61,7 +62,7 @@ TO_STRUCTURED = (
     MergeDuplicates(), UseCustomKernels(), Decompose(),
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
-FINISH_TILE = (TileLoops(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
+FINISH_TILE = (TileLoops(), KeepOnChip(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
 TO_SCALAR = (ProveInitialized(), CheckBounds(), TileToScalar())
 FINISH_SCALAR = (
     LowerVectors(), CanonicalizePass(), HoistInvariants(), ReduceAddresses(),

@@ -1,7 +1,8 @@
 """Needs tiled kernels. Leaves an address on every allocation, and the memories' sizes on the entry function.
 
 Buffers that are never alive together share bytes. Addresses are static, so a function's buffers lie above
-those of the functions that it calls.
+those of the functions that it calls; on chip, only of those that it calls during the buffer's life. A buffer that
+stays on chip across calls keeps the address that it has, if that is free.
 """
 
 from collections import Counter
@@ -34,6 +35,8 @@ class _Slot:
     size: int
     conflicts: list["_Slot"] = field(default_factory=list)
     """The slots in the same area that are alive at the same time."""
+    floor: int = 0
+    """The end of what the functions that are called during its life use of its area."""
 
 
 def _note_memory(call: CallOp, alive: Iterable[_Slot], ends: _Ends) -> None:
@@ -59,8 +62,18 @@ def _collect(block: Block, alive: dict[SSAValue, _Slot], slots: list[_Slot], end
             alive.pop(op.buffer, None)
         elif isinstance(op, CallOp):
             _note_memory(op, alive.values(), ends)
+            for slot in alive.values():
+                slot.floor = max(slot.floor, ends[op.callee.string_value()][slot.area])
         for region in op.regions:
             _collect(region.block, alive, slots, ends)
+
+
+def _lowest_gap(slot: _Slot, address: int, addresses: dict[_Slot, int]) -> int:
+    for start, size in sorted((addresses[x], x.size) for x in slot.conflicts if x in addresses):
+        if address + slot.size <= start:
+            break
+        address = max(address, start + size)
+    return address
 
 
 def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
@@ -70,17 +83,18 @@ def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
     floor: Counter[str] = Counter()
     for call in calls(function):
         floor |= planned[call.callee.string_value()]
-    ends = floor.copy()
+    ends, capacities = floor.copy(), target.on_chip_bytes
     addresses: dict[_Slot, int] = {}
+    for slot in slots if any(calls(function)) else ():
+        given = slot.op.address
+        is_inside = given is not None and slot.floor <= given <= capacities.get(slot.area, 0) - slot.size
+        if given is not None and is_inside and _lowest_gap(slot, given, addresses) == given:
+            addresses[slot] = given
     for slot in sorted(slots, key=lambda slot: -slot.size):
-        address = floor[slot.area]
-        for start, size in sorted(
-            (addresses[other], other.size) for other in slot.conflicts if other in addresses
-        ):
-            if address + slot.size <= start:
-                break
-            address = max(address, start + size)
-        addresses[slot] = slot.op.address = address
+        if slot not in addresses:
+            lowest = slot.floor if slot.area in capacities else floor[slot.area]
+            addresses[slot] = _lowest_gap(slot, lowest, addresses)
+        slot.op.address = address = addresses[slot]
         ends[slot.area] = max(ends[slot.area], address + slot.size)
         _check_fits(slot, address + layout_of(slot.op.result).nbytes, target)
     return ends

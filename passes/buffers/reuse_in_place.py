@@ -23,9 +23,18 @@ def _can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
     if writer.ordered or writer.reduced or not write.is_dense:
         return False
 
+    # A pipeline may run any other stage after the writer.
+    feeding, needed = set[int](), {view.base for view in writer.inputs}
+    for position in reversed(range(writers[0])):
+        if (stage := nest.stages[position]).output.base in needed:
+            feeding.add(position)
+            needed |= {view.base for view in stage.inputs}
+
     def is_safe(position: int, read: Operand) -> bool:
         if position < writers[0]:  # an earlier stage may read anywhere in the same tile
-            return all(read.follows(write.strides[d], d) for d in range(len(nest.loops)))
+            return position in feeding and all(
+                read.follows(write.strides[d], d) for d in range(len(nest.loops))
+            )
         return position == writers[0] and read.access == write.access
 
     return all(is_safe(i, x) for i, stage in enumerate(nest.stages) for x in stage.inputs if x.base is source)

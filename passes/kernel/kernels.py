@@ -73,9 +73,16 @@ class ScheduleNest(RewritePattern):
         with inserting_before(op, self.target):
             built = self.schedule(nest)
         rewriter.erase(op)
-        for call in callers:
-            info = KERNEL_INFO.get(call) or KernelInfo()
-            KERNEL_INFO.set(call, info._replace(schedule=built.schedule, matrix_macs=built.matrix_macs))
+        describe_calls(callers, built)
+
+
+def describe_calls(callers: Sequence[CallOp], built: KernelInfo) -> None:
+    """Note the `schedule` and `matrix_macs` of their kernel. What a stripe computes again does not count."""
+    for call in callers:
+        info = KERNEL_INFO.get(call) or KernelInfo()
+        most = dict(info.mac_types)
+        macs = tuple((name, min(count, most.get(name, count))) for name, count in built.matrix_macs)
+        KERNEL_INFO.set(call, info._replace(schedule=built.schedule, matrix_macs=macs))
 
 
 def function_of(op: Operation) -> FuncOp:

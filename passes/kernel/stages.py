@@ -145,6 +145,10 @@ class Nest:
     """A size for each loop, if the user pinned them and the loops' order."""
     unaliased: frozenset[Any] = frozenset()
     """The buffers, other than temporaries, that are known to overlap no other."""
+    room: tuple[int, ...] = ()
+    """The bytes of scratchpad and of accumulators that it may use, if buffers are planned across kernels."""
+    preloads: bool = False
+    """Its caller brings its constants to the scratchpad, within that room."""
 
     @property
     def buffers(self) -> list[Any]:

@@ -4,13 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from twc.dialects.core.body import Body
+from twc.dialects.core.elements import DType
 from twc.dialects.core.memo import per_compilation
-from twc.dialects.core.view import span_of
+from twc.dialects.core.view import View, span_of
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, Channel
-from twc.passes.kernel.stages import Operand
+from twc.dialects.target.description import Target
+from twc.passes.kernel.stages import Operand, Stage
+from twc.passes.kernel.vector_cost import vector_cycles
 
 _WIDEST_GAP = 4
 """A box takes in the gaps of a stride only up to this many times its length."""
+_COPY_SLOWDOWN = 1.5
+"""Of a copy by the vector unit, whose sizes are often known only at run time."""
 
 
 class Axis(NamedTuple):
@@ -68,6 +74,7 @@ def box_of(
 class Transfer(NamedTuple):
     cycles: float
     opcodes: int
+    """Of DMA. A copy within a core's own memories has none: the vector unit makes it."""
     latency: int = 0
 
 
@@ -86,6 +93,20 @@ def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, channel: Channel
     run, *counts = lengths
     cycles = channel.transfer_cycles(cores * math.prod(counts), run * itemsize)
     return Transfer(cycles, math.prod(sorted(counts)[:-DMA_DIMENSIONS]), channel.latency)
+
+
+def vector_copy(box: Box, dtype: DType, target: Target) -> Transfer:
+    """The cost of copying a box within a core's own memories."""
+    lengths, units = (tuple(axis[field] for axis in box.axes[::-1]) for field in (0, 1))
+    sides = View.dense(None, dtype, lengths), View(None, dtype, lengths, units)
+    return Transfer(
+        _COPY_SLOWDOWN * vector_cycles(Stage(sides[0], sides[1:], Body((dtype,))), lengths, target), 0
+    )
+
+
+def in_place(view: Operand) -> Box:
+    """Stands for the box of a tile that is used where it lies."""
+    return Box((), view.with_lookups_as_dimensions().strides, 0, 0)
 
 
 @per_compilation

@@ -132,7 +132,7 @@ def _mean_transfer(plan: Plan, stream: Stream) -> float:
     """Ragged tiles move less, unless they were packed."""
     if stream.kind == "pack":
         return stream.transfer.cycles
-    moves = stream.moves if stream.is_input else range(plan.grid.loops)
+    moves = stream.moves if stream.is_loaded else range(plan.grid.loops)
     return stream.transfer.cycles * math.prod(plan.grid.fullness[d] for d in moves)
 
 
@@ -142,7 +142,7 @@ def _with_transfers(plan: Plan, step: float, burst: float) -> float:
     The last step of each tile computes for `burst` cycles more.
     """
     grid, depth = plan.grid, plan.target.queue_depth
-    streams = [stream for stream in plan.streams if stream.transfers]
+    streams = [stream for stream in plan.streams if stream.uses_dma]
     latency = max((stream.transfer.latency for stream in streams), default=0)
     moving = sorted((x.transfers, _mean_transfer(plan, x), x.transfer.opcodes) for x in streams)
     stores = sum(x.transfer.cycles for x in streams if x.kind == "store")
@@ -166,10 +166,12 @@ def _with_transfers(plan: Plan, step: float, burst: float) -> float:
 
 
 def _waits(plan: Plan) -> float:
-    """The cycles in a tile for which the units must wait for DMA, because nothing can overlap it."""
+    """The cycles in a tile for which the units must wait for a copy, because nothing can overlap it."""
     total = 0.0
     for stream in plan.streams:
-        if stream.kind == "store" and stream.slots < min(2, plan.grid.tiles):
+        if not stream.uses_dma:
+            total += stream.transfer.cycles * stream.transfers / plan.grid.tiles
+        elif stream.kind == "store" and stream.slots < min(2, plan.grid.tiles):
             total += stream.transfer.cycles + stream.transfer.latency
         elif stream.kind == "gather":
             total += stream.transfer.latency * stream.transfers / plan.grid.tiles
@@ -242,5 +244,6 @@ def schedule_of(plan: Plan) -> Schedule:
     # The pipeline's first and last tiles have nothing to overlap with.
     ramps = min(plan.lag, plan.grid.tiles) * hidden + plan.lag * steps * (_STEP_CYCLES + slices * len(tasks))
     cycles = _with_transfers(plan, step, burst) + ramps + drain + _FORK_CYCLES * (plan.grid.cores > 1)
+    cycles += plan.toll
     work = (step * steps + burst) * plan.grid.tiles * plan.grid.cores
     return Schedule(plan, tuple(cuts[task.number] for task in tasks), slices, cycles, work)

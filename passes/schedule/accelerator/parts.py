@@ -30,13 +30,23 @@ class Parts:
     """The constructor builds the addresses that all parts of a step share, so call it outside their loop."""
 
     def __init__(
-        self, task: Task, cut: Cut, position: Position, transfers: Transfers, location: LocationAttr
+        self,
+        task: Task,
+        cut: Cut,
+        position: Position,
+        transfers: Transfers,
+        location: LocationAttr,
+        *,
+        is_aliased: bool,
     ) -> None:
         self.task, self.cut, self.position, self.location = task, cut, position, location
         self.grid, workload = transfers.grid, transfers.plan.workload
         self.roles, self.places = workload.roles[task.number], workload.places[task.number]
         self.ragged = ragged_dimensions(transfers.plan, task)
         self.steps_done = tl.evaluated(position.step_in_tile) if task.steps > 1 else 0
+        result, *read = (view.base for view in task.stage.views)
+        is_read = is_aliased or any(x and x.view.base == result.view.base for x in read)
+        self.overwrites_input = result.kind == "write" and is_read
         self.corners = [
             None if view.base is None else self._corner(view, transfers) for view in task.stage.views
         ]
@@ -44,7 +54,7 @@ class Parts:
     def _corner(self, view: Operand, transfers: Transfers) -> tl.View:
         slot = transfers.slot(view.base, self.position)
         offset = slot.offset
-        if not view.base.is_input:  # it is on chip whole, so it is entered at the step's place in the sum
+        if view.base.is_result:  # it is on chip whole, so it is entered at the step's place in the sum
             summed = ((d, place) for d, place in self.places.items() if d >= self.grid.loops)
             offset += sum(self.position.starts[place] * view.strides[d] for d, place in summed)
         return tl.View.of(view.on(slot.base)).strided(view.extents, view.strides, tl.evaluated(offset))
@@ -56,8 +66,24 @@ class Parts:
         with tl.at(self.location):
             if self.task.product:
                 self._multiply(self.task.product, starts)
-            else:
-                self._compute(starts)
+            elif self.overwrites_input:
+                self._compute_once(starts, list(self.cut.part))
+            else:  # a short last part starts early instead, which needs no code of its own
+                lasts = [size - part for size, part in zip(self.cut.sizes, self.cut.part, strict=True)]
+                triples = zip(starts, lasts, self.cut.part, strict=True)
+                self._compute(
+                    [tl.minimum(x, last) if last % part else x for x, last, part in triples], self.cut.part
+                )
+
+    def _compute_once(self, starts: Sequence[Int], part: list[int]) -> None:
+        """With code of its own for a short last part."""
+        sizes = self.cut.sizes
+        if (d := next((d for d, size in enumerate(sizes) if size % part[d]), None)) is None:
+            self._compute(starts, part)
+            return
+        short = [*part[:d], sizes[d] % part[d], *part[d + 1 :]]
+        is_whole = starts[d] <= sizes[d] - part[d]
+        tl.branch(is_whole, lambda: self._compute(starts, part), lambda: self._compute(starts, short))
 
     def _multiply(self, product: Product, starts: Sequence[Int]) -> None:
         roles, places = self.roles, self.places
@@ -83,16 +109,12 @@ class Parts:
             accumulate=sum(starts[batch + 1 :], self.steps_done) > 0,
         )
 
-    def _compute(self, starts: Sequence[Int]) -> None:
-        stage, cut, grid, accumulates = self.task.stage, self.cut, self.grid, self.task.steps > 1
-        starts = [
-            tl.minimum(start, size - part) if size % part else start
-            for start, size, part in zip(starts, cut.sizes, cut.part, strict=True)
-        ]
-        sizes: list[Int] = list(cut.part)
+    def _compute(self, starts: Sequence[Int], part: Sequence[int]) -> None:
+        stage, grid, accumulates = self.task.stage, self.grid, self.task.steps > 1
+        sizes: list[Int] = list(part)
         for d in self.ragged:
             size = self.position.size(self.places[d])
-            sizes[d] = size if d >= grid.loops else _clamped(size - starts[d], cut.part[d])
+            sizes[d] = size if d >= grid.loops else _clamped(size - starts[d], part[d])
 
         output, *inputs = (
             view.dtype.type(0) if corner is None else corner.window(starts, sizes)

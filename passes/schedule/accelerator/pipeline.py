@@ -13,7 +13,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import SSAValue
 
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang import Condition, Int
@@ -25,18 +24,19 @@ from twc.passes.schedule.accelerator.transfers import Transfers
 
 
 class Pipeline:
-    """`buffers` has each of the nest's buffers, and `locations` a location for each of its stages."""
+    """`locations` has one for each stage. If `is_aliased`, a result may lie in the buffer of an input."""
 
     def __init__(
-        self, schedule: Schedule, buffers: Sequence[SSAValue], locations: Sequence[LocationAttr]
+        self, schedule: Schedule, transfers: Transfers, locations: Sequence[LocationAttr], *, is_aliased: bool
     ) -> None:
-        self.schedule, self.locations = schedule, locations
-        self.plan, self.grid = schedule.plan, schedule.plan.grid
-        self.transfers = Transfers(self.plan, buffers)
+        self.schedule, self.transfers, self.locations = schedule, transfers, locations
+        self.plan, self.grid, self.is_aliased = schedule.plan, schedule.plan.grid, is_aliased
+        self.lead = int(any(stream.is_loaded for stream in self.plan.streams))
+        """The steps by which loads run ahead."""
 
     def build(self) -> None:
         grid = self.grid
-        trips = grid.steps + 1 + self.plan.lag * grid.steps_per_tile
+        trips = grid.steps + self.lead + self.plan.lag * grid.steps_per_tile
         for number in tl.loop(grid.cores, parallel=True):
             core = digits(number, grid.shares)
             self.transfers.allocate()
@@ -46,12 +46,12 @@ class Pipeline:
     def _step(self, core: Sequence[Int], trip: Int) -> None:
         plan, grid = self.plan, self.grid
         lags = sorted({task.lag for task in plan.tasks})
-        for lag in sorted({stream.lag for stream in plan.streams if stream.is_input}):
+        for lag in sorted({stream.lag for stream in plan.streams if stream.is_loaded}):
             ahead = Position(grid, core, trip - lag * grid.steps_per_tile)
             for _ in guarded(*ahead.exists()):
                 self.transfers.load_all(lag, ahead)
 
-        positions = {lag: Position(grid, core, trip - 1 - lag * grid.steps_per_tile) for lag in lags}
+        positions = {lag: Position(grid, core, trip - self.lead - lag * grid.steps_per_tile) for lag in lags}
         if plan.choice.overlapped:
             self._interleave(positions)
         else:
@@ -66,9 +66,8 @@ class Pipeline:
         return tl.equal(position.step_in_tile, self.grid.steps_per_tile - 1)
 
     def _parts(self, task: Task, position: Position) -> Parts:
-        return Parts(
-            task, self.schedule.cuts[task.number], position, self.transfers, self.locations[task.number]
-        )
+        cut, location = self.schedule.cuts[task.number], self.locations[task.number]
+        return Parts(task, cut, position, self.transfers, location, is_aliased=self.is_aliased)
 
     def _run_in_turn(self, position: Position) -> None:
         """The tasks before a split reduction run at a tile's first step, and those after it at the last."""

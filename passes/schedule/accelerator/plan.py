@@ -4,28 +4,32 @@ A core walks its share of the grid one step at a time. Where the units overlap, 
 the matrix unit, or runs there, works on the tile that its producer has just finished.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from twc.dialects.core.interface import Space
 from twc.dialects.core.view import View
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Operand, Stage
-from twc.passes.schedule.accelerator.boxes import box_of, read_on_chip
+from twc.passes.schedule.accelerator.boxes import box_of, in_place, read_on_chip
 from twc.passes.schedule.accelerator.grid import grid_of
 from twc.passes.schedule.accelerator.products import Product
 from twc.passes.schedule.accelerator.streams import Input, Source, Staging, Stream, box_transfer
 from twc.passes.schedule.accelerator.workload import Workload
 
+OWN_SPACES: tuple[Space, Space] = ("scratchpad", "accumulator")
+"""The memories that each core has for itself, in the order of `Nest.room`."""
+
 _MOST_SPILL_BYTES = 8192
+_TOLL = 1 / 16
+"""What a cycle of main memory's time counts for where it delays nothing. It still takes energy."""
 
 
 def capacity(target: Target, space: Space) -> int:
     """The bytes that tiles may take. The rest of the scratchpad is left for spilled registers."""
-    if space == "accumulator":
-        return target.matrix.accumulator_bytes if target.matrix else 0
-    assert target.scratchpad is not None
-    return target.scratchpad.bytes - min(target.scratchpad.bytes // 8, _MOST_SPILL_BYTES)
+    size = target.on_chip_bytes[space]
+    return size - min(size // 8, _MOST_SPILL_BYTES) if space == "scratchpad" else size
 
 
 class Choice(NamedTuple):
@@ -61,7 +65,8 @@ class Plan:
         self.grid = grid_of(workload.extents, choice.tile, choice.order, self.target.cores)
         self.streams: list[Stream] = []
         self.tasks: list[Task] = []
-        self.free: dict[Space, int] = {x: capacity(self.target, x) for x in ("scratchpad", "accumulator")}
+        room = workload.nest.room or [capacity(self.target, space) for space in OWN_SPACES]
+        self.free: dict[Space, int] = dict(zip(OWN_SPACES, room, strict=True))
         """The bytes left in each memory, which are negative if it overflows."""
         self._results: list[Stream] = []
         self._loaded: dict[Any, Stream] = {}
@@ -72,6 +77,29 @@ class Plan:
     @property
     def lag(self) -> int:
         return max(task.lag for task in self.tasks)
+
+    @property
+    def uses_dma(self) -> bool:
+        return any(stream.uses_dma for stream in self.streams)
+
+    @property
+    def preloaded(self) -> list[Stream]:
+        """The constants that the kernel's caller loads, in that order: the large ones last."""
+        return sorted((x for x in self.streams if x.preloaded_tiles), key=lambda stream: stream.slot_bytes)
+
+    def used(self, space: Space) -> int:
+        return sum(stream.slots * stream.slot_bytes for stream in self.streams if stream.space == space)
+
+    @property
+    def toll(self) -> float:
+        """A charge for its traffic with main memory, where buffers are planned across kernels."""
+        far = (x for x in self.streams if x.view.space == "main") if self.workload.nest.room else ()
+        return _TOLL * sum(x.transfer.cycles * (x.preloaded_tiles or x.transfers) for x in far)
+
+    def _is_ragged(self, moves: Iterable[int]) -> bool:
+        """Whether a last tile would reach past the end of a buffer that changes along these dimensions."""
+        grid = self.grid
+        return any(d < grid.loops and grid.extents[d] % grid.tile[d] for d in moves)
 
     def _lag_for(self, index: int, sources: Sequence[Source]) -> int:
         producers = [self.tasks[x] for x in sources if isinstance(x, int) and self.choice.overlapped]
@@ -121,11 +149,14 @@ class Plan:
             box_of(view.strides, extents, roles.column if roles else ()),
             "accumulator" if roles else "scratchpad",
         )
+        is_laid_out = not roles or all(view.strides[d] == 1 for d in roles.column)
         if view.base in self.workload.nest.temporaries:
             stream = Stream(view, index, lag, *Staging("temporary", box), space)
+        elif view.space == space and is_laid_out and not self._is_ragged(range(self.grid.loops)):
+            stream = Stream(view, index, lag, *Staging("write", in_place(view)), space)
         else:
             slots = 1 if roles and not self.choice.overlapped else min(2, self.grid.tiles)
-            transfer = box_transfer(box, view, self.workload.channel(view), self.grid.cores)
+            transfer = box_transfer(box, view, self.workload, self.grid.cores)
             stream = Stream(view, index, lag, "store", box, transfer, space, slots)
             stream.transfers = self.grid.tiles
         self._results.append(stream)
@@ -145,22 +176,32 @@ class Plan:
     def _load(self, index: int, source: Input, extents: tuple[int, ...], lag: int) -> Stream:
         key = (source.key, extents, lag, bool(source.indices) and index)
         if key not in self._loaded:
-            stream = Stream(
-                source.view, index, lag, *source.staging(extents, self.grid.cores), moves=source.moves
-            )
-            stream.level, stream.transfers, stream.slots = self.grid.residences(source.moves)[0]
-            stream.indices = tuple(
-                self._add(Stream(x, index, lag, *Staging("index", box_of(x.strides, extents))))
-                for x in source.indices
-            )
-            self._loaded[key] = self._add(stream)
+            self._loaded[key] = self._add(self._new_input(index, source, extents, lag))
         return self._loaded[key]
+
+    def _new_input(self, index: int, source: Input, extents: tuple[int, ...], lag: int) -> Stream:
+        view, moves, grid = source.view, source.moves, self.grid
+        if source.may_stay and not self._is_ragged(moves):
+            return Stream(view, index, lag, *Staging("read", in_place(view)), view.space)
+        staging = source.staging(extents, grid.cores)
+        if source.is_preloaded:
+            return Stream(
+                view, index, lag, *staging, preloaded_tiles=math.prod(grid.counts[d] for d in moves)
+            )
+        stream = Stream(view, index, lag, *staging, moves=moves)
+        stream.level, stream.transfers, stream.slots = grid.residences(moves)[0]
+        stream.indices = tuple(
+            self._add(Stream(x, index, lag, *Staging("index", box_of(x.strides, extents))))
+            for x in source.indices
+        )
+        return stream
 
     def _keep_resident(self) -> None:
         """Spend the scratchpad that is left on the inputs whose reloading it saves most."""
         offers = [
             (stream.transfer.cycles * (stream.transfers - residence.loads), residence, stream)
             for stream in self._loaded.values()
+            if stream.is_loaded
             for residence in self.grid.residences(stream.moves)[1:]
         ]
         for _, (level, loads, slots), stream in sorted(offers, key=lambda offer: -offer[0]):

@@ -5,18 +5,21 @@ search.py picks each nest's tiles by cost_model.py, and pipeline.py builds the l
 
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import RewritePattern
 
+from twc.dialects.core.body import Body
 from twc.dialects.core.errors import TargetError, TooSmallError
-from twc.dialects.core.interface import KernelInfo
+from twc.dialects.core.interface import COMMON_SPACES, KernelInfo
 from twc.dialects.core.locations import located
 from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import layout_of
 from twc.passes.kernel.kernels import ScheduleNest
@@ -25,6 +28,7 @@ from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.pipeline import Pipeline
 from twc.passes.schedule.accelerator.scatter import build_scatter, without_order
 from twc.passes.schedule.accelerator.search import chosen_schedule, missing_bytes
+from twc.passes.schedule.accelerator.transfers import Buffers, Transfers
 
 
 def _in_words(schedule: Schedule) -> str:
@@ -42,39 +46,62 @@ def _in_words(schedule: Schedule) -> str:
         words.append(f"{schedule.slices} slices")
     if grid.cores > 1:
         words.append(f"{grid.cores} cores")
+    if plan.preloaded:
+        words.append("constants ahead")
     return ", ".join(words)
 
 
-class StageNest(ScheduleNest):
-    def schedule(self, nest: Nest) -> KernelInfo:
-        self.words, self.matrix_macs = list[str](), Counter[str]()  # what this nest's profile will say
-        self._build(nest)
+def as_one_pipeline(nest: Nest) -> Nest | None:
+    """The nest as the search takes it. None if its points must run in order."""
+    if nest.tiles or (len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)):
+        return nest.simplified()
+    stage, *others = nest.stages
+    if others or (plain := without_order(stage) if stage.ordered else stage) is None:
+        return None
+    return replace(lone_nest(plain), constants=nest.constants).simplified()
+
+
+def is_fill(nest: Nest) -> bool:
+    stage, *others = nest.stages
+    return not (others or nest.tiles or stage.inputs or stage.reduced or stage.body.can_trap)
+
+
+class KernelBuilder:
+    """Builds the body of one kernel, and collects what its profile will say."""
+
+    def __init__(self, target: Target, called: Sequence[str] = ()) -> None:
+        self.called = called
+        """Its function's name, once for each call."""
+        self.target, self.words, self.matrix_macs = target, list[str](), Counter[str]()
+
+    @property
+    def info(self) -> KernelInfo:
         return KernelInfo(matrix_macs=tuple(sorted(self.matrix_macs.items())), schedule="; ".join(self.words))
 
-    def _build(self, nest: Nest) -> None:
-        is_plain = len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)
-        if (is_plain or nest.tiles) and self._pipeline(nest.simplified()):
-            return
-        if nest.tiles:
-            raise self._refusal(nest.simplified(), f"the pinned tiles {list(nest.tiles)}")
-        # The stages run one after another, and pass their results through main memory.
+    def build(self, nest: Nest) -> None:
+        plain = as_one_pipeline(nest)
+        if plain and is_fill(plain):
+            self._fill(plain.stages[0])
+        elif plain and (schedule := chosen_schedule(plain.anonymous(), self.target, self.called)):
+            self.pipeline(schedule, plain, dict(enumerate(plain.buffers)))
+        elif plain and nest.tiles:
+            raise self._refusal(plain, f"the pinned tiles {list(nest.tiles)}")
+        elif len(nest.stages) > 1:
+            self._stage_by_stage(nest)
+        elif plain:
+            raise self._refusal(plain, "even the smallest tiles")
+        else:
+            self.words.append(build_scatter(nest.stages[0].simplified(), self.target))
+
+    def _stage_by_stage(self, nest: Nest) -> None:
+        """The stages run one after another, and pass their results through main memory."""
         temporaries = (buffer for buffer in nest.writers if buffer in nest.temporaries)
         buffers = {
             x: tl.alloc(layout_of(x).static_shape, layout_of(x).dtype, "main").base for x in temporaries
         }
         for stage in nest.renamed(buffers).stages:
             with tl.at(stage.location):
-                self._alone(stage, nest.constants)
-
-    def _alone(self, stage: Stage, constants: frozenset[Any]) -> None:
-        if (plain := without_order(stage) if stage.ordered else stage) is None:
-            self.words.append(build_scatter(stage.simplified(), self.target))
-            return
-        nest = replace(lone_nest(plain), constants=constants).simplified()
-        if not (plain.inputs or plain.reduced or plain.body.can_trap):
-            self._fill(nest.stages[0])
-        elif not self._pipeline(nest):
-            raise self._refusal(nest, "even the smallest tiles")
+                self.build(Nest((), (stage,), constants=nest.constants))
 
     def _refusal(self, nest: Nest, tiles: str) -> TargetError:
         missing = missing_bytes(nest.anonymous(), self.target)
@@ -87,19 +114,38 @@ class StageNest(ScheduleNest):
     def _fill(self, stage: Stage) -> None:
         """On one core, which keeps the memory as busy as several would."""
         output = tl.View.of(stage.output) if stage.extents else tl.View.of(stage.output).strided([1], [1])
+        value = stage.body.evaluate(()).item()
         for _ in tl.loop(1, parallel=True):
-            tl.fill(output, stage.body.evaluate(()).item())
+            if output.space in COMMON_SPACES:
+                tl.fill(output, value)
+            else:  # the vector unit is faster than DMA, and leaves that free for the next weights
+                tl.map(Body((output.dtype,)), output, output.dtype.type(value))
         self.words.append("fill")
 
-    def _pipeline(self, nest: Nest) -> bool:
-        if (schedule := chosen_schedule(nest.anonymous(), self.target, self.called)) is None:
-            return False
-        Pipeline(schedule, nest.buffers, [stage.location for stage in nest.stages]).build()
-        for stage, roles in zip(nest.stages, schedule.plan.workload.roles, strict=True):
+    def pipeline(
+        self,
+        schedule: Schedule,
+        nest: Nest,
+        buffers: Buffers,
+        preloaded: Sequence[SSAValue] = (),
+        *,
+        is_aliased: bool = False,
+    ) -> None:
+        """`nest` supplies the locations, since equal nests share a schedule. The rest is as in `Pipeline`."""
+        plan, locations = schedule.plan, [stage.location for stage in nest.stages]
+        locations += locations[-1:] * (len(plan.tasks) - len(locations))
+        Pipeline(schedule, Transfers(plan, buffers, preloaded), locations, is_aliased=is_aliased).build()
+        for stage, roles in zip(nest.stages, plan.workload.roles, strict=False):
             if roles:
                 self.matrix_macs[matrix_type(stage.factor_type)] += stage.points
         self.words.append(_in_words(schedule))
-        return True
+
+
+class StageNest(ScheduleNest):
+    def schedule(self, nest: Nest) -> KernelInfo:
+        builder = KernelBuilder(self.target, self.called)
+        builder.build(nest)
+        return builder.info
 
 
 class StageTiles(OneWalkPass):

@@ -5,19 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+<<<<<<< HEAD
 from twc.dialects.core.interface import ALIGNMENT, Space, align
+=======
+from twc.dialects.core.interface import COMMON_SPACES, Space, align
+>>>>>>> 2ae96d1 (Keep results on chip between kernels, and load constants ahead)
 from twc.dialects.core.view import View
-from twc.dialects.opcode.timing import Channel
 from twc.passes.kernel.stages import Operand, Stage
-from twc.passes.schedule.accelerator.boxes import Box, Transfer, box_of, transfer_of
+from twc.passes.schedule.accelerator.boxes import Box, Transfer, box_of, transfer_of, vector_copy
 from twc.passes.schedule.accelerator.products import Roles
 from twc.passes.schedule.accelerator.workload import Workload
 
 _ISSUE_ROW = 10
 """Cycles to check an index and issue the transfer of its row."""
 
-Kind = Literal["load", "pack", "gather", "index", "store", "temporary"]
-"""A "pack" loads a constant that is laid out in tiles, and a "gather" a row for each of its indices."""
+Kind = Literal["load", "pack", "gather", "index", "store", "temporary", "read", "write"]
+"""A "pack" loads a constant that is laid out in tiles, and a "gather" a row for each of its indices. The last
+two use a buffer that is on chip where it lies."""
 
 
 class Staging(NamedTuple):
@@ -47,18 +51,24 @@ class Stream:
     transfers: int = 0
     """How many tiles a core moves."""
     indices: tuple["Stream", ...] = ()
+    preloaded_tiles: int = 0
+    """If the kernel's caller loads it, the number of its tiles. They share one slot."""
 
     def __post_init__(self) -> None:
-        self.is_input = self.kind in ("load", "pack", "gather")
-        self.slot_bytes = align(self.box.size * self.view.dtype.itemsize)
+        self.is_loaded = self.kind in ("load", "pack", "gather") and not self.preloaded_tiles
+        self.is_result = self.kind in ("store", "temporary", "write")
+        self.uses_dma = self.transfer.opcodes > 0 and not self.preloaded_tiles
+        self.slot_bytes = align(self.box.size * self.view.dtype.itemsize * max(self.preloaded_tiles, 1))
 
     def on_chip(self, extents: tuple[int, ...]) -> Operand:
         tile = View(self, self.view.dtype, extents, self.box.strides, self.box.origin, self.view.lookups)
         return tile.placed(self, tile.strides, tile.offset) if tile.lookups else tile
 
 
-def box_transfer(box: Box, view: Operand, channel: Channel, cores: int) -> Transfer:
-    return transfer_of([axis[:2] for axis in box.axes], view.dtype.itemsize, channel, cores)
+def box_transfer(box: Box, view: Operand, workload: Workload, cores: int) -> Transfer:
+    if view.space not in COMMON_SPACES:
+        return vector_copy(box, view.dtype, workload.target)
+    return transfer_of([axis[:2] for axis in box.axes], view.dtype.itemsize, workload.channel(view), cores)
 
 
 def _order_like(model: Operand, dimensions: Sequence[int]) -> tuple[int, ...]:
@@ -80,15 +90,16 @@ def _best_order(stage: Stage, roles: Roles | None, position: int) -> tuple[int, 
 
 
 class Input:
-    """An input that a stage reads from main memory. `unfolded` is as in `Choice`."""
+    """An input that a stage reads from outside the kernel. `unfolded` is as in `Choice`."""
 
     def __init__(self, workload: Workload, index: int, position: int, unfolded: bool) -> None:
-        self.unfolded = unfolded
+        self.workload, self.unfolded = workload, unfolded
         self.stage, roles = workload.nest.stages[index], workload.roles[index]
         self.view = view = self.stage.inputs[position]
         self.channel = workload.channel(view)
         indices = [self.stage.inputs[lookup.operand] for lookup in view.lookups]
-        is_gathered = unfolded and not any(x.base in workload.nest.writers for x in indices)
+        is_far = view.space in COMMON_SPACES
+        is_gathered = unfolded and is_far and not any(x.base in workload.nest.writers for x in indices)
         self.indices = indices if is_gathered else []
         """The inputs that hold its indices, if DMA gathers its rows."""
         self.moving = [
@@ -98,7 +109,9 @@ class Input:
 
         points = math.prod(self.stage.extents[d] for d in self.moving)
         reaches_once = not view.lookups and view.footprint() == points
-        self.may_pack = view.base in workload.nest.constants and reaches_once
+        preloads = workload.nest.preloads and workload.is_constant(view)
+        self.may_pack = (view.base in workload.nest.constants or preloads) and reaches_once
+        self.is_preloaded = preloads and (self.may_pack or not (self.moves or self.indices))
         self.inner: tuple[int, ...] = ()
         if self.may_pack or (unfolded and self.stage.contraction and not roles):
             self.inner = _best_order(self.stage, roles, position)
@@ -106,6 +119,10 @@ class Input:
             self.inner = _order_like(self.stage.output, self.moving)
         elif roles and position == roles.streamed:
             self.inner = tuple(d for d in roles.sums[: None if unfolded else 1] if view.strides[d])
+        unfolds = unfolded and len(self.inner) > 1 and view.footprint() < points
+        is_laid_out = not (unfolds or (self.inner and view.strides[self.inner[0]] != 1))
+        self.may_stay = is_laid_out and not is_far and (view.space == "scratchpad" or not roles)
+        """Its unit can read it where it lies."""
         self.key = (view, self.inner, self.moves)
         """Inputs with equal keys can share their tiles."""
         self._stagings: dict[tuple[int, ...], Staging] = {}
@@ -119,14 +136,14 @@ class Input:
     def _copy(self, extents: tuple[int, ...], cores: int) -> Staging:
         view, channel = self.view, self.channel
         reach = view.with_lookups_as_dimensions()
-        gap = None if self.unfolded or self.may_pack else (channel.burst_bytes - 1) // view.dtype.itemsize
+        spare = channel.burst_bytes - 1 if view.space in COMMON_SPACES else 0
+        gap = None if self.unfolded or self.may_pack else spare // view.dtype.itemsize
         box = box_of(reach.strides, extents + reach.bounds[len(extents) :], self.inner, gap)
-        as_it_is = box_transfer(box, view, channel, cores)
-        if (
-            self.may_pack
-            and (packed := transfer_of([(box.size, 1)], view.dtype.itemsize, channel, cores)) < as_it_is
-        ):
-            return Staging("pack", box, packed)
+        as_it_is = box_transfer(box, view, self.workload, cores)
+        if self.may_pack:
+            packed = transfer_of([(box.size, 1)], view.dtype.itemsize, channel, cores)
+            if packed < as_it_is or self.is_preloaded:
+                return Staging("pack", box, packed)
         return Staging("load", box, as_it_is)
 
     def _gather(self, extents: tuple[int, ...], cores: int) -> Staging:
@@ -145,7 +162,7 @@ class Input:
 
 
 Source = Input | int | None
-"""Where a stage gets an input: main memory, the earlier stage with this number, or nowhere if it is unused."""
+"""Where a stage gets an input: outside the kernel, the earlier stage with this number, or nowhere if it is unused."""
 
 
 def sources_of(workload: Workload, unfolded: bool) -> list[list[Source]]:

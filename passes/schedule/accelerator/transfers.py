@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
@@ -10,12 +10,16 @@ from xdsl.ir import SSAValue
 from twc.dialects.core.access import ceil_divide, row_major
 from twc.dialects.core.view import dot
 from twc.dialects.tile import lang as tl
+from twc.dialects.tile.buffer_type import BufferType, buffer_type
 from twc.dialects.tile.lang import Int
 from twc.passes.schedule.accelerator.boxes import Box
 from twc.passes.schedule.accelerator.plan import Plan
 from twc.passes.schedule.accelerator.positions import Position, remainder
 from twc.passes.schedule.accelerator.streams import Stream
 from twc.passes.schedule.accelerator.workload import LaidOut
+
+Buffers = Mapping[int, SSAValue]
+"""By their numbers in an anonymous nest."""
 
 
 def box_views(box: Box, on_chip: tl.View, main: tl.View) -> tuple[tl.View, tl.View]:
@@ -38,43 +42,86 @@ def box_views(box: Box, on_chip: tl.View, main: tl.View) -> tuple[tl.View, tl.Vi
     )
 
 
+def _whole(stream: Stream, buffers: Buffers) -> tl.View:
+    key = stream.view.base
+    root = key.build(buffers[key.weights.base]) if isinstance(key, LaidOut) else buffers[key]
+    return tl.View.of(stream.view.on(root))
+
+
+def _packing(plan: Plan, stream: Stream) -> tuple[list[int], list[int]]:
+    """The dimensions of a packed constant, outermost first, and a tile's size along each.
+
+    The elements of a tile lie as they do on chip.
+    """
+    sizes = plan.workload.tile_of(stream.stage, plan.grid.tile)
+    moving = [d for d, stride in enumerate(stream.view.strides) if stride]
+    order = sorted(moving, key=lambda d: -(stream.box.strides[d] or math.inf))
+    return order, [sizes[d] for d in order]
+
+
+def _packed(plan: Plan, stream: Stream, buffers: Buffers) -> tl.View:
+    order, sizes = _packing(plan, stream)
+    return tl.pack(_whole(stream, buffers).permuted(order), sizes)
+
+
+def _as_tiles(plan: Plan, stream: Stream, packed: tl.View) -> tl.View:
+    """Where each tile of a packed constant starts, by its number along each of its stage's dimensions."""
+    order, extents = _packing(plan, stream)[0], stream.view.bounds
+    counts = list(map(ceil_divide, extents, plan.workload.tile_of(stream.stage, plan.grid.tile)))
+    strides = dict(zip(order, row_major([*(counts[d] for d in order), stream.box.size]), strict=False))
+    return packed.strided(counts, [strides.get(d, 0) for d in range(len(extents))])
+
+
+def preloaded_type(stream: Stream) -> BufferType:
+    return buffer_type((stream.preloaded_tiles * stream.box.size,), stream.view.dtype, None, "scratchpad")
+
+
+def preload(plan: Plan, stream: Stream, constants: Buffers) -> SSAValue:
+    """In a kernel's caller, bring all the tiles of a constant to a new buffer."""
+    on_chip = tl.alloc([stream.preloaded_tiles * stream.box.size], stream.view.dtype)
+    if stream.kind == "pack":
+        tl.copy(on_chip, _packed(plan, stream, constants).strided(on_chip.extents, [1]))
+    else:
+        tl.copy(*box_views(stream.box, on_chip, _whole(stream, constants)))
+    return on_chip.base
+
+
 class Transfers:
-    """Builds a plan's copies. Construct it before the parallel loop, and call `allocate` inside."""
+    """Builds a plan's copies. Construct it before the parallel loop, and call `allocate` inside.
 
-    def __init__(self, plan: Plan, buffers: Sequence[SSAValue]) -> None:
+    `preloaded` has a buffer for each of `plan.preloaded`.
+    """
+
+    def __init__(self, plan: Plan, buffers: Buffers, preloaded: Sequence[SSAValue]) -> None:
         self.plan, self.grid = plan, plan.grid
-        self.main = {s: self._in_main_memory(s, buffers) for s in plan.streams if s.kind != "temporary"}
         self.rings: dict[Stream, tl.View] = {}
-
-    def _in_main_memory(self, stream: Stream, buffers: Sequence[SSAValue]) -> tl.View:
-        """The whole of a stream, with a stride for each of its stage's dimensions."""
-        view, workload = stream.view, self.plan.workload
-        key, extents = view.base, view.bounds
-        root = key.build(buffers[key.weights.base]) if isinstance(key, LaidOut) else buffers[key]
-        whole = tl.View.of(view.on(root))
-        if stream.kind != "pack":
-            return whole
-        sizes = workload.tile_of(stream.stage, self.grid.tile)
-        moving = [d for d, stride in enumerate(view.strides) if stride]
-        # Tiles follow each other as the steps need them, and the elements of each lie as they do on chip.
-        order = sorted(moving, key=lambda d: -(stream.box.strides[d] or math.inf))
-        packed = tl.pack(whole.permuted(order), [sizes[d] for d in order])
-        strides = dict(zip(order, packed.strides, strict=False))
-        counts = list(map(ceil_divide, extents, sizes))
-        return packed.strided(counts, [strides.get(d, 0) for d in range(len(extents))])
+        self.main: dict[Stream, tl.View] = {}
+        """The whole of each stream, with a stride for each of its stage's dimensions."""
+        filled = dict(zip(plan.preloaded, map(tl.View.of, preloaded), strict=True))
+        for stream in plan.streams:
+            if stream.kind == "pack":
+                packed = filled[stream] if stream in filled else _packed(plan, stream, buffers)
+                self.main[stream] = _as_tiles(plan, stream, packed)
+            elif stream.kind != "temporary":
+                self.main[stream] = filled[stream] if stream in filled else _whole(stream, buffers)
 
     def allocate(self) -> None:
         for stream in self.plan.streams:
-            dtype = stream.view.dtype
-            self.rings[stream] = tl.alloc(
-                (stream.slots, stream.slot_bytes // dtype.itemsize), dtype, stream.space
-            )
+            if stream.kind not in ("read", "write") and not stream.preloaded_tiles:
+                dtype = stream.view.dtype
+                shape = stream.slots, stream.slot_bytes // dtype.itemsize
+                self.rings[stream] = tl.alloc(shape, dtype, stream.space)
 
     def slot(self, stream: Stream, position: Position) -> tl.View:
+        """Starts where a step finds its tile on chip."""
+        if stream.preloaded_tiles:
+            return self._packed_tile(stream, position) if stream.kind == "pack" else self.main[stream]
+        if stream not in self.rings:
+            return self._tile(stream, position)
         grid = self.grid
         loops = [d for level, d in enumerate(grid.order) if level < stream.level or d in stream.moves]
         number, count = (
-            (position.counted(loops), stream.transfers) if stream.is_input else (position.tile, grid.tiles)
+            (position.counted(loops), stream.transfers) if stream.is_loaded else (position.tile, grid.tiles)
         )
         return self.rings[stream].window([remainder(number, stream.slots, count)], [1])
 
@@ -85,7 +132,7 @@ class Transfers:
             inner = self.grid.order[stream.level :]
             return [d for d in inner if d not in stream.moves and self.grid.counts[d] > 1]
 
-        streams = sorted((s for s in self.plan.streams if s.is_input and s.lag == lag), key=repeats)
+        streams = sorted((s for s in self.plan.streams if s.is_loaded and s.lag == lag), key=repeats)
         for dimensions, group in itertools.groupby(streams, repeats):
             with tl.when(tl.equal(position.counted(dimensions), 0)):
                 for stream in group:
@@ -96,11 +143,16 @@ class Transfers:
         tl.copy(main, on_chip)
 
     def _tile(self, stream: Stream, position: Position) -> tl.View:
-        """The part of main memory that a step takes."""
+        """The part of its buffer that a step takes."""
         whole, places = self.main[stream], self.plan.workload.places[stream.stage]
         starts = [position.starts[places[d]] if d in places else 0 for d in range(len(whole.extents))]
         sizes = [position.size(places[d]) if d in places else x for d, x in enumerate(whole.extents)]
         return whole.window(starts, sizes)
+
+    def _packed_tile(self, stream: Stream, position: Position) -> tl.View:
+        tiles, places = self.main[stream], self.plan.workload.places[stream.stage]
+        numbers = [position.tile_numbers[places[d]] if d in places else 0 for d in range(len(tiles.extents))]
+        return tiles.window(numbers, ())
 
     def _views(self, stream: Stream, position: Position) -> tuple[tl.View, tl.View]:
         return box_views(stream.box, self.slot(stream, position), self._tile(stream, position))
@@ -109,11 +161,7 @@ class Transfers:
         if stream.kind == "gather":
             self._gather(stream, position)
         elif stream.kind == "pack":
-            tiles, places = self.main[stream], self.plan.workload.places[stream.stage]
-            numbers = [
-                position.tile_numbers[places[d]] if d in places else 0 for d in range(len(tiles.extents))
-            ]
-            sides = self.slot(stream, position), tiles.window(numbers, ())
+            sides = self.slot(stream, position), self._packed_tile(stream, position)
             tl.copy(*(side.strided([stream.box.size], [1]) for side in sides))
         else:
             tl.copy(*self._views(stream, position))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.memo import cached_property
 from twc.dialects.opcode.timing import Channel, channel_of
 from twc.dialects.target.description import Target
@@ -61,10 +62,12 @@ class Workload:
         places, extents = self.places[stage], self.nest.stages[stage].extents
         return tuple(tile[places[d]] if d in places else extent for d, extent in enumerate(extents))
 
+    def is_constant(self, view: Operand) -> bool:
+        return view.base in self.nest.constants or isinstance(view.base, LaidOut)
+
     def channel(self, view: Operand) -> Channel:
         """The way to the memory that holds a view of one of the nest's buffers."""
-        is_constant = view.base in self.nest.constants or isinstance(view.base, LaidOut)
-        return channel_of(self.target, view.space, is_constant)
+        return channel_of(self.target, view.space, self.is_constant(view))
 
     @cached_property
     def fewest_cycles(self) -> float:
@@ -77,7 +80,8 @@ class Workload:
             else:
                 vector += fewest_vector_cycles(stage, target)
             for view in (view for view in stage.views if view.base not in nest.temporaries):
-                moved[view.base] = self.channel(view), view.footprint() * view.dtype.itemsize
+                if view.space in COMMON_SPACES and not (nest.preloads and self.is_constant(view)):
+                    moved[view.base] = self.channel(view), view.footprint() * view.dtype.itemsize
         dma = sum(size * channel.cycles / channel.bytes for channel, size in moved.values())
         latency = min((channel.latency for channel, _ in moved.values()), default=0)
         return max(matrix / target.cores, vector / target.cores, dma) + 2 * latency

@@ -1,0 +1,141 @@
+"""Needs kernels that are nests. Leaves buffers between them on chip, and constants loaded ahead of them.
+
+Those buffers get their addresses here. Each kernel that they concern is built for the room that is left, once
+for each placement of its operands. `stage-tiles` builds the others.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from twc.dialects.core.interface import Space
+from twc.dialects.core.module import calls, functions
+from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
+from twc.dialects.tile import lang as tl
+from twc.dialects.tile.buffer_type import buffer_type, layout_of
+from twc.dialects.tile.lang.emitter import inserting_before, scope
+from twc.dialects.tile.ops import AllocOp, ViewOp
+from twc.passes.kernel.kernels import describe_calls
+from twc.passes.schedule.accelerator.cost_model import Schedule
+from twc.passes.schedule.accelerator.stage_tiles import KernelBuilder
+from twc.passes.schedule.accelerator.transfers import preload, preloaded_type
+from twc.passes.schedule.residency.calls import Call, Calls, Kernel
+from twc.passes.schedule.residency.placement import Place, Placement
+from twc.passes.schedule.residency.prefetch import Prefetcher, Preload
+
+
+def _move(buffer: SSAValue, space: Space) -> None:
+    """Change the space in the types of a buffer and of its views."""
+    layout = layout_of(buffer)
+    moved = Rewriter.replace_value_with_new_type(
+        buffer, buffer_type(layout.shape, layout.dtype, layout.strides, space)
+    )
+    for view in [use.operation for use in moved.uses if isinstance(use.operation, ViewOp)]:
+        _move(view.result, space)
+
+
+def _allocate(place: Place) -> None:
+    op = place.buffer.op
+    op.detach()
+    Rewriter.insert_op(op, InsertPoint.before(place.buffer.first_use))
+    op.address = place.address
+    _move(op.result, place.space)
+
+
+def _load(load: Preload, target: Target) -> list[SSAValue]:
+    """Build the transfers, and give the buffers that they fill."""
+    plan, address, filled = load.schedule.plan, load.address, list[SSAValue]()
+    with inserting_before(load.before, target), tl.at(load.call.op.location):
+        constants: dict[int, SSAValue] = {}
+        for number in sorted(plan.workload.nest.constants):
+            constant: Any = load.call.buffers[number]
+            scope().block.add_op(copy := constant.owner.clone())  # the original may come later
+            constants[number] = copy.result
+        for stream in plan.preloaded:
+            filled.append(preload(plan, stream, constants))
+            cast(AllocOp, filled[-1].owner).address = address
+            address += stream.slot_bytes
+    for constant in constants.values():
+        if constant.first_use is None:
+            Rewriter.erase_op(constant.owner)
+    return filled
+
+
+def _specialize(function: FuncOp, own: list[Call], schedule: Schedule | None, target: Target) -> None:
+    """Make a copy of a kernel fit these calls, whose operands have their final types."""
+    kernel, block = own[0].kernel, function.body.block
+    for argument, operand in zip(block.args, own[0].op.operands, strict=False):
+        if (space := layout_of(operand).space) != "main":
+            _move(argument, space)
+    if schedule:
+        streams, nest = schedule.plan.preloaded, block.first_op
+        assert nest is not None and kernel.nest is not None
+        preloaded = [block.insert_arg(preloaded_type(stream), len(block.args)) for stream in streams]
+        buffers = {number: block.args[i] for number, i in enumerate(kernel.arguments) if i is not None}
+        is_aliased = any(len(set(named := [x for x in call.buffers if x])) < len(named) for call in own)
+        builder = KernelBuilder(target)
+        with inserting_before(nest, target):
+            builder.pipeline(schedule, kernel.nest, buffers, preloaded, is_aliased=is_aliased)
+        Rewriter.erase_op(nest)
+        describe_calls([call.op for call in own], builder.info)
+    function.update_function_type()
+
+
+def _build_kernels(module: ModuleOp, placement: Placement, schedules: list[Schedule | None]) -> None:
+    variants: dict[Kernel, dict[object, list[Call]]] = defaultdict(lambda: defaultdict(list))
+    concerned: dict[Kernel, None] = {}
+    for call in placement.calls:
+        types, situation = tuple(x.type for x in call.op.operands), placement.situation(call)
+        variants[call.kernel][types, id(schedules[call.time])].append(call)
+        if set(situation.spaces) - {"main"} or situation.room != placement.estimates.full_room:
+            concerned[call.kernel] = None
+
+    taken = {function.sym_name.data for function in functions(module)}
+    planned = {call.op for call in placement.calls}
+    called_elsewhere = {op.callee.string_value() for op in calls(module) if op not in planned}
+    for kernel in concerned:
+        original, name = kernel.function, kernel.function.sym_name.data
+        if name not in called_elsewhere:
+            taken.remove(name)
+        for own in variants[kernel].values():
+            function, unused = original.clone(), name
+            while unused in taken:
+                unused = f"{name}_{len(taken)}" if unused == name else f"{unused}_"
+            taken.add(unused)
+            function.sym_name, function.location = StringAttr(unused), original.location
+            Rewriter.insert_op(function, InsertPoint.before(original))
+            _specialize(function, own, schedules[own[0].time], placement.target)
+            for call in own:
+                call.op.callee = SymbolRefAttr(unused)
+        if name not in called_elsewhere:
+            Rewriter.erase_op(original)
+
+
+@dataclass(frozen=True)
+class KeepOnChip(ModulePass):
+    """Keep results on chip from one kernel to the next, and load constants while earlier kernels run."""
+
+    name = "keep-on-chip"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not (target := get_target(op)).timed or not (program := Calls(op)).can_be_planned:
+            return
+        placement = Placement(program, target)
+        prefetcher = Prefetcher(program, placement)
+        filled: dict[Call, list[SSAValue]] = {}
+        for call in program.calls:
+            if load := prefetcher.preloads.get(call):
+                if load.call is call:
+                    filled[call] = _load(load, target)
+                call.op.operands = [*call.op.operands, *filled[load.call]]
+        for place in placement.places.values():
+            _allocate(place)
+        _build_kernels(op, placement, prefetcher.schedules)
