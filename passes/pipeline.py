@@ -38,6 +38,7 @@ from twc.passes.scalar.reduce_addresses import ReduceAddresses
 from twc.passes.schedule.accelerator.stage_tiles import StageTiles
 from twc.passes.schedule.cpu.tile_loops import TileLoops
 from twc.passes.schedule.residency.keep_on_chip import KeepOnChip
+from twc.passes.schedule.residency.run_in_stripes import RunInStripes
 from twc.passes.tensor.decompose import Decompose
 from twc.passes.tensor.fold_constants import FoldConstants
 from twc.passes.tensor.fold_scales import FoldScales
@@ -61,7 +62,7 @@ TO_STRUCTURED = (
     UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(), ShortenIntegers(),
     MergeDuplicates(), UseCustomKernels(), Decompose(),
 )
-TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), ReuseInPlace())
+TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), RunInStripes(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), KeepOnChip(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
 TO_SCALAR = (ProveInitialized(), CheckBounds(), TileToScalar())
 FINISH_SCALAR = (

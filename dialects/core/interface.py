@@ -85,3 +85,7 @@ class KernelInfo(NamedTuple):
     """Its loops and tile sizes, in a line."""
     memory: tuple[tuple[str, int], ...] = ()
     """By Space, the bytes of buffers that are alive while it runs on one core."""
+    stripe: tuple[int, ...] = ()
+    """If it computes only a stripe of its nodes: which one, from 1, and of how many."""
+    buffers: tuple[tuple[str, str, int, bool], ...] = ()
+    """On a timed target, each operand's name, its memory, its bytes, and whether the kernel writes it."""

@@ -59,7 +59,7 @@ class Call:
         self.buffers = [None if i is None else root_buffer(operands[i]) for i in self.kernel.arguments]
         """The allocation, argument or constant behind each of the nest's buffers."""
 
-    def writes(self, buffer: SSAValue) -> bool:
+    def writes(self, buffer: SSAValue | None) -> bool:
         nest = self.kernel.nest
         return nest is not None and any(self.buffers[number] is buffer for number in nest.writers)
 
