@@ -19,6 +19,7 @@ from twc.passes.bounds.check_bounds import CheckBounds
 from twc.passes.bounds.prove_initialized import ProveInitialized
 from twc.passes.buffers.bufferize import Bufferize
 from twc.passes.buffers.deallocate import Deallocate
+from twc.passes.buffers.note_buffers import NoteBuffers
 from twc.passes.buffers.pack_constants import PackConstants
 from twc.passes.buffers.plan_arena import PlanArena
 from twc.passes.buffers.reuse_in_place import ReuseInPlace
@@ -63,7 +64,7 @@ TO_STRUCTURED = (
     MergeDuplicates(), UseCustomKernels(), Decompose(),
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), RunInStripes(), ReuseInPlace())
-FINISH_TILE = (TileLoops(), KeepOnChip(), StageTiles(), PackConstants(), Deallocate(), PlanArena())
+FINISH_TILE = (TileLoops(), KeepOnChip(), StageTiles(), PackConstants(), Deallocate(), PlanArena(), NoteBuffers())
 TO_SCALAR = (ProveInitialized(), CheckBounds(), TileToScalar())
 FINISH_SCALAR = (
     LowerVectors(), CanonicalizePass(), HoistInvariants(), ReduceAddresses(),

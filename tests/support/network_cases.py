@@ -42,7 +42,7 @@ def _layer(d, x, earlier):
         *[lambda: _same_shape(d, x, earlier)] * 4,
         *[lambda: convolved(d, x, d.pick(16, d.size(20)), d.pick(1, 3), d.pick(1, 1, 2))] * 3,
         lambda: twct.concatenate([convolved(d, x, d.size(9), 1), _same_shape(d, x, earlier)], axis=1),
-        lambda: twct.pad(x, ((0, 0), (0, 0), (d.pick(0, 2), 1), (0, d.pick(0, 3))), value=3),
+        lambda: twct.pad(x, ((0, 0), (0, 0), (d.pick(0, 2), 1), (0, d.pick(0, 3))), constant_values=3),
         lambda: x.at[:, :, ::2].set(1),
         *(branch, loop, picked),
     )()

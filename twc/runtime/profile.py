@@ -15,6 +15,7 @@ from twc.dialects.opcode.timing import channel_of
 from twc.dialects.target.description import MAC_TYPES, Target
 from twc.engines import protocol as column
 from twc.engines.protocol import MEMORIES, STATES, CounterLayout, Timeline
+from twc.runtime.buffers import buffer_records, memories_of
 from twc.runtime.program import Program, kernel_name
 from twc.runtime.tables import Record, format_kernels
 
@@ -56,6 +57,8 @@ class Profile:
     timeline: list[Event]
     from_rtl: bool = False
     """Whether its figures were measured on the target's Verilog. What that does not count is None."""
+    buffers: Sequence[Record] = ()
+    """On a timed target, a flat record for each buffer that a kernel was given: where it was, and when."""
 
     @property
     def cycles(self) -> int | None:
@@ -110,6 +113,7 @@ class Profile:
             "busy_cycles": self.busy_cycles,
             "opcode_counts": self.opcode_counts,
             "kernels": self.kernels,
+            "buffers": list(self.buffers),
         }
 
     def to_json(self) -> str:
@@ -154,7 +158,8 @@ def summarize(
     opcode_counts = [_opcode_counts(layout, counters[:, row].sum(axis=0).tolist()) for row in rows]
     if from_rtl:
         _drop_unmeasured(totals, kernels)
-    return Profile(outputs, target, totals, kernels, opcode_counts, _events(timeline, rows), from_rtl)
+    events = _events(timeline, rows)
+    return Profile(outputs, target, totals, kernels, opcode_counts, events, from_rtl, buffer_records(works))
 
 
 def _drop_unmeasured(totals: Record, kernels: list[Record]) -> None:
@@ -182,6 +187,8 @@ def _identity(program: Program, position: int | None, info: KernelInfo) -> Recor
         "function": function,
         "position": position,
         "schedule": info.schedule,
+        "stripe": " of ".join(map(str, info.stripe)) or None,
+        **memories_of(info),
     }
 
 

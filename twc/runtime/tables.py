@@ -56,6 +56,8 @@ _TIMED: list[Column] = [
     ("dram bytes", "dram_traffic_bytes", _count),
     ("limit", "limiting_unit", str),
 ]
+_MEMORIES: Column = ("reads (constants) > writes", "memories", str)
+_SHORT_MEMORIES = {"scratchpad": "spad", "accumulator": "acc", "shared_memory": "shared"}
 _UNTIMED: list[Column] = [
     ("kernel", "name", _name),
     ("ms", "seconds", lambda seconds: f"{1e3 * seconds:.3f}"),
@@ -79,9 +81,19 @@ def _cells(records: Sequence[Record], columns: Sequence[Column]) -> list[list[st
     ]
 
 
+def _memories(kernel: Record) -> str:
+    """Where it reads, its constants in brackets, and where it writes."""
+    reads, constants, writes = (kernel[field] for field in ("reads_from", "constants_in", "writes_to"))
+    text = " ".join(filter(None, (reads, constants and f"({constants})", writes and f"> {writes}")))
+    return re.sub(r"\w+", lambda memory: _SHORT_MEMORIES.get(memory[0], memory[0]), text)
+
+
 def format_kernels(target: Target, kernels: Sequence[Record], totals: Record, from_rtl: bool = False) -> str:
-    columns = [*_TIMED[:-1], *traffic_columns(target), _TIMED[-1]] if target.timed else _UNTIMED
-    records = [*kernels, {**totals, "name": "total"}]
+    columns = [*_TIMED[:-1], *traffic_columns(target), _MEMORIES, _TIMED[-1]] if target.timed else _UNTIMED
+    records = [
+        *({**x, "memories": _memories(x)} for x in kernels),
+        {**totals, "name": "total", "memories": ""},
+    ]
     rows = _cells(records, columns)
     table = format_table([[heading for heading, _, _ in columns], *rows])
     return f"{table}\n\n{printable(target.name)}: {summary(target, totals, from_rtl)}"

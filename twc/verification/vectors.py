@@ -18,6 +18,7 @@ from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.manual import encoding_table
 from twc.engines.flat_memory import FlatMemory
 from twc.engines.protocol import CounterLayout, total_cycles
+from twc.runtime.buffers import buffer_records
 from twc.runtime.execution import Call, Runtime
 from twc.runtime.program import Program
 from twc.support.files import check_path, make_folder, together, write_atomically, write_text
@@ -43,8 +44,9 @@ def write_vectors(
     call = call._replace(memory=memory, outputs=[np.zeros_like(output) for output in call.outputs])
     position = None if kernel is None else _only_call(program, kernel)
     if position is not None:
-        runtime.executable(_patched(program, {position: isa.Halt()})).run(*call)
-        program = _only_kernel(program, position)
+        first, last = _joined_on_chip(program, position)
+        runtime.executable(_patched(program, {first: isa.Halt()})).run(*call)
+        program = _only_kernels(program, first, last)
 
     executable = runtime.executable(program)
     flat = FlatMemory(program, call.inputs, call.outputs, memory, executable.cores)
@@ -77,15 +79,30 @@ def _only_call(program: Program, kernel: str) -> int:
     first, *others = calls = program.calls_named(kernel)
     if others:
         raise Error(f"{kernel!r} names the calls at {', '.join(map(str, calls))}: give one of these numbers")
-    if any(each.opcode in (isa.Jump, isa.JumpIf, isa.JumpCompare) for each in program.instructions[:first]):
+    before = program.instructions[: _joined_on_chip(program, first)[1]]
+    if any(each.opcode in (isa.Jump, isa.JumpIf, isa.JumpCompare) for each in before):
         raise Error(f"the kernel {kernel!r} is in or after a loop or branch, so it cannot be run alone")
     return first
 
 
-def _only_kernel(program: Program, position: int) -> Program:
-    """Skips the calls before this one and halts after it. Positions stay as they are in the listing."""
-    skips = {call: isa.Jump(call + 1) for call in program.assembly.kernels if call < position}
-    return _patched(program, {**skips, position + 1: isa.Halt()})
+def _joined_on_chip(program: Program, position: int) -> tuple[int, int]:
+    """The first and last of the calls that pass results to each other on chip, where no bench can reach them."""
+    positions = sorted(program.assembly.kernels)
+    groups: list[tuple[int, int]] = []
+    for buffer in buffer_records([program.assembly.kernels[each] for each in positions]):
+        if buffer["name"].startswith("buffer") and buffer["memory"] != "main":
+            first, last = positions[buffer["first_kernel"]], positions[buffer["last_kernel"]]
+            if groups and first <= groups[-1][1]:
+                first, end = groups.pop()
+                last = max(last, end)
+            groups.append((first, last))
+    return next((group for group in groups if group[0] <= position <= group[1]), (position, position))
+
+
+def _only_kernels(program: Program, first: int, last: int) -> Program:
+    """Skips the calls before `first` and halts after `last`. Positions stay as they are in the listing."""
+    skips = {call: isa.Jump(call + 1) for call in program.assembly.kernels if call < first}
+    return _patched(program, {**skips, last + 1: isa.Halt()})
 
 
 def _patched(program: Program, changes: Mapping[int, Instruction]) -> Program:

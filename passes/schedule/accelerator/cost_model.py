@@ -150,7 +150,7 @@ def _with_transfers(plan: Plan, step: float, burst: float) -> float:
     *early, last = [x.transfer.cycles for x in inputs] or [0]
     # Cores take turns at a memory, so the first computes and stores while the others get their last input.
     total = sum(early) + max(last + stores / grid.cores, last / grid.cores + stores)
-    total += step + burst + 2 * latency
+    total += step + burst + len({stream.is_result for stream in streams}) * latency
     cycles, opcodes, done = sum(own for _, own, _ in moving), sum(own for _, _, own in moving), 1
     # An input that stays on chip is loaded in the first steps. Spare DMA time in later steps cannot make up for that.
     for times, own_cycles, own_opcodes in (*moving, (grid.steps, 0, 0)):

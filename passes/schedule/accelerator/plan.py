@@ -149,7 +149,10 @@ class Plan:
             box_of(view.strides, extents, roles.column if roles else ()),
             "accumulator" if roles else "scratchpad",
         )
-        is_laid_out = not roles or all(view.strides[d] == 1 for d in roles.column)
+        if roles:
+            is_laid_out = all(view.strides[d] == 1 for d in roles.column)
+        else:  # a reduction may fill its lanes better in a dense tile
+            is_laid_out = view.is_dense or not (self.choice.unfolded and 0 in view.strides)
         if view.base in self.workload.nest.temporaries:
             stream = Stream(view, index, lag, *Staging("temporary", box), space)
         elif view.space == space and is_laid_out and not self._is_ragged(range(self.grid.loops)):

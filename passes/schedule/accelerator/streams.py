@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-<<<<<<< HEAD
-from twc.dialects.core.interface import ALIGNMENT, Space, align
-=======
-from twc.dialects.core.interface import COMMON_SPACES, Space, align
->>>>>>> 2ae96d1 (Keep results on chip between kernels, and load constants ahead)
+from twc.dialects.core.interface import ALIGNMENT, COMMON_SPACES, Space, align
 from twc.dialects.core.view import View
 from twc.passes.kernel.stages import Operand, Stage
 from twc.passes.schedule.accelerator.boxes import Box, Transfer, box_of, transfer_of, vector_copy

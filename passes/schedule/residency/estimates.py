@@ -68,7 +68,7 @@ def _related_choices(choice: Choice, workload: Workload) -> Iterator[Choice]:
         smaller = range(tile[d], tile[d] // 3, -1)
         tile[d] = next((size for size in smaller if extent % size == 0), tile[d])
     for sizes in dict.fromkeys((choice.tile, tuple(tile))):
-        for unfolded in dict.fromkeys((choice.unfolded, False)):
+        for unfolded in (False, True):
             yield choice._replace(tile=sizes, unfolded=unfolded)
 
 

@@ -18,6 +18,9 @@ from twc.passes.schedule.residency.calls import Buffer, Call, Calls
 from twc.passes.schedule.residency.estimates import Estimates, Situation
 from twc.passes.schedule.residency.memory_map import MemoryMap
 
+_NOISE = 1.01
+"""Where there is room to spare, a move stands unless the estimates rise by more than this factor."""
+
 
 class Place(NamedTuple):
     buffer: Buffer
@@ -113,7 +116,9 @@ class Placement:
         is_roomy = place.space != "accumulator" and 2 * place.address >= self.maps[place.space].capacity
         for estimate in (self.estimates.adapted, self.estimates.searched)[: 1 + is_roomy]:
             changed = {time: estimate(situation) for time, situation in situations.items()}
-            if sum(x.cycles if x else math.inf for x in changed.values()) <= before:
+            if sum(x.cycles if x else math.inf for x in changed.values()) <= before * (
+                _NOISE if is_roomy else 1
+            ):
                 return changed
         return None
 

@@ -124,6 +124,17 @@ def test_a_quantized_network_runs_from_its_vectors_alone(network, engine, tmp_pa
         assert (tmp_path / f"{name}.bin").read_bytes() == read_hex(tmp_path / f"{name}.hex").tobytes()
 
 
+def test_kernels_that_pass_results_on_chip_run_together(tmp_path):
+    x = twct.Placeholder(12, 12, dtype="int32")
+    squares = x @ x
+    program, given = twc.lower(squares - squares.T, "npu16"), np.arange(144, dtype=np.int32).reshape(12, 12)
+    first, second = twc.Runtime().profile(program, given).kernels
+    assert first["writes_to"] == second["reads_from"] == "scratchpad"
+    twc.write_vectors(program, tmp_path, given, kernel=second["function"])
+    described, memory = check_bench(tmp_path)
+    assert cut(memory, described["outputs"][0]).tobytes() == (given @ given - (given @ given).T).tobytes()
+
+
 def test_one_kernel_starts_from_what_the_ones_before_it_left(tmp_path):
     def add(amount):
         return op.Load(r0, 0), op.Add(r0, r0, amount), op.Store(0, r0), op.Return()

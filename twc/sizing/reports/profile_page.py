@@ -28,6 +28,9 @@ _REMEDIES = {
 }
 
 
+_PLACES = ("reads_from", "constants_in", "writes_to", "stripe")
+
+
 def _limits(profile: Profile) -> Markup:
     cycles, total = Counter[str](), max(profile.cycles or 0, 1)
     for kernel in profile.kernels:
@@ -87,7 +90,7 @@ def _charts(program: Program, profile: Profile) -> Iterator[Markup]:
 def _kernels(profile: Profile) -> Markup:
     more_traffic = [field for _, field, _ in traffic_columns(profile.target)]
     fields = (
-        ("cycles", "utilization", "limiting_unit", "dram_traffic_bytes", *more_traffic)
+        ("cycles", "utilization", "limiting_unit", "dram_traffic_bytes", *more_traffic, *_PLACES)
         if profile.target.timed
         else ("seconds",)
     )
@@ -103,6 +106,16 @@ def _kernels(profile: Profile) -> Markup:
     return table(
         ["", "nodes", *(field.replace("_", " ") for field in fields), "macs", "schedule", "code"], rows
     )
+
+
+def _buffers(profile: Profile) -> Iterator[Markup]:
+    if profile.buffers:
+        fields = ("name", "memory", "bytes", "first_kernel", "last_kernel")
+        rows = [[buffer[field] for field in fields] for buffer in profile.buffers]
+        listed = table([field.replace("_", " ") for field in fields], rows)
+        yield tag(
+            "section", tag("h2", "Buffers"), tag("details", tag("summary", "Where each one was"), listed)
+        )
 
 
 def _tile_texts(ir: "IR") -> dict[str, str]:
@@ -154,6 +167,7 @@ def write_report(
         tag("p", summary(profile.target, profile.totals, profile.from_rtl)),
         *_charts(program, profile),
         tag("section", tag("h2", "Kernels"), _kernels(profile)),
+        *_buffers(profile),
         tag(
             "section",
             tag("h2", "Code"),

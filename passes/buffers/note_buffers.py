@@ -1,0 +1,67 @@
+"""Needs tiled kernels. On a timed target, leaves on each call where its operands are, for profiles."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, SSAValue
+from xdsl.passes import ModulePass
+
+from twc.dialects.core.module import KERNEL_INFO, SIGNATURE, calls, entry_function, functions
+from twc.dialects.core.rewriting import ops_in
+from twc.dialects.target.attribute import get_target
+from twc.dialects.tile.buffer_type import is_buffer, layout_of
+from twc.dialects.tile.ops import ConstantOp, CopyOp, WritingOp, root_buffer
+
+
+def _written_arguments(kernel: FuncOp) -> set[int]:
+    roots = (root_buffer(op.destination) for op in ops_in(kernel.body) if isinstance(op, WritingOp))
+    return {root.index for root in roots if isinstance(root, BlockArgument)}
+
+
+def _loaded_constants(entry: FuncOp) -> set[SSAValue]:
+    copies = (op for op in ops_in(entry.body) if isinstance(op, CopyOp))
+    return {
+        root_buffer(op.destination) for op in copies if isinstance(root_buffer(op.source).owner, ConstantOp)
+    }
+
+
+@dataclass(frozen=True)
+class NoteBuffers(ModulePass):
+    """Name the buffers that kernels are given, and record which memory holds each."""
+
+    name = "note-buffers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target, entry = get_target(op), entry_function(op)
+        if not target.timed or (signature := SIGNATURE.get(entry)) is None:
+            return
+        written = {function.sym_name.data: _written_arguments(function) for function in functions(op)}
+        given = [f"input{i}" for i in range(len(signature.inputs))]
+        given += [f"output{i}" for i in range(len(signature.outputs))]
+        names: dict[object, str] = dict(zip(entry.args, given, strict=False))
+        counts, loaded = Counter[str](), _loaded_constants(entry)
+
+        def entry_for(buffer: SSAValue, is_written: bool) -> tuple[str, str, int, bool]:
+            owner, layout = buffer.owner, layout_of(buffer)
+            is_constant = isinstance(owner, ConstantOp)
+            if (key := id(owner.values.array) if is_constant else buffer) not in names:
+                kind = "constant" if is_constant or buffer in loaded else "buffer"
+                names[key] = f"{kind}{counts[kind]}"
+                counts[kind] += 1
+            return (
+                names[key],
+                "flash" if is_constant and target.flash else layout.space,
+                layout.nbytes,
+                is_written,
+            )
+
+        for call in calls(entry):
+            if info := KERNEL_INFO.get(call):
+                own = written.get(call.callee.string_value(), set())
+                found = (
+                    entry_for(root_buffer(x), i in own) for i, x in enumerate(call.operands) if is_buffer(x)
+                )
+                KERNEL_INFO.set(call, info._replace(buffers=tuple(dict.fromkeys(found))))
