@@ -4,6 +4,7 @@ Each stripe has small buffers of its own, which `keep-on-chip` can place. All st
 """
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 from xdsl.context import Context
@@ -28,9 +29,10 @@ _Windows = dict[SSAValue | None, tuple[SSAValue, int]]
 """For a buffer, the small one that stands in for it, and the position at which that starts."""
 
 
-def _share(info: KernelInfo, number: int, count: int) -> KernelInfo:
-    """The stripes' multiply-adds sum to those of the whole call."""
-    macs = tuple((name, n * (number + 1) // count - n * number // count) for name, n in info.mac_types)
+def _share(info: KernelInfo, number: int, count: int, covered: Fraction) -> KernelInfo:
+    """The stripes' multiply-adds sum to those of the rows that they cover, each counted once."""
+    totals = ((name, int(n * covered)) for name, n in info.mac_types)
+    macs = tuple((name, n * (number + 1) // count - n * number // count) for name, n in totals)
     return info._replace(macs=sum(n for _, n in macs), mac_types=macs, stripe=(number + 1, count))
 
 
@@ -62,6 +64,7 @@ def _call_stripe(outliner: Outliner, call: Call, rows: range, windows: _Windows)
 
 def _rewrite(chain: Chain, outliner: Outliner) -> None:
     stripes = chain.stripes
+    covered = {call: stripes.covered(call) for call in chain.calls}
     with inserting_before(chain.calls[-1].op, outliner.target):
         for number in range(stripes.count):
             windows: _Windows = {}
@@ -78,7 +81,7 @@ def _rewrite(chain: Chain, outliner: Outliner) -> None:
                     new, made = scope().block.last_op, [bool(x) for x in stripes.rows[call]]
                     assert new is not None
                     new.location, info = call.op.location, KERNEL_INFO.get(call.op)
-                    KERNEL_INFO.set(new, info and _share(info, sum(made[:number]), sum(made)))
+                    KERNEL_INFO.set(new, info and _share(info, sum(made[:number]), sum(made), covered[call]))
     for op in (*(call.op for call in chain.calls), *(buffer.op for buffer in chain.inner)):
         Rewriter.erase_op(op)
 

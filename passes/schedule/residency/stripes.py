@@ -7,6 +7,7 @@ rows are not outermost merely gives large ones.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -116,6 +117,15 @@ class Stripes:
         self._note(call, own.reads, self.read)
         self._note(call, own.reads + own.writes, self.touched)
         return True
+
+    def covered(self, call: Call) -> Fraction:
+        """The share of its rows that some stripe computes. Nothing reads the others."""
+        own = rows_of(call.kernel)
+        assert own is not None
+        done, total = 0, 0
+        for rows in sorted(self.rows[call], key=lambda rows: rows.start):
+            total, done = total + max(rows.stop - max(rows.start, done), 0), max(done, rows.stop)
+        return Fraction(total, own.count)
 
     def _note(self, call: Call, reaches: Iterable[Reach], known: dict[SSAValue | None, list[range]]) -> None:
         for reach in reaches:

@@ -127,12 +127,15 @@ def test_a_quantized_network_runs_from_its_vectors_alone(network, engine, tmp_pa
 def test_kernels_that_pass_results_on_chip_run_together(tmp_path):
     x = twct.Placeholder(12, 12, dtype="int32")
     squares = x @ x
-    program, given = twc.lower(squares - squares.T, "npu16"), np.arange(144, dtype=np.int32).reshape(12, 12)
-    first, second = twc.Runtime().profile(program, given).kernels
+    program, given = (
+        twc.lower(twct.max_pool(squares[None, None], 3, 1, 1), "npu16"),
+        np.arange(144, dtype=np.int32).reshape(12, 12),
+    )
+    first, *_, second = twc.Runtime().profile(program, given).kernels
     assert first["writes_to"] == second["reads_from"] == "scratchpad"
     twc.write_vectors(program, tmp_path, given, kernel=second["function"])
     described, memory = check_bench(tmp_path)
-    assert cut(memory, described["outputs"][0]).tobytes() == (given @ given - (given @ given).T).tobytes()
+    assert cut(memory, described["outputs"][0]).tobytes() == twc.Runtime().execute(program, given).tobytes()
 
 
 def test_one_kernel_starts_from_what_the_ones_before_it_left(tmp_path):
