@@ -98,11 +98,12 @@ def test_traffic_and_cycles_fall_as_the_scratchpad_grows():
 
 def test_weights_load_while_the_kernel_before_computes():
     draw = Draw(0)
-    x = draw.input(64, 16, dtype="int8")
+    x = image(draw, 8, 8, 48)
     for _ in range(6):
-        x = (x @ draw.constant(x.shape[1], 192, dtype="int8") >> 8).astype("int8")
-    found = profile(draw, x[:, ::-1].max(axis=1), {"dma.bytes_per_cycle": 4.5, "dma.latency": 1000})
-    assert [kernel["constants_in"] for kernel in found.kernels[2:5]] == ["scratchpad"] * 3
+        x = convolved(draw, x, 48)
+    found = profile(draw, x.transpose(0, 2, 3, 1), {"dma.bytes_per_cycle": 4, "dma.latency": 2000})
+    assert [kernel["constants_in"] for kernel in found.kernels if kernel["macs"]][2:] == ["scratchpad"] * 4
+    assert found.cycles < found.busy_cycles["matrix"] + 0.7 * found.busy_cycles["dma"]
 
 
 def test_a_loop_loads_its_weights_once():
