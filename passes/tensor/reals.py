@@ -145,13 +145,16 @@ class Real(NamedTuple):
 
     def within(self, limit: float) -> "Real":
         """The same from -limit to limit, and beyond those elsewhere, but with a smaller reach if it can."""
-        if len(self.terms) != 1 or not self.only.factor.all():
+        if len(self.terms) != 1:
             return self
-        integers, (low, high), factor = self.only
-        ends = [(end - self.offset) / factor for end in (-limit, limit)]
-        least, most = np.clip([np.min(ends) - 1, np.max(ends) + 1], low, high)
-        least, most = math.floor(least), math.ceil(most)
-        return self._replace(terms=(Term(tl.clip(integers, least, most), (least, most), factor),))
+        integers, ends, factor = self.only
+        a, b = ((end - self.offset) / np.where(factor == 0, 2.0**-200, factor) for end in (-limit, limit))
+        least, most = np.clip(np.floor(np.minimum(a, b)), *ends), np.clip(np.ceil(np.maximum(a, b)), *ends)
+        # Each channel then fills an int32, since a term has one range for all of them.
+        count = np.maximum(BITS - np.frexp(np.maximum(-least, most))[1], 0)
+        filled = tl.clip(integers.astype(INT32), _integers(least), _integers(most)) << _integers(count)
+        ends = int(np.min(least * 2.0**count)), int(np.max(most * 2.0**count))
+        return self._replace(terms=(Term(filled, ends, factor / 2.0**count),))
 
     @property
     def has_ties(self) -> bool:

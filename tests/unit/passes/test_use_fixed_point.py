@@ -87,6 +87,13 @@ def test_ties_go_to_even(zero):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_a_dead_channel_whose_bias_fills_an_int32():
+    d = Draw(4)
+    sums = d.input(50, 40, dtype="int8") @ d.constant(40, 3, dtype="int8") + np.int32([2**31 - 10**5, 7, 9])
+    result = twct.quantize(sums * np.float64([1e-8, 0.04, 0]), 1.0, 3)
+    np.testing.assert_array_equal(run(d, result), *d.expected(result))
+
+
 def test_the_position_of_the_largest_needs_no_floats():
     d = Draw(2)
     result = twct.argmax(real(d, 20, 30), 1)
