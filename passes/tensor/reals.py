@@ -194,6 +194,8 @@ class Real(NamedTuple):
         size = magnitude(ends) + _largest(inside) + 1
         if (count := _spare_bits(size, 31)) < 0 or _largest(factor) >= 2**count:
             return None
+        if _largest(factor) / 2**count > max(self.reach * 2**-27, 2**-14):
+            return None  # a channel with a tiny factor has left the others too few bits
         moved = _multiply_add(integers, np.asarray(2.0**count), _integers(inside * 2**count))
         most = int(size * 2**count)
         term = Term(moved, (-most, most), factor / 2**count)
