@@ -3,10 +3,10 @@
 PYTHON ?= python3
 BUILD := build
 
-.PHONY: help demo test lint models conformance opinfo fuzz bench release-check docs clean
+.PHONY: help demo test lint models conformance opinfo fuzz rtl ecp5 bench release-check docs clean
 
 help:  ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s %s\n", $$1, $$2 }'
 
 demo: $(BUILD)/venv-demo/ready  ## Compile and run a small network, and profile it on npu16
 	@$(<D)/bin/python examples/demo.py
@@ -32,6 +32,12 @@ opinfo: $(BUILD)/venv-test/ready  ## Check PyTorch's samples of its operators ag
 fuzz: export TWC_FUZZ_COUNT ?= 10000
 fuzz: $(BUILD)/venv-test/ready  ## Run the random and mutation tests at length (TWC_FUZZ_COUNT=10000)
 	$(<D)/bin/pytest --quiet --numprocesses auto --dist worksteal $$(grep -rl --include='test_*.py' TWC_FUZZ_COUNT tests)
+
+rtl: $(BUILD)/venv-hardware/ready  ## Check the generated Verilog at length (needs Verilator and Icarus Verilog)
+	$(<D)/bin/pytest tests/rtl
+
+ecp5: $(BUILD)/venv-hardware/ready  ## Place and route a small machine for an FPGA (ARGS=TARGET for another)
+	$(<D)/bin/python tests/rtl/place_and_route.py $(ARGS)
 
 bench: $(BUILD)/venv-bench/ready  ## Measure twc beside ONNX Runtime and IREE (downloads models)
 	$(<D)/bin/python -m benchmarks $(ARGS)

@@ -33,6 +33,30 @@ TINY = machine(
 )
 
 
+MACHINES = {
+    "tiny": TINY,
+    "micro256": twc.Target.load("micro256"),
+    "odd": machine(
+        "odd",
+        queue_depth=3,
+        scalar__registers=11,
+        vector__lanes=4,
+        vector__registers=13,
+        matrix__rows=5,
+        matrix__columns=8,
+        matrix__accumulator_bytes=3000,
+        matrix__overlap=False,
+        matrix__weight_rows_per_cycle=2,
+        matrix__cycles_per_row={"int8": 1, "int16": 1},
+        scratchpad__bytes=20000,
+        dma={"bytes_per_cycle": 20.5, "burst_bytes": 32, "latency": 0},
+        flash={"bytes_per_cycle": 1.5, "burst_bytes": 64, "latency": 70},
+        fetch__cache_opcodes=64,
+    ),
+}
+"""Those that `make rtl` builds."""
+
+
 def two_layers(target):
     """A program of two quantized products, its input, and its output as NumPy computes it."""
     rng = np.random.default_rng(0)

@@ -309,15 +309,19 @@ class Sequence:
         self.emit(self.pick(isa.Argument(None, self.pick(0, 1)), isa.CoreId(None), isa.CoreCount(None)))
 
     def matrix_type(self):
-        return np.dtype(self.pick("int8", "uint8"))
+        return np.dtype(self.pick("int8", "uint8", *self.target.matrix.cycles_per_row))
 
     def weights(self):
         matrix, dtype = self.target.matrix, self.matrix_type()
         rows, columns = (
             self.pick(side, side, self.between(-1, side)) for side in (matrix.rows, matrix.columns)
         )
-        address, strides = self.place("scratchpad", 1, rows, columns)
-        strides = self.pick(strides, *[[strides[0], 1]] * 2, [1, strides[1]]) if min(strides) > 0 else strides
+        address, strides = self.place("scratchpad", dtype.itemsize, rows, columns)
+        strides = (
+            self.pick(strides, *[[strides[0], dtype.itemsize]] * 2, [dtype.itemsize, strides[1]])
+            if min(strides) > 0
+            else strides
+        )
         if address + max(rows, 1) * max(strides[0], 0) + max(columns, 1) * max(strides[1], 0) < sum(self.log):
             self.code.append(
                 isa.LoadWeights(*map(self.index, (address, rows, columns, *strides)), dtype=dtype)
@@ -327,6 +331,6 @@ class Sequence:
         matrix = self.target.matrix
         count, sums = min(self.pick(1, self.between(0, 14)), matrix.max_stream_rows), 4 * matrix.columns
         dst, (dst_stride,) = self.place("accumulator", sums, count, least_stride=sums)
-        src, (src_stride,) = self.place("scratchpad", matrix.rows, count)
+        src, (src_stride,) = self.place("scratchpad", 2 * matrix.rows, count)
         operands = [*map(self.index, (dst, dst_stride, src, src_stride, count)), self.source(BOOL, 1)]
         self.code += [isa.MatrixMultiply(*operands, dtype=self.matrix_type())] * self.pick(1, 1, 2)

@@ -165,13 +165,14 @@ def summarize(
 def _drop_unmeasured(totals: Record, kernels: list[Record]) -> None:
     """The hardware tells neither what a unit waits for nor what moves on chip."""
     on_chip = (field for field in _TRAFFIC_COLUMNS if not field.startswith(("dram", "flash")))
-    unmeasured = dict.fromkeys((*_SPLIT_FIELDS, *on_chip, "int8_macs_issued", "energy_pj"))
+    unmeasured = dict.fromkeys(
+        (*_SPLIT_FIELDS, *on_chip, "int8_macs_issued", "int16_macs_issued", "energy_pj")
+    )
     for record in (totals, *kernels):
         record |= unmeasured
     for record in kernels:
-        if (
-            record["position"] is None and record["matrix_opcodes"]
-        ):  # its work is known only from the counters
+        # Outside a kernel, the work is known only from what the matrix unit was given.
+        if record["position"] is None and record["matrix_opcodes"]:
             for each in (totals, record):
                 each |= dict.fromkeys(("macs", "bound_cycles", "utilization"))
 

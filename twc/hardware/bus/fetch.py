@@ -19,6 +19,7 @@ from twc.dialects.target.description import Target
 from twc.hardware.bus.axi import ADDRESS_BITS
 from twc.hardware.bus.manager import fetch_port
 from twc.hardware.bus.sizes import BusSizes
+from twc.hardware.core.parts import one_bit
 from twc.hardware.core.ports import FAULT, FETCH, MOST_OPERANDS, POSITION_BITS, WIDE_OPERANDS, Fault
 
 CODE = data.StructLayout({"address": ADDRESS_BITS, "index_address": ADDRESS_BITS, "opcodes": POSITION_BITS})
@@ -170,11 +171,13 @@ class Fetch(wiring.Component):
 
         # A slot may be asked for again before its line has come. Only the last line that is owed to it counts.
         word, filled_tag = reader.words.payload, tags.read_port(domain="comb")
-        completed, claimed = Signal(slots), (wanted.w_en << new_tag.addr)[:slots]
+        completed, claimed = Signal(slots), one_bit(wanted.w_en, new_tag.addr)
         completes = reader.words.valid & word.ends_line & (filled_tag.data == word.line[slot_bits:])
         m.d.comb += filled_tag.addr.eq(word.line)
         m.d.sync += [
-            completed.eq((completes << filled_tag.addr) & ~claimed),  # the RAMs show a word a cycle later
+            completed.eq(
+                one_bit(completes, filled_tag.addr) & ~claimed
+            ),  # the RAMs show a word a cycle later
             has_arrived.eq((has_arrived | completed) & ~claimed),
             is_tagged.eq(is_tagged | claimed),
         ]

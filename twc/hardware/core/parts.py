@@ -86,3 +86,8 @@ def any_of(values: Sequence[Bits]) -> Bits:
     """The bitwise or."""
     half = len(values) // 2
     return any_of(values[:half]) | any_of(values[half:]) if half else values[0]
+
+
+def one_bit(is_set: Bits, place: Bits) -> Bits:
+    """Unlike a shift, this is 0 in a simulator with undefined bits when only the place is undefined."""
+    return Mux(is_set, 1 << place, 0)

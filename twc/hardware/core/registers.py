@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from twc.hardware.core.decoder import READ_PORT, REGISTER_BITS, REGISTER_PLACES
-from twc.hardware.core.parts import Unit, delayed, wire
+from twc.hardware.core.parts import Unit, delayed, one_bit, wire
 
 WRITE = data.StructLayout({"register": REGISTER_BITS, "value": 64, "is_loaded": 1, "is_bool": 1})
 """With `is_loaded`, the value is what the memories give in the next cycle."""
@@ -43,8 +43,8 @@ class Registers(Unit):
             m.d.comb += port.value.eq(Mux(writes & (latest.register == port.number), value, read.data))
 
         awaited = Signal(self._count)
-        arriving = self.write.valid << self.write.payload.register[:bits]
-        m.d.sync += awaited.eq(awaited & ~arriving | self.reserves << self.destination[:bits])
+        arriving = one_bit(self.write.valid, self.write.payload.register[:bits])
+        m.d.sync += awaited.eq(awaited & ~arriving | one_bit(self.reserves, self.destination[:bits]))
         named = [(port.is_used, port.number) for port in self.reads] + [
             (self.has_destination, self.destination)
         ]
