@@ -78,6 +78,10 @@ def unwrapped_range(value: SSAValue, depth: int = _DEPTH) -> Range:
         return _of_product(op)
     if isinstance(op, ops.ElementwiseOp) and (function := _MONOTONE.get(op.operation.name)):
         return corners(function, *(range_of(operand, depth - 1) for operand in op.operands))
+    if isinstance(op, ops.RescaleOp | ops.RescaleTwiceOp):
+        x, multiplier, (least, most) = (range_of(operand, depth - 1) for operand in op.operands)
+        size = (magnitude(x) * magnitude(multiplier) >> 31 + (least if 0 <= least <= most < 32 else 0)) + 1
+        return -size, size
     if isinstance(op, ops.ReduceOp | ops.PoolOp) and op.combiner == "add":
         return corners(_MONOTONE["multiply"], range_of(op.source, depth - 1), (0, summed_count(op)))
     return range_of(op.operands[0], depth - 1) if isinstance(op, MOVEMENTS) else type_range(value)

@@ -20,6 +20,7 @@ from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.canonicalization import only_value
 from twc.dialects.tensor.ops import constant_of, form_of
 from twc.dialects.tensor.ops.named import with_rank
+from twc.passes.tensor.drop_zero_points import DropLowestZeroPoint
 from twc.passes.tensor.integer_ranges import corners, fits, range_of
 from twc.passes.tensor.quantization import without_repeats
 from twc.passes.tensor.rewriting import split_constant, tensor_rewrite_pattern
@@ -122,7 +123,7 @@ class ClampAfterNarrowing(RewritePattern):
 
 
 class ShortenIntegers(PatternPass):
-    """Merge the constants of integer sums and products, and clamp integers after narrowing them."""
+    """Merge the constants of integer sums and products, clamp after narrowing, and drop zero points of -128."""
 
     name = "shorten-integers"
-    patterns = (MergeConstants(), HalveExactly(), ClampAfterNarrowing())
+    patterns = (MergeConstants(), HalveExactly(), ClampAfterNarrowing(), DropLowestZeroPoint())

@@ -67,3 +67,23 @@ func.func @through_a_transpose(%x: tensor<2x3xi32>) -> tensor<3x2xi32> {
 // CHECK-NEXT: Values(i32, [1, 2], [31, 42])
 // CHECK-NEXT: tensor.add
 // CHECK-NEXT: func.return
+
+// -----
+
+func.func @lowest_zero_point(%x: tensor<3x2xi16>) -> (tensor<2x1xi32>, tensor<3x2xi8>, tensor<3x2xi32>) {
+  %zero = tensor.constant(values = Values(i32, [], [-128])) : tensor<i32>
+  %weights = tensor.constant(values = Values(i8, [3, 1], [1, 2, 3])) : tensor<3x1xi8>
+  %steps = tensor.convert(%x) : tensor<3x2xi32>
+  %shifted = tensor.add(%steps, %zero) : tensor<3x2xi32>
+  %q = tensor.saturate(%shifted) : tensor<3x2xi8>
+  %t = tensor.transpose(%q, permutation = [1, 0]) : tensor<2x3xi8>
+  %y = tensor.matmul(%t, %weights) : tensor<2x1xi32>
+  %returned = tensor.saturate(%shifted) : tensor<3x2xi8>
+  %wide = tensor.convert(%returned) : tensor<3x2xi32>
+  func.return %y, %returned, %wide : tensor<2x1xi32>, tensor<3x2xi8>, tensor<3x2xi32>
+}
+// CHECK-LABEL: @lowest_zero_point
+// CHECK: tensor.saturate(%steps) : tensor<3x2xui8>
+// CHECK: tensor.matmul
+// CHECK: Values(i32, [1, 1], [768])
+// CHECK: %wide = tensor.convert(%returned)
