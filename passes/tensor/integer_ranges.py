@@ -13,6 +13,7 @@ from twc.dialects.tensor.ops import constant_of, form_of
 from twc.passes.tensor.views import compacted
 
 Range = tuple[int, int]
+_AlongAxes = ops.ReduceOp | ops.SoftmaxOp | ops.LayerNormOp
 
 _DEPTH = 10
 _MONOTONE: dict[str, Callable[..., int]] = {
@@ -49,10 +50,10 @@ def summed_axes(op: ops.MatmulOp | ops.ConvOp) -> tuple[int, ...]:
     return (rank - 2,) if isinstance(op, ops.MatmulOp) else tuple(range(1, rank))
 
 
-def summed_count(op: ops.ReduceOp | ops.SoftmaxOp | ops.PoolOp | ops.MatmulOp | ops.ConvOp) -> int:
+def summed_count(op: _AlongAxes | ops.PoolOp | ops.MatmulOp | ops.ConvOp) -> int:
     if isinstance(op, ops.PoolOp):
         return math.prod(op.window)
-    if isinstance(op, ops.ReduceOp | ops.SoftmaxOp):
+    if isinstance(op, _AlongAxes):
         return math.prod(form_of(op.source).shape[axis] for axis in op.axes)
     return math.prod(form_of(op.operands[1]).shape[axis] for axis in summed_axes(op))
 

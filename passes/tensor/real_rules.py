@@ -168,6 +168,34 @@ def _softmax(op: ops.SoftmaxOp, x: Real) -> Real:
     return Real.of(tl.rescale(powers, inverse.astype(INT32)), (0, 2**29 + 1), 2**-29, error)
 
 
+def _square_root(x: Tensor) -> Tensor:
+    """Of positive int64, within 1. Newton's method starts from a power of two that is at most twice too large."""
+    count = tl.constant(0)
+    for step in (16, 8, 4, 2, 1):
+        count = tl.where(x >> 2 * (count + step) > 0, count + step, count)
+    root = 2 << count
+    for _ in range(5):
+        root = (root + tl.elementwise("divide", x, root)) >> 1
+    return root
+
+
+def _layer_norm(op: ops.LayerNormOp, x: Real) -> Real | None:
+    """(n * x - sum(x)) / sqrt(n * sum(x * x) - sum(x) ** 2 + epsilon), in which only the root is not exact."""
+    term, n = (x := x.increasing()).only, summed_count(op)
+    epsilon = op.epsilon * (n / float(term.factor)) ** 2
+    spare = (62 - math.frexp((n * magnitude(term.ends)) ** 2 + epsilon)[1]) // 2
+    if x.error or spare < n.bit_length() // 2 or not 0 <= epsilon < math.inf:
+        return None
+    integers = _whole(term, op).astype(INT64)
+    total, squares = (each.sum(op.axes, keepdims=True) for each in (integers, integers * integers))
+    root = _square_root(((n * squares - total * total) << 2 * spare) + max(round(epsilon * 4**spare), 1))
+    scaled = (n * integers - total) * tl.elementwise("divide", 2**60, root)
+    # Unless a row is constant, and so gives zeros, its root is at least this.
+    least, most = math.sqrt(max(n - 1 + epsilon, 1)) * 2**spare, math.isqrt(n) + 2
+    ends = -most << 60 - spare, most << 60 - spare
+    return Real.of(scaled, ends, 2.0 ** (spare - 60), most * (2 / least + 2**-29))
+
+
 def real_result(op: ops.NamedOp, reals: Sequence[Real]) -> Real | None:
     """`reals` stand for the op's float operands, of which it has some."""
     match op:
@@ -189,5 +217,7 @@ def real_result(op: ops.NamedOp, reals: Sequence[Real]) -> Real | None:
             return _contracted(op, *reals)
         case ops.SoftmaxOp():
             return _softmax(op, *reals)
+        case ops.LayerNormOp():
+            return _layer_norm(op, *reals)
         case _:
             return None

@@ -17,7 +17,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.elements import FLOAT64, INT32, Array, DType, is_float, is_integer, value_range
 from twc.dialects.core.errors import ExecutionError
@@ -29,7 +29,7 @@ from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.graph import ancestors
 from twc.dialects.tensor.canonicalization import CANONICALIZATION_PATTERNS
 from twc.dialects.tensor.ops import Form, constant_of, form_of
-from twc.passes.tensor.fold_constants import FoldConstants
+from twc.passes.tensor.fold_constants import FoldConstants, FoldNamedOp
 from twc.passes.tensor.integer_ranges import fits, range_of, type_range, unwrapped_range
 from twc.passes.tensor.quantization import without_clamps, without_repeats
 from twc.passes.tensor.real_rules import MOST_ERROR, real_result, whole_number
@@ -235,6 +235,15 @@ def _agrees(arithmetic: Tensor, table: _Table) -> bool:
     return bool(np.all(arrays[arithmetic.node] == table.values))
 
 
+class FoldParameters(RewritePattern):
+    """Quantized constants, such as a batch norm's, become plain numbers. Weights stay integers for their products."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.DequantizeOp, rewriter: PatternRewriter) -> None:
+        if all(isinstance(use.operation, _POINTWISE) for use in op.result.uses):
+            FoldNamedOp(keep_quantized=False).match_and_rewrite(op, rewriter)
+
+
 class ComputeInIntegers(RewritePattern):
     """Arithmetic is faster than a table, so it is used if it gives the same."""
 
@@ -262,7 +271,7 @@ class UseFixedPoint(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not get_target(op).floats:
-            FoldConstants(keep_quantized=True).apply(ctx, op)
+            apply_patterns(op, [FoldNamedOp(keep_quantized=True), FoldParameters()])
             apply_patterns(op, [ComputeInIntegers(), *CANONICALIZATION_PATTERNS])
             FoldConstants().apply(ctx, op)
             refuse_floats(op)

@@ -43,6 +43,8 @@ FORMULAS = {
     "average": lambda d: twct.avg_pool(real(d, 2, 3, 9, 9), 3, 2, 1, count_include_pad=False),
     "extremes": lambda d: twct.minimum(real(d, 20, 30), real(d, 20, 30)).max(0),
     "softmax": lambda d: twct.Softmax(real(d, 20, 30)),
+    "layer norm": lambda d: twct.LayerNorm(real(d, 20, 300), real(d, 300, constant=True), real(d, 300)),
+    "batch norm": lambda d: twct.batch_norm(real(d, 20, 30), 0.5, abs(real(d, 30, constant=True)) + 1),
     "attention": lambda d: twct.Softmax(real(d, 20, 9) @ real(d, 9, 20) / 8 - 1e4 * np.tri(20, k=-1).T),
     "int32": lambda d: twct.clip(
         d.input(500, dtype="int32", low=-500, high=500) * np.float64(0.37), -np.inf, 90
@@ -92,6 +94,30 @@ def test_a_dead_channel_whose_bias_fills_an_int32():
     sums = d.input(50, 40, dtype="int8") @ d.constant(40, 3, dtype="int8") + np.int32([2**31 - 10**5, 7, 9])
     result = twct.quantize(sums * np.float64([1e-8, 0.04, 0]), 1.0, 3)
     np.testing.assert_array_equal(run(d, result), *d.expected(result))
+
+
+def test_layer_norm_of_rows_that_hardly_vary():
+    d = Draw(5)
+    x = d.input(40, 64, dtype="int8", low=100, high=102)
+    d.arrays[0][:2] = 127
+    d.arrays[0][1, 0] = 126
+    y = twct.LayerNorm(twct.dequantize(x, 0.02))
+    assert np.abs(run(d, twct.quantize(y, 0.05)) - d.expected(y)[0] / 0.05).max() < 0.51
+
+
+def test_a_pytorch_program():
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("torch.ao.quantization.fx._decomposed")
+
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            quantized = torch.ops.quantized_decomposed
+            real = quantized.dequantize_per_tensor(x, 0.031, 3, -128, 127, torch.int8)
+            return quantized.quantize_per_tensor(real @ real.T + 1, 0.4, -5, -127, 127, torch.int8)
+
+    x = torch.from_numpy(Draw(6).values((9, 12), "int8"))
+    program = twc.lower(torch.export.export(Layer(), (x,)), TARGET)
+    np.testing.assert_array_equal(twc.Runtime().execute(program, x.numpy()), Layer()(x))
 
 
 def test_the_position_of_the_largest_needs_no_floats():

@@ -33,6 +33,9 @@ NETWORKS = {
     "attention": """
         t = Transpose <perm = [0, 1, 3, 2]> (x)   s = MatMul(x, t)   p = Softmax(s)
         v = MatMul(p, x)   y = Add(v, x)""",
+    "normalized": """
+        c = Conv(x, w)   i = InstanceNormalization(c, b, b)   g = Gelu(i)   t = Transpose <perm = [0, 2, 3, 1]> (g)
+        y = LayerNormalization(t, b, b)""",
     "decoder": """
         u = ConvTranspose <strides = [2, 2]> (x, up)
         scales = Constant <value = float[4] {1, 1, 2, 1.5}> ()   y = Resize <mode = "linear"> (u, , scales)""",
