@@ -17,7 +17,7 @@ from twc.dialects.tensor.builder.windows import per_channel
 from twc.dialects.tensor.canonicalization import only_value
 from twc.dialects.tensor.ops import constant_of, form_of
 from twc.passes.tensor.integer_ranges import MOVEMENTS, fits, summed_axes, summed_count, unwrapped_range
-from twc.passes.tensor.rewriting import operands_of, rebuild, tensor_rewrite_pattern
+from twc.passes.tensor.rewriting import operands_of, producer_operands, rebuild, tensor_rewrite_pattern
 
 _OFFSET = 128
 _MOST_BETWEEN = 8
@@ -34,7 +34,7 @@ def _takes_up(op: Operation) -> bool:
     """Whether an offset in its first operand only adds a constant to its result."""
     if isinstance(op, ops.PoolOp | ops.ReduceOp):
         return op.combiner == "add" and not (isinstance(op, ops.PoolOp) and any(map(any, op.pads)))
-    return isinstance(op, ops.MatmulOp | ops.ConvOp | ops.ConvertOp) and form_of(op.result).dtype == INT32
+    return isinstance(op, ops.MatmulOp | ops.ConvOp | ops.ConvertOp) and form_of(op.results[0]).dtype == INT32
 
 
 def _has_one_variable(op: Operation) -> bool:
@@ -56,15 +56,19 @@ def _raised(constant: Tensor) -> Tensor:
 def _unsigned(value: SSAValue, depth: int = _MOST_BETWEEN) -> Tensor | None:
     """The int8 value plus 128, if that takes a step less."""
     op = value.owner
-    if isinstance(op, ops.NamedOp) and depth and _passes_on(op) and _has_one_variable(op):
+    if not isinstance(op, ops.NamedOp):
+        return None
+    if depth and _passes_on(op) and _has_one_variable(op):
         source = _unsigned(op.operands[0], depth - 1)
         return None if source is None else rebuild(op, source, *map(_raised, operands_of(op)[1:]))
-    if not isinstance(op, ops.SaturateOp) or not isinstance(add := op.source.owner, ops.AddOp):
+    if not isinstance(value.owner, ops.SaturateOp) or not isinstance(
+        (shifted := op.operands[0]).owner, ops.AddOp
+    ):
         return None
-    steps, zero_point = add.operands
-    if steps.type != add.result.type or form_of(steps).dtype != INT32 or only_value(zero_point) != -_OFFSET:
+    steps, zero_point = producer_operands(shifted)
+    if steps.type != shifted.type or form_of(steps).dtype != INT32 or only_value(zero_point) != -_OFFSET:
         return None
-    if not fits(unwrapped_range(add.result), add.result) or not _is_only_taken_up(value):
+    if not fits(unwrapped_range(shifted), shifted) or not _is_only_taken_up(value):
         return None
     with tl.at(op.location):
         return tl.elementwise("saturate", tl.lift(steps), dtype=UINT8)

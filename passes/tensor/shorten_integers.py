@@ -36,7 +36,7 @@ class _Affine(NamedTuple):
     @staticmethod
     def of(value: SSAValue) -> "_Affine | None":
         op, dtype = value.owner, form_of(value).dtype
-        if not is_integer(dtype):
+        if not is_integer(dtype) or not isinstance(op, ops.NamedOp):
             return None
         zero, one = np.zeros((), dtype), np.ones((), dtype)
         if isinstance(op, ops.TransposeOp):  # as after a convolution whose channels go last

@@ -125,8 +125,8 @@ def _tables(values: list[SSAValue]) -> dict[SSAValue, _Table | None]:
 def _of_integers(value: SSAValue) -> Real:
     """Constants that are added without wrapping join the offset, so that all of them take one opcode."""
     offset = np.zeros(())
-    while isinstance(op := value.owner, ops.AddOp | ops.SubtractOp) and (parts := split_constant(op)):
-        if not fits(unwrapped_range(value), value):
+    while isinstance(op := value.owner, ops.ElementwiseOp) and op.operation.name in ("add", "subtract"):
+        if not (parts := split_constant(op)) or not fits(unwrapped_range(value), value):
             break
         value, offset = parts[0], offset + parts[1] * (1.0 if isinstance(op, ops.AddOp) else -1.0)
     return Real.of(tl.lift(value), range_of(value)).plus(Real.constant(offset))
@@ -144,8 +144,8 @@ def _computed(value: SSAValue, reals: dict[SSAValue, Real | None]) -> Real | Non
         zero = constant_of(op.zero_point)
         centre = _of_integers(op.zero_point) if zero is None else Real.constant(zero)
         return _of_integers(op.source).plus(centre.times(-1)).times(scale.astype(FLOAT64))
-    if isinstance(op, ops.ConvertOp) and not _is_float(op.source):
-        return _of_integers(op.source)
+    if isinstance(op, ops.ConvertOp) and not _is_float(op.operands[0]):
+        return _of_integers(op.operands[0])
     operands = [reals[operand] for operand in op.operands if _is_float(operand)]
     known = [x for x in operands if x is not None]
     is_limit = isinstance(op, ops.MinimumOp | ops.MaximumOp)  # which may be infinite
