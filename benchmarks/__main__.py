@@ -1,6 +1,7 @@
 import argparse
+from pathlib import Path
 
-from benchmarks import avx2, hand_written, run_time, scaling, simulation, start_up, threads
+from benchmarks import avx2, hand_written, run_time, scaling, simulation, start_up, threads, tiny
 from benchmarks.cases import CASES
 
 BY_MODEL = {"run-time": run_time, "threads": threads, "start-up": start_up}
@@ -9,6 +10,7 @@ SECTIONS = BY_MODEL | {
     "hand-written": hand_written,
     "scaling": scaling,
     "simulation": simulation,
+    "tiny": tiny,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time twc beside its peers.")
@@ -21,10 +23,18 @@ parser.add_argument(
     metavar="NAME",
     help=f"of {', '.join(CASES)}; for {', '.join(BY_MODEL)}",
 )
+parser.add_argument(
+    "--tiny-models", type=Path, metavar="FOLDER", help="of MLPerf Tiny's .tflite files; for tiny"
+)
 arguments = parser.parse_args()
+if arguments.sections and ("tiny" in arguments.sections) != bool(arguments.tiny_models):
+    parser.error("the section tiny and --tiny-models go together")
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"there is no section {unknown.pop()}")
 if arguments.only and (fixed := set(arguments.sections) - set(BY_MODEL)):
     parser.error(f"the section {fixed.pop()} has no models to choose with --only")
 for section in arguments.sections or (BY_MODEL if arguments.only else SECTIONS):
-    SECTIONS[section].main(*[arguments.only] * (section in BY_MODEL))
+    if section != "tiny":
+        SECTIONS[section].main(*[arguments.only] * (section in BY_MODEL))
+    elif arguments.tiny_models:
+        tiny.main(arguments.tiny_models)

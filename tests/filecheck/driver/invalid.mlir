@@ -62,6 +62,11 @@ func.func @main() attributes {twc.signature = #twc.literal<Signature(inputs = [T
   func.return
 }
 // -----
+// expected-error @below {{func.func: twc.signature needs a Quantization or none for every input, or for every output}}
+func.func @main() attributes {twc.signature = #twc.literal<Signature(inputs = [TensorSpec("x", [], i8)], input_quantization = [none, Quantization(0.5, 3)])>} {
+  func.return
+}
+// -----
 // expected-error @below {{func.func: twc.signature gives two inputs the same name}}
 func.func @main() attributes {twc.signature = #twc.literal<Signature(inputs = [TensorSpec("x", [], f32), TensorSpec("x", [], f32)])>} {
   func.return

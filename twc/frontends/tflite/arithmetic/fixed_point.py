@@ -22,8 +22,8 @@ def times(a: Tensor, b: TensorLike, halvings: TensorLike = 0) -> Tensor:
 
 
 def halved(x: Tensor, count: int) -> Tensor:
-    """x / 2 ** count, with ties away from zero. `count` is at least 1."""
-    return ((x - (x < 0).astype(INT32) >> count - 1) + 1) >> 1
+    """x / 2 ** count, with ties away from zero."""
+    return ((x - (x < 0).astype(INT32) >> count - 1) + 1) >> 1 if count else x
 
 
 def doubled(x: Tensor, count: int) -> Tensor:
@@ -76,3 +76,47 @@ def exp(x: Tensor, whole_bits: int) -> Tensor:
         has_bit = (part - x) & (quarter << bit) != 0
         result = twct.where(has_bit, times(result, fixed(math.exp(-(2**bit) / 4))), result)
     return twct.where(x == 0, ALMOST_ONE, result)
+
+
+def logistic(x: Tensor) -> Tensor:
+    """From Q4 to Q0."""
+    upper = doubled(inverse(half_of_one_plus(exp(-abs(x), 4))), 1)
+    return twct.where(x == 0, fixed(1 / 2), twct.where(x > 0, upper, ALMOST_ONE - upper))
+
+
+def tanh(x: Tensor) -> Tensor:
+    """From Q4 to Q0. The same bits as Q5 are twice x."""
+    size = doubled(inverse(half_of_one_plus(exp(-abs(x), 5))) - fixed(1, 2), 2)
+    return size * twct.sign(x)
+
+
+def log(x: Tensor, whole_bits: int) -> Tensor:
+    """As Q5, for x from 1 up: a count of half octaves, and a ratio of polynomials about 2 ** -1/4."""
+    root, centre = fixed(0.5**0.5), fixed(0.5**0.25)
+    top, moved = normalized(x, fixed(1, whole_bits))
+    _, moved_lower = normalized(times(x, root), fixed(1 / 2, whole_bits))
+    lower = twct.where(moved_lower > moved, ALMOST_ONE, top)
+    r = twct.minimum(doubled(times(top, root), 1), lower)
+    quarters = twct.maximum(4 * (whole_bits - moved) - 3, 4 * (whole_bits - moved_lower) - 1)
+    mean, offset = (r >> 1) + (centre >> 1) + ((r | centre) & 1), 2 * (r - centre)
+    square, fourth_root = times(offset, offset), 2**0.25
+    above = times(offset, r) + times(times(offset, square), fixed(11 / 240 * fourth_root))
+    below = times(
+        mean, fixed(2 / fourth_root - fourth_root) + offset + times(square, fixed(fourth_root / 20))
+    )
+    below += times(offset, fixed(fourth_root / 4))
+    ratio = times(halved(above, 6), doubled(inverse(half_of_one_plus(below)), 1))
+    return doubled(times(quarters * fixed(1 / 4, 6), fixed(math.log(2))) + ratio, 1)
+
+
+def inverse_root(x: Tensor) -> tuple[Tensor, Tensor]:
+    """For integers, a Q0 `r` and a count `n` such that 1 / sqrt(x) = r / 2 ** n. 0 counts as 1."""
+    top, moved = normalized(twct.maximum(x, 1))
+    half = halved(top >> 3 + (moved & 1), 1)
+    estimate = twct.constant(fixed(1, 3), INT32)
+    for _ in range(5):  # Newton's steps, in Q3
+        cube = doubled(times(times(estimate, estimate), estimate), 6)
+        estimate = doubled(times(estimate, fixed(3 / 2, 3)) - times(half, cube), 3)
+    halvings = 12 - (moved >> 1)
+    root = times(estimate, fixed(0.5**0.5)) << twct.maximum(-halvings, 0)
+    return twct.where(x > 1, root, ALMOST_ONE), twct.maximum(halvings, 0)

@@ -7,12 +7,13 @@ import numpy as np
 
 from twc.dialects.core.elements import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
-from twc.frontends.tflite.arithmetic.scaling import activated, requantized
-from twc.frontends.tflite.conversion.operand import Operand, require_same_type
+from twc.frontends.tflite.arithmetic.scaling import activated, requantized, rounded
+from twc.frontends.tflite.model.operand import Operand, require_same_type
 from twc.frontends.tflite.model.records import Declared
 
-_MOST_TERMS = 2**16
+MOST_TERMS = 2**15
 """How many products of 8-bit numbers an int32 can sum."""
 
 
@@ -26,6 +27,8 @@ class Layer(NamedTuple):
     """The axis of the weights along which their scale may vary."""
     bias: Operand | None
     activation: int
+    is_asymmetric: bool = True
+    """Whether a float input gets a zero point when it is quantized to meet int8 weights."""
 
     @property
     def channels(self) -> int:
@@ -58,8 +61,10 @@ def apply_layer(
     require_same_type(x, out)
     if x.dtype == layer.weights.dtype == FLOAT32:
         return activated(layer.biased(layer.sums(x, 0)), layer.activation)
-    if layer.weights.dtype != INT8 or x.dtype == FLOAT32:
+    if layer.weights.dtype != INT8:
         raise UnsupportedError(f"{x.dtype} inputs with {layer.weights.dtype} weights are not supported")
+    if x.dtype == FLOAT32:
+        return activated(layer.biased(_hybrid_sums(layer, x)), layer.activation)
     if x.dtype == INT16:
         wide = wide if layer.bias is None else layer.bias.dtype == INT64
         sums = _int16_sums(layer, x, wide)
@@ -69,11 +74,32 @@ def apply_layer(
     return requantized(layer.biased(sums), factors, out, layer.activation)
 
 
+def bytes_of(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The high and the low byte of an int16."""
+    return (x >> 8).astype(INT8), x.astype(UINT8)
+
+
 def _int16_sums(layer: Layer, x: Operand, wide: bool) -> Tensor:
     """By the high and the low bytes apart, so that the weights stay 8 bits wide and a matrix unit takes both."""
     if x.zero_point:
         raise Error(f"the int16 input {x.name!r} has the zero point {x.zero_point}, not 0")
-    if wide and layer.weights.size > _MOST_TERMS * layer.channels:
+    if wide and layer.weights.size > MOST_TERMS * layer.channels:
         return layer.sums(x.astype(INT64), 0)
-    high, low = (layer.sums(part, 0) for part in ((x >> 8).astype(INT8), x.astype(UINT8)))
+    high, low = (layer.sums(part, 0) for part in bytes_of(x))
     return high.astype(INT64 if wide else INT32) * 256 + low
+
+
+def _hybrid_sums(layer: Layer, x: Tensor) -> Tensor:
+    """As LiteRT's own kernels do, each item of a batch is quantized to int8 by its own range."""
+    axes = range(1, x.ndim)
+    low, high = twct.minimum(x.min(axes, keepdims=True), 0), twct.maximum(x.max(axes, keepdims=True), 0)
+    if layer.is_asymmetric:
+        step = twct.where(high > low, (high - low) / 255, 1)
+        zero = twct.clip(rounded(-128 - low / step), -128, 127)
+        integers = twct.elementwise("saturate", rounded(x * (1 / step)) + zero, dtype=INT8)
+        sums = layer.sums(integers, 0) - zero.astype(INT32) * layer.sums(twct.ones_like(integers[:1]), 0)
+    else:
+        reach = twct.where(high > low, twct.maximum(high, -low), 1)
+        step = reach / 127
+        sums = layer.sums(rounded(x * (127 / reach)).astype(INT8), 0)
+    return sums.astype(FLOAT32) * (step * layer.weight_scales.astype(FLOAT32))

@@ -9,7 +9,7 @@ from twc.dialects.core.elements import FLOAT32, INT8, INT16, INT32, INT64, Array
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
-from twc.frontends.tflite.conversion.operand import Operand
+from twc.frontends.tflite.model.operand import Operand
 from twc.frontends.tflite.model.records import Declared
 
 QUANTIZED = (INT8, INT16)
@@ -28,6 +28,12 @@ def round_away(x: Any) -> Array:
     """C's `round`, for numbers that are known when compiling. The result is a float64."""
     x = np.asarray(x, np.float64)
     return np.trunc(x + np.copysign(0.5, x))
+
+
+def rounded(x: Tensor) -> Tensor:
+    """C's `round` for a float32. Adding a whole half would carry the float just below it up."""
+    almost_half = float(np.nextafter(np.float32(0.5), np.float32(0)))
+    return twct.trunc(x + twct.where(x < 0, -almost_half, almost_half))
 
 
 def multiplier_of(factor: Any) -> tuple[Array, Array]:
@@ -52,6 +58,18 @@ def centred(x: Operand) -> Tensor:
     return x.astype(INT32) - x.zero_point
 
 
+def in_units(x: Operand, unit: float, bits: int) -> Tensor:
+    """x in steps of `unit` / 2 ** bits, so that tensors with different scales can meet."""
+    if bits and x.scale / unit == 0.5:  # nothing is rounded
+        return x.astype(INT32) * 2 ** (bits - 1) - x.zero_point * 2 ** (bits - 1)
+    return scaled(centred(x) << bits, x.scale / unit)
+
+
+def requantized_total(total: Tensor, x: Operand, out: Declared) -> Tensor:
+    """A sum of int8 tensors that are centred like x. Micro starts it at minus the zero point, and not at 0."""
+    return requantized((total - x.zero_point) << 19, x.scale / (2**19 * out.scale), out)
+
+
 def _bounds(activation: int) -> tuple[int | None, int | None]:
     if activation not in _BOUNDS:
         raise UnsupportedError(f"the fused activation {activation} is not supported")
@@ -63,7 +81,7 @@ def activated(x: Tensor, activation: int) -> Tensor:
     return twct.clip(x, *_bounds(activation))
 
 
-def clamped(x: Tensor, out: Declared, activation: int = Activation.NONE) -> Tensor:
+def clamped(x: Tensor, out: Declared | Operand, activation: int = Activation.NONE) -> Tensor:
     """Integers that have the output's scale and zero point already, in its type and the activation's range."""
     if is_float(out.dtype):
         raise UnsupportedError(f"the output {out.name!r} is {out.dtype}, and the inputs are integers")

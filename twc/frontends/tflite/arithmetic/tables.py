@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from twc.dialects.core.elements import FLOAT32, INT8, INT16, INT32, UINT8, Array
+from twc.dialects.core.elements import FLOAT32, INT8, INT16, INT32, UINT8, UINT16, Array
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, TensorLike
 from twc.frontends.tflite.arithmetic.scaling import round_away
@@ -39,3 +39,15 @@ def interpolated(function: Callable[[Array], Array], low: float, high: float, x:
     piece = (x >> 7) + _STEPS // 2
     start, end = (twct.take(each, piece).astype(INT32) for each in (table[:-1], table[1:]))
     return start + ((end - start) * (x & 127) + 64 >> 7)
+
+
+def upper_logistic(x: Tensor, bits: int, beyond: int) -> Tensor:
+    """The logistic function of x / 2 ** bits / 24, for x from 0 up, in steps of 2 ** -(16 + bits).
+
+    Its 255 straight pieces start away from the curve as in `interpolated`.
+    """
+    starts, middles, ends = (2**16 / (1 + np.exp(-(np.arange(255) + n) / 24)) for n in (0, 0.5, 1))
+    table = twct.constant([*round_away(starts + (middles - (starts + ends) / 2) / 2), 2**16 - 1], UINT16)
+    piece = x >> bits
+    start, end = (twct.take(each, twct.clip(piece, 0, 254)).astype(INT32) for each in (table[:-1], table[1:]))
+    return twct.where(piece < 255, (start << bits) + (end - start) * (x & 2**bits - 1), beyond)

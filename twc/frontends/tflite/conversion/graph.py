@@ -10,8 +10,9 @@ from twc.dialects.core.limits import MAX_TENSOR_NESTING
 from twc.dialects.core.locations import node_location
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, at
-from twc.frontends.tflite.conversion.operand import Operand
+from twc.frontends.tflite.conversion.islands import Islands
 from twc.frontends.tflite.conversion.registry import CONVERTERS
+from twc.frontends.tflite.model.operand import Operand
 from twc.frontends.tflite.model.records import Declared, Operator, Subgraph
 
 _MOST_REPEATED = 10_000
@@ -28,6 +29,7 @@ class Walk:
         """An input has another shape than in the file, so the shapes there no longer hold."""
         self.places: list[str] = []
         """The operators being converted, outermost first."""
+        self.islands = Islands()
         self.allowance = sum(len(graph.operators) for graph in subgraphs) + _MOST_REPEATED
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -75,11 +77,17 @@ class Walk:
             "outs": operator.outputs,
             "call": self._call,
         }
-        results = CONVERTERS[operator.kind].apply(inputs, offered)
+        converter = CONVERTERS[operator.kind]
+        results = converter.apply(inputs, offered)
         if len(results) != len(operator.outputs):
             raise Error(f"gives {len(results)} outputs, and the model lists {len(operator.outputs)}")
         for declared, result in zip(operator.outputs, results, strict=True):
             values[declared] = self._as(declared, result)
+        if converter.is_elementwise:
+            out, given = operator.outputs[0], [x for x in inputs if x is not None]
+            values[out] = self.islands.follow(
+                given, values[out], lambda each: converter.apply(each, offered)[0]
+            )
 
     def _as(self, declared: Declared, x: Tensor) -> Operand:
         """A result must be what the file says, but for axes of size 1, and those that the file leaves open."""

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor.builder import Tensor
-from twc.frontends.tflite.conversion.operand import Operand
+from twc.frontends.tflite.model.operand import Operand
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -16,6 +17,7 @@ class Converter(NamedTuple):
     function: Callable[..., Any]
     types: Sequence[DType] | None
     typed_input: int
+    is_elementwise: bool
 
     def apply(self, inputs: Sequence[Operand | None], offered: Mapping[str, Any]) -> list[Tensor]:
         signature = inspect.signature(self.function)
@@ -36,16 +38,23 @@ class Converter(NamedTuple):
 CONVERTERS: dict[str, Converter] = {}
 
 
-def operator(*kinds: str, on: Sequence[DType] | None = None, typed_input: int = 0) -> Callable[[_F], _F]:
+def operator(
+    *kinds: str, on: Sequence[DType] | None = None, typed_input: int = 0, elementwise: bool = False
+) -> Callable[[_F], _F]:
     """Enter a function for these operators, where the type of input `typed_input` is among `on`.
 
     Its positional parameters get the inputs. Keywords get the options of the same names, and:
     out, outs: the first output and all of them, as the file declares them.
     call: runs a subgraph, given its number and its inputs.
+
+    `elementwise` lets it join a table, where it computes in floats between two int8 tensors.
     """
 
     def register(function: _F) -> _F:
-        CONVERTERS.update(dict.fromkeys(kinds, Converter(function, on, typed_input)))
+        CONVERTERS.update(dict.fromkeys(kinds, Converter(function, on, typed_input, elementwise)))
         return function
 
     return register
+
+
+elementwise_operator = partial(operator, elementwise=True)

@@ -23,7 +23,7 @@ def _lacked_for(operator: Operator) -> Iterator[str]:
     elif lacked := {x.unsupported for x in (*operator.inputs, *operator.outputs) if x and x.unsupported}:
         yield from (f"{kind} with {each}" for each in sorted(lacked))
     else:
-        _, types, position = CONVERTERS[kind]
+        _, types, position, _ = CONVERTERS[kind]
         for x in filter(None, operator.inputs[position : position + 1]):
             if types is not None and x.dtype not in types:
                 yield f"{kind} on {x.dtype}"

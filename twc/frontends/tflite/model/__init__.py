@@ -1,1 +1,1 @@
-"""A .tflite file as plain records."""
+"""A .tflite file as plain records, and its tensors as operators see them."""

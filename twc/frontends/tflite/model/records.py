@@ -49,6 +49,13 @@ class Declared(Scaled):
     unsupported: str | None
     """What twc lacks to use it, such as "string tensors". Its type then means nothing."""
 
+    def require_size(self, axis: int, size: int) -> None:
+        """For an operator that is about to spell out an axis, which a damaged file could make huge."""
+        if axis not in self.open_axes and self.shape[axis : axis + 1] != (size,):
+            raise Error(
+                f"axis {axis} of {self.name!r} comes out as {size}, and the model declares {list(self.shape)}"
+            )
+
 
 class Operator(NamedTuple):
     kind: str

@@ -1,5 +1,15 @@
 """TFLite's operators in Tensor Lang. Importing this package enters them in the table."""
 
-from twc.frontends.tflite.operators import binary, normalization, pooling, products, shapes
-
-__all__ = ["binary", "normalization", "pooling", "products", "shapes"]
+from twc.frontends.tflite.operators import (  # noqa: F401
+    binary,
+    control,
+    detection,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    resampling,
+    shapes,
+    unary,
+)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from twc.dialects.core.elements import FLOAT64, INT8, INT16, INT32, INT64, value_range
-from twc.dialects.core.errors import Error
+from twc.dialects.core.elements import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, value_range
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.frontends.tflite.arithmetic.fixed_point import (
@@ -11,14 +11,16 @@ from twc.frontends.tflite.arithmetic.fixed_point import (
     exp,
     fixed,
     halved,
+    inverse_root,
+    log,
     normalized,
     reciprocal,
     times,
 )
-from twc.frontends.tflite.arithmetic.scaling import REAL, clamped, scaled
+from twc.frontends.tflite.arithmetic.scaling import REAL, centred, clamped, scaled
 from twc.frontends.tflite.arithmetic.tables import interpolated, looked_up
-from twc.frontends.tflite.conversion.operand import Operand, require_same_type
 from twc.frontends.tflite.conversion.registry import operator
+from twc.frontends.tflite.model.operand import Operand, require_same_type
 from twc.frontends.tflite.model.records import Declared
 
 _EXPONENT_BITS = 5
@@ -76,3 +78,31 @@ def _softmax_int16(x: Operand, out: Declared, beta: float) -> Tensor:
     total, moved = normalized(powers.astype(INT32 if x.shape[-1] <= 2**16 else INT64).sum(-1, keepdims=True))
     share = interpolated(lambda t: 1 / (1 + t), 0, 1, halved(total, 14) - 3 * 2**15)
     return clamped(((powers * share >> 29 - moved) + 1) >> 1, out)
+
+
+@operator("LOG_SOFTMAX", on=[FLOAT32, INT8])
+def log_softmax(x: Operand, *, out: Declared) -> Tensor:
+    require_same_type(x, out)
+    if not x.is_quantized:
+        return twct.log_softmax(x)
+    _require_quantization(out, 1 / 16, 127)
+    (exponents, counts), below = _exponents(x.scale), _below_highest(x)
+    sums = _row_sums(looked_up(twct.where(counts, exp(exponents, _EXPONENT_BITS), 0), below))
+    whole = log(twct.elementwise("saturate", sums, dtype=INT32), _SUM_BITS)
+    # From -16 down every result is the lowest, so a stop there also keeps the difference in range.
+    floor = fixed(-17, _EXPONENT_BITS)
+    own = looked_up(twct.where(counts, twct.maximum(exponents, floor), floor), below)
+    return clamped(halved(own - whole, 31 - _EXPONENT_BITS - 4) + 127, out)
+
+
+@operator("L2_NORMALIZATION", on=[FLOAT32, INT8])
+def l2_normalization(x: Operand, *, out: Declared, fused_activation_function: int = 0) -> Tensor:
+    require_same_type(x, out)
+    if fused_activation_function:
+        raise UnsupportedError("a fused activation is not supported")
+    if not x.is_quantized:
+        return x / twct.maximum(twct.sqrt((x * x).sum(-1, keepdims=True)), 1e-6)
+    _require_quantization(out, 1 / 128, 0)
+    values = centred(x)
+    root, halvings = inverse_root((values * values).sum(-1, keepdims=True))
+    return clamped(twct.rescale(values, root, 7 - halvings, "twice"), out)

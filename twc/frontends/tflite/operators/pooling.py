@@ -11,8 +11,8 @@ from twc.dialects.tensor.builder.windows import Windows
 from twc.dialects.tensor.ops import PoolOp
 from twc.frontends.tflite.arithmetic.scaling import REAL, activated, clamped
 from twc.frontends.tflite.arithmetic.windows import channels_last, slide
-from twc.frontends.tflite.conversion.operand import Operand, require_rank, require_same_type
 from twc.frontends.tflite.conversion.registry import operator
+from twc.frontends.tflite.model.operand import Operand, require_rank, require_same_type
 from twc.frontends.tflite.model.records import Declared
 
 _Pool = Callable[[Tensor, Windows], Tensor]

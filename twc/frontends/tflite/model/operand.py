@@ -10,7 +10,7 @@ from twc.frontends.tflite.model.records import Declared, Scaled
 class Operand(Tensor, Scaled):
     """A tensor with the name, scale and zero point that the model gives it."""
 
-    def __init__(self, tensor: Tensor, declared: Declared) -> None:
+    def __init__(self, tensor: Tensor, declared: Scaled) -> None:
         super().__init__(tensor.node, tensor.index)
         self.name, self.quantization = declared.name, declared.quantization
 
