@@ -1,6 +1,6 @@
 """Seeded programs and machines, and each machine with twice as much of one resource."""
 
-from accelerator_cases import CASES, Draw, machine
+from accelerator_cases import CASES, Draw, machine, with_more_keys
 from programs import random_case
 
 import twc
@@ -26,20 +26,21 @@ def layer(d):
 def program(seed):
     """Its results, placeholders and inputs."""
     if seed % 3 == 0:
-        return random_case(seed, (3000, 40000)[seed // 6 % 2]).build()
+        return random_case(seed, (3000, 40000)[seed // 12 % 2]).build()
     draw = Draw([seed, 2], scale=1 + seed // 3 % 3)
     results = (layer if seed % 3 == 1 else draw.pick(*CASES))(draw)
     return results, draw.placeholders, draw.arrays
 
 
 def base_machine(seed):
-    """Every other one is npu16 with less or more of each resource; the others differ in every key."""
+    """Half are a built-in target with less or more of each resource; the others differ in every key."""
     if seed % 2:
-        return machine([seed, 3])
-    npu16, draw = twc.Target.load("npu16"), Draw([seed, 4])
-    values = dict(flatten(npu16.to_dict()))
+        return with_more_keys(machine([seed, 3]), [seed, 5]) if seed % 4 == 3 else machine([seed, 3])
+    draw = Draw([seed, 4])
+    built_in = twc.Target.load("micro256" if seed % 4 else "npu16").replace({"floats": True})
+    values = dict(flatten(built_in.to_dict()))
     changes = {key: int(values[key] * draw.pick(0.25, 0.5, 1, 1, 2)) for key in RESOURCES}
-    return npu16.replace(changes | {"cores": draw.pick(1, 1, 2, 4, 8)})
+    return built_in.replace(changes | {"cores": draw.pick(1, 1, 2, 4, 8)})
 
 
 def doubled(target):

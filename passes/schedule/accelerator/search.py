@@ -7,9 +7,10 @@ half the cores, and half of those, so a machine with twice the cores sees all th
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from twc.dialects.core.access import ceil_divide
@@ -106,6 +107,8 @@ class _Search:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.ladders, self.orders = _ladders_and_orders(workload)
+        self.kept = [i for i, x in enumerate(self.ladders) if x.dimensions[0] < len(workload.nest.loops)]
+        """The ladders that are not summed."""
         foldings = (False, True) if _can_unfold(workload) else (True,)
         self.sources = {unfolded: sources_of(workload, unfolded) for unfolded in foldings}
         self.tried: dict[_Point, Schedule | None] = {}
@@ -182,16 +185,31 @@ class _Search:
 
     def widest(self, unfolded: bool, overlapped: bool) -> _Point:
         """As many results as fit beside a short stretch of the sum: the other way to save traffic."""
-        loops = len(self.workload.nest.loops)
-        kept = [i for i, ladder in enumerate(self.ladders) if ladder.dimensions[0] < loops]
-        return self.grown(self.start(unfolded, overlapped), kept, only_if_faster=False)
+        return self.grown(self.start(unfolded, overlapped), self.kept, only_if_faster=False)
+
+    def stretched(self, point: _Point, ladder: int) -> _Point:
+        """With one ladder as high as fits."""
+        steps = range(1, len(self.ladders[ladder].rungs) - point.rungs[ladder])
+        fitting = bisect_left(
+            steps, True, key=lambda n: self.cycles(self.moved(point, (ladder, n))) == math.inf
+        )
+        return self.moved(point, (ladder, fitting))
+
+    def longest(self, unfolded: bool, overlapped: bool) -> _Point:
+        """The best tile that is long in one loop and short in the others, to which no even growth leads."""
+        short = self.start(unfolded, overlapped)
+        sums = (ladder for ladder in range(len(self.ladders)) if ladder not in self.kept)
+        starts = (short, reduce(self.stretched, sums, short))
+        corners = (self.stretched(point, ladder) for point in starts for ladder in self.kept)
+        points = (point._replace(order=order) for point in corners for order in range(len(self.orders)))
+        return min(points, key=self.cycles, default=short)
 
     def explore(self) -> None:
         """Climb from every start, which `best` does only where the first result is poor."""
         overlaps = (True, False) if any(self.workload.roles) else (False,)
         for unfolded, overlapped in itertools.product(self.sources, overlaps):
-            self.climb(self.start(unfolded, overlapped))
-            self.climb(self.widest(unfolded, overlapped))
+            for begin in (self.start, self.widest, self.longest):
+                self.climb(begin(unfolded, overlapped))
 
     @cached_property
     def best(self) -> Schedule | None:
@@ -206,6 +224,8 @@ class _Search:
         elif has_matrix and self.cycles(point) > _POOR * self.workload.fewest_cycles + _NEGLIGIBLE:
             # Without overlap, a tile can have all the accumulators.
             found += [self.climb(self.widest(point.unfolded, overlapped)) for overlapped in (True, False)]
+            if self.cycles(long := self.longest(point.unfolded, True)) < _POOR * min(map(self.cycles, found)):
+                found.append(self.climb(long))
         return self.tried[min(found, key=self.cycles)]
 
 
