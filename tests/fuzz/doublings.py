@@ -1,6 +1,9 @@
 """Seeded programs and machines, and each machine with twice as much of one resource."""
 
+from functools import partial
+
 from accelerator_cases import CASES, Draw, machine, with_more_keys
+from differential import compare
 from programs import random_case
 
 import twc
@@ -24,12 +27,13 @@ def layer(d):
 
 
 def program(seed):
-    """Its results, placeholders and inputs."""
+    """Its results, placeholders and inputs, and a function that checks its outputs."""
     if seed % 3 == 0:
-        return random_case(seed, (3000, 40000)[seed // 12 % 2]).build()
+        case = random_case(seed, (3000, 40000)[seed // 12 % 2])
+        return *case.build(), lambda found: compare("", case, found if isinstance(found, tuple) else [found])
     draw = Draw([seed, 2], scale=1 + seed // 3 % 3)
     results = (layer if seed % 3 == 1 else draw.pick(*CASES))(draw)
-    return results, draw.placeholders, draw.arrays
+    return results, draw.placeholders, draw.arrays, partial(draw.check, results)
 
 
 def base_machine(seed):

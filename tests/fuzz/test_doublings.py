@@ -1,6 +1,7 @@
 """More hardware is not slower. docs/accelerator.md gives the figure for TWC_FUZZ_COUNT=10000."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,16 +15,18 @@ PROGRAMS = max(2, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 250)
 FIRST_SEED = 1000
 
 
-def profile(results, placeholders, arrays, target):
-    return twc.Runtime().profile(twc.lower(results, target, inputs=placeholders), *arrays)
+def cycles(results, placeholders, arrays, check, target):
+    profile = twc.Runtime().profile(twc.lower(results, target, inputs=placeholders), *arrays)
+    check(profile.outputs)
+    return profile.cycles
 
 
 def test_doubling_a_resource_rarely_costs_3_percent_and_never_10():
     ratios = {}
     for seed in range(FIRST_SEED, FIRST_SEED + PROGRAMS):
         drawn, target = program(seed), base_machine(seed)
-        before = profile(*drawn, target).cycles
-        ratios |= {(seed, key): profile(*drawn, x).cycles / before for key, x in doubled(target).items()}
+        before = cycles(*drawn, target)
+        ratios |= {(seed, key): cycles(*drawn, x) / before for key, x in doubled(target).items()}
     slower = {case: ratio for case, ratio in ratios.items() if ratio > 1.03}
     print(
         f"{len(slower)} of {len(ratios)} doublings cost over 3%; the worst ratio is {max(ratios.values()):.3f}"
@@ -54,12 +57,8 @@ def product_and_softmax(d):
     ],
 )
 def test_more_of_a_resource_is_no_slower(case, key, amounts):
-    draw, cycles = Draw(0), []
+    draw, npu16 = Draw(0), twc.Target.load("npu16")
     results = case(draw)
-    for amount in amounts:
-        found = profile(
-            results, draw.placeholders, draw.arrays, twc.Target.load("npu16").replace({key: amount})
-        )
-        draw.check(results, found.outputs)
-        cycles.append(found.cycles)
-    assert (cycles <= 1.03 * np.minimum.accumulate(cycles)).all(), cycles
+    drawn = results, draw.placeholders, draw.arrays, partial(draw.check, results)
+    found = [cycles(*drawn, npu16.replace({key: amount})) for amount in amounts]
+    assert (found <= 1.03 * np.minimum.accumulate(found)).all(), found

@@ -287,27 +287,28 @@ def best_schedule(nest: Nest, target: Target, limit: float = math.inf) -> Schedu
     return best
 
 
-def _option(schedule: Schedule) -> Option:
+def option_of(schedule: Schedule) -> Option:
     plan, grid = schedule.plan, schedule.plan.grid
     kind = plan.workload.roles, grid.extents, plan.choice.overlapped and plan.lag, plan.choice.unfolded
     traits = (*grid.tile, grid.steps, grid.cores, schedule.slices)
     return Option(schedule, schedule.cycles, plan.workload.fewest_cycles, kind, tuple(map(math.log2, traits)))
 
 
-def _rivals(nest: Nest, target: Target, limit: float) -> list[Option]:
+def rivals(nest: Nest, target: Target, limit: float) -> list[Option]:
+    """The schedules with estimates below `limit` that a wider search comes across."""
     found: dict[float, Schedule] = {}  # plans with one estimate nearly always have the same code
     for workload in (x for x in promising_workloads(nest, target) if x.fewest_cycles < limit):
         for search in (search for search, best in _searches(workload) if best.cycles < _FAR * limit):
             search.explore()
             found = {x.cycles: x for x in search.tried.values() if x and x.cycles < limit} | found
-    return list(map(_option, found.values()))
+    return list(map(option_of, found.values()))
 
 
 def chosen_schedule(nest: Nest, target: Target, calls: Sequence[str]) -> Schedule | None:
     """The schedule to build: the best, unless the driver is timing another. `calls` is as in `Decision`."""
     if (best := best_schedule(nest, target)) is None:
         return None
-    return decide((nest, target), _option(best), partial(_rivals, nest, target), calls)
+    return decide((nest, target), option_of(best), partial(rivals, nest, target), calls)
 
 
 def missing_bytes(nest: Nest, target: Target) -> int:

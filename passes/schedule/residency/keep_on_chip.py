@@ -89,33 +89,49 @@ def _specialize(function: FuncOp, own: list[Call], schedule: Schedule | None, ta
     function.update_function_type()
 
 
-def _build_kernels(module: ModuleOp, placement: Placement, schedules: list[Schedule | None]) -> None:
+def _variants(
+    module: ModuleOp, placement: Placement, schedules: list[Schedule | None]
+) -> dict[str, list[Call]]:
+    """The name of each function to build, with its calls. One may take the name of a kernel that it replaces."""
     variants: dict[Kernel, dict[object, list[Call]]] = defaultdict(lambda: defaultdict(list))
     concerned: dict[Kernel, None] = {}
     for call in placement.calls:
-        types, situation = tuple(x.type for x in call.op.operands), placement.situation(call)
-        variants[call.kernel][types, id(schedules[call.time])].append(call)
+        situation = placement.situation(call)
+        variants[call.kernel][situation.spaces, id(schedules[call.time])].append(call)
         if set(situation.spaces) - {"main"} or situation.room != placement.estimates.full_room:
             concerned[call.kernel] = None
 
     taken = {function.sym_name.data for function in functions(module)}
     planned = {call.op for call in placement.calls}
     called_elsewhere = {op.callee.string_value() for op in calls(module) if op not in planned}
+    named: dict[str, list[Call]] = {}
     for kernel in concerned:
-        original, name = kernel.function, kernel.function.sym_name.data
+        name = kernel.function.sym_name.data
         if name not in called_elsewhere:
             taken.remove(name)
         for own in variants[kernel].values():
-            function, unused = original.clone(), name
+            unused = name
             while unused in taken:
                 unused = f"{name}_{len(taken)}" if unused == name else f"{unused}_"
             taken.add(unused)
-            function.sym_name, function.location = StringAttr(unused), original.location
-            Rewriter.insert_op(function, InsertPoint.before(original))
-            _specialize(function, own, schedules[own[0].time], placement.target)
-            for call in own:
-                call.op.callee = SymbolRefAttr(unused)
-        if name not in called_elsewhere:
+            named[unused] = own
+    return named
+
+
+def _build_kernels(
+    module: ModuleOp, variants: dict[str, list[Call]], schedules: list[Schedule | None], target: Target
+) -> None:
+    for name, own in variants.items():
+        original = own[0].kernel.function
+        function = original.clone()
+        function.sym_name, function.location = StringAttr(name), original.location
+        Rewriter.insert_op(function, InsertPoint.before(original))
+        _specialize(function, own, schedules[own[0].time], target)
+        for call in own:
+            call.op.callee = SymbolRefAttr(name)
+    called = {op.callee.string_value() for op in calls(module)} - variants.keys()
+    for original in dict.fromkeys(own[0].kernel.function for own in variants.values()):
+        if original.sym_name.data not in called:
             Rewriter.erase_op(original)
 
 
@@ -130,6 +146,9 @@ class KeepOnChip(ModulePass):
             return
         placement = Placement(program, target)
         prefetcher = Prefetcher(program, placement)
+        variants = _variants(op, placement, prefetcher.schedules)
+        for name, own in variants.items():
+            prefetcher.offer_for_timing(name, own)
         filled: dict[Call, list[SSAValue]] = {}
         for call in program.calls:
             if load := prefetcher.preloads.get(call):
@@ -138,4 +157,4 @@ class KeepOnChip(ModulePass):
                 call.op.operands = [*call.op.operands, *filled[load.call]]
         for place in placement.places.values():
             _allocate(place)
-        _build_kernels(op, placement, prefetcher.schedules)
+        _build_kernels(op, variants, prefetcher.schedules, target)

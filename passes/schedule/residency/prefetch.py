@@ -14,7 +14,9 @@ from xdsl.ir import Operation
 
 from twc.dialects.opcode.timing import channel_of
 from twc.dialects.tile.ops import ConstantOp, ForOp
+from twc.passes.schedule.accelerator.choices import Option, decide
 from twc.passes.schedule.accelerator.cost_model import Schedule
+from twc.passes.schedule.accelerator.search import option_of, rivals
 from twc.passes.schedule.residency.calls import Call, Calls
 from twc.passes.schedule.residency.estimates import Situation, fastest
 from twc.passes.schedule.residency.placement import Placement, fits
@@ -87,6 +89,30 @@ class Prefetcher:
             if self.schedules[call.time] and call not in self.preloads:
                 self._schedule(call, savings[call.time + 1])
             self._run(call)
+
+    def offer_for_timing(self, name: str, calls: list[Call]) -> None:
+        """Let the driver replace the schedule of a function's calls by another that fits the same memory."""
+        if (schedule := self.schedules[calls[0].time]) is None:
+            return
+        scratchpad, accumulators = map(
+            min, zip(*(self.placement.room(call.time) for call in calls), strict=True)
+        )
+        ahead = _preloaded_bytes(schedule)
+        situation = Situation(
+            *self.placement.situation(calls[0])[:2], (scratchpad + ahead, accumulators), ahead > 0
+        )
+
+        def suits(other: Schedule) -> bool:
+            return min(1, ahead) <= _preloaded_bytes(other) <= ahead and _own_bytes(other) <= scratchpad
+
+        def others(limit: float) -> list[Option]:
+            return [x for x in rivals(situation.nest(self.target), self.target, limit) if suits(x.value)]
+
+        chosen = decide(name, option_of(schedule), others, [name] * len(calls))
+        for call in calls:
+            self.schedules[call.time] = chosen
+            if call in self.preloads:
+                self.preloads[call] = self.preloads[call]._replace(schedule=chosen)
 
     def _constants_key(self, call: Call) -> object:
         owners = (buffer and buffer.owner for buffer in call.buffers)
