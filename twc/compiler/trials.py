@@ -127,7 +127,9 @@ class _Contest:
             unlike, error = min(1, apart / _UNLIKE), cycles / other.cycles
             return option.cycles * (error - unlike * max(0, error - 1)) * (1 - unlike * _DOUBT)
 
-        return max(option.fewest, *(by_analogy(*timed) for timed in self.times))
+        least, holder = self.best
+        floor = option.fewest * min(1, least / holder.cycles)  # where estimates are too high, so may this be
+        return max(floor, *(by_analogy(*timed) for timed in self.times))
 
     def challenger(self, total: float) -> Option | None:
         earlier = [cycles for cycles, _ in self.times[:-_PATIENCE]]
@@ -180,7 +182,8 @@ class _Trials:
         contests: dict[Hashable, _Contest] = {}
         for key, decision in _schedules(first.choices).items():
             cycles, calls = _cycles_each(decision, first), len(decision.calls)
-            if (cycles - decision.preferred.fewest) * calls > _LEAST_GAIN * first.cycles:
+            floor = decision.preferred.fewest * min(1, cycles / decision.preferred.cycles)
+            if (cycles - floor) * calls > _LEAST_GAIN * first.cycles:
                 rivals = decision.rivals(max(cycles, decision.preferred.cycles) / (1 - _DOUBT))
                 contests[key] = _Contest(decision, rivals, [(cycles, decision.preferred)])
 

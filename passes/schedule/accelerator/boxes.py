@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.body import Body
 from twc.dialects.core.elements import DType
 from twc.dialects.core.memo import per_compilation
@@ -78,20 +79,25 @@ class Transfer(NamedTuple):
     latency: int = 0
 
 
-def transfer_of(axes: Sequence[tuple[int, int]], itemsize: int, channel: Channel, cores: int) -> Transfer:
+def transfer_of(
+    axes: Sequence[tuple[int, int]], itemsize: int, channel: Channel, cores: int, aligned: bool = False
+) -> Transfer:
     """The cost of copying a dense block with these lengths and strides in memory, innermost first.
 
-    `cores` do the like at the same time, and so wait for each other.
+    `cores` do the like at the same time, and so wait for each other. If bursts are `aligned`, runs straddle them.
     """
-    lengths, end = [1], 1
+    lengths, end, grain = [1], 1, channel.burst_bytes
     for length, unit in axes:
         if unit == end:
             lengths[-1] *= length
         else:
             lengths.append(length)
+            grain = math.gcd(grain, unit * itemsize) if aligned else grain
         end = unit * length
     run, *counts = lengths
-    cycles = channel.transfer_cycles(cores * math.prod(counts), run * itemsize)
+    # Runs start at any multiple of `grain`, so this is the mean.
+    bursts = 1 + (ceil_divide(run * itemsize, grain) - 1) * grain / channel.burst_bytes
+    cycles = channel.burst_cycles(math.ceil(cores * math.prod(counts) * bursts))
     return Transfer(cycles, math.prod(sorted(counts)[:-DMA_DIMENSIONS]), channel.latency)
 
 

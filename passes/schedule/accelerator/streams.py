@@ -64,7 +64,13 @@ class Stream:
 def box_transfer(box: Box, view: Operand, workload: Workload, cores: int) -> Transfer:
     if view.space not in COMMON_SPACES:
         return vector_copy(box, view.dtype, workload.target)
-    return transfer_of([axis[:2] for axis in box.axes], view.dtype.itemsize, workload.channel(view), cores)
+    return transfer_of(
+        [axis[:2] for axis in box.axes],
+        view.dtype.itemsize,
+        workload.channel(view),
+        cores,
+        workload.target.pipeline.aligned_bursts,
+    )
 
 
 def _order_like(model: Operand, dimensions: Sequence[int]) -> tuple[int, ...]:
