@@ -264,7 +264,17 @@ def integer_block(d):
     return tuple(twct.quantize(result, 0.05, -100) for result in results)
 
 
-INTEGER_CASES = (integer_block, quantized_layers, integer_division)
+def few_filters(d):
+    filters, is_depthwise = d.pick(2, 3, 4, 8), d.pick(False, True)
+    channels, side, stride = filters if is_depthwise else d.pick(1, 3, 4, 8), d.pick(1, 3, 5), d.pick(1, 1, 2)
+    x = d.input(d.pick(1, 2), d.size(20), 4 * stride * d.size(8), channels, dtype=d.pick("int8", "uint8"))
+    weights = d.constant(filters, 1 if is_depthwise else channels, side, side, dtype="int8")
+    groups = filters if is_depthwise else 1
+    sums = twct.conv(x.transpose(0, 3, 1, 2), weights, None, stride, "same", groups=groups)
+    return sums.transpose(0, 2, 3, 1) + d.constant(filters, dtype="int32")
+
+
+INTEGER_CASES = (integer_block, few_filters, quantized_layers, integer_division)
 CASES = (
     *(product, batched_product, deep_product, vector_product, perceptron, attention, convolution),
     *(quantized_layers, pooling, long_rows, reductions, movement, in_place, integer_division, lookups),

@@ -10,6 +10,7 @@ from twc.dialects.opcode.timing import Channel, channel_of
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.kernel.vector_cost import fewest_vector_cycles
+from twc.passes.schedule.accelerator.banded import Banded, with_banded_weights
 from twc.passes.schedule.accelerator.depthwise import Diagonal, with_diagonal_weights
 from twc.passes.schedule.accelerator.narrow_rows import Repeated, with_repeated_constants
 from twc.passes.schedule.accelerator.products import (
@@ -19,7 +20,7 @@ from twc.passes.schedule.accelerator.products import (
     runs_on_matrix_unit,
 )
 
-LaidOut = Diagonal | Repeated
+LaidOut = Banded | Diagonal | Repeated
 """What stands for a constant that a workload lays out in its own way."""
 
 
@@ -98,6 +99,14 @@ def _with_window_apart(stage: Stage, shared: int, shortest: int) -> Stage:
     return stage
 
 
+def _matrix_variants(nest: Nest, target: Target) -> Iterator[Nest]:
+    for variant in (nest, None if nest.tiles else with_diagonal_weights(nest, target)):
+        if variant is not None and any(runs_on_matrix_unit(stage, target) for stage in variant.stages):
+            yield (variant := with_repeated_constants(variant, target))
+            if banded := with_banded_weights(variant, target):
+                yield banded
+
+
 def workloads(nest: Nest, target: Target) -> Iterator[Workload]:
     """The ways to give the nest's contractions to units."""
     shortest = target.matrix.rows if target.matrix else target.lanes
@@ -105,14 +114,10 @@ def workloads(nest: Nest, target: Target) -> Iterator[Workload]:
         _with_window_apart(s, len(nest.loops), max(shortest, 2)) if s.contraction else s for s in nest.stages
     )
     nest = replace(nest, stages=tuple(stages))
-    for variant in (nest, None if nest.tiles else with_diagonal_weights(nest, target)):
-        if variant is not None and any(runs_on_matrix_unit(stage, target) for stage in variant.stages):
-            variant = with_repeated_constants(variant, target)
-            choices = (
-                possible_roles(stage, variant.constants)
-                if runs_on_matrix_unit(stage, target)
-                else (None, None)
-                for stage in variant.stages
-            )
-            yield from (Workload(variant, roles, target) for roles in zip(*choices, strict=True))
+    for variant in _matrix_variants(nest, target):
+        choices = (
+            possible_roles(stage, variant.constants) if runs_on_matrix_unit(stage, target) else (None, None)
+            for stage in variant.stages
+        )
+        yield from (Workload(variant, roles, target) for roles in zip(*choices, strict=True))
     yield Workload(with_repeated_constants(nest, target), (None,) * len(nest.stages), target)

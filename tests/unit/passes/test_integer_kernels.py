@@ -1,0 +1,50 @@
+"""What quantized layers cost on micro256, in the cycles that each unit is busy."""
+
+import pytest
+from accelerator_cases import Draw
+
+import twc
+import twc.tensor as twct
+
+pytestmark = pytest.mark.usefixtures("without_trials")
+
+
+def layer(d, x, filters, side, groups=1, stride=1):
+    """Channels last, with a scale for each and the zero point of a ReLU."""
+    weights = d.constant(filters, x.shape[3] // groups, side, side, dtype="int8")
+    sums = twct.conv_integer(x.transpose(0, 3, 1, 2), weights, -128, 0, stride, groups=groups)
+    factors = twct.fixed_point(d.rng.uniform(0.001, 0.004, filters))
+    steps = twct.rescale(sums.transpose(0, 2, 3, 1) + d.constant(filters, dtype="int32"), *factors, "twice")
+    return twct.elementwise("saturate", twct.clip(steps + -128, -128, 127), dtype="int8")
+
+
+def profile(d, result):
+    found = twc.Runtime().profile(d.lower(result, "micro256"), *d.arrays)
+    assert (found.outputs == d.expected(result)[0]).all()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "stride", "blocks"),
+    [(8, 8, 8, 1, 3), (4, 4, 4, 2, 2.25), (4, 4, 1, 1, 1.5)],
+)
+def test_few_filters_share_the_columns_with_the_next_pixels(channels, filters, groups, stride, blocks):
+    d, side = Draw(0), 31 * stride + 3
+    found = profile(d, layer(d, d.input(1, side, side, channels, dtype="int8"), filters, 3, groups, stride))
+    assert found.busy_cycles["matrix"] <= 1.2 * blocks * 32 * 32
+    assert found.macs == 32 * 32 * filters * 9 * channels // groups
+
+
+def test_an_epilogue_is_short_and_covers_several_pixels():
+    d = Draw(1)
+    found = profile(d, layer(d, layer(d, d.input(1, 32, 32, 16, dtype="int8"), 16, 1), 16, 1))
+    # A load, a sum, a rescale, a saturation and a quarter of a store; the last layer adds its zero point too.
+    assert found.busy_cycles["vector"] <= 1.1 * (4.25 + 5.25) * 1024
+    assert found.busy_cycles["scalar"] <= 2.5 * 2 * 1024
+
+
+def test_sums_are_narrowed_before_they_meet_another_layer():
+    d = Draw(2)
+    a, b = (layer(d, d.input(1, 64, 64, 32, dtype="int8"), 32, 1).astype("int32") for _ in "ab")
+    found = profile(d, (a + b >> 1).astype("int8"))
+    assert found.totals["dram_written_bytes"] <= 2 * 64 * 64 * 32
