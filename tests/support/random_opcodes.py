@@ -35,6 +35,7 @@ class Sequence:
     def __init__(self, seed, target, length):
         self.rng, self.target, self.code = np.random.default_rng(seed), target, []
         self.held, self.unsaved, self.pinned = {}, set(), set()
+        self.has_wide_weights = seed % 4 > 1
         self.windows = {"main": (0, MAIN_BYTES)}
         for space, size in target.on_chip_bytes.items():
             if size:
@@ -308,8 +309,12 @@ class Sequence:
         self.code.append(self.pick(isa.Barrier(), isa.Prefetch(-1), isa.Prefetch(0)))
         self.emit(self.pick(isa.Argument(None, self.pick(0, 1)), isa.CoreId(None), isa.CoreCount(None)))
 
-    def matrix_type(self):
-        return np.dtype(self.pick("int8", "uint8", *self.target.matrix.cycles_per_row))
+    def matrix_type(self, of_rows=False):
+        """Rows are at least as wide as any weights of this sequence."""
+        wide = [name for name in self.target.matrix.cycles_per_row if name == "int16"]
+        if wide and self.has_wide_weights and of_rows:
+            return np.dtype("int16")
+        return np.dtype(self.pick("int8", "uint8", *wide * (self.has_wide_weights or of_rows)))
 
     def weights(self):
         matrix, dtype = self.target.matrix, self.matrix_type()
@@ -333,4 +338,6 @@ class Sequence:
         dst, (dst_stride,) = self.place("accumulator", sums, count, least_stride=sums)
         src, (src_stride,) = self.place("scratchpad", 2 * matrix.rows, count)
         operands = [*map(self.index, (dst, dst_stride, src, src_stride, count)), self.source(BOOL, 1)]
-        self.code += [isa.MatrixMultiply(*operands, dtype=self.matrix_type())] * self.pick(1, 1, 2)
+        self.code += [isa.MatrixMultiply(*operands, dtype=self.matrix_type(of_rows=True))] * self.pick(
+            1, 1, 2
+        )
