@@ -18,6 +18,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_IR_NESTING, MAX_TENSOR_NESTING
 from twc.dialects.core.locations import broken_rule
 from twc.dialects.core.module import (
+    INITIAL_STATE,
     KERNEL_INFO,
     MEMORY_PLAN,
     SIGNATURE,
@@ -31,6 +32,7 @@ from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.ops import ParallelOp
 from twc.dialects.scalar.ops.memory import check_versions
 from twc.dialects.target.attribute import get_target
+from twc.dialects.tensor.ops.named import broadcasts_to
 from twc.dialects.tile.buffer_type import BufferType
 from twc.dialects.tile.ops import DeallocOp, ForOp, root_buffer
 
@@ -97,6 +99,7 @@ def _verify_function(function: FuncOp, by_name: dict[str, FuncOp]) -> None:
             except Error as error:
                 raise broken_rule(function, str(error)) from None
     _check_signature(function)
+    _check_initial_state(function)
     check_versions(block)
     _check_lifetimes(function)
 
@@ -142,14 +145,17 @@ def _check_signature(function: FuncOp) -> None:
     if (signature := SIGNATURE.get(function)) is None:
         return
     results = function.function_type.outputs.data
-    types, specs = (*function.function_type.inputs, *results), (*signature.inputs, *signature.outputs)
+    taken = signature.inputs + (signature.state if results else ())
+    types, specs = (*function.function_type.inputs, *results), taken + signature.written
     problem = None
     if any(size < 0 for spec in specs for size in spec.shape):
         problem = "has a negative size"
     elif len({spec.name for spec in signature.inputs}) < len(signature.inputs):
         problem = "gives two inputs the same name"
+    elif len({spec.name for spec in signature.state}) < len(signature.state):
+        problem = "gives two states the same name"
     elif any(
-        given and len(given) != len(side) for side, given in zip(signature[:2], signature[2:], strict=True)
+        given and len(given) != len(side) for side, given in zip(signature[:2], signature[2:4], strict=True)
     ):
         problem = "needs a Quantization or none for every input, or for every output"
     elif any(isinstance(type, TensorType | BufferType) for type in types):
@@ -157,7 +163,19 @@ def _check_signature(function: FuncOp) -> None:
             (x.data.static_shape, x.data.dtype) if isinstance(x, BufferType) else (shape_of(x), dtype_of(x))
             for x in types
         ]
-        if forms != [spec[1:] for spec in specs] or (results and len(function.args) != len(signature.inputs)):
+        if forms != [spec[1:] for spec in specs] or (results and len(function.args) != len(taken)):
             problem = f"does not match its type, {function.function_type}"
     if problem:
         raise broken_rule(function, f"{SIGNATURE.name} {problem}")
+
+
+def _check_initial_state(function: FuncOp) -> None:
+    initial, signature = INITIAL_STATE.get(function), SIGNATURE.get(function)
+    state = signature.state if signature else ()
+    if initial and len(initial) != len(state):
+        raise broken_rule(function, f"{INITIAL_STATE.name} needs Values or none for every state")
+    for spec, values in zip(state, initial, strict=False):
+        if values and not (
+            values.array.dtype == spec.dtype and broadcasts_to(values.array.shape, spec.shape)
+        ):
+            raise broken_rule(function, f"{INITIAL_STATE.name} has {values}, which cannot fill {spec.name!r}")

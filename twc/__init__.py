@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from twc.runtime.execution import Runtime
     from twc.runtime.profile import Profile
     from twc.runtime.program import Program, load
+    from twc.runtime.session import Session
     from twc.sizing.reports.profile_page import write_report
     from twc.sizing.reports.trace import write_trace
     from twc.sizing.sweeps.sweep import sweep
@@ -33,6 +34,7 @@ __all__ = [
     "Profile",
     "Program",
     "Runtime",
+    "Session",
     "Target",
     "TargetError",
     "UnsupportedError",
@@ -60,6 +62,7 @@ _MODULE_OF = {
     "Profile": "twc.runtime.profile",
     "Program": "twc.runtime.program",
     "Runtime": "twc.runtime.execution",
+    "Session": "twc.runtime.session",
     "Target": "twc.dialects.target.description",
     "custom_op": "twc.extensions.custom_ops",
     "instruction": "twc.extensions.instructions",

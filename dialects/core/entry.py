@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
+from twc.dialects.core.elements import Array
 from twc.dialects.core.interface import Quantization, Signature, TensorSpec
-from twc.dialects.core.module import SIGNATURE, entry_function
+from twc.dialects.core.module import INITIAL_STATE, SIGNATURE, entry_function
 from twc.dialects.core.types import dtype_of, shape_of
+from twc.dialects.core.values import Values
 
 
 def _spec(name: str, type: Attribute) -> TensorSpec:
@@ -28,6 +31,23 @@ def signature_of(function: FuncOp) -> Signature | None:
         tuple(map(_spec, names, function.function_type.inputs)),
         tuple(_spec(f"output{i}", type) for i, type in enumerate(results)),
     )
+
+
+def set_initial_state(function: FuncOp, arrays: Sequence[Array | None]) -> None:
+    """Zeros are not stored, and neither is what an array only repeats."""
+
+    def stored(array: Array) -> Values | None:
+        once = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+        values = Values(np.require(once, requirements="C"))
+        return values if values.bytes.any() else None
+
+    values = tuple(None if array is None else stored(array) for array in arrays)
+    INITIAL_STATE.set(function, values if any(values) else ())
+
+
+def initial_state_of(function: FuncOp) -> dict[int, Array]:
+    """By position, the values to broadcast into each state that does not start as zeros."""
+    return {index: values.array for index, values in enumerate(INITIAL_STATE.get(function)) if values}
 
 
 def set_quantization(

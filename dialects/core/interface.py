@@ -50,6 +50,19 @@ class Signature(NamedTuple):
     input_quantization: tuple[Quantization | None, ...] = ()
     """By position. It is empty if no input has any."""
     output_quantization: tuple[Quantization | None, ...] = ()
+    state: tuple[TensorSpec, ...] = ()
+    """A function on tensors takes it after the inputs, and returns its next value after the outputs."""
+
+    @property
+    def written(self) -> tuple[TensorSpec, ...]:
+        """What the "output" segments hold. Below the tensor level, state is an output that starts defined."""
+        return self.outputs + self.state
+
+    @property
+    def buffer_names(self) -> list[str]:
+        """What a profile calls the entry function's buffers."""
+        sides = {"input": self.inputs, "output": self.outputs, "state": self.state}
+        return [f"{side}{index}" for side, specs in sides.items() for index in range(len(specs))]
 
 
 class MemoryPlan(NamedTuple):

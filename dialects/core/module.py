@@ -14,6 +14,7 @@ from twc.dialects.core.interface import KernelInfo, MemoryPlan, Quantization, Si
 from twc.dialects.core.literals import LiteralAttr, record
 from twc.dialects.core.locations import broken_rule, located
 from twc.dialects.core.rewriting import ops_in
+from twc.dialects.core.values import Values
 
 _T = TypeVar("_T")
 
@@ -44,6 +45,9 @@ class Annotation(Generic[_T]):
 
 SIGNATURE = Annotation[Signature | None]("twc.signature", Signature, None)
 """On the entry function. A Scalar Lang program has none."""
+
+INITIAL_STATE = Annotation[tuple[Values | None, ...]]("twc.initial_state", tuple[Values | None, ...], ())
+"""On the entry function, unless all its state starts as zeros: for each, values to broadcast, or none."""
 
 MEMORY_PLAN = Annotation("twc.memory", MemoryPlan, MemoryPlan())
 """On the entry function, once buffers have addresses."""

@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from twc.dialects.core.elements import Array
+from twc.dialects.core.entry import initial_state_of
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo, MemoryPlan
 from twc.dialects.core.limits import check_memory
@@ -145,4 +146,5 @@ def assemble(module: ModuleOp) -> Assembly:
         functions={position: name for name, position in entries.items()},
         locations=locations,
         is_trusted=is_trusted,
+        initial_state={index: values.copy() for index, values in initial_state_of(main).items()},
     )

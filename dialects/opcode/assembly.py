@@ -36,3 +36,5 @@ class Assembly:
     """The `file:line` or node behind each instruction that can fail, by position."""
     is_trusted: bool = False
     """The compiler vouches that it reads only what it has written. Else each run starts from zeros."""
+    initial_state: Mapping[int, Array] = field(default_factory=dict)
+    """By position, the values to broadcast into each state that does not start as zeros."""

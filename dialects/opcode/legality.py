@@ -176,7 +176,7 @@ def _check_references(instruction: Instruction, assembly: Assembly) -> None:
         what, index, count = "argument", get("index"), assembly.argument_count
     elif opcode is isa.Address and get("segment") in ("input", "output"):
         what, index = get("segment"), get("index")
-        count = len(getattr(assembly.signature, f"{what}s", ()))
+        count = len(getattr(assembly.signature, "inputs" if what == "input" else "written", ()))
     else:
         return
     if not 0 <= index < count:

@@ -49,7 +49,7 @@ class _Tracer:
     def __init__(self, module: ModuleOp) -> None:
         self.bodies = {function.sym_name.data: function.body.block for function in functions(module)}
         self.views: dict[SSAValue, View[Array, int] | None] = {}
-        """None for an input or a constant."""
+        """None for an input, a state or a constant."""
         self.ops_left = _MOST_OPS
         self.now = 1
         self.fork = 0
@@ -155,8 +155,9 @@ class ProveInitialized(ModulePass):
         if sum(info.macs for info in map(KERNEL_INFO.get, calls(main)) if info) > _MACS_PER_ZERO * zeros:
             return
         tracer, outputs = _Tracer(op), main.args[len(signature.inputs) :]
-        if len(outputs) != len(signature.outputs):
+        if len(outputs) != len(signature.written):
             return
+        outputs = outputs[: len(signature.outputs)]  # state is defined from the start, as an input is
         try:
             for output in outputs:
                 tracer.allocate(output)

@@ -1,7 +1,7 @@
 """Needs structured tensor ops. Leaves an entry function on buffers that calls kernels, each one `tile.nest`.
 
-The entry function takes its outputs as further arguments. Results and the pieces of an assembly are computed
-in their final place where they can be, and copied there otherwise.
+The entry function takes its outputs and then its state as further arguments. Results, the next state and the
+pieces of an assembly are computed in their final place where they can be, and copied there otherwise.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.interface import Signature
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, replace_body
 from twc.dialects.core.rewriting import LoweringPattern, apply_patterns
@@ -28,9 +29,10 @@ from twc.dialects.tile.lang.emitter import Kernel, building, emit, inserting_bef
 from twc.dialects.tile.lang.index import index_value
 from twc.dialects.tile.lang.views import buffer_value
 from twc.passes.buffers.destinations import inner_result, places
+from twc.passes.buffers.order_updates import order_updates
 from twc.passes.buffers.outlining import Outliner
 from twc.passes.buffers.pins import take_pins
-from twc.passes.buffers.tensor_buffers import TensorBuffers, allocate, buffer_type_of
+from twc.passes.buffers.tensor_buffers import TensorBuffers, allocate, buffer_type_of, readers_of, tensors_in
 from twc.passes.kernel.generics import stage_of, unshaped, users
 from twc.passes.kernel.stages import Nest, lone_nest
 
@@ -54,14 +56,14 @@ class _Bufferizing(LoweringPattern):
 
 class BufferizeGeneric(_Bufferizing):
     def lower(self, op: GenericOp) -> None:
-        self.buffers.run(lone_nest(stage_of(op)))
+        self.buffers.compute(op, lone_nest(stage_of(op)))
 
 
 class BufferizeFused(_Bufferizing):
     def lower(self, op: FusedOp) -> None:
         outer = {inner_result(result): result for result in op.results}
         temporaries = frozenset(stage.result for stage in op.stages if stage.result not in outer)
-        self.buffers.run(Nest(op.loops, tuple(map(stage_of, op.stages)), temporaries).renamed(outer))
+        self.buffers.compute(op, Nest(op.loops, tuple(map(stage_of, op.stages)), temporaries).renamed(outer))
 
 
 class BufferizeOverwrite(_Bufferizing):
@@ -69,11 +71,9 @@ class BufferizeOverwrite(_Bufferizing):
 
     def lower(self, op: OverwriteOp) -> None:
         source = self.buffers.of(op.destination)
-        # The tensors of this block that lie in the buffer, such as the pieces of an assembly.
-        casts = (use.operation for use in source.uses if use.operation.parent is op.parent)
-        held = [cast.results[0] for cast in casts if isinstance(cast, UnrealizedConversionCastOp)]
+        held = [x for x in tensors_in(source) if x.owner.parent is op.parent]
         is_last = unshaped(op.destination) in held and [user for x in held for user in users(x)] == [op]
-        if is_last and isinstance(source.owner, tile.AllocOp):
+        if is_last and (isinstance(source.owner, tile.AllocOp) or source in self.buffers.state):
             self.buffers.assigned.setdefault(op.result, source)
         self.buffers.copy(self.buffers.of(op.result), source)
         self.buffers.run(lone_nest(stage_of(op)))
@@ -97,18 +97,34 @@ class BufferizeCheck(_Bufferizing):
 
 
 class BufferizeIf(_Bufferizing):
+    """A state that only its branches still read becomes an argument of each, so that they update it in place."""
+
     def lower(self, op: tensor.IfOp) -> None:
+        lent: list[tuple[SSAValue, SSAValue]] = []
+        for result, state in self.buffers.state_that_ends_at(op).items():
+            held = [x for x in tensors_in(state) if users(x)]
+            if len(held) == 1 and all(op.is_ancestor(use.operation) for use in held[0].uses):
+                self.buffers.assigned[result] = state
+                lent.append((held[0], state))
         results, blocks = [self.buffers.of(result) for result in op.results], (Block(), Block())
         emit(tile.IfOp, [self.load(op.condition)], blocks=blocks)
         for region, block in zip(op.regions, blocks, strict=True):
+            for old, _ in lent:
+                new = region.block.insert_arg(old.type, len(region.block.args))
+                for use in [use for use in old.uses if region.is_ancestor(use.operation)]:
+                    use.operation.operands[use.index] = new
             with nested(block):
-                self.buffers.take_ops(region.block, (), results)
+                self.buffers.take_ops(region.block, [state for _, state in lent], results)
 
 
 class BufferizeFor(_Bufferizing):
     """Each carried tensor has one buffer, which the end of every trip overwrites."""
 
     def lower(self, op: tensor.ForOp) -> None:
+        for result, initial in zip(op.results, map(unshaped, op.initial), strict=True):
+            source = self.buffers.assigned.get(initial)
+            if source and self.buffers.updates.get(result) is source and readers_of(source) == [op]:
+                self.buffers.assigned.setdefault(result, source)
         carried, body = [self.buffers.of(result) for result in op.results], Block(arg_types=[INDEX])
         for buffer, initial in zip(carried, op.initial, strict=True):
             self.buffers.copy(buffer, self.buffers.of(initial))
@@ -157,18 +173,22 @@ class Bufferize(ModulePass):
             return
         old, pins = main.body.block, take_pins(main)
         assert old.last_op is not None
-        inputs, outputs = old.args, tuple(old.last_op.operands)
+        signature = signature_of(main) or Signature()
+        taken, results = len(old.args) - len(signature.state), tuple(old.last_op.operands)
+        inputs, updates = old.args[:taken], results[len(results) - len(signature.state) :]
+        order_updates(old, old.args[taken:], updates)
         SIGNATURE.set(main, signature_of(main))
         TRUSTED.set(main, True)
         main.body.detach_block(old)
-        block = Block(arg_types=map(buffer_type_of, (*inputs, *outputs)))
+        block = Block(arg_types=map(buffer_type_of, (*inputs, *results)))
         main = replace_body(main, block)
 
         buffers = TensorBuffers(Outliner(op, main), pins)
-        names = [f"input{i}" for i in range(len(inputs))] + [f"output{i}" for i in range(len(outputs))]
-        buffers.names.update(zip(block.args, names, strict=True))
+        buffers.names.update(zip(block.args, signature.buffer_names, strict=False))
+        buffers.state = block.args[len(block.args) - len(updates) :]
+        buffers.updates = dict(zip(map(unshaped, updates), buffers.state, strict=True))
         with building(block, Kernel(buffers.outliner.target), main.location):
-            buffers.take_ops(old, block.args[: len(inputs)], block.args[len(inputs) :])
+            buffers.take_ops(old, (*block.args[:taken], *buffers.state), block.args[taken:])
         patterns = [pattern(buffers) for pattern in _Bufferizing.__subclasses__()]
         apply_patterns(main, [*patterns, RefuseUnstructured()], remove_dead=False, apply_recursively=False)
         block.add_op(ReturnOp())

@@ -39,9 +39,7 @@ class NoteBuffers(ModulePass):
         if not target.timed or (signature := SIGNATURE.get(entry)) is None:
             return
         written = {function.sym_name.data: _written_arguments(function) for function in functions(op)}
-        given = [f"input{i}" for i in range(len(signature.inputs))]
-        given += [f"output{i}" for i in range(len(signature.outputs))]
-        names: dict[object, str] = dict(zip(entry.args, given, strict=False))
+        names: dict[object, str] = dict(zip(entry.args, signature.buffer_names, strict=False))
         counts, loaded = Counter[str](), _loaded_constants(entry)
 
         def entry_for(buffer: SSAValue, is_written: bool) -> tuple[str, str, int, bool]:

@@ -13,7 +13,7 @@ from twc.passes.kernel.kernels import read_nest
 from twc.passes.kernel.stages import Nest, Operand
 
 
-def _can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
+def can_share(nest: Nest, result: SSAValue, source: SSAValue) -> bool:
     """Whether each element of `source` is read for the last time before `result` overwrites it."""
     writers = [i for i, stage in enumerate(nest.stages) if stage.output.base is result]
     if len(writers) != 1 or source in nest.writers or result.type != source.type:
@@ -45,7 +45,7 @@ def _shareable(kernel: FuncOp) -> list[tuple[int, int]]:
     if not isinstance(op := kernel.body.block.first_op, NestOp) or len(kernel.body.block.ops) != 2:
         return []
     nest, arguments = read_nest(op, kernel), kernel.args
-    return [(r.index, s.index) for r in arguments for s in arguments if _can_share(nest, r, s)]
+    return [(r.index, s.index) for r in arguments for s in arguments if can_share(nest, r, s)]
 
 
 class WriteOverDyingInput(RewritePattern):

@@ -23,7 +23,8 @@ from twc.dialects.tile.ops import ConstantOp
 from twc.passes.buffers.destinations import Place, placed_pieces, relocated
 from twc.passes.buffers.outlining import Outliner
 from twc.passes.buffers.pins import pinned
-from twc.passes.kernel.generics import unshaped
+from twc.passes.buffers.reuse_in_place import can_share
+from twc.passes.kernel.generics import unshaped, users
 from twc.passes.kernel.stages import Nest, Operand, Stage, lone_nest
 
 _WRITES_ANYWHERE = GenericOp | FusedOp | AssembleOp | OverwriteOp | CustomOp | tensor.IfOp
@@ -38,6 +39,17 @@ def allocate(value: SSAValue) -> SSAValue:
     return tl.alloc(shape_of(value.type), dtype_of(value.type), "main").base
 
 
+def tensors_in(buffer: SSAValue) -> list[SSAValue]:
+    """The casts that stand for the tensors which lie in a buffer, such as the pieces of an assembly."""
+    casts = (use.operation for use in buffer.uses)
+    return [cast.results[0] for cast in casts if isinstance(cast, UnrealizedConversionCastOp)]
+
+
+def readers_of(buffer: SSAValue) -> list[Operation]:
+    """The ops that are not replaced yet and need what the buffer holds, once for each use."""
+    return [user for tensor in tensors_in(buffer) for user in users(tensor)]
+
+
 class TensorBuffers:
     def __init__(self, outliner: Outliner, pins: dict[SSAValue, PinOp]) -> None:
         self.outliner, self.pins = outliner, pins
@@ -46,7 +58,10 @@ class TensorBuffers:
         self.destinations: dict[Operation, Sequence[SSAValue]] = {}
         """For each terminator, the buffers in which it leaves its operands."""
         self.names: dict[SSAValue, str] = {}
-        """What a profile calls the program's inputs, outputs and constants."""
+        """What a profile calls the program's inputs, outputs, state and constants."""
+        self.state: Sequence[SSAValue] = ()
+        self.updates: dict[SSAValue, SSAValue] = {}
+        """For each tensor that is the next value of a state, the buffer of that state."""
         self._constant_names: dict[int, str] = {}
 
     def of(self, value: SSAValue) -> SSAValue:
@@ -58,7 +73,8 @@ class TensorBuffers:
             self.names[buffer] = names.setdefault(id(constant.values.array), f"constant{len(names)}")
             return buffer
         if value not in self.assigned:
-            self.assigned[value] = allocate(value)
+            state = self.updates.get(value)
+            self.assigned[value] = state if state and not readers_of(state) else allocate(value)
         return self.assigned[value]
 
     def _cast(self, value: SSAValue, buffer: SSAValue) -> SSAValue:
@@ -88,8 +104,29 @@ class TensorBuffers:
         casts = [self._cast(*pair) for pair in zip(block.args, arguments, strict=True)]
         Rewriter.inline_block(block, InsertPoint.at_end(scope().block), casts)
 
-    def run(self, nest: Nest) -> None:
-        """Call a kernel for a nest whose views are of tensors, of buffers or of its temporaries."""
+    def state_that_ends_at(self, op: Operation) -> dict[SSAValue, SSAValue]:
+        """For each result that is the next value of a state that only the op still reads, the state's buffer."""
+        wanted = ((x, self.updates[x]) for x in op.results if x in self.updates and x not in self.assigned)
+        return {
+            x: state for x, state in wanted if (rest := readers_of(state)) and all(map(op.is_ancestor, rest))
+        }
+
+    def compute(self, op: Operation, nest: Nest) -> None:
+        """Run the op's nest, which writes over a state if it reads each element before it replaces it."""
+        ending = self.state_that_ends_at(op)
+        for result, state in ending.items():
+            self.assigned[result] = tl.alloc(
+                layout_of(state).static_shape, layout_of(state).dtype, "main"
+            ).base
+        nest = self.run(nest)
+        for result, state in ending.items():
+            if can_share(nest, own := self.assigned[result], state):
+                assert isinstance(own.owner, Operation)
+                Rewriter.replace_op(own.owner, [], [state])
+                self.assigned[result] = state
+
+    def run(self, nest: Nest) -> Nest:
+        """Call a kernel for a nest whose views are of tensors, buffers or temporaries. Gives it on buffers."""
         for result in self.pins.keys() & nest.writers.keys():
             nest = pinned(nest, result, self.pins[result])
 
@@ -101,7 +138,9 @@ class TensorBuffers:
         nest = nest.with_views(in_place)
         buffers = {x: x if is_buffer(x) else self.of(x) for x in nest.buffers if x not in nest.temporaries}
         constants = frozenset(buffer for buffer in buffers.values() if isinstance(buffer.owner, ConstantOp))
-        self.outliner.call(replace(nest.renamed(buffers), constants=constants).simplified(), self.names)
+        nest = replace(nest.renamed(buffers), constants=constants).simplified()
+        self.outliner.call(nest, self.names)
+        return nest
 
     def copy(self, destination: SSAValue, source: SSAValue) -> None:
         if destination is not source and (layout := layout_of(destination)).size:

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from twc.dialects.core.elements import INT64, Array
-from twc.dialects.core.entry import signature_of
+from twc.dialects.core.entry import initial_state_of, signature_of
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Signature
 from twc.dialects.core.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
@@ -50,9 +50,10 @@ def _run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: S
     if signature is None:
         raise Error("the public function needs a twc.signature, to tell its inputs from its outputs")
     if level == "tensor":
-        results = Interpreter(module, TensorFunctions(), max_steps=machine.max_steps).call(function, inputs)
+        interpreter = Interpreter(module, TensorFunctions(), max_steps=machine.max_steps)
+        results = interpreter.call(function, (*inputs, *_new_state(function, signature)))
         return Outcome(tuple(map(np.asarray, results)))
-    outputs = _new_outputs(signature)
+    outputs = _new_outputs(function, signature)
     buffers = (*(array.copy() for array in inputs), *outputs)
     Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, buffers)
     return Outcome(outputs)
@@ -70,8 +71,14 @@ def _check_inputs(signature: Signature | None, inputs: Sequence[Array]) -> None:
         )
 
 
-def _new_outputs(signature: Signature) -> tuple[Array, ...]:
-    return tuple(np.zeros(spec.shape, spec.dtype) for spec in signature.outputs)
+def _new_state(function: FuncOp, signature: Signature) -> list[Array]:
+    initial = initial_state_of(function)
+    return [np.full(x.shape, initial.get(index, 0), x.dtype) for index, x in enumerate(signature.state)]
+
+
+def _new_outputs(function: FuncOp, signature: Signature) -> tuple[Array, ...]:
+    """A simulation counts the state as further outputs."""
+    return *(np.zeros(spec.shape, spec.dtype) for spec in signature.outputs), *_new_state(function, signature)
 
 
 def arguments_of(inputs: Sequence[Array]) -> list[int]:
@@ -88,7 +95,7 @@ def _run_scalars(
     inputs: Sequence[Array],
 ) -> Outcome:
     target, plan = get_target(module), MEMORY_PLAN.get(function)
-    outputs = _new_outputs(signature) if signature else ()
+    outputs = _new_outputs(function, signature) if signature else ()
     memory = (
         Memory(target, plan, inputs, outputs)
         if signature

@@ -44,8 +44,11 @@ def _ends(kind: str, types: Sequence[Attribute], specs: Sequence[TensorSpec] | N
 def refuse_floats(module: ModuleOp) -> None:
     main = entry_function(module)
     signature, type = SIGNATURE.get(main), main.function_type
-    ends = _ends("input", type.inputs.data, signature and signature.inputs)
-    ends += _ends("output", type.outputs.data, signature and signature.outputs)
+    state = signature.state if signature else ()
+    inputs, outputs = (side.data[: len(side) - len(state)] for side in (type.inputs, type.outputs))
+    ends = _ends("input", inputs, signature and signature.inputs)
+    ends += _ends("output", outputs, signature and signature.outputs)
+    ends += _ends("state", type.inputs.data[len(inputs) :], state)
     floating = [
         op
         for op in module.walk()

@@ -186,14 +186,14 @@ _PATTERNS = (
 def _entry_addresses(function: FuncOp) -> list[sl.Value]:
     signature = SIGNATURE.get(function)
     layouts = [layout_of(argument) for argument in function.args]
-    specs = [*signature.inputs, *signature.outputs] if signature else []
+    specs = [*signature.inputs, *signature.written] if signature else []
     expected = [buffer_type(spec.shape, spec.dtype).data for spec in specs]
     if signature is None or layouts != expected:
         raise Error(
             located(function.location, "the entry function's buffers must be those of its twc.signature")
         )
     inputs = [sl.Address("input", i) for i in range(len(signature.inputs))]
-    return inputs + [sl.Address("output", i) for i in range(len(signature.outputs))]
+    return inputs + [sl.Address("output", i) for i in range(len(signature.written))]
 
 
 def _is_hot(function: FuncOp, callers: Iterable[CallOp]) -> bool:

@@ -28,7 +28,7 @@ def test_random_program(seed, tmp_path, request):
 
 def test_every_function_has_a_rule():
     mentioned = set(re.findall(r'[."](\w+)', "".join(map(inspect.getsource, RULE_FILES))))
-    assert set(tensor_lang.__all__) - mentioned == {"Placeholder", "Tensor", "constant", "random"}
+    assert set(tensor_lang.__all__) - mentioned == {"Placeholder", "State", "Tensor", "constant", "random"}
 
 
 def skip_the_ragged_tile(monkeypatch):

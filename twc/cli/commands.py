@@ -16,6 +16,7 @@ from twc.cli.options import (
     compile_options,
     load_plugins,
     parse_shapes,
+    parse_state,
     parse_variation,
     program_of,
 )
@@ -179,6 +180,7 @@ def sweep(args: Namespace) -> None:
         name: getattr(args, name) for name in ("seed", "passes", "workers", "scheduler", "csv", "html")
     }
     shapes, target = parse_shapes(args.shape), chosen_target(args) or args.target
+    options["state"] = parse_state(args.state)
     rows = twc.sweep(
         args.models, vary, target, shapes=shapes, inputs=inputs, cache=not args.no_cache, **options
     )

@@ -24,6 +24,13 @@ def _add_compiling(parser: argparse.ArgumentParser, default_target: str) -> None
         metavar="NAME=VALUE",
         help="the size of a dimension (batch=1) or the shape of an input (pixels=1,3,224,224)",
     )
+    add(
+        "--state",
+        action="append",
+        default=[],
+        metavar="INPUT=OUTPUT",
+        help="keep an output as an input of the next call; a * in both stands for any text",
+    )
     add("--load", action="append", default=[], metavar="FILE.py", help="load your own ops and passes")
     add("-p", "--passes", default="", help="passes to apply before the pipeline")
     add("--no-cache", action="store_true", help="neither read nor fill the cache of compiled code")

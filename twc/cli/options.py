@@ -31,6 +31,17 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, Any]:
     return shapes
 
 
+def parse_state(texts: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, _, output = (part.strip() for part in text.partition("="))
+        if not (name and output):
+            raise Error(f"--state {text}: write an input and an output, as in past.0.key=present.0.key")
+        if pairs.setdefault(name, output) != output:
+            raise Error(f"--state gives two outputs for {name}")
+    return pairs
+
+
 def load_plugins(args: Namespace) -> None:
     for path in args.load:
         twc.load_plugin(path)
@@ -58,7 +69,8 @@ def compile_options(args: Namespace, inputs: Mapping[str, Array] | None = None) 
     shapes = parse_shapes(args.shape)
     if kind_of(args.model) in ("onnx", "tflite"):  # an input's file says its shape
         shapes = {name: array.shape for name, array in (inputs or {}).items()} | shapes
-    return {"target": chosen_target(args), "shapes": shapes or None, "passes": args.passes}
+    state = parse_state(args.state)
+    return {"target": chosen_target(args), "shapes": shapes or None, "state": state, "passes": args.passes}
 
 
 def program_of(args: Namespace, inputs: Mapping[str, Array] | None = None) -> Program:
@@ -68,12 +80,13 @@ def program_of(args: Namespace, inputs: Mapping[str, Array] | None = None) -> Pr
     program = twc.load(args.model)
     if (
         args.shape
+        or args.state
         or args.passes
         or (args.set and not args.target)
         or chosen_target(args) not in (None, program.target)
     ):
         raise Error(
             f"{args.model} is compiled already, for {program.target.name}: "
-            "to change its target or shapes, start again from its model"
+            "to change its target, shapes or state, start again from its model"
         )
     return program

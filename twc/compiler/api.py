@@ -9,7 +9,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.memo import collector_paused
 from twc.dialects.target.description import Target, TargetLike
 from twc.runtime.program import Program, load
-from twc.support.arguments import check_type
+from twc.support.arguments import check_pairs, check_type
 from twc.support.model_kinds import is_path, kind_of
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ def lower(
     shapes: Mapping[str, Any] | None = None,
     passes: "PassLike | Iterable[PassLike]" = (),
     cache: bool = True,
+    updates: Mapping[Any, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Program:
     """Compile a model to opcodes.
 
@@ -33,6 +35,8 @@ def lower(
     target: a name, a TOML file or a Target. The default is the one that IR carries, or else "host".
     inputs: the placeholders, in the order that the program is to take them.
     shapes: sizes by the name of a symbolic dimension, and shapes by the name of an input.
+    updates: for each State of a Tensor Lang program, its value in the next call.
+    state: for each input that is to be state, the output that replaces it. A * in both stands for any text.
     passes: applied to the model before the pipeline.
     cache: whether to look for files and ModelProtos in the cache of compiled code, and add them to it.
     """
@@ -40,19 +44,20 @@ def lower(
     if shapes is not None:
         check_type("shapes", shapes, Mapping)
     machine = None if target is None else Target.load(target)
-    is_plain = inputs is None and isinstance(passes, str | list | tuple) and not passes
-    if is_path(model) and kind_of(model) == "program" and is_plain and not (machine or shapes):
+    check_pairs(state)
+    is_plain = inputs is None and updates is None and isinstance(passes, str | list | tuple) and not passes
+    if is_path(model) and kind_of(model) == "program" and is_plain and not (machine or shapes or state):
         return load(model)
 
     @collector_paused()  # while the compiler is imported, too
     def compile_model() -> Program:
         from twc.compiler.driver import compile_program
 
-        return compile_program(model, machine, inputs, shapes, passes)
+        return compile_program(model, machine, inputs, shapes, passes, updates=updates, state=state)
 
     if not (cache and is_plain and (before := fingerprint(model))):
         return compile_model()
-    key = key_of(before.digests, machine, shapes)
+    key = key_of(before.digests, machine, shapes, state)
     return cached(key, compile_model, lambda: is_unchanged(model, before))
 
 
@@ -64,6 +69,8 @@ def ir(
     inputs: Sequence[Any] | None = None,
     shapes: Mapping[str, Any] | None = None,
     passes: "PassLike | Iterable[PassLike]" = (),
+    updates: Mapping[Any, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> "IR":
     """A model's IR at the level "tensor", "tile", "scalar" or "opcode"; by default, where it starts.
 
@@ -73,7 +80,8 @@ def ir(
     from twc.framework.ir_module import IR
 
     machine = None if target is None else Target.load(target)
-    return IR(lower_module(model, machine, inputs, shapes, passes, level))
+    check_pairs(state)
+    return IR(lower_module(model, machine, inputs, shapes, passes, level, updates=updates, state=state))
 
 
 def parse(text: str) -> "IR":

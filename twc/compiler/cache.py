@@ -59,13 +59,19 @@ def is_unchanged(model: Any, before: Fingerprint) -> bool:
     return not is_path(model) or (os.path.exists(model) and fingerprint(model) == before)
 
 
-def key_of(digests: list[str], target: Target | None, shapes: Mapping[str, Any] | None) -> str | None:
+def key_of(
+    digests: list[str],
+    target: Target | None,
+    shapes: Mapping[str, Any] | None,
+    state: Mapping[str, str] | None = None,
+) -> str | None:
     """A digest of all that a compiled program depends on, or None if the shapes make no sense."""
     try:
         sizes = {name: np.asarray(value).tolist() for name, value in (shapes or {}).items()}
         facts = [
             digests,
             sizes,
+            dict(state or {}),
             target is None,
             (target or Target.load("host")).to_dict(),
             compiler_version(),

@@ -31,13 +31,15 @@ def lower_module(
     passes: PassLike | Iterable[PassLike],
     level: str | None,
     borrow: bool = False,
+    updates: Mapping[Any, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> ModuleOp:
     if level is not None and not (isinstance(level, str) and level in LEVELS):
         raise Error(f"{level!r} is not a level: use one of {', '.join(LEVELS)}")
     steps = resolve(passes)
 
     def start(machine: Target | None) -> ModuleOp:
-        module = build_module(model, inputs, shapes, borrow)
+        module = build_module(model, inputs, shapes, borrow, updates, state)
         entry_function(module)
         set_target(module, machine or get_target(module))
         if steps:
@@ -113,9 +115,13 @@ def compile_program(
     inputs: Sequence[Any] | None,
     shapes: Mapping[str, Any] | None,
     passes: PassLike | Iterable[PassLike],
+    updates: Mapping[Any, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Program:
     with collector_paused(), standard_floats():
-        module = lower_module(model, target, inputs, shapes, passes, "opcode", borrow=True)
+        module = lower_module(
+            model, target, inputs, shapes, passes, "opcode", borrow=True, updates=updates, state=state
+        )
         program = Program(assemble(module), get_target(module))
         del module  # so that the first collection frees it, and the model's weights with it
     return program

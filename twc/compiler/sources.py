@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from twc.compiler.pairing import pair_state
 from twc.dialects.core.errors import Error
 from twc.dialects.verifier import verify_module
 from twc.framework.ir_module import IR
@@ -21,10 +22,30 @@ def read_module(text: str, path: str | None = None) -> ModuleOp:
 
 
 def build_module(
-    model: Any, inputs: Sequence[Any] | None, shapes: Mapping[str, Any] | None, borrow: bool = False
+    model: Any,
+    inputs: Sequence[Any] | None,
+    shapes: Mapping[str, Any] | None,
+    borrow: bool = False,
+    updates: Mapping[Any, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> ModuleOp:
     """A new module, which the caller may change. With `borrow`, it may share a PyTorch model's weights."""
+    module = _imported(model, inputs, shapes, borrow, updates)
+    if state:
+        pair_state(module, state)
+    return module
+
+
+def _imported(
+    model: Any,
+    inputs: Sequence[Any] | None,
+    shapes: Mapping[str, Any] | None,
+    borrow: bool,
+    updates: Mapping[Any, Any] | None,
+) -> ModuleOp:
     kind = kind_of(model)
+    if updates is not None and kind != "tensor":
+        raise Error("updates= is for a Tensor Lang program; pair this model's inputs and outputs with state=")
     if inputs is not None and kind not in ("tensor", "scalar"):
         raise Error("inputs= orders the placeholders of a Tensor Lang program, which this is not")
     if shapes is not None:
@@ -53,7 +74,7 @@ def build_module(
         case "tensor":
             from twc.dialects.tensor.builder import build_module as build_tensors
 
-            return build_tensors(model, inputs)
+            return build_tensors(model, inputs, updates=updates)
         case "ir" if isinstance(model, IR | ModuleOp):
             return (model.module if isinstance(model, IR) else model).clone()
         case "ir":

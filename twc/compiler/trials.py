@@ -23,7 +23,8 @@ from twc.engines.protocol import CYCLES, CounterLayout
 from twc.passes.pipeline import level_of
 from twc.passes.schedule.accelerator.choices import Choices, Decision, Option
 from twc.passes.schedule.accelerator.search import on_cores
-from twc.runtime.execution import Call, Runtime
+from twc.runtime.call import Call
+from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
 
 _MOST_OPS = 120

@@ -72,6 +72,15 @@ class Image:
         return self.assembly.signature.outputs if self.assembly.signature else ()
 
     @property
+    def state(self) -> tuple[TensorSpec, ...]:
+        return self.assembly.signature.state if self.assembly.signature else ()
+
+    @property
+    def written(self) -> tuple[TensorSpec, ...]:
+        """What the "output" segments hold: the outputs, and then the state."""
+        return self.outputs + self.state
+
+    @property
     def input_quantization(self) -> tuple[Quantization | None, ...]:
         """For each input, the scale and zero point that the model gives it, or None."""
         return (self.assembly.signature or Signature()).input_quantization or (None,) * len(self.inputs)
@@ -82,7 +91,7 @@ class Image:
 
     @property
     def workspace_bytes(self) -> int:
-        """The main memory that it needs on one thread, beyond inputs, outputs and constants."""
+        """The main memory that it needs on one thread, beyond inputs, outputs, state and constants."""
         return self.assembly.memory.shared + self.assembly.memory.private
 
     @property
@@ -122,7 +131,12 @@ def _check_sizes(assembly: Assembly) -> None:
     shared, private, *_ = assembly.memory
     for size in (shared, private, shared + private):
         check_memory("the workspace", size)
-    for side, specs in zip(("input", "output"), assembly.signature or (), strict=False):
+    signature = assembly.signature or Signature()
+    for side, specs in (
+        ("input", signature.inputs),
+        ("output", signature.outputs),
+        ("state", signature.state),
+    ):
         for spec in specs:
             check_shape(spec.shape)
             check_memory(f"the {side} {spec.name!r}", spec.nbytes)

@@ -103,9 +103,9 @@ class Executable(Protocol):
     """A loaded program. Calls may overlap, and then share no workspace.
 
     Arrays are C-contiguous and match the signature; inputs may be read-only, and outputs start undefined.
-    `memory`, zeroed uint8, is a Scalar Lang program's shared segment. The result is core 0's status. A fault
-    stops every core and raises `program.failure(position, message)`. So does a core that halts while others
-    wait at a Barrier.
+    The state follows them in `outputs`, and is changed in place. `memory`, zeroed uint8, is a Scalar Lang
+    program's shared segment. The result is core 0's status. A fault stops every core and raises
+    `program.failure(position, message)`. So does a core that halts while others wait at a Barrier.
     """
 
     cores: int

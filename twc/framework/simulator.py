@@ -28,6 +28,7 @@ def run_opcodes(
     if program.assembly.signature is None:
         profile = runtime.profile(program, *arguments_of(inputs))
         return Outcome((), profile.outputs.status, profile.outputs.memory.view(UINT8), profile.cycles)
-    profile = runtime.profile(program, *inputs)
+    session = runtime.session(program)
+    profile = session.profile(*inputs)
     outputs = profile.outputs if isinstance(profile.outputs, tuple) else (profile.outputs,)
-    return Outcome(outputs, cycles=profile.cycles)
+    return Outcome((*outputs, *session.state.values()), cycles=profile.cycles)

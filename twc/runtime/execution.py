@@ -1,23 +1,21 @@
 """Runs programs on one of the engines."""
 
 import importlib
-import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from twc.dialects.core.elements import INT64, Array, DType, Number
-from twc.dialects.core.errors import Error, ExecutionError
-from twc.dialects.core.interface import align
-from twc.dialects.opcode.assembly import aligned_bytes
+from twc.dialects.core.elements import Array, DType
+from twc.dialects.core.errors import Error
 from twc.dialects.target.host import available_cores
-from twc.engines.protocol import KERNEL_TRACK, CounterLayout, Executable, Timeline, total_cycles
+from twc.engines.protocol import Executable
+from twc.runtime.call import ALIGNED_FROM_BYTES, Call, check_program, new_output
 from twc.runtime.program import Program
-from twc.support.arguments import as_array, as_words, checked_out, conform, in_order, whole_number
+from twc.runtime.session import Session
+from twc.support.arguments import checked_out, whole_number
 from twc.support.file_formats import Format
 from twc.support.files import check_output
 
@@ -28,73 +26,7 @@ if TYPE_CHECKING:
 ENGINES = ("native", "reference", "rtl")
 MOST_THREADS = 1024
 
-# From this size on, starting a result on a cache line is worth the time that it takes.
-_ALIGNED_FROM_BYTES = 1 << 16
-
 _ShapeAndType = tuple[tuple[int, ...], DType]
-
-
-@dataclass(frozen=True, eq=False)
-class End:
-    """How a Scalar Lang program ended."""
-
-    status: Number
-    memory: Array
-    """Its memory as int64 words. View it as another type to read bytes or floats."""
-
-    def __repr__(self) -> str:
-        return f"End(status={self.status}, memory=<{len(self.memory)} words>)"
-
-
-class Call(NamedTuple):
-    """What an Executable takes."""
-
-    inputs: Sequence[Array]
-    outputs: Sequence[Array]
-    arguments: Sequence[int] = ()
-    memory: Array | None = None
-
-    @staticmethod
-    def prepare(program: Program, values: Sequence[Any], out: Any = None) -> "Call":
-        _check_program(program)
-        if program.assembly.signature is None:
-            if out is not None:
-                raise Error("a Scalar Lang program has no outputs for out")
-            arguments = as_words(program.assembly.argument_count, values)
-            return Call((), (), arguments, _allocate(align(program.assembly.memory.shared, 8), zeroed=True))
-        specs = program.inputs
-        given = [
-            as_array(spec.name, value, spec.dtype)
-            for spec, value in zip(specs, in_order(specs, values), strict=True)
-        ]
-        inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
-        if out is not None:
-            return Call(inputs, checked_out(program.outputs, out, given))
-        return Call(inputs, [_new_output(spec.shape, spec.dtype) for spec in program.outputs])
-
-    def result(self, status: Number) -> Any:
-        if self.memory is not None:
-            return End(status, self.memory.view(INT64))
-        return self.outputs[0] if len(self.outputs) == 1 else tuple(self.outputs)
-
-
-def _check_program(program: object) -> None:
-    if not isinstance(program, Program):
-        raise Error(f"a Runtime runs a Program, from twc.lower or twc.load, not a {type(program).__name__}")
-
-
-def _allocate(size: int, zeroed: bool) -> Array:
-    try:
-        return aligned_bytes(size, zeroed)
-    except (MemoryError, ValueError):
-        raise ExecutionError(f"there is not enough memory for {size} bytes of results") from None
-
-
-def _new_output(shape: tuple[int, ...], dtype: DType) -> Array:
-    size = math.prod(shape) * dtype.itemsize
-    if size < _ALIGNED_FROM_BYTES:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, _allocate(size, zeroed=False))
 
 
 class Runtime:
@@ -162,48 +94,36 @@ class Runtime:
             return outputs[0] if len(outputs) == 1 else outputs
 
         call = Call.prepare(program, inputs, out)
-        return call.result(executable.run(*call))
+        return call.result(program, executable.run(*call))
 
     def profile(self, program: Program, *inputs: Any, timeline: int = 0) -> "Profile":
         """Run as `execute` does, and count what each kernel did.
 
         On a timed target, `timeline` asks for about that many events at most for each unit of each core.
         """
-        from twc.runtime.profile import summarize  # running a program does not need it
-
         timeline = whole_number("timeline", timeline, 0, 1 << 30)
         executable = self.executable(program)
-        layout = CounterLayout.of(program.assembly)
+        return Call.prepare(program, inputs).profile(program, executable, timeline, self.engine == "rtl")
 
-        def measure(events: Timeline | None) -> tuple[Any, Array]:
-            call, counters = Call.prepare(program, inputs), layout.zeros(executable.cores)
-            return call.result(executable.measure(*call, counters, events)), counters
-
-        outputs, counters = measure(None)
-        events = None
-        if timeline and program.target.timed:  # its resolution depends on the cycles, hence a second run
-            cycles = total_cycles(counters)
-            resolution = -(-cycles // timeline)
-            capacity = cycles // resolution + 1
-            events = Timeline(resolution, np.zeros((executable.cores, KERNEL_TRACK + 1, capacity, 4), INT64))
-            measure(events)
-        return summarize(program, outputs, counters, events, from_rtl=self.engine == "rtl")
+    def session(self, program: Program) -> Session:
+        """Calls through it carry the program's state on, whereas `execute` starts from the initial state."""
+        return Session(program, self.executable(program), self.engine == "rtl")
 
     def executable(self, program: Program) -> Executable:
         """The program as this runtime's engine has loaded it."""
         return self._load(program).executable
 
     def _load(self, program: Program) -> "_Loaded":
-        _check_program(program)
+        check_program(program)
         if self._settings not in program.loaded:
             engine = importlib.import_module(f"twc.engines.{self.engine}.engine")
-            small = all(spec.nbytes < _ALIGNED_FROM_BYTES for spec in program.outputs)
+            small = all(spec.nbytes < ALIGNED_FROM_BYTES for spec in program.outputs)
             program.loaded[self._settings] = _Loaded(
                 engine.load(program, *self._settings[1:]),
                 [spec.name for spec in program.inputs],
                 [(spec.shape, np.dtype(spec.dtype.type)) for spec in program.inputs],
-                [(spec.shape, spec.dtype) for spec in program.outputs],
-                np.empty if small else _new_output,
+                [] if program.state else [(spec.shape, spec.dtype) for spec in program.outputs],
+                np.empty if small else new_output,
             )
         return program.loaded[self._settings]
 
@@ -213,6 +133,7 @@ class _Loaded(NamedTuple):
     input_names: list[str]
     inputs: list[_ShapeAndType]
     outputs: list[_ShapeAndType]
+    """Empty if a call needs more than new arrays for these."""
     allocate: Callable[[tuple[int, ...], DType], Array]
 
 

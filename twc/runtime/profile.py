@@ -264,6 +264,9 @@ def _figures(
         "cycles": None,
         "seconds": int(counted[last_core, column.NANOSECONDS]) / 1e9,
         "macs": work.macs,
+        "state_bytes": sum(
+            size for name, size in dict(sorted(work.touched)).items() if name.startswith("state")
+        ),
         **dict.fromkeys(_TIMED_FIELDS),
         **_executions(layout, total),
     }

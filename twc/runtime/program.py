@@ -67,6 +67,8 @@ class Program(Image):
         facts = [f"{len(self.instructions)} opcodes"]
         if self.assembly.signature is not None:
             facts.insert(0, f"({_describe(self.inputs)}) -> ({_describe(self.outputs)})")
+        if self.state:
+            facts.insert(1, f"state ({_describe(self.state)})")
         return f"<Program for {self.target.name}: {', '.join(facts)}>"
 
 

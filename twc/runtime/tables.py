@@ -96,7 +96,8 @@ def format_kernels(target: Target, kernels: Sequence[Record], totals: Record, fr
     ]
     rows = _cells(records, columns)
     table = format_table([[heading for heading, _, _ in columns], *rows])
-    return f"{table}\n\n{printable(target.name)}: {summary(target, totals, from_rtl)}"
+    state = f"; it uses {totals['state_bytes']:,} bytes of state" if totals["state_bytes"] else ""
+    return f"{table}\n\n{printable(target.name)}: {summary(target, totals, from_rtl)}{state}"
 
 
 def summary(target: Target, totals: Record, from_rtl: bool = False) -> str:

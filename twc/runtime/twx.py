@@ -24,7 +24,7 @@ from twc.support.threads import concurrently, in_parts
 _Image = TypeVar("_Image", bound=Image)
 
 MAGIC = b"\x89TWX\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
 """Goes up only when an older twc would misread a file. Readers skip header keys that they do not know."""
 
 # Magic, version, CRC-32 of all that follows the preamble, size of the header, size of the file.
@@ -91,7 +91,10 @@ def from_bytes(data: bytes, kind: type[_Image]) -> _Image:
 
 
 def _pieces(program: Image, optional: Mapping[str, bytes]) -> Iterator[Any]:
-    sections = {"code": program.code, "constants": program.constants.data, **optional}
+    initial = {
+        f"state.{i}": x.reshape(-1).view(UINT8).data for i, x in program.assembly.initial_state.items()
+    }
+    sections = {"code": program.code, "constants": program.constants.data, **initial, **optional}
     places: dict[str, tuple[int, int]] = {}
     body: list[Any] = []
     end = 0
@@ -111,16 +114,25 @@ def _pieces(program: Image, optional: Mapping[str, bytes]) -> Iterator[Any]:
     checksum = 0
     for piece in (header, *body):
         checksum = zlib.crc32(piece, checksum)
-    yield _PREAMBLE.pack(MAGIC, VERSION, checksum, len(header), _PREAMBLE.size + len(header) + end)
+    yield _PREAMBLE.pack(MAGIC, _version(program), checksum, len(header), _PREAMBLE.size + len(header) + end)
     yield header
     yield from body
+
+
+def _version(program: Image) -> int:
+    """The oldest whose readers get the program right."""
+    return 2 if program.state else 1
 
 
 def _describe(program: Image) -> dict[str, Any]:
     assembly = program.assembly
     signature = assembly.signature and {
         side: [(spec.name, spec.shape, SHORT_NAMES[spec.dtype]) for spec in specs]
-        for side, specs in (("inputs", program.inputs), ("outputs", program.outputs))
+        for side, specs in (
+            ("inputs", program.inputs),
+            ("outputs", program.outputs),
+            ("state", program.state),
+        )
     }
     return {
         "encoding": encoding.VERSION,
@@ -131,6 +143,7 @@ def _describe(program: Image) -> dict[str, Any]:
             "inputs": assembly.signature.input_quantization,
             "outputs": assembly.signature.output_quantization,
         },
+        "initial_state": {index: values.shape for index, values in assembly.initial_state.items()},
         "memory": assembly.memory._asdict(),
         "argument_count": assembly.argument_count,
         "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
@@ -165,7 +178,7 @@ def _read(data: Array, kind: type[_Image]) -> _Image:
         if (_PREAMBLE.size + header_size) != align(_PREAMBLE.size + header_size):
             raise ValueError("its size")
         return _program(header, data[_PREAMBLE.size + header_size :], kind)
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise Error(f"the file is damaged: its header is invalid ({error})") from None
 
 
@@ -177,11 +190,16 @@ def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
     sections = {name: body[start : start + size] for name, (start, size) in header["sections"].items()}
     definitions = header.get("instructions", {})
     own_opcodes = [opcode_of(Definition.from_json(fields), int(code)) for code, fields in definitions.items()]
+    signature = header["signature"] and _signature(header["signature"], header.get("quantization", {}))
+    initial_state = {
+        int(index): sections.pop(f"state.{index}").view(signature.state[int(index)].dtype).reshape(shape)
+        for index, shape in header.get("initial_state", {}).items()
+    }
     assembly = Assembly(
         instructions=EncodedInstructions(sections.pop("code").tobytes(), own_opcodes),
         constants=sections.pop("constants"),
         memory=_record(MemoryPlan, header["memory"]),
-        signature=header["signature"] and _signature(header["signature"], header.get("quantization", {})),
+        signature=signature,
         argument_count=header["argument_count"],
         kernels={
             int(position): _record(KernelInfo, kernel) for position, kernel in header["kernels"].items()
@@ -189,6 +207,7 @@ def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
         functions={int(position): name for position, name in header["functions"].items()},
         locations={int(position): place for position, place in header["locations"].items()},
         is_trusted=header.get("is_trusted") is True,
+        initial_state=initial_state,
     )
     optional = {name: data.tobytes() for name, data in sections.items()}
     return kind(assembly, Target.from_dict(header["target"]), optional)
@@ -199,7 +218,8 @@ def _signature(sides: dict[str, Any], quantization: dict[str, Any]) -> Signature
         tuple(each and Quantization(*_frozen(each)) for each in quantization.get(side, ()))
         for side in ("inputs", "outputs")
     )
-    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs)
+    state = _specs(sides.get("state", []))
+    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs, state)
 
 
 def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:

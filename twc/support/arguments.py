@@ -42,6 +42,12 @@ def check_type(name: str, value: object, kind: type) -> None:
         raise Error(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
 
 
+def check_pairs(state: Any) -> None:
+    is_names = isinstance(state, Mapping) and all(isinstance(x, str) for pair in state.items() for x in pair)
+    if not (state is None or is_names):
+        raise Error("state= takes a dict from names of inputs to names of outputs; a State goes in updates=")
+
+
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise Error(f"{name} must be a whole number from {least} to {most}, not {value!r}")

@@ -12,7 +12,8 @@ from twc.engines.protocol import CounterLayout
 from twc.engines.reference.engine import ReferenceExecutable
 from twc.engines.reference.meter import Executed
 from twc.engines.reference.timing import Access
-from twc.runtime.execution import Call, Runtime
+from twc.runtime.call import Call
+from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
 from twc.support.file_formats import Format
 from twc.support.files import write_atomically
@@ -37,7 +38,7 @@ def log_opcodes(
             if wanted is None or executed.kernel in wanted:
                 file.write(json.dumps(_entry(executed)).encode() + b"\n")
 
-        return call.result(executable.measure(*call, counters, None, log))
+        return call.result(program, executable.measure(*call, counters, None, log))
 
 
 def _entry(executed: Executed) -> dict[str, Any]:

@@ -19,8 +19,10 @@ from twc.dialects.opcode.manual import encoding_table
 from twc.engines.flat_memory import FlatMemory
 from twc.engines.protocol import CounterLayout, total_cycles
 from twc.runtime.buffers import buffer_records
-from twc.runtime.execution import Call, Runtime
+from twc.runtime.call import Call
+from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
+from twc.runtime.session import Session
 from twc.support.files import check_path, make_folder, together, write_atomically, write_text
 
 FORMAT = 1
@@ -29,19 +31,27 @@ _HEX_CHUNK_BYTES = 1 << 20
 
 
 def write_vectors(
-    program: Program,
+    program: Program | Session,
     folder: str | os.PathLike[str],
     *inputs: Any,
     kernel: str | None = None,
     engine: str = "native",
     max_steps: int | None = None,
 ) -> dict[str, Any]:
-    """Write the vectors of a run on `inputs`, or of one kernel call in it. Returns what map.json holds."""
+    """Write the vectors of a run on `inputs`, or of one kernel call in it. Returns what map.json holds.
+
+    Given a session, the run starts from a copy of its state.
+    """
     check_path(folder)
     runtime = Runtime(engine, threads=1, max_steps=max_steps)
-    call = Call.prepare(program, inputs)
+    if isinstance(program, Session):
+        program, call = program.program, program.next_call(inputs)
+    else:
+        call = Call.prepare(program, inputs)
     memory = aligned_bytes(program.assembly.memory.shared) if call.memory is None else call.memory
-    call = call._replace(memory=memory, outputs=[np.zeros_like(output) for output in call.outputs])
+    call = call._replace(memory=memory)
+    for output in call.outputs[: len(program.outputs)]:
+        output.fill(0)
     position = None if kernel is None else _only_call(program, kernel)
     if position is not None:
         first, last = _joined_on_chip(program, position)
@@ -128,7 +138,11 @@ def _map(program: Program, flat: FlatMemory) -> dict[str, Any]:
             ("output", program.outputs, program.output_quantization),
         )
     }
-    return {**tensors, "segments": flat.listing()}
+    state = [
+        {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place(("output", index))}
+        for index, (name, shape, dtype) in enumerate(program.state, len(program.outputs))
+    ]
+    return {**tensors, "state": state, "segments": flat.listing()}
 
 
 def _write_files(

@@ -19,6 +19,7 @@ from twc.dialects.tensor.builder.quantized import *
 from twc.dialects.tensor.builder.reductions import *
 from twc.dialects.tensor.builder.rescaling import *
 from twc.dialects.tensor.builder.shapes import *
+from twc.dialects.tensor.builder.state import *
 from twc.dialects.tensor.builder.tensor import *
 from twc.dialects.tensor.builder.windows import *
 
@@ -26,8 +27,8 @@ add_methods()
 
 # fmt: off
 __all__ = [
-    "Placeholder", "arange", "constant", "eye", "full", "full_like", "ones", "ones_like", "random", "zeros",
-    "zeros_like",
+    "Placeholder", "State", "arange", "constant", "eye", "full", "full_like", "ones", "ones_like", "random",
+    "zeros", "zeros_like",
     "astype", "elementwise",
     "abs", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "bitwise_and",
     "bitwise_or", "bitwise_xor", "ceil", "clip", "cos", "cosh", "divide", "equal", "erf", "erfc", "exp",

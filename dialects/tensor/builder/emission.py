@@ -1,7 +1,7 @@
 """Turns a graph of tensors into IR, and evaluates the tensors that depend on no placeholder."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, SSAValue
 
 from twc.dialects.core.elements import Array
+from twc.dialects.core.entry import set_initial_state
 from twc.dialects.core.errors import Error, ExecutionError
 from twc.dialects.core.interface import Signature, TensorSpec
 from twc.dialects.core.interpreter import Interpreter
@@ -19,6 +20,7 @@ from twc.dialects.core.module import SIGNATURE, entry_function, make_function
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.builder.creation import Placeholder
 from twc.dialects.tensor.builder.graph import Node, Output, Region, ancestors
+from twc.dialects.tensor.builder.state import State, next_values
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.interpreter import TensorFunctions
 from twc.dialects.tensor.ops import ConstantOp, NamedOp, YieldOp
@@ -158,44 +160,48 @@ def _checked_inputs(outputs: Sequence[Tensor], inputs: Any) -> list[Placeholder]
     return [x.node.properties["placeholder"] for x in given]
 
 
-def _input_names(inputs: Sequence[Placeholder]) -> list[str]:
-    taken = Counter(x.name for x in inputs if x.name is not None)
-    names: list[str] = []
-    for position, x in enumerate(inputs):
+def _specs(variables: Sequence[Placeholder | State], stem: str, kind: str) -> tuple[TensorSpec, ...]:
+    taken = Counter(x.name for x in variables if x.name is not None)
+    specs: list[TensorSpec] = []
+    for position, x in enumerate(variables):
         if x.name is not None and taken[x.name] > 1:
-            raise Error(located(x.node.location, f"two placeholders are named {x.name!r}"))
-        default = f"input{position}"
+            raise Error(located(x.node.location, f"two {kind} are named {x.name!r}"))
+        default = f"{stem}{position}"
         while default in taken:
             default += "_"
-        names.append(default if x.name is None else x.name)
-    return names
+        specs.append(TensorSpec(default if x.name is None else x.name, *x.form))
+    return tuple(specs)
 
 
 def build_module(
     outputs: Tensor | Sequence[Tensor],
     inputs: Sequence[Tensor] | None = None,
     output_names: Sequence[str] | None = None,
+    updates: Mapping[Any, Any] | None = None,
 ) -> ModuleOp:
     """The module whose `main` computes `outputs`. By default it takes the placeholders that they need."""
     results = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
     tensors = [x for x in results if isinstance(x, Tensor)]
-    if not tensors or len(tensors) != len(results):
+    if not (tensors or updates) or len(tensors) != len(results):
         raise refusal("expected a tensor, or a tuple of at least one")
-    arguments = _checked_inputs(tensors, inputs)
-    block = Block(arg_types=[x.form.type for x in arguments])
-    values = _Emitter(block, {x.node: [value] for x, value in zip(arguments, block.args, strict=True)}).emit(
-        tensors
-    )
+    carried = next_values(tensors, {} if updates is None else updates)
+    state, computed = [old for old, _ in carried], [*tensors, *(new for _, new in carried)]
+    arguments = _checked_inputs(computed, inputs)
+    block = Block(arg_types=[x.form.type for x in (*arguments, *state)])
+    bound = zip((*arguments, *state), block.args, strict=True)
+    values = _Emitter(block, {x.node: [value] for x, value in bound}).emit(computed)
     block.add_op(ReturnOp(*values))
     function = make_function("main", block, [value.type for value in values])
     names = (
         [f"output{position}" for position in range(len(tensors))] if output_names is None else output_names
     )
     signature = Signature(
-        tuple(TensorSpec(name, *x.form) for name, x in zip(_input_names(arguments), arguments, strict=True)),
+        _specs(arguments, "input", "placeholders"),
         tuple(TensorSpec(name, *x.form) for name, x in zip(names, tensors, strict=True)),
+        state=_specs(state, "state", "states"),
     )
     SIGNATURE.set(function, signature)
+    set_initial_state(function, [x.initial for x in state])
     return ModuleOp([function])
 
 

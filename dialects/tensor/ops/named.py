@@ -63,9 +63,13 @@ def with_rank(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-def check_broadcasts_to(shape: Shape, target: Shape) -> None:
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
     sizes = zip(with_rank(shape, len(target)), target, strict=False)
-    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in sizes):
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in sizes)
+
+
+def check_broadcasts_to(shape: Shape, target: Shape) -> None:
+    if not broadcasts_to(shape, target):
         raise Error(f"shape {shape} does not broadcast to {target}")
 
 

@@ -120,7 +120,7 @@ def build_scatter(stage: Stage, target: Target) -> str:
     stays = View(
         None, stage.output.dtype, tuple(x.length for x in axes), tuple(x.unit for x in axes)
     ).is_injective
-    stays = stays and 2 * whole / target.dma.bytes_per_cycle < round_trips
+    stays = stays and stage.points > math.prod(row) and 2 * whole / target.dma.bytes_per_cycle < round_trips
     part = _largest_part(stage.inputs, stage.extents, room - whole) if stays else None
     for _ in tl.loop(1, parallel=True):
         if part is not None:

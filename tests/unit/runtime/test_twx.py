@@ -108,7 +108,7 @@ def with_header(data, change):
         (lambda data: data[:-1], "truncated"),
         (lambda data: data[:-1] + b"\x01", "damaged or was altered"),
         (lambda data: data + b"\0", "damaged or was altered"),
-        (lambda data: data[:8] + b"\x02" + data[9:], "version 2 is newer than this twc"),
+        (lambda data: data[:8] + b"\x03" + data[9:], "version 3 is newer than this twc"),
         (lambda data: with_header(data, lambda header: header | {"encoding": 2}), "newer than this twc"),
         (lambda data: with_header(data, lambda header: []), "header is invalid"),
     ],

@@ -69,7 +69,7 @@ class _Runner:
             workspace.run.entry = self._code.entry
         if not self._is_trusted and memory is None:
             workspace.clear()
-            for output in outputs:
+            for output in outputs[: len(self._program.outputs)]:
                 output.fill(0)
         if memory is not None:
             workspace.run.shared = memory.ctypes.data

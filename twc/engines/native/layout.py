@@ -26,7 +26,7 @@ class Layout:
             SegmentFacts("the core's own memory", memory.private, True),
             SegmentFacts("the constants", program.constants.nbytes, False),
             *(SegmentFacts(f"input {n}", spec.nbytes, False) for n, spec in enumerate(program.inputs)),
-            *(SegmentFacts(f"output {n}", spec.nbytes, True) for n, spec in enumerate(program.outputs)),
+            *(SegmentFacts(f"output {n}", spec.nbytes, True) for n, spec in enumerate(program.written)),
         ]
         self._table_length = power_of_two_above(len(self.segments))
         self.sizes = {

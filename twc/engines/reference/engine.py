@@ -67,7 +67,7 @@ class ReferenceExecutable:
         plan, fill = self.program.assembly.memory, _UNDEFINED
         if memory is not None or not self.program.assembly.is_trusted:
             fill = 0
-            for output in outputs:
+            for output in outputs[: len(self.program.outputs)]:
                 output.fill(0)
         segments: dict[SegmentKey, Array] = {
             ("shared", 0): _filled(plan.shared, fill) if memory is None else memory,

@@ -43,10 +43,14 @@ def _check_fits(program: Image) -> None:
         SLOT_BITS,
     )
 
-    tensors = sum(spec.nbytes for spec in (*program.inputs, *program.outputs))
+    tensors = sum(spec.nbytes for spec in (*program.inputs, *program.written))
     for what, count, most in (
         ("inputs", len(program.inputs), len(range(FIRST_INPUT_SLOT, 1 << SLOT_BITS, 2))),
-        ("outputs", len(program.outputs), len(range(FIRST_OUTPUT_SLOT, 1 << SLOT_BITS, 2))),
+        (
+            "outputs and states" if program.state else "outputs",
+            len(program.written),
+            len(range(FIRST_OUTPUT_SLOT, 1 << SLOT_BITS, 2)),
+        ),
         ("arguments", program.assembly.argument_count, 1 << ARGUMENT_BITS),
         ("opcodes", len(program.instructions), (1 << POSITION_BITS) - 1),
         (
@@ -120,7 +124,7 @@ class RtlExecutable:
             options.setdefault("garbage", 0)  # as in a chip; other programs are promised zeros
         if self.max_steps is not None:
             options["max-steps"] = self.max_steps
-        for output in outputs:
+        for output in outputs[: len(program.outputs)]:
             output.fill(0)
         shared = np.zeros(program.assembly.memory.shared, UINT8) if memory is None else memory
         flat = FlatMemory(program, inputs, outputs, shared, self.cores)

@@ -30,12 +30,14 @@ class Bundle(NamedTuple):
     seed: int
 
 
-def _imported(model: Any, shapes: dict[str, Any]) -> tuple[IR, dict[str, Any]]:
+def _imported(
+    model: Any, shapes: dict[str, Any], state: Mapping[str, str] | None
+) -> tuple[IR, dict[str, Any]]:
     """The model with those of the shapes whose names it has."""
     shapes = dict(shapes) if kind_of(model) in WITH_OPEN_SHAPES else {}
     while True:
         try:
-            return api.ir(model, shapes=shapes), shapes
+            return api.ir(model, shapes=shapes, state=state), shapes
         except UnknownShapeError as error:
             del shapes[error.name]
 
@@ -43,12 +45,15 @@ def _imported(model: Any, shapes: dict[str, Any]) -> tuple[IR, dict[str, Any]]:
 def pack(
     model: Any,
     shapes: Mapping[str, Any],
+    state: Mapping[str, str] | None,
     passes: Sequence[ModulePass],
     inputs: Mapping[str, Array],
     seed: int,
 ) -> Bundle:
     """Imports the model, so that what is wrong with it is said once. An input's array says its shape."""
-    ir, own_shapes = _imported(model, {**{name: array.shape for name, array in inputs.items()}, **shapes})
+    ir, own_shapes = _imported(
+        model, {**{name: array.shape for name, array in inputs.items()}, **shapes}, state
+    )
     signature = signature_of(entry_function(ir.module))
     if signature is None:
         raise Error("a sweep takes tensor programs, not those of Scalar Lang")

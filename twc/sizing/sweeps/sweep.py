@@ -100,6 +100,7 @@ def _named(models: Any) -> dict[str, Any]:
 def _bundles(
     named: Mapping[str, Any],
     shapes: Mapping[str, Any],
+    state: Mapping[str, str] | None,
     passes: PassLike | Iterable[PassLike],
     inputs: Mapping[str, Any],
     seed: int,
@@ -115,7 +116,7 @@ def _bundles(
                 f"{name} is compiled already: a sweep compiles afresh for each machine, so give it the model"
             )
         before = fingerprint(model) if cache and not steps else None
-        bundle, digests = pack(model, shapes, steps, arrays, seed), None
+        bundle, digests = pack(model, shapes, state, steps, arrays, seed), None
         if before and is_unchanged(model, before):
             data = (f"{key} {hashlib.sha256(x.tobytes()).hexdigest()}" for key, x in bundle.inputs.items())
             digests = [*before.digests, f"sweep row with seed {seed}", *data]
@@ -165,11 +166,13 @@ def sweep(
     csv: str | os.PathLike[str] | None = None,
     html: str | os.PathLike[str] | None = None,
     cache: bool = True,
+    state: Mapping[str, str] | None = None,
 ) -> list[Record]:
     """A flat record for each model on each machine, with a profile's totals or an `error`.
 
     models: what `twc.lower` takes, a list of those, or a dict of them by name.
     vary: values by key of the target; "matrix.rows+matrix.columns" ties two keys together.
+    state: as for `twc.lower`, for every model. Each run starts from the initial state.
     inputs: arrays by name. The others are seeded random data.
     workers, scheduler: how many local processes run it, or else the address of a Dask scheduler.
     cache: whether rows are kept as they finish, so that a sweep of files resumes.
@@ -189,7 +192,7 @@ def sweep(
     if not named:
         raise Error("a sweep needs at least one model")
     machines = [_machine(base, changes) for changes in grid]
-    bundles = _bundles(named, shapes, passes, inputs, int(seed), cache)
+    bundles = _bundles(named, shapes, state, passes, inputs, int(seed), cache)
     check_outputs((csv, Format.CSV), (html, Format.HTML))
 
     rows: list[Record] = []
@@ -200,7 +203,7 @@ def sweep(
             if isinstance(machine, str):
                 row["error"] = machine
                 continue
-            key = key_of(digests, machine, bundle.shapes) if digests and machine.timed else None
+            key = key_of(digests, machine, bundle.shapes, state) if digests and machine.timed else None
             result = recall(key) if key else None
             row.update(_costs(machine) | (result or {}))
             if result is None:
