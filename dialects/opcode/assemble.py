@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
@@ -22,12 +23,13 @@ from twc.dialects.core.module import (
     functions,
     is_private,
 )
-from twc.dialects.opcode.assembly import Assembly, aligned_bytes
+from twc.dialects.opcode.assembly import Assembly, aligned_bytes, part_starts
 from twc.dialects.opcode.custom import CustomOpcode, custom_opcodes_in, opcode_of
 from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, Argument, Call, Halt, Load, Return, Store
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Label, Line
 from twc.dialects.opcode.ops import DataOp, is_allocated, read_lines
+from twc.dialects.target.attribute import get_target
 
 
 def _finished_lines(function: FuncOp) -> list[Line]:
@@ -38,7 +40,7 @@ def _finished_lines(function: FuncOp) -> list[Line]:
     return lines
 
 
-def _constant_pool(data: Sequence[DataOp]) -> Array:
+def _constant_parts(data: Sequence[DataOp], may_split: bool) -> list[Array]:
     size = max((op.end for op in data), default=0)
     check_memory("the constants", size)
     pool = aligned_bytes(size)
@@ -46,7 +48,8 @@ def _constant_pool(data: Sequence[DataOp]) -> Array:
         array = op.values.array
         # Packed weights are strided views, which this copies just once.
         pool[op.offset : op.end].view(array.dtype).reshape(array.shape)[...] = array
-    return pool
+    starts = part_starts((op.offset, op.end) for op in data if may_split)
+    return np.split(pool, [start for start in starts if 0 < start < size])
 
 
 def _lies_in_reserve(access: Instruction, plan: MemoryPlan) -> bool:
@@ -136,9 +139,12 @@ def assemble(module: ModuleOp) -> Assembly:
             instructions.append(Instruction(opcode, operands, dtype, lanes, checked))
 
     arguments_read = (each.get("index") + 1 for each in instructions if each.opcode is Argument)
+    # A checked access tries every segment, and a timed target has its constants at fixed addresses.
+    may_split = is_trusted and not get_target(module).timed and not any(each.checked for each in instructions)
+    constants, *further = _constant_parts([op for op in module.ops if isinstance(op, DataOp)], may_split)
     return Assembly(
         instructions,
-        _constant_pool([op for op in module.ops if isinstance(op, DataOp)]),
+        constants,
         plan,
         SIGNATURE.get(main),
         argument_count=max([ARGUMENT_COUNT.get(main), *arguments_read]),
@@ -147,4 +153,5 @@ def assemble(module: ModuleOp) -> Assembly:
         locations=locations,
         is_trusted=is_trusted,
         initial_state={index: values.copy() for index, values in initial_state_of(main).items()},
+        further_constants=further,
     )

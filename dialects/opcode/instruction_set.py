@@ -168,7 +168,10 @@ def Check(core: Core, _: Instruction, condition: Any) -> None:
     kinds="",
 )
 def Address(core: Core, _: Instruction, segment: Segment, index: int, offset: int) -> int:
-    """The address of a segment of main memory, plus offset. `index` says which input or output."""
+    """The address of a segment of main memory, plus offset. `index` says which input or output.
+
+    For the constants, it is a hint that a machine may ignore.
+    """
     return core.address_of(segment, index) + offset
 
 

@@ -4,6 +4,7 @@ Opcodes have no SSA results to replace a scalar op's with. So the patterns inser
 order of the walk, and the old body is erased when all its ops are done.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from twc.dialects.core.rewriting import LoweringPattern, apply_patterns
 from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.core.values import Values
 from twc.dialects.opcode import instruction_set as isa
+from twc.dialects.opcode.assembly import part_starts
 from twc.dialects.opcode.instruction import Instruction, Opcode
 from twc.dialects.opcode.lines import Line, Source, Temporary, result_type
 from twc.dialects.opcode.ops import DataOp, op_of
@@ -45,13 +47,18 @@ class ConstantPool:
         self.new_ops: list[DataOp] = []
         self._offsets = {op.values: op.offset for op in existing}
         self._end = max((op.end for op in existing), default=0)
+        self._starts = part_starts((op.offset, op.end) for op in existing)
 
     def offset_of(self, values: Values, location: LocationAttr) -> int:
         if values not in self._offsets:
             op = DataOp.build(offset=align(self._end), values=values, location=location)
             self.new_ops.append(op)
             self._offsets[values], self._end = op.offset, op.end
+            self._starts += (x for x in part_starts([(op.offset, op.end)]) if x > self._starts[-1])
         return self._offsets[values]
+
+    def part_at(self, offset: int) -> int:
+        return bisect_right(self._starts, offset) - 1
 
 
 class Selector:
@@ -138,7 +145,10 @@ class Selector:
         )
 
     def constant_address(self, values: Values, location: LocationAttr = UNKNOWN_LOC) -> Source:
-        return self.compute(isa.Address, "constants", offset=self.pool.offset_of(values, location))
+        offset = self.pool.offset_of(values, location)
+        return self.compute(
+            isa.Address, "constants", 0 if self.target.timed else self.pool.part_at(offset), offset
+        )
 
     def address(self, value: SSAValue, offset: int = 0) -> tuple[Source, int]:
         base, more = self.base_and_offset(self.sources[value])

@@ -93,7 +93,7 @@ def cached(
         touch(path)
         return program
     program = compile_model()
-    if program.constants.nbytes < size_limit() and is_compiler_unchanged() and may_store():
+    if program.constant_bytes < size_limit() and is_compiler_unchanged() and may_store():
         store(path, lambda file: twx.write(program, file, native=not program.target.timed))
     return program
 

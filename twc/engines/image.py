@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import overload
 
+import numpy as np
+
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import Quantization, Signature, TensorSpec
@@ -17,6 +19,7 @@ from twc.dialects.opcode.instruction import Instruction
 from twc.dialects.opcode.legality import check_assembly
 from twc.dialects.opcode.listing import format_instruction
 from twc.dialects.target.description import Target
+from twc.engines.shared_constants import shared
 
 
 class EncodedInstructions(Sequence[Instruction]):
@@ -57,8 +60,11 @@ class Image:
         self.code = instructions.code
         self.own_opcodes = instructions.own_opcodes
         """The users' instructions that it uses, each with its definition."""
+        self.constant_parts = first, *further = shared([assembly.constants, *assembly.further_constants])
         # The engines see the instructions only as they come back from the encoding.
-        self.assembly = replace(assembly, instructions=instructions)
+        self.assembly = replace(
+            assembly, instructions=instructions, constants=first, further_constants=further
+        )
         self.target = target
         self.sections: dict[str, bytes] = dict(sections or {})
         """Optional data that is saved with the program, such as the native engine's object code."""
@@ -100,7 +106,16 @@ class Image:
 
     @property
     def constants(self) -> Array:
-        return self.assembly.constants
+        """In one piece, which is a new copy if they are in parts."""
+        return (
+            np.concatenate(self.constant_parts)
+            if self.assembly.further_constants
+            else self.assembly.constants
+        )
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(map(len, self.constant_parts))
 
     @property
     def parallel(self) -> bool:

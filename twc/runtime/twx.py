@@ -5,6 +5,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from types import ModuleType
 from typing import Any, BinaryIO, TypeVar
 
@@ -94,14 +95,15 @@ def _pieces(program: Image, optional: Mapping[str, bytes]) -> Iterator[Any]:
     initial = {
         f"state.{i}": x.reshape(-1).view(UINT8).data for i, x in program.assembly.initial_state.items()
     }
-    sections = {"code": program.code, "constants": program.constants.data, **initial, **optional}
+    sections = {name: [data] for name, data in {"code": program.code, **initial, **optional}.items()}
+    sections = {"code": sections["code"], "constants": [x.data for x in program.constant_parts]} | sections
     places: dict[str, tuple[int, int]] = {}
     body: list[Any] = []
     end = 0
-    for name, data in sections.items():
-        places[name] = align(end), len(data)
-        body += [bytes(align(end) - end), data]
-        end = align(end) + len(data)
+    for name, parts in sections.items():
+        places[name] = align(end), sum(map(len, parts))
+        body += [bytes(align(end) - end), *parts]
+        end = sum(places[name])
 
     header = json.dumps({**_describe(program), "sections": places}, separators=(",", ":")).encode()
     header = header.ljust(align(_PREAMBLE.size + len(header)) - _PREAMBLE.size)
@@ -144,6 +146,7 @@ def _describe(program: Image) -> dict[str, Any]:
             "outputs": assembly.signature.output_quantization,
         },
         "initial_state": {index: values.shape for index, values in assembly.initial_state.items()},
+        "constant_parts": list(accumulate(map(len, program.constant_parts[:-1]))),
         "memory": assembly.memory._asdict(),
         "argument_count": assembly.argument_count,
         "kernels": {position: kernel._asdict() for position, kernel in assembly.kernels.items()},
@@ -192,12 +195,16 @@ def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
     own_opcodes = [opcode_of(Definition.from_json(fields), int(code)) for code, fields in definitions.items()]
     signature = header["signature"] and _signature(header["signature"], header.get("quantization", {}))
     initial_state = {
-        int(index): sections.pop(f"state.{index}").view(signature.state[int(index)].dtype).reshape(shape)
+        int(index): sections.pop(f"state.{index}")
+        .view(signature.state[int(index)].dtype)
+        .reshape(shape)
+        .copy()
         for index, shape in header.get("initial_state", {}).items()
     }
+    constants, *further = np.split(sections.pop("constants"), header.get("constant_parts", []))
     assembly = Assembly(
         instructions=EncodedInstructions(sections.pop("code").tobytes(), own_opcodes),
-        constants=sections.pop("constants"),
+        constants=constants,
         memory=_record(MemoryPlan, header["memory"]),
         signature=signature,
         argument_count=header["argument_count"],
@@ -208,6 +215,7 @@ def _program(header: dict[str, Any], body: Array, kind: type[_Image]) -> _Image:
         locations={int(position): place for position, place in header["locations"].items()},
         is_trusted=header.get("is_trusted") is True,
         initial_state=initial_state,
+        further_constants=further,
     )
     optional = {name: data.tobytes() for name, data in sections.items()}
     return kind(assembly, Target.from_dict(header["target"]), optional)

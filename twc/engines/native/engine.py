@@ -50,7 +50,11 @@ class _Runner:
 
     def __init__(self, program: Image, cores: int, max_steps: int | None, code: MachineCode) -> None:
         self._program, self._cores, self._max_steps, self._code = program, cores, max_steps, code
-        self._layout, self._constants, self._start = Layout(program), program.constants, _Start(code.start)
+        self._layout, self._constants, self._start = (
+            Layout(program),
+            program.constant_parts,
+            _Start(code.start),
+        )
         self._is_trusted = program.assembly.is_trusted
         self._idle: list[Workspace] = []
 
@@ -79,15 +83,15 @@ class _Runner:
             for core, meter in zip(workspace.cores, measurement.addresses, strict=True):
                 core.meter = meter
             if self._program.target.flash:
-                constants = self._constants
+                (constants,) = self._constants
                 measurement.place_flash(constants.ctypes.data - workspace.run.shared, constants.nbytes)
             if self._program.target.pipeline.aligned_bursts:
                 inputs = [each.copy() for each in inputs]  # an address must say which of them it is in
-                starts = [each.ctypes.data for each in (self._constants, *inputs, *outputs) if each.size]
+                starts = [each.ctypes.data for each in (*self._constants, *inputs, *outputs) if each.size]
                 starts += (ctypes.addressof(core) + workspace.run.private_offset for core in workspace.cores)
                 measurement.place_segments([0, *(start - workspace.run.shared for start in starts)])
 
-        arrays = (self._constants, *inputs, *outputs)
+        arrays = (*self._constants, *inputs, *outputs)
         if (
             self._start(workspace.address, arrays, None)
             if self._cores == 1

@@ -1,5 +1,6 @@
 """Where things lie in a core's own memory, and how large the segments of main memory are."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 from twc.dialects.core.interface import Segment, align
@@ -20,11 +21,12 @@ class SegmentFacts(NamedTuple):
 class Layout:
     def __init__(self, program: Image) -> None:
         memory, on_chip, matrix = program.assembly.memory, program.target.on_chip_bytes, program.target.matrix
-        self._input_count = len(program.inputs)
+        self._input_count, parts = len(program.inputs), program.constant_parts
+        self._part_starts = [0, *accumulate(map(len, parts[:-1]))]
         self.segments = [
             SegmentFacts("memory", memory.shared, True),
             SegmentFacts("the core's own memory", memory.private, True),
-            SegmentFacts("the constants", program.constants.nbytes, False),
+            *(SegmentFacts("the constants", part.nbytes, False) for part in parts),
             *(SegmentFacts(f"input {n}", spec.nbytes, False) for n, spec in enumerate(program.inputs)),
             *(SegmentFacts(f"output {n}", spec.nbytes, True) for n, spec in enumerate(program.written)),
         ]
@@ -45,11 +47,15 @@ class Layout:
         self.shared_bytes, self.matrix = memory.shared, matrix
         self.shared_memory_bytes = on_chip["shared_memory"]
 
-    def segment_number(self, segment: Segment, index: int) -> int:
-        """Its place in the segment table."""
+    def entry_of(self, segment: Segment, index: int) -> tuple[int, int]:
+        """Its place in the segment table, and the offset in the segment of what that entry points at."""
+        parts = len(self._part_starts)
         if segment in ("input", "output"):
-            return 3 + index + (self._input_count if segment == "output" else 0)
-        return ("shared", "private", "constants").index(segment)
+            return 2 + parts + index + (self._input_count if segment == "output" else 0), 0
+        if segment == "constants":
+            part = index if 0 <= index < parts else 0
+            return 2 + part, self._part_starts[part]
+        return ("shared", "private").index(segment), 0
 
     def segment_sizes(self, *, writable: bool) -> list[int]:
         """For each place in the segment table, the bytes that may be read, or written."""

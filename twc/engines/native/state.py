@@ -64,7 +64,7 @@ class Core(ctypes.Structure):
 
 
 SEGMENT_TABLE = ctypes.sizeof(Core)
-"""Where a core keeps each segment's address: shared, private, constants, the inputs, then the outputs."""
+"""Where a core keeps each segment's address: shared, private, the constants' parts, inputs, outputs."""
 
 STATUS_TYPES = (INT64, UINT64, FLOAT64, BOOL)
 """By `Core.status_kind`."""

@@ -80,9 +80,10 @@ def check(site: Site) -> None:
 
 
 def address(site: Site) -> None:
-    place = site.own(SEGMENT_TABLE + 8 * site.layout.segment_number(site["segment"], site["index"]))
+    entry, start = site.layout.entry_of(site["segment"], site["index"])
+    place = site.own(SEGMENT_TABLE + 8 * entry)
     base = site.f.constant(I64, 0) if site["segment"] == "shared" else site.f.load(I64, place)
-    site.give(base + site["offset"])
+    site.give(base + (site["offset"] - start))
 
 
 def argument(site: Site) -> None:

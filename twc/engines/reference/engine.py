@@ -27,6 +27,7 @@ class ReferenceExecutable:
     @standard_floats()
     def __init__(self, program: Image, cores: int, max_steps: int | None) -> None:
         self.program, self.cores, self.max_steps = program, cores, max_steps
+        self.constants = program.constants
         self.prepared = [Prepared.of(instruction) for instruction in program.instructions]
 
     def run(
@@ -71,7 +72,7 @@ class ReferenceExecutable:
                 output.fill(0)
         segments: dict[SegmentKey, Array] = {
             ("shared", 0): _filled(plan.shared, fill) if memory is None else memory,
-            ("constants", 0): self.program.constants,
+            ("constants", 0): self.constants,
         }
         segments |= {("private", core): _filled(plan.private, fill) for core in range(self.cores)}
         segments |= {("input", index): _bytes(array) for index, array in enumerate(inputs)}
