@@ -59,6 +59,9 @@ _View = TypeVar("_View", bound=View[Any, Any])
 CONSTANT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.constants", tuple[int, ...], ())
 """On a kernel: the positions of the arguments for which every call passes a `tile.constant`."""
 
+HOLDS_CONSTANT = Annotation("tile.holds_constant", bool, False)
+"""On an allocation that a constant is loaded into, which a profile then counts as that constant."""
+
 
 def _require_same_shape(*buffers: SSAValue) -> None:
     require(len({layout_of(buffer).shape for buffer in buffers}) == 1, "its buffers must have one shape")

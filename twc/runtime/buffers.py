@@ -10,8 +10,10 @@ def memories_of(info: KernelInfo) -> Record:
     """The fields of a kernel's record. Several memories are joined by +, and a kernel may have none."""
     found: dict[str, set[str]] = {"reads_from": set(), "constants_in": set(), "writes_to": set()}
     for name, memory, _, is_written in info.buffers:
-        read = "constants_in" if name.startswith("constant") else "reads_from"
-        found["writes_to" if is_written else read].add(memory)
+        if not name.startswith("constant"):
+            found["writes_to" if is_written else "reads_from"].add(memory)
+        elif not is_written:  # or else it loads it for a later kernel
+            found["constants_in"].add(memory)
     return {field: "+".join(sorted(memories)) or None for field, memories in found.items()}
 
 

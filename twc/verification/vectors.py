@@ -100,7 +100,7 @@ def _joined_on_chip(program: Program, position: int) -> tuple[int, int]:
     positions = sorted(program.assembly.kernels)
     groups: list[tuple[int, int]] = []
     for buffer in buffer_records([program.assembly.kernels[each] for each in positions]):
-        if buffer["name"].startswith("buffer") and buffer["memory"] != "main":
+        if buffer["memory"] not in ("main", "flash"):
             first, last = positions[buffer["first_kernel"]], positions[buffer["last_kernel"]]
             if groups and first <= groups[-1][1]:
                 first, end = groups.pop()

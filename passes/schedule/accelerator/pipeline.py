@@ -1,7 +1,7 @@
 """Builds a schedule as one loop over steps, in which every piece of work appears once:
 
     for each step:
-        load what the next step needs
+        load what the next step needs, and a piece of the next kernel's weights
         for each slice:
             run a part of each task that is due, on the tile that the task has reached
         store the tiles that are finished
@@ -20,7 +20,7 @@ from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.parts import Parts
 from twc.passes.schedule.accelerator.plan import Task
 from twc.passes.schedule.accelerator.positions import Position, digits, guarded
-from twc.passes.schedule.accelerator.transfers import Transfers
+from twc.passes.schedule.accelerator.transfers import Transfers, carry
 
 
 class Pipeline:
@@ -50,6 +50,8 @@ class Pipeline:
             ahead = Position(grid, core, trip - lag * grid.steps_per_tile)
             for _ in guarded(*ahead.exists()):
                 self.transfers.load_all(lag, ahead)
+        if self.transfers.carried:
+            carry(self.transfers.carried, trip, grid.steps)
 
         positions = {lag: Position(grid, core, trip - self.lead - lag * grid.steps_per_tile) for lag in lags}
         if plan.choice.overlapped:

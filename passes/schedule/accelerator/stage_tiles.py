@@ -127,14 +127,14 @@ class KernelBuilder:
         schedule: Schedule,
         nest: Nest,
         buffers: Buffers,
-        preloaded: Sequence[SSAValue] = (),
+        further: Sequence[SSAValue] = (),
         *,
         is_aliased: bool = False,
     ) -> None:
-        """`nest` supplies the locations, since equal nests share a schedule. The rest is as in `Pipeline`."""
+        """`nest` supplies the locations, since equal nests share a schedule."""
         plan, locations = schedule.plan, [stage.location for stage in nest.stages]
         locations += locations[-1:] * (len(plan.tasks) - len(locations))
-        Pipeline(schedule, Transfers(plan, buffers, preloaded), locations, is_aliased=is_aliased).build()
+        Pipeline(schedule, Transfers(plan, buffers, further), locations, is_aliased=is_aliased).build()
         for stage, roles in zip(nest.stages, plan.workload.roles, strict=False):
             if roles:
                 self.matrix_macs[matrix_type(stage.factor_type)] += stage.points

@@ -8,18 +8,21 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import ceil_divide, row_major
+from twc.dialects.core.interface import align
 from twc.dialects.core.view import dot
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import BufferType, buffer_type
 from twc.dialects.tile.lang import Int
 from twc.passes.schedule.accelerator.boxes import Box
 from twc.passes.schedule.accelerator.plan import Plan
-from twc.passes.schedule.accelerator.positions import Position, remainder
+from twc.passes.schedule.accelerator.positions import Position, guarded, remainder
 from twc.passes.schedule.accelerator.streams import Stream
 from twc.passes.schedule.accelerator.workload import LaidOut
 
 Buffers = Mapping[int, SSAValue]
 """By their numbers in an anonymous nest."""
+_LEAST_PIECE = 256
+"""Bytes that are worth a transfer of their own."""
 
 
 def box_views(box: Box, on_chip: tl.View, main: tl.View) -> tuple[tl.View, tl.View]:
@@ -76,28 +79,41 @@ def preloaded_type(stream: Stream) -> BufferType:
     return buffer_type((stream.preloaded_tiles * stream.box.size,), stream.view.dtype, None, "scratchpad")
 
 
-def preload(plan: Plan, stream: Stream, constants: Buffers) -> SSAValue:
-    """In a kernel's caller, bring all the tiles of a constant to a new buffer."""
+def preload_sides(plan: Plan, stream: Stream, constants: Buffers) -> tuple[tl.View, tl.View]:
+    """In a kernel's caller, the two sides of the copy that brings all the tiles of a constant to a new buffer."""
     on_chip = tl.alloc([stream.preloaded_tiles * stream.box.size], stream.view.dtype)
     if stream.kind == "pack":
-        tl.copy(on_chip, _packed(plan, stream, constants).strided(on_chip.extents, [1]))
-    else:
-        tl.copy(*box_views(stream.box, on_chip, _whole(stream, constants)))
-    return on_chip.base
+        return on_chip, _packed(plan, stream, constants).strided(on_chip.extents, [1])
+    return box_views(stream.box, on_chip, _whole(stream, constants))
+
+
+def most_pieces(nbytes: int) -> int:
+    return ceil_divide(nbytes, _LEAST_PIECE)
+
+
+def carry(sides: Sequence[SSAValue], step: Int, steps: int) -> None:
+    """Copy one step's piece of a later kernel's constant."""
+    on_chip, constant = map(tl.View.of, sides)
+    size, itemsize = constant.size, constant.dtype.itemsize
+    piece = align(ceil_divide(size * itemsize, min(steps, most_pieces(size * itemsize)))) // itemsize
+    for _ in guarded(step < ceil_divide(size, piece)):
+        length = tl.minimum(size - step * piece, piece) if size % piece else piece
+        tl.copy(*(side.window([step * piece], [length]) for side in (on_chip, constant)))
 
 
 class Transfers:
     """Builds a plan's copies. Construct it before the parallel loop, and call `allocate` inside.
 
-    `preloaded` has a buffer for each of `plan.preloaded`.
+    `further` has a buffer for each of `plan.preloaded`, and then perhaps the two sides of a copy to `carry`.
     """
 
-    def __init__(self, plan: Plan, buffers: Buffers, preloaded: Sequence[SSAValue]) -> None:
+    def __init__(self, plan: Plan, buffers: Buffers, further: Sequence[SSAValue]) -> None:
         self.plan, self.grid = plan, plan.grid
         self.rings: dict[Stream, tl.View] = {}
         self.main: dict[Stream, tl.View] = {}
         """The whole of each stream, with a stride for each of its stage's dimensions."""
-        filled = dict(zip(plan.preloaded, map(tl.View.of, preloaded), strict=True))
+        filled = dict(zip(plan.preloaded, map(tl.View.of, further), strict=False))
+        self.carried = further[len(filled) :]
         for stream in plan.streams:
             if stream.kind == "pack":
                 packed = filled[stream] if stream in filled else _packed(plan, stream, buffers)

@@ -70,6 +70,11 @@ def _related_choices(choice: Choice, workload: Workload) -> Iterator[Choice]:
     for sizes in dict.fromkeys((choice.tile, tuple(tile))):
         for unfolded in (False, True):
             yield choice._replace(tile=sizes, unfolded=unfolded)
+    # Rows that are not unfolded stream in shorter runs, so it takes more of them to hide a load of weights.
+    roles = None if workload.split is None or workload.nest.tiles else workload.roles[workload.split]
+    if roles and len(roles.rows) > 1 and choice.unfolded:
+        longer = (x if d in roles.rows else tile[d] for d, x in enumerate(workload.nest.loops))
+        yield choice._replace(tile=(*longer, *tile[len(workload.nest.loops) :]), unfolded=False)
 
 
 def _fitted(workload: Workload, choice: Choice) -> Schedule | None:

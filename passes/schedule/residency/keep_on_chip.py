@@ -22,11 +22,12 @@ from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import buffer_type, layout_of
 from twc.dialects.tile.lang.emitter import inserting_before, scope
-from twc.dialects.tile.ops import AllocOp, ViewOp
+from twc.dialects.tile.lang.views import buffer_value
+from twc.dialects.tile.ops import HOLDS_CONSTANT, AllocOp, ViewOp
 from twc.passes.kernel.kernels import describe_calls
 from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.stage_tiles import KernelBuilder
-from twc.passes.schedule.accelerator.transfers import preload, preloaded_type
+from twc.passes.schedule.accelerator.transfers import preload_sides
 from twc.passes.schedule.residency.calls import Call, Calls, Kernel
 from twc.passes.schedule.residency.placement import Place, Placement
 from twc.passes.schedule.residency.prefetch import Prefetcher, Preload
@@ -50,23 +51,33 @@ def _allocate(place: Place) -> None:
     _move(op.result, place.space)
 
 
-def _load(load: Preload, target: Target) -> list[SSAValue]:
-    """Build the transfers, and give the buffers that they fill."""
-    plan, address, filled = load.schedule.plan, load.address, list[SSAValue]()
+def _load(load: Preload, target: Target) -> tuple[list[SSAValue], list[SSAValue]]:
+    """Build the transfers. Gives the buffers that they fill, and the two sides of the one that is carried."""
+    plan, address = load.schedule.plan, load.address
     with inserting_before(load.before, target), tl.at(load.call.op.location):
         constants: dict[int, SSAValue] = {}
         for number in sorted(plan.workload.nest.constants):
             constant: Any = load.call.buffers[number]
             scope().block.add_op(copy := constant.owner.clone())  # the original may come later
             constants[number] = copy.result
-        for stream in plan.preloaded:
-            filled.append(preload(plan, stream, constants))
-            cast(AllocOp, filled[-1].owner).address = address
-            address += stream.slot_bytes
+        copies = [preload_sides(plan, stream, constants) for stream in plan.preloaded]
+        filled = [on_chip.base for on_chip, _ in copies]
+        carried = [buffer_value(side) for side in copies.pop()] if load.carrier else []
+    # The rest is short, so beside a carrier it can wait until that has issued its own transfers.
+    with (
+        inserting_before(load.call.op if load.carrier else load.before, target),
+        tl.at(load.call.op.location),
+    ):
+        for sides in copies:
+            tl.copy(*sides)
+    for buffer, stream in zip(filled, plan.preloaded, strict=True):
+        allocation = cast(AllocOp, buffer.owner)
+        allocation.address, address = address, address + stream.slot_bytes
+        HOLDS_CONSTANT.set(allocation, True)
     for constant in constants.values():
         if constant.first_use is None:
             Rewriter.erase_op(constant.owner)
-    return filled
+    return filled, carried
 
 
 def _specialize(function: FuncOp, own: list[Call], schedule: Schedule | None, target: Target) -> None:
@@ -76,28 +87,27 @@ def _specialize(function: FuncOp, own: list[Call], schedule: Schedule | None, ta
         if (space := layout_of(operand).space) != "main":
             _move(argument, space)
     if schedule:
-        streams, nest = schedule.plan.preloaded, block.first_op
+        added, nest = own[0].op.operands[len(block.args) :], block.first_op
         assert nest is not None and kernel.nest is not None
-        preloaded = [block.insert_arg(preloaded_type(stream), len(block.args)) for stream in streams]
+        further = [block.insert_arg(operand.type, len(block.args)) for operand in added]
         buffers = {number: block.args[i] for number, i in enumerate(kernel.arguments) if i is not None}
         is_aliased = any(len(set(named := [x for x in call.buffers if x])) < len(named) for call in own)
         builder = KernelBuilder(target)
         with inserting_before(nest, target):
-            builder.pipeline(schedule, kernel.nest, buffers, preloaded, is_aliased=is_aliased)
+            builder.pipeline(schedule, kernel.nest, buffers, further, is_aliased=is_aliased)
         Rewriter.erase_op(nest)
         describe_calls([call.op for call in own], builder.info)
     function.update_function_type()
 
 
-def _variants(
-    module: ModuleOp, placement: Placement, schedules: list[Schedule | None]
-) -> dict[str, list[Call]]:
+def _variants(module: ModuleOp, placement: Placement, prefetcher: Prefetcher) -> dict[str, list[Call]]:
     """The name of each function to build, with its calls. One may take the name of a kernel that it replaces."""
     variants: dict[Kernel, dict[object, list[Call]]] = defaultdict(lambda: defaultdict(list))
     concerned: dict[Kernel, None] = {}
     for call in placement.calls:
         situation = placement.situation(call)
-        variants[call.kernel][situation.spaces, id(schedules[call.time])].append(call)
+        carried = tuple(prefetcher.carried.get(call, ()))
+        variants[call.kernel][situation.spaces, id(prefetcher.schedules[call.time]), carried].append(call)
         if set(situation.spaces) - {"main"} or situation.room != placement.estimates.full_room:
             concerned[call.kernel] = None
 
@@ -146,14 +156,16 @@ class KeepOnChip(ModulePass):
             return
         placement = Placement(program, target)
         prefetcher = Prefetcher(program, placement)
-        variants = _variants(op, placement, prefetcher.schedules)
+        variants = _variants(op, placement, prefetcher)
         for name, own in variants.items():
             prefetcher.offer_for_timing(name, own)
         filled: dict[Call, list[SSAValue]] = {}
         for call in program.calls:
             if load := prefetcher.preloads.get(call):
                 if load.call is call:
-                    filled[call] = _load(load, target)
+                    filled[call], carried = _load(load, target)
+                    if load.carrier:
+                        load.carrier.op.operands = [*load.carrier.op.operands, *carried]
                 call.op.operands = [*call.op.operands, *filled[load.call]]
         for place in placement.places.values():
             _allocate(place)

@@ -18,7 +18,7 @@ from twc.passes.schedule.residency.calls import Buffer, Call, Calls
 from twc.passes.schedule.residency.estimates import Estimates, Situation
 from twc.passes.schedule.residency.memory_map import MemoryMap
 
-_NOISE = 1.01
+_NOISE = 1.025
 """Where there is room to spare, a move stands unless the estimates rise by more than this factor."""
 
 

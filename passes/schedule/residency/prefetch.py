@@ -1,11 +1,10 @@
-"""Gives each call its final schedule, and chooses the constants that load before their kernel starts.
+"""Gives each call its final schedule, and chooses the constants that load while the kernel before runs.
 
-DMA serves one queue in order, so a load runs ahead only across kernels that need no DMA themselves. Those
-are the ones whose buffers and constants are all on chip. With several cores, the barrier that ends a kernel
-waits for every transfer, and nothing runs ahead.
+DMA serves one queue in order, and opcodes may be fetched over the same bus. One long transfer would hold both
+up, so the kernel before carries the largest constant in pieces, one in each of its steps. With several cores,
+a kernel's constants are spread over their scratchpads, and each kernel loads its own.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,12 +16,15 @@ from twc.dialects.tile.ops import ConstantOp, ForOp
 from twc.passes.schedule.accelerator.choices import Option, decide
 from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.search import option_of, rivals
+from twc.passes.schedule.accelerator.transfers import most_pieces, preloaded_type
 from twc.passes.schedule.residency.calls import Call, Calls
 from twc.passes.schedule.residency.estimates import Situation, fastest
 from twc.passes.schedule.residency.placement import Placement, fits
 
-_FARTHEST = 16
-"""The most calls by which a load runs ahead."""
+_BUS_SHARE = 0.9
+"""How much of a kernel's time its own transfers and those that it carries can fill without delaying it."""
+_PIECE_CYCLES = 4
+"""Of issue, for each piece."""
 
 
 class Preload(NamedTuple):
@@ -32,16 +34,20 @@ class Preload(NamedTuple):
     call: Call
     """The first that reads them."""
     before: Operation
-    """Where their transfers are issued."""
+    """Where their life starts."""
     address: int
+    carrier: Call | None
+    """The call that loads the largest. The entry function loads the others."""
 
 
-class _Slot(NamedTuple):
+class _Moment(NamedTuple):
+    """A way to load a call's constants."""
+
     before: Operation
     life: range
-    address: int
+    carrier: Call | None
     wait: float
-    """How long the kernel waits for its constants."""
+    """The cycles that it costs."""
 
 
 def _transfer_times(schedule: Schedule) -> list[float]:
@@ -56,8 +62,12 @@ def _own_bytes(schedule: Schedule) -> int:
     return schedule.plan.used("scratchpad") - _preloaded_bytes(schedule)
 
 
+def _largest(schedule: Schedule) -> list[object]:
+    return [(x.kind, preloaded_type(x)) for x in schedule.plan.preloaded[-1:]]
+
+
 class Prefetcher:
-    """Takes the calls in order, and follows the time at which each one and each transfer will start."""
+    """Takes the calls in order, so that each knows how much memory and DMA time the one before leaves."""
 
     def __init__(self, program: Calls, placement: Placement) -> None:
         self.calls, self.times, self.placement = program.calls, program.times, placement
@@ -65,30 +75,20 @@ class Prefetcher:
         self.scratchpad, self.schedules = placement.maps["scratchpad"], list(placement.schedules)
         self.latency = channel_of(self.target, is_constant=True).latency
         self.preloads: dict[Call, Preload] = {}
+        self.carried: dict[Call, list[object]] = {}
+        """For each carrier, what tells its load from those of other sizes."""
 
-        self.starts = [0.0]
-        self.transfer_starts: list[float] = []
-        self.dma_free = 0.0
-        self.earliest = 0
-        """The first call before which the next transfers can be issued."""
-
-        self.alike: dict[object, list[Call]] = defaultdict(list)
+        self.rooms: dict[object, set[tuple[int, int]]] = defaultdict(set)
         self.same_constants: dict[object, list[Call]] = defaultdict(list)
         for call in self.calls:
-            self.alike[placement.situation(call)[:2]].append(call)
+            self.rooms[placement.situation(call)[:2]].add(placement.room(call.time))
             self.same_constants[self._constants_key(call)].append(call)
-        self.least_rooms: dict[object, set[tuple[int, int]]] = {
-            key: {placement.room(call.time) for call in calls} for key, calls in self.alike.items()
-        }
         self.built: dict[object, list[Schedule]] = defaultdict(list)
-
-        savings = self._savings()
+        previous: Call | None = None
         for call in self.calls:
-            if call.time and self.calls[call.time - 1].op.parent is not call.op.parent:
-                self.earliest = call.time
             if self.schedules[call.time] and call not in self.preloads:
-                self._schedule(call, savings[call.time + 1])
-            self._run(call)
+                self._schedule(call, previous if previous and previous.op.parent is call.op.parent else None)
+            previous = previous if call.kernel.is_fill else call
 
     def offer_for_timing(self, name: str, calls: list[Call]) -> None:
         """Let the driver replace the schedule of a function's calls by another that fits the same memory."""
@@ -103,7 +103,8 @@ class Prefetcher:
         )
 
         def suits(other: Schedule) -> bool:
-            return min(1, ahead) <= _preloaded_bytes(other) <= ahead and _own_bytes(other) <= scratchpad
+            fits_too = _preloaded_bytes(other) <= ahead and _own_bytes(other) <= scratchpad
+            return fits_too and _largest(other) == _largest(schedule)
 
         def others(limit: float) -> list[Option]:
             return [x for x in rivals(situation.nest(self.target), self.target, limit) if suits(x.value)]
@@ -119,48 +120,30 @@ class Prefetcher:
         constants = tuple(id(x.values.array) for x in owners if isinstance(x, ConstantOp))
         return self.placement.situation(call)[:2], call.op.parent, constants
 
-    def _with_preloads(self, call: Call) -> Schedule | None:
+    def _may_preload(self, call: Call) -> bool:
         nest = call.kernel.nest
-        if self.target.cores > 1 or not (self.schedules[call.time] and nest and nest.constants):
-            return None
+        if self.target.cores > 1 or not (nest and nest.constants):
+            return False
         constants = (call.buffers[number] for number in nest.constants)
-        if not all(x and isinstance(x.owner, ConstantOp) for x in constants):
-            return None
-        situation = self.placement.situation(call)
         sizes = {x.base: x.footprint() * x.dtype.itemsize for stage in nest.stages for x in stage.inputs}
-        if sum(sizes.get(constant, 0) for constant in nest.constants) > situation.room[0]:
-            return None
-        schedule = self.estimates.adapted(situation._replace(preloads=True))
-        return schedule if schedule and schedule.plan.preloaded else None
+        is_small = sum(sizes.get(number, 0) for number in nest.constants) < self.placement.room(call.time)[0]
+        return is_small and all(x and isinstance(x.owner, ConstantOp) for x in constants)
 
-    def _uses_dma(self, call: Call) -> bool:
-        if schedule := self.schedules[call.time]:
-            return schedule.plan.uses_dma
-        return not call.kernel.is_fill or self.placement.situation(call).spaces != ("scratchpad",)
-
-    def _savings(self) -> list[float]:
-        """For each call, the cycles that it and those after it save if the call before leaves DMA idle."""
-        savings = [0.0] * (len(self.calls) + 1)
-        for call in reversed(self.calls):
-            later, streamed = savings[call.time + 1], self.schedules[call.time]
-            if streamed and (ahead := self._with_preloads(call)):
-                gain = streamed.cycles - ahead.cycles + (0 if ahead.plan.uses_dma else later)
-                savings[call.time] = min(max(gain, 0), sum(_transfer_times(ahead)) + self.latency)
-            elif not self._uses_dma(call):
-                savings[call.time] = later
-        return savings
-
-    def _schedule(self, call: Call, later_saving: float) -> None:
+    def _schedule(self, call: Call, previous: Call | None) -> None:
         situation, streamed = self.placement.situation(call), self.schedules[call.time]
         assert streamed is not None
-        if ahead := self._with_preloads(call):
-            slot, readers = self._slot(call, ahead)
-            saving = 0 if ahead.plan.uses_dma else min(later_saving, ahead.cycles)
-            # A load that serves several calls or every trip of a loop is paid for once.
-            shares = math.inf if isinstance(slot.before, ForOp) else len(readers)
-            if ahead.cycles + slot.wait / shares - saving < streamed.cycles:
+        ahead = self.estimates.adapted(situation._replace(preloads=True)) if self._may_preload(call) else None
+        if ahead and ahead.plan.preloaded:
+            moment, _, readers = self._earliest(call, previous, ahead)
+            if ahead.cycles + moment.wait / len(readers) < streamed.cycles:
                 final = self._final(situation._replace(preloads=True), ahead)
-                self._preload(call, final if final.plan.preloaded else ahead)
+                # Larger tiles may have left no room for an early start.
+                options = (
+                    (x, *self._earliest(call, previous, x)) for x in (final, ahead) if x.plan.preloaded
+                )
+                self._preload(
+                    call, *min(options, key=lambda x: x[0].cycles + x[1].wait / len(x[3]) + (x[0] is ahead))
+                )
                 return
         alone = self.estimates.alone(call.kernel)
         is_unchanged = alone and set(situation.spaces) == {"main"} and fits(alone, situation.room)
@@ -171,7 +154,7 @@ class Prefetcher:
         built = self.built[situation.kernel, situation.spaces, situation.preloads]
         found = fastest(*(x for x in built if fits(x, situation.room)))
         if found is None or found.cycles > 1.03 * known.cycles:
-            rooms = [*self.least_rooms[situation[:2]], situation.room]
+            rooms = [*self.rooms[situation[:2]], situation.room]
             scratchpad, accumulators = (
                 min(room[i] for room in rooms if 2 * room[i] >= own) for i, own in enumerate(situation.room)
             )
@@ -193,54 +176,41 @@ class Prefetcher:
                 return None
         return address if address >= 0 else None
 
-    def _slot(self, call: Call, schedule: Schedule) -> tuple[_Slot, list[Call]]:
-        """When and where the constants load, and the calls that they then serve."""
-        repeats = [x for x in self.same_constants[self._constants_key(call)] if x.time >= call.time]
-        repeats = [x for x in repeats if x not in self.preloads]
-        for readers in (repeats, [call]):
-            for before, life, wait in self._moments(call, readers[-1], _transfer_times(schedule)):
-                if (address := self._address(life, readers, schedule)) is not None:
-                    return _Slot(before, life, address, wait), readers
+    def _earliest(
+        self, call: Call, previous: Call | None, schedule: Schedule
+    ) -> tuple[_Moment, int, list[Call]]:
+        """When and at which address the constants load, and the calls that they then serve."""
+        repeats = self.same_constants[self._constants_key(call)]
+        for readers in ([x for x in repeats if x.time >= call.time and x not in self.preloads], [call]):
+            for moment in self._moments(call, previous, readers[-1], schedule):
+                if (address := self._address(moment.life, readers, schedule)) is not None:
+                    return moment, address, readers
         raise AssertionError("a schedule's room includes its constants")
 
     def _moments(
-        self, call: Call, last: Call, times: list[float]
-    ) -> Iterator[tuple[Operation, range, float]]:
-        """Where the transfers could be issued, the earliest first, with their life and the kernel's wait."""
-        if isinstance(loop := call.op.parent_op(), ForOp):
-            yield loop, self.times[loop], sum(times) + self.latency
-        for time in range(max(self.earliest, call.time - _FARTHEST), call.time + 1):
-            starts = self._transfer_starts(time, times)
-            # Issue stops at a full queue, and with it the kernel that should run meanwhile.
-            queued = (self.transfer_starts[-self.target.queue_depth :] + starts[:-1])[
-                : -self.target.queue_depth
-            ]
-            stalls = bool(queued) and queued[-1] > self.starts[time] + self.latency + sum(times[:-1])
-            if time == call.time or (starts[0] < self.starts[time + 1] and not stalls):
-                wait = max(0.0, starts[-1] + self.latency - self.starts[call.time])
-                yield self.calls[time].op, range(time, last.time + 1), wait
+        self, call: Call, previous: Call | None, last: Call, schedule: Schedule
+    ) -> Iterator[_Moment]:
+        """The best first."""
+        cycles = sum(_transfer_times(schedule))
+        if isinstance(loop := call.op.parent_op(), ForOp):  # once for all the trips
+            yield _Moment(loop, self.times[loop], None, 0)
+        if previous and (before := self.schedules[previous.time]):
+            plan, life = before.plan, range(previous.time, last.time + 1)
+            busy = sum(x.transfer.cycles * x.transfers for x in plan.streams if x.uses_dma)
+            late = max(0, cycles - max(0, _BUS_SHARE * (before.cycles - plan.toll) - busy - self.latency))
+            if not (plan.uses_dma or self.target.fetch):  # the whole transfer holds nothing up
+                yield _Moment(previous.op, life, None, late)
+            elif plan.grid.steps > 1 and schedule.plan.preloaded[-1].kind == "pack":
+                pieces = min(plan.grid.steps, most_pieces(schedule.plan.preloaded[-1].slot_bytes))
+                yield _Moment(previous.op, life, previous, late + pieces * _PIECE_CYCLES)
+        yield _Moment(call.op, range(call.time, last.time + 1), None, cycles + self.latency)
 
-    def _transfer_starts(self, time: int, times: list[float]) -> list[float]:
-        """Of transfers that are issued before this call, followed by the end of the last."""
-        starts = [max(self.dma_free, self.starts[time])]
-        for cycles in times:
-            starts.append(starts[-1] + cycles)
-        return starts
-
-    def _preload(self, call: Call, schedule: Schedule) -> None:
-        slot, readers = self._slot(call, schedule)
-        self.scratchpad.take(slot.address, _preloaded_bytes(schedule), slot.life)
-        preload = Preload(schedule, call, slot.before, slot.address)
+    def _preload(
+        self, call: Call, schedule: Schedule, moment: _Moment, address: int, readers: list[Call]
+    ) -> None:
+        self.scratchpad.take(address, _preloaded_bytes(schedule), moment.life)
+        preload = Preload(schedule, call, moment.before, address, moment.carrier)
         for reader in readers:
             self.preloads[reader], self.schedules[reader.time] = preload, schedule
-        if not isinstance(slot.before, ForOp):
-            *starts, self.dma_free = self._transfer_starts(slot.life.start, _transfer_times(schedule))
-            self.transfer_starts += starts
-            self.earliest = slot.life.start
-            self.starts[call.time] += slot.wait
-
-    def _run(self, call: Call) -> None:
-        schedule = self.schedules[call.time]
-        self.starts.append(self.starts[-1] + (schedule.cycles - schedule.plan.toll if schedule else 0))
-        if self._uses_dma(call):
-            self.earliest, self.dma_free = call.time + 1, max(self.dma_free, self.starts[-1])
+        if moment.carrier:
+            self.carried[moment.carrier] = _largest(schedule)

@@ -102,8 +102,8 @@ def test_weights_load_while_the_kernel_before_computes():
     for _ in range(6):
         x = convolved(draw, x, 48)
     found = profile(draw, x.transpose(0, 2, 3, 1), {"dma.bytes_per_cycle": 4, "dma.latency": 2000})
-    assert [kernel["constants_in"] for kernel in found.kernels if kernel["macs"]][2:] == ["scratchpad"] * 4
-    assert found.cycles < found.busy_cycles["matrix"] + 0.7 * found.busy_cycles["dma"]
+    assert [kernel["constants_in"] for kernel in found.kernels if kernel["macs"]][1:] == ["scratchpad"] * 5
+    assert found.cycles < found.busy_cycles["matrix"] + 0.5 * found.busy_cycles["dma"]
 
 
 def test_a_loop_loads_its_weights_once():
