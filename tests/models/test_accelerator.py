@@ -1,5 +1,7 @@
 """Whole models on npu16: their values against ONNX Runtime, and their modelled cycles in the same run."""
 
+import os
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -49,3 +51,15 @@ def test_quantized_resnet50():
 @pytest.mark.parametrize("name", ["mobilenetv2-qdq", "mobilenetv2-qoperator"])
 def test_quantized_mobilenetv2(name):
     assert checked_quantized(name).cycles <= 7_000_000
+
+
+@pytest.mark.parametrize(
+    ("changes", "most"),
+    [({"scratchpad.bytes": 8 << 20}, 1.15), ({"cores": 4, "shared_memory.bytes": 8 << 20}, 1.25)],
+)
+def test_quantized_resnet50_moves_little_more_than_its_file_and_input(changes, most):
+    model, runtime = ZOO["resnet50-qdq"](), twc.Runtime()
+    profile = runtime.profile(twc.lower(model.path, twc.Target.load("npu16").replace(changes)), model.inputs)
+    least = os.path.getsize(model.path) + sum(array.nbytes for array in model.inputs.values())
+    assert profile.dram_traffic_bytes <= most * least
+    assert np.array_equal(profile.outputs, runtime.execute(twc.lower(model.path, "npu16"), model.inputs))

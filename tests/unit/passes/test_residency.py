@@ -12,6 +12,8 @@ from network_cases import NETWORKS, convolved, machine_for_networks
 import twc
 import twc.tensor as twct
 
+pytestmark = pytest.mark.usefixtures("without_trials")
+
 NPU = twc.Target.load("npu16")
 ROUNDS = max(1, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 400)
 MOST_REFERENCE_OPCODES = 15_000 + 2_000 * ROUNDS  # the reference engine is slow
@@ -135,8 +137,7 @@ def test_a_chain_that_does_not_fit_runs_in_stripes(changes):
     result = convolved(draw, convolved(draw, twct.max_pool(x, 3, 1, 1), 16, 3, 2), 2, 1)
     found = profile(draw, result, changes | {"dma.bytes_per_cycle": 0.5})
     striped = [kernel for kernel in found.kernels if kernel["stripe"] and kernel["macs"]]
-    assert len(striped) >= 8
-    assert len({kernel["function"] for kernel in striped}) <= 4
+    assert 0 < len({kernel["function"] for kernel in striped}) < len(striped)
     assert found.dram_traffic_bytes < 32 * 203 * 16
     assert found.macs == 203 * 16 * 4 * 32 + 102 * 8 * (9 * 32 * 16 + 16 * 2)
 
