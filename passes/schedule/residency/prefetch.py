@@ -5,6 +5,7 @@ up, so the kernel before carries the largest constant in pieces, one in each of 
 a kernel's constants are spread over their scratchpads, and each kernel loads its own.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from twc.passes.schedule.residency.placement import Placement, fits
 
 _BUS_SHARE = 0.9
 """How much of a kernel's time its own transfers and those that it carries can fill without delaying it."""
+_LONGEST_STAY = 256
+"""The most calls during which constants wait on chip for another reader. It keeps planning linear."""
 _PIECE_CYCLES = 4
 """Of issue, for each piece."""
 
@@ -164,7 +167,7 @@ class Prefetcher:
             built.append(found)
         return found
 
-    def _address(self, life: range, readers: list[Call], schedule: Schedule) -> int | None:
+    def _address(self, life: range, readers: set[Call], schedule: Schedule) -> int | None:
         """For the schedule's constants, if they leave every call in their life the room that it needs."""
         address = self.scratchpad.find(_preloaded_bytes(schedule), life)
         for call in (self.calls[time] for time in life):
@@ -181,9 +184,11 @@ class Prefetcher:
     ) -> tuple[_Moment, int, list[Call]]:
         """When and at which address the constants load, and the calls that they then serve."""
         repeats = self.same_constants[self._constants_key(call)]
-        for readers in ([x for x in repeats if x.time >= call.time and x not in self.preloads], [call]):
+        start = bisect_left(repeats, call.time, key=lambda x: x.time)
+        soon = (x for x in repeats[start : start + _LONGEST_STAY] if x.time < call.time + _LONGEST_STAY)
+        for readers in ([x for x in soon if x not in self.preloads], [call]):
             for moment in self._moments(call, previous, readers[-1], schedule):
-                if (address := self._address(moment.life, readers, schedule)) is not None:
+                if (address := self._address(moment.life, set(readers), schedule)) is not None:
                     return moment, address, readers
         raise AssertionError("a schedule's room includes its constants")
 
