@@ -48,3 +48,21 @@ def test_sums_are_narrowed_before_they_meet_another_layer():
     a, b = (layer(d, d.input(1, 64, 64, 32, dtype="int8"), 32, 1).astype("int32") for _ in "ab")
     found = profile(d, (a + b >> 1).astype("int8"))
     assert found.totals["dram_written_bytes"] <= 2 * 64 * 64 * 32
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda d, x: layer(d, twct.pad(twct.minimum(x, 50), {1: 1, 2: 2}, constant_values=-7), 4, 3),
+        lambda d, x: twct.max_pool(x, 3, 2, 1).astype("int32") * 3,
+        lambda d, x: twct.conv(x, d.constant(2, 6, 3, 3, dtype="uint8"), padding=1, fill=5),
+        lambda d, x: x.reshape(-1, 4)[::2] @ d.constant(2, 4, 3, dtype="int8"),
+        lambda d, x: x.max(1).sum((1, 2)),
+    ],
+)
+def test_the_lowest_zero_point_moves_into_what_follows(then):
+    d = Draw(3)
+    result = then(d, layer(d, d.input(1, 6, 5, 8, dtype="int8"), 4, 1))
+    program = d.lower(result, "simd8")
+    assert "to=ui8" in str(program)
+    assert (twc.Runtime().execute(program, *d.arrays) == d.expected(result)[0]).all()
