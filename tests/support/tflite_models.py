@@ -57,7 +57,11 @@ class Graph:
     def __init__(self, *ops, inputs=None, outputs=None):
         made = {x for op in ops for x in op.outputs}
         used = dict.fromkeys(x for op in ops for x in op.inputs if x)
-        self.inputs = [x for x in used if x.values is None and x not in made] if inputs is None else inputs
+        self.inputs = (
+            [x for x in used if x.values is None and x not in made and not x.is_variable]
+            if inputs is None
+            else inputs
+        )
         self.ops, self.outputs = ops, ops[-1].outputs if outputs is None else outputs
         listed = [*self.inputs, *used, *(x for op in ops for x in op.outputs), *self.outputs]
         self.tensors = list(dict.fromkeys(listed))
@@ -116,6 +120,7 @@ class _Writer:
         fields = {}
         if op.table:
             given = {k: self.numbers(v) if isinstance(v, list) else v for k, v in op.options.items()}
+            given |= {k: self.builder.CreateString(v) for k, v in given.items() if isinstance(v, str)}
             fields["builtin_options"] = self.table(f"{op.table}Options", **given)
             fields["builtin_options_type"] = getattr(tflite.BuiltinOptions, f"{op.table}Options")
         elif op.options:
@@ -164,14 +169,23 @@ def save(path, *graphs):
     return path
 
 
-def run_micro(path, inputs, output_count=1):
+def micro_session(path, output_count=1):
+    """A function from inputs to outputs, which keeps the model's state."""
     from tflite_micro.python.tflite_micro.runtime import Interpreter as Micro
 
     interpreter = Micro.from_file(str(path), arena_size=1 << 22)
-    for index, array in enumerate(inputs):
-        interpreter.set_input(array, index)
-    interpreter.invoke()
-    return [interpreter.get_output(index).copy() for index in range(output_count)]
+
+    def invoke(inputs):
+        for index, array in enumerate(inputs):
+            interpreter.set_input(array, index)
+        interpreter.invoke()
+        return [interpreter.get_output(index).copy() for index in range(output_count)]
+
+    return invoke
+
+
+def run_micro(path, inputs, output_count=1):
+    return micro_session(path, output_count)(inputs)
 
 
 def run_litert(path, inputs):

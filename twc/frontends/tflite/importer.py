@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,6 +16,7 @@ from twc.dialects.tensor.builder import at, build_module, with_checks
 from twc.frontends.tflite import operators  # noqa: F401 (it fills the table)
 from twc.frontends.tflite.conversion.graph import Walk
 from twc.frontends.tflite.conversion.support import check_support
+from twc.frontends.tflite.conversion.variables import Variables
 from twc.frontends.tflite.model.reading import read_model
 from twc.frontends.tflite.model.records import Declared
 from twc.support.arguments import UnknownShapeError, as_sizes
@@ -39,8 +41,13 @@ def import_model(path: str | os.PathLike[str], shapes: Mapping[str, Any] | None 
         shape = _resized(declared, as_sizes(name, shapes[name])) if name in shapes else declared.shape
         with at(node_location(name)):
             inputs.append(twct.Placeholder(shape, dtype=declared.dtype, name=name))
-    walk = Walk(subgraphs, any(x.shape != y.shape for x, y in zip(inputs, graph.inputs, strict=True)))
-    module = build_module(with_checks(lambda: walk.run(inputs)), inputs, _distinct_names(graph.outputs))
+    is_resized = any(x.shape != y.shape for x, y in zip(inputs, graph.inputs, strict=True))
+    variables = Variables({})
+    outputs = with_checks(partial(Walk(subgraphs, is_resized, variables).run, inputs))
+    if variables.missed:
+        variables = Variables(variables.missed)
+        outputs = with_checks(partial(Walk(subgraphs, is_resized, variables).run, inputs))
+    module = build_module(outputs, inputs, _distinct_names(graph.outputs), variables.updates())
     set_quantization(module, [x.quantization for x in graph.inputs], [x.quantization for x in graph.outputs])
     return module
 

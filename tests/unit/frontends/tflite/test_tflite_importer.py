@@ -116,14 +116,13 @@ def test_the_cache_goes_by_the_files_contents(model, no_users_code, monkeypatch)
 
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     x, small = Tensor([2]), Tensor([2], "uint8", 0.5)
-    ops = [Op(kind, [x], x.like()) for kind in ("GELU", "GELU", "SVDF", "VAR_HANDLE", "Mine")]
+    ops = [Op(kind, [x], x.like()) for kind in ("GELU", "GELU", "RNN", "Mine")]
     ops += [Op("ADD", [small, small], small.like()), Op("RESHAPE", [Tensor([2], "string")], x.like())]
     with pytest.raises(twc.UnsupportedError) as caught:
         twc.lower(save(tmp_path / "m.tflite", Graph(*ops), Graph(Op("TOPK_V2", [x], x.like()))))
     for part in (
         "GELU (2 times)",
-        "SVDF (it has state)",
-        "VAR_HANDLE",
+        "RNN",
         "'Mine'",
         "ADD on uint8",
         "type string",
@@ -149,7 +148,6 @@ def test_a_machine_without_floats_names_the_operator_that_needs_them(tmp_path):
         ({"shape": [2**30, 2**30]}, "beyond the limit"),
         ({"shape": [1, 7]}, "operator FULLY_CONNECTED_0: "),
         ({"values": np.zeros(3, "int8")}, "takes 8 bytes, and it has 3"),
-        ({"is_variable": True}, "FULLY_CONNECTED with variable tensors"),
     ],
 )
 def test_a_bad_tensor_is_named(changes, message, tmp_path):

@@ -12,6 +12,16 @@ from twc.frontends.tflite import operators  # noqa: F401 (it fills the table)
 from twc.frontends.tflite.conversion.registry import CONVERTERS
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 0))
+WITH_STATE = {
+    "VAR_HANDLE",
+    "READ_VARIABLE",
+    "ASSIGN_VARIABLE",
+    "CALL_ONCE",
+    "SVDF",
+    "LSTM",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+}
+"""test_tflite_state.py has these."""
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "AVERAGE_POOL_2D", "SOFTMAX")
 
 
@@ -37,7 +47,7 @@ def drawn(tmp_path, kind, dtype, seed):
 
 
 def test_every_operator_has_cases():
-    assert {kind for kind, _ in CASES} == set(CONVERTERS)
+    assert {kind for kind, _ in CASES} == set(CONVERTERS) - WITH_STATE
 
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)

@@ -43,12 +43,13 @@ class Layer(NamedTuple):
             raise Error(f"the weights' scales vary along axis {quantization.axis}, not {self.channel_axis}")
         return np.asarray(quantization.scale)
 
-    def biased(self, sums: Tensor) -> Tensor:
-        if self.bias is None:
-            return sums
-        if self.bias.size != self.channels or self.bias.dtype != sums.dtype:
-            raise Error(f"the bias should be {sums.dtype}[{self.channels}], not {self.bias.form}")
-        return sums + self.bias.reshape(-1)
+
+def biased(sums: Tensor, bias: Operand | None) -> Tensor:
+    if bias is None:
+        return sums
+    if bias.size != sums.shape[-1] or bias.dtype != sums.dtype:
+        raise Error(f"the bias should be {sums.dtype}[{sums.shape[-1]}], not {bias.form}")
+    return sums + bias.reshape(-1)
 
 
 def apply_layer(
@@ -60,18 +61,22 @@ def apply_layer(
     """
     require_same_type(x, out)
     if x.dtype == layer.weights.dtype == FLOAT32:
-        return activated(layer.biased(layer.sums(x, 0)), layer.activation)
+        return activated(biased(layer.sums(x, 0), layer.bias), layer.activation)
     if layer.weights.dtype != INT8:
         raise UnsupportedError(f"{x.dtype} inputs with {layer.weights.dtype} weights are not supported")
     if x.dtype == FLOAT32:
-        return activated(layer.biased(_hybrid_sums(layer, x)), layer.activation)
-    if x.dtype == INT16:
-        wide = wide if layer.bias is None else layer.bias.dtype == INT64
-        sums = _int16_sums(layer, x, wide)
-    else:
-        sums = layer.sums(x, x.zero_point)
+        return activated(biased(_hybrid_sums(layer, x), layer.bias), layer.activation)
+    sums = integer_sums(layer, x, wide)
     factors = x.scale * layer.weight_scales / out.scale if factor is None else factor
-    return requantized(layer.biased(sums), factors, out, layer.activation)
+    return requantized(sums, factors, out, layer.activation)
+
+
+def integer_sums(layer: Layer, x: Operand, wide: bool = True) -> Tensor:
+    """With the bias."""
+    if x.dtype != INT16:
+        return biased(layer.sums(x, x.zero_point), layer.bias)
+    wide = wide if layer.bias is None else layer.bias.dtype == INT64
+    return biased(_int16_sums(layer, x, wide), layer.bias)
 
 
 def bytes_of(x: Tensor) -> tuple[Tensor, Tensor]:

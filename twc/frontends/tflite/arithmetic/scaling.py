@@ -96,5 +96,5 @@ def clamped(x: Tensor, out: Declared | Operand, activation: int = Activation.NON
     return x if x.dtype == out.dtype else twct.elementwise("saturate", x, dtype=out.dtype)
 
 
-def requantized(x: Tensor, factor: Any, out: Declared, activation: int = Activation.NONE) -> Tensor:
+def requantized(x: Tensor, factor: Any, out: Declared | Operand, activation: int = Activation.NONE) -> Tensor:
     return clamped(scaled(x, factor) + out.zero_point, out, activation)

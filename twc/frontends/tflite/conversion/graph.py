@@ -12,6 +12,7 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, at
 from twc.frontends.tflite.conversion.islands import Islands
 from twc.frontends.tflite.conversion.registry import CONVERTERS
+from twc.frontends.tflite.conversion.variables import Variables
 from twc.frontends.tflite.model.operand import Operand
 from twc.frontends.tflite.model.records import Declared, Operator, Subgraph
 
@@ -23,8 +24,8 @@ _MISFITS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
 
 class Walk:
-    def __init__(self, subgraphs: Sequence[Subgraph], is_resized: bool) -> None:
-        self.subgraphs = subgraphs
+    def __init__(self, subgraphs: Sequence[Subgraph], is_resized: bool, variables: Variables) -> None:
+        self.subgraphs, self.variables = subgraphs, variables
         self.is_resized = is_resized
         """An input has another shape than in the file, so the shapes there no longer hold."""
         self.places: list[str] = []
@@ -62,20 +63,19 @@ class Walk:
             with at(node_location("/".join(self.places))):
                 self._convert(operator, values)
             self.places.pop()
-        return [_value_of(declared, values) for declared in graph.outputs]
+        return [self._value_of(declared, values) for declared in graph.outputs]
 
     def _convert(self, operator: Operator, values: dict[Declared, Operand]) -> None:
         self.allowance -= 1
         if self.allowance < 0:
             raise Error(f"calls of subgraphs repeat more than {_MOST_REPEATED:,} operators")
-        if not operator.outputs:
-            raise Error("has no outputs")
-        inputs = [declared and _value_of(declared, values) for declared in operator.inputs]
+        inputs = [declared and self._value_of(declared, values) for declared in operator.inputs]
         offered = {
             **operator.options,
-            "out": operator.outputs[0],
+            **({"out": operator.outputs[0]} if operator.outputs else {}),
             "outs": operator.outputs,
             "call": self._call,
+            "variables": self.variables,
         }
         converter = CONVERTERS[operator.kind]
         results = converter.apply(inputs, offered)
@@ -88,6 +88,11 @@ class Walk:
             values[out] = self.islands.follow(
                 given, values[out], lambda each: converter.apply(each, offered)[0]
             )
+
+    def _value_of(self, declared: Declared, values: dict[Declared, Operand]) -> Operand:
+        if declared.role == "variable" and declared not in values:
+            return Operand(self.variables.read(declared, declared), declared)
+        return _value_of(declared, values)
 
     def _as(self, declared: Declared, x: Tensor) -> Operand:
         """A result must be what the file says, but for axes of size 1, and those that the file leaves open."""

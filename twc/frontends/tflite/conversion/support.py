@@ -7,23 +7,17 @@ from twc.dialects.core.errors import UnsupportedError
 from twc.frontends.tflite.conversion.registry import CONVERTERS
 from twc.frontends.tflite.model.records import Operator, Subgraph
 
-_WITH_STATE = frozenset(
-    "ASSIGN_VARIABLE READ_VARIABLE VAR_HANDLE CALL_ONCE SVDF LSTM RNN UNIDIRECTIONAL_SEQUENCE_LSTM "  # noqa: SIM905
-    "UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN CIRCULAR_BUFFER".split()
-)
 _MOST_LISTED = 200
 
 
 def _lacked_for(operator: Operator) -> Iterator[str]:
     kind = operator.kind
-    if kind in _WITH_STATE:
-        yield f"{kind} (it has state)"
-    elif kind not in CONVERTERS:
+    if kind not in CONVERTERS:
         yield f"the custom operator {kind[:100]!r}" if operator.is_custom else kind
     elif lacked := {x.unsupported for x in (*operator.inputs, *operator.outputs) if x and x.unsupported}:
         yield from (f"{kind} with {each}" for each in sorted(lacked))
     else:
-        _, types, position, _ = CONVERTERS[kind]
+        _, types, position, *_ = CONVERTERS[kind]
         for x in filter(None, operator.inputs[position : position + 1]):
             if types is not None and x.dtype not in types:
                 yield f"{kind} on {x.dtype}"
@@ -34,6 +28,7 @@ def check_support(subgraphs: Sequence[Subgraph]) -> None:
     listed = [each + f" ({count} times)" * (count > 1) for each, count in sorted(lacked.items())]
     ends = (*subgraphs[0].inputs, *subgraphs[0].outputs)
     listed += sorted({f"{x.unsupported} as inputs or outputs" for x in ends if x.unsupported})
+    listed += ["handles of variables as inputs or outputs"] * any(x.role == "handle" for x in ends)
     if listed:
         more = ", ..." * (len(listed) > _MOST_LISTED)
         raise UnsupportedError(

@@ -13,6 +13,7 @@ class Operand(Tensor, Scaled):
     def __init__(self, tensor: Tensor, declared: Scaled) -> None:
         super().__init__(tensor.node, tensor.index)
         self.name, self.quantization = declared.name, declared.quantization
+        self.declared: Scaled = declared.declared if isinstance(declared, Operand) else declared
 
     @property
     def is_quantized(self) -> bool:

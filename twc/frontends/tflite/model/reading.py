@@ -13,7 +13,17 @@ import tflite
 from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 
-from twc.dialects.core.elements import BOOL, INT8, UINT8, Array, DType, as_dtype, is_integer, value_range
+from twc.dialects.core.elements import (
+    BOOL,
+    INT8,
+    INT32,
+    UINT8,
+    Array,
+    DType,
+    as_dtype,
+    is_integer,
+    value_range,
+)
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Quantization
 from twc.dialects.core.limits import check_shape
@@ -35,7 +45,7 @@ def _names(enumeration: type) -> dict[int, str]:
 
 _OPERATORS, _OPTIONS = _names(tflite.BuiltinOperator), _names(tflite.BuiltinOptions)
 _TYPES = {number: name.lower() for number, name in _names(tflite.TensorType).items()}
-_UNSUPPORTED_TYPES = ("string", "complex64", "complex128", "resource", "variant")
+_UNSUPPORTED_TYPES = ("string", "complex64", "complex128", "variant")
 _MOST_CUSTOM_OPTION_BYTES = 1024
 
 
@@ -169,6 +179,8 @@ class _Reader:
         kind = _TYPES.get(tensor.Type())
         if unsupported := _lacked_for(tensor, kind):
             return Declared(name, shape, open_axes, UINT8, None, None, unsupported)
+        if kind == "resource":
+            return Declared(name, (), (), INT32, None, None, None, "handle")
         dtype = INT8 if kind == "int4" else as_dtype(kind)
         try:
             check_shape(shape)
@@ -179,7 +191,16 @@ class _Reader:
             raise Error(f"tensor {name[:100]!r}: {error}") from None
         if values is None and kind == "int4":
             unsupported = "int4 tensors that are not constant"
-        return Declared(name, shape, open_axes, dtype, quantization, values, unsupported)
+        return Declared(
+            name,
+            shape,
+            open_axes,
+            dtype,
+            quantization,
+            values,
+            unsupported,
+            "variable" if tensor.IsVariable() else "value",
+        )
 
     def _bytes(self, buffer: Any) -> Array | None:
         if buffer.Offset() > 1:  # a large model keeps its weights after its tables
@@ -224,8 +245,6 @@ class _Reader:
 def _lacked_for(tensor: Any, kind: str | None) -> str | None:
     if kind is None or kind in _UNSUPPORTED_TYPES:
         return f"tensors of type {kind or tensor.Type()}"
-    if tensor.IsVariable():
-        return "variable tensors"
     if tensor.Sparsity() is not None:
         return "sparse tensors"
     if (quantization := tensor.Quantization()) is not None and quantization.DetailsType():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from twc.dialects.core.elements import Array, DType
 from twc.dialects.core.errors import Error, UnsupportedError
@@ -48,6 +48,8 @@ class Declared(Scaled):
     values: Array | None
     unsupported: str | None
     """What twc lacks to use it, such as "string tensors". Its type then means nothing."""
+    role: Literal["value", "variable", "handle"] = "value"
+    """A variable keeps its value between calls. A handle names a resource variable, by a number."""
 
     def require_size(self, axis: int, size: int) -> None:
         """For an operator that is about to spell out an axis, which a damaged file could make huge."""

@@ -8,8 +8,10 @@ from twc.frontends.tflite.operators import (  # noqa: F401
     normalization,
     pooling,
     products,
+    recurrent,
     reductions,
     resampling,
     shapes,
     unary,
+    variables,
 )
