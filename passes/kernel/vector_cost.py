@@ -24,6 +24,8 @@ from twc.passes.kernel.stages import Stage
 
 _MOST_ROWS = 8
 _LOOP_CYCLES = 4
+_EXPOSED_CYCLES = 36
+"""The scalar work around a computation that leaves the unit's queue empty, so that nothing hides it."""
 _LOOKUP_OPCODES = 3
 """To widen an index, check it and turn it into an offset."""
 _MASK_OPCODES = 4
@@ -256,7 +258,8 @@ def _blockings(
                 cycles = others * (once * (values + bool(rest)) + (trip * values + last) * trips)
             peeled = bool(length % rows) + bool(rest)
             penalty = _PEELING_PENALTY * peeled + _ROW_PENALTY * rows + _NARROWNESS_PENALTY / group
-            yield Blocking(cycles * (1 + penalty), cycles, vector, lanes, row, rows)
+            exposed = _EXPOSED_CYCLES * (issue > busy and trips > 1)
+            yield Blocking(cycles * (1 + penalty), cycles + exposed, vector, lanes, row, rows)
 
 
 @per_compilation
