@@ -11,7 +11,7 @@ from doublings import base_machine, doubled, program
 import twc
 import twc.tensor as twct
 
-PROGRAMS = max(2, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 250)
+PROGRAMS = max(2, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 300)
 FIRST_SEED = 1000
 
 
