@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from twc.dialects.core.elements import UINT8, Array
-from twc.dialects.core.interface import ALIGNMENT, align
+from twc.dialects.core.interface import ALIGNMENT, Segment, align
 from twc.engines.image import Image
 from twc.engines.protocol import SegmentKey
 
@@ -42,8 +42,8 @@ class FlatMemory:
             if key[0] in ("shared", "output"):
                 data[:] = image[self.bases[key] :][: len(data)]
 
-    def place(self, key: SegmentKey) -> dict[str, int]:
-        return {"address": self.bases[key], "bytes": len(self.segments[key])}
+    def place(self, segment: Segment, index: int) -> dict[str, int]:
+        return {"address": self.bases[segment, index], "bytes": len(self.segments[segment, index])}
 
     def listing(self) -> list[dict[str, Any]]:
         """The `segments` of map.json."""
@@ -51,7 +51,7 @@ class FlatMemory:
             {
                 "segment": segment,
                 "index": index,
-                **self.place((segment, index)),
+                **self.place(segment, index),
                 "compare": segment != "private",
                 "memory": "flash" if segment == "constants" and self.has_flash else "main",
             }

@@ -4,7 +4,7 @@ import json
 import zlib
 from typing import Any
 
-from amaranth import Module, ResetInserter, Signal
+from amaranth import Module, ResetInserter
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -18,6 +18,7 @@ from twc.hardware.bus.register_map import REGISTER_ADDRESS_BITS
 from twc.hardware.bus.registers import Registers
 from twc.hardware.bus.sizes import BusSizes
 from twc.hardware.core.core import Core
+from twc.hardware.core.parts import Unit
 from twc.hardware.core.ports import TRACE, Fault, bus_bytes
 
 _KEYS_THAT_PROGRAMS_SEE = {
@@ -41,13 +42,8 @@ def machine_checksum(target: Target) -> int:
     return zlib.crc32(json.dumps(program_keys(target)).encode())
 
 
-class Machine(wiring.Component):
+class Machine(Unit):
     """Between runs the core, the DMA and fetch are held in reset, so a fault leaves nothing to clean up."""
-
-    m_axi: Any
-    s_axi: Any
-    irq: Signal
-    trace: Any
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -64,7 +60,7 @@ class Machine(wiring.Component):
         m, target = Module(), self._target
         m.submodules.registers = registers = Registers(machine_checksum(target))
         m.submodules.manager = manager = Manager(BusSizes.of(target))
-        core: Any = Core(target)
+        core = Core(target)
         dma, fetch, is_stopped = Dma(target), Fetch(target), ~registers.running
         for name, unit in (("core", core), ("dma", dma), ("fetch", fetch)):
             m.submodules[name] = ResetInserter(is_stopped)(unit)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from typing import Any
 
-from amaranth import ClockDomain, Module, Signal
+from amaranth import ClockDomain, ClockSignal, Module, ResetSignal, Signal
 from amaranth.back import rtlil
 
 from twc.dialects.core.errors import Error
@@ -43,9 +43,9 @@ def verilog_of(target: Target) -> str:
     """It depends on nothing but the target's sizes: not even its name is in it."""
     check_buildable(target)
     top, clock, not_reset = Module(), Signal(name="aclk"), Signal(name="aresetn")
-    top.domains.sync = domain = ClockDomain()
+    top.domains.sync = ClockDomain()
     top.submodules.machine = machine = Machine(target)
-    top.d.comb += [domain.clk.eq(clock), domain.rst.eq(~not_reset)]
+    top.d.comb += [ClockSignal().eq(clock), ResetSignal().eq(~not_reset)]
     ports: Any = [
         clock,
         not_reset,

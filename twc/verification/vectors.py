@@ -11,6 +11,7 @@ import numpy as np
 
 from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import Segment
 from twc.dialects.opcode import instruction_set as isa
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.dialects.opcode.encoding import WORD_BYTES
@@ -127,19 +128,20 @@ def _patched(program: Program, changes: Mapping[int, Instruction]) -> Program:
 
 
 def _map(program: Program, flat: FlatMemory) -> dict[str, Any]:
+    sides: list[tuple[Segment, Any, Any]] = [
+        ("input", program.inputs, program.input_quantization),
+        ("output", program.outputs, program.output_quantization),
+    ]
     tensors = {
         f"{side}s": [
-            {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place((side, index))}
+            {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place(side, index)}
             | ({"quantization": meaning._asdict()} if (meaning := quantization[index]) else {})
             for index, (name, shape, dtype) in enumerate(specs)
         ]
-        for side, specs, quantization in (
-            ("input", program.inputs, program.input_quantization),
-            ("output", program.outputs, program.output_quantization),
-        )
+        for side, specs, quantization in sides
     }
     state = [
-        {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place(("output", index))}
+        {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place("output", index)}
         for index, (name, shape, dtype) in enumerate(program.state, len(program.outputs))
     ]
     return {**tensors, "state": state, "segments": flat.listing()}

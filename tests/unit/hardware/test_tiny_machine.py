@@ -128,6 +128,18 @@ def test_a_bus_error_names_its_opcode(simulator, address, message, stalls):
         RtlExecutable(program, simulator).simulate((), (), (), None, {"broken": address} | stalls)
 
 
+@pytest.mark.parametrize("way", [INWARDS, OUTWARDS], ids=["reads", "writes"])
+@pytest.mark.parametrize("bandwidth", [8, 2.5])
+@pytest.mark.parametrize(("run_bytes", "runs"), [(2000, 1), (8, 250)])
+def test_transfers_reach_the_memorys_bandwidth(simulator, way, bandwidth, run_bytes, runs):
+    def cycles(repeats):
+        transfer = op.Dma(0, 0, run_bytes, repeats, runs, **way)
+        program = build(transfer, op.Halt(), target=TINY, changes={"dma.bytes_per_cycle": bandwidth})
+        return RtlExecutable(program, simulator).simulate((), (), (), None, {})["cycles"]
+
+    assert cycles(4) - cycles(2) == pytest.approx(4000 / bandwidth, abs=1)
+
+
 def test_a_memory_that_never_answers_is_a_hang(simulator):
     program = build(op.Halt(), target=TINY, changes={"dma.latency": 10**6})
     with pytest.raises(twc.ExecutionError, match="the hardware hangs"):

@@ -182,7 +182,7 @@ class RtlExecutable:
             message = f"the hardware hangs, after {report['cycles']:,} cycles"
         else:
             message = FAULT_MEANINGS[fault]
-        slots = {FIRST_SLOTS[segment] + 2 * index: (segment, index) for segment, index in flat.segments}
+        slots = {FIRST_SLOTS[key[0]] + 2 * key[1]: key for key in flat.segments}
         offset, slot = np.array([report["fault_address"]], "<u8").view("<i4").tolist()
         if fault == Fault.OUTSIDE_SEGMENT and slot in slots:
             size = len(flat.segments[slots[slot]])

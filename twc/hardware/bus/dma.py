@@ -1,8 +1,6 @@
 """The DMA: moves the pieces of transfers between the bus and the on-chip memories."""
 
-from typing import Any
-
-from amaranth import Array, Cat, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.fifo import SyncFIFO, SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
@@ -13,6 +11,7 @@ from twc.hardware.bus.axi import ADDRESS_BITS
 from twc.hardware.bus.manager import data_port, write_beat
 from twc.hardware.bus.runs import FAULTY_ADDRESS, SEGMENT_LOOKUP, RunWalker, piece_layout
 from twc.hardware.bus.sizes import BusSizes
+from twc.hardware.core.parts import Bits, Unit
 from twc.hardware.core.ports import FAULT, POSITION_BITS, Fault, Transfer, dma_port
 
 _SCALAR_LOADS_IN_FLIGHT = 16
@@ -21,21 +20,16 @@ _AWAITED = data.StructLayout({"kind": Transfer, "position": POSITION_BITS})
 _READ_FIELDS = "kind is_writable first_lane last_lane in_accumulators chip_address ends_transfer"
 
 
-def _lanes_between(first: Value, last: Value, width: int) -> Value:
+def _lanes_between(first: Bits, last: Bits, width: int) -> Bits:
     return Cat((first <= lane) & (last >= lane) for lane in range(width))
 
 
-def _rotate_down(word: Value, by_bytes: Value) -> Value:
+def _rotate_down(word: Bits, by_bytes: Bits) -> Bits:
     return Cat(word, word).bit_select(by_bytes[:3] << 3, 64)
 
 
-class _BlocksInFlight(wiring.Component):
+class _BlocksInFlight(Unit):
     """The span of the bursts that have started in one direction since the last time that none was under way."""
-
-    block: Signal
-    starts: Signal
-    ends: Signal
-    holds_block: Signal
 
     def __init__(self, block_bits: int, most: int) -> None:
         self._most = most
@@ -54,19 +48,12 @@ class _BlocksInFlight(wiring.Component):
         return m
 
 
-class Dma(wiring.Component):
+class Dma(Unit):
     """Reads, writes and on-chip fills overlap, and their transfers are reported done in order.
 
     AXI keeps no order between reads and writes, so a burst waits for those that go the other way near its
     address. Neither direction otherwise waits for the other, whatever order the memory answers in.
     """
-
-    core: Any
-    bus: Any
-    segments: Any
-    fault: Any
-    faulty_address: Any
-    busy: Signal
 
     def __init__(self, target: Target) -> None:
         self._target, self._sizes = target, BusSizes.of(target)
@@ -113,7 +100,7 @@ class Dma(wiring.Component):
         return m
 
     def _read(
-        self, m: Module, pieces: Any, reading: Any, writing: Any, loaded: Any, ends: Any, fails: Any
+        self, m: Module, pieces: Bits, reading: Bits, writing: Bits, loaded: Bits, ends: Bits, fails: Bits
     ) -> None:
         piece, width, whole = pieces.payload, self._sizes.data_bytes, piece_layout(self._target)
         layout = data.StructLayout({name: whole[name].shape for name in _READ_FIELDS.split()})
@@ -171,13 +158,13 @@ class Dma(wiring.Component):
     def _write(
         self,
         m: Module,
-        pieces: Any,
-        reading: Any,
-        writing: Any,
-        mask: Any,
-        filling: Any,
-        ends: Any,
-        fails: Any,
+        pieces: Bits,
+        reading: Bits,
+        writing: Bits,
+        mask: Bits,
+        filling: Bits,
+        ends: Bits,
+        fails: Bits,
     ) -> None:
         piece, port, width = pieces.payload, self.core.reads, self._sizes.data_bytes
         m.submodules.beats = beats = SyncFIFO(width=write_beat(width).size, depth=_BUFFERED_WRITE_BEATS)
@@ -215,7 +202,7 @@ class Dma(wiring.Component):
             fails.eq(responses.valid & responses.payload),
         ]
 
-    def _fill_on_chip(self, m: Module, pieces: Any, mask: Any, ends: Any) -> None:
+    def _fill_on_chip(self, m: Module, pieces: Bits, mask: Bits, ends: Bits) -> None:
         """It has the port in the cycles in which nothing arrives from the bus."""
         piece, port = pieces.payload, self.core.writes
         with m.If(pieces.valid & (piece.kind == Transfer.FILL_ON_CHIP) & ~self.bus.read_beats.valid):
@@ -229,7 +216,7 @@ class Dma(wiring.Component):
                 ends.eq(port.ready & piece.ends_transfer),
             ]
 
-    def _report(self, m: Module, walker: RunWalker, loaded: Any, ends: Any, fails: Any) -> None:
+    def _report(self, m: Module, walker: RunWalker, loaded: Bits, ends: Bits, fails: Bits) -> None:
         """`ends` and `fails` have a bit each for reads, writes and on-chip fills, which end in order."""
         commands, depth = self.core.commands, self._sizes.data_bursts
         m.submodules.awaited = awaited = SyncFIFO(width=_AWAITED.size, depth=depth)

@@ -4,9 +4,7 @@ Opcodes differ in length while jumps count them, so memory also holds an index w
 A line is taken apart as it arrives: each word goes to the RAM of its operand.
 """
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.memory import Memory
@@ -19,7 +17,7 @@ from twc.dialects.target.description import Target
 from twc.hardware.bus.axi import ADDRESS_BITS
 from twc.hardware.bus.manager import fetch_port
 from twc.hardware.bus.sizes import BusSizes
-from twc.hardware.core.parts import one_bit
+from twc.hardware.core.parts import Bits, Unit, one_bit
 from twc.hardware.core.ports import FAULT, FETCH, MOST_OPERANDS, POSITION_BITS, WIDE_OPERANDS, Fault
 
 CODE = data.StructLayout({"address": ADDRESS_BITS, "index_address": ADDRESS_BITS, "opcodes": POSITION_BITS})
@@ -31,14 +29,8 @@ _MOST_LINE_WORDS = LINE_OPCODES * (1 + MOST_OPERANDS)
 _WORD = data.StructLayout({"line": _LINE_BITS, "value": 64, "ends_line": 1})
 
 
-class LineReader(wiring.Component):
+class LineReader(Unit):
     """Reads the words of lines, in order. It looks up lines ahead, so that they follow each other closely."""
-
-    code: Any
-    lines: Any
-    words: Any
-    bus: Any
-    fault: Any
 
     def __init__(self, sizes: BusSizes) -> None:
         self._sizes = sizes
@@ -111,22 +103,17 @@ class LineReader(wiring.Component):
         return m
 
 
-def _saturated(word: Value) -> Value:
+def _saturated(word: Bits) -> Bits:
     fits = word[31:] == word[-1].replicate(33)
     return Mux(fits, word[:32], Cat((~word[-1]).replicate(31), word[-1]))
 
 
-class Fetch(wiring.Component):
+class Fetch(Unit):
     """Gives an opcode in every cycle while its line is in the cache, also after a jump.
 
     Lines are read in the order in which they are asked for: the one that the program is in, if it is absent,
     and otherwise the first that was never asked for, up to half the cache ahead.
     """
-
-    core: Any
-    code: Any
-    bus: Any
-    fault: Any
 
     def __init__(self, target: Target) -> None:
         assert target.fetch is not None
@@ -191,7 +178,7 @@ class Fetch(wiring.Component):
         ]
         return m
 
-    def _fill(self, m: Module, words: Any, following: Signal) -> list[Value]:
+    def _fill(self, m: Module, words: Bits, following: Signal) -> list[Bits]:
         """Gives the header and the operands at the position that was `following` in the cycle before."""
         word, in_line, missing = words.payload, Signal(_IN_LINE_BITS), Signal(MOST_OPERANDS)
         is_header, next_operand = missing == 0, missing & -missing
@@ -207,7 +194,7 @@ class Fetch(wiring.Component):
         columns = {"headers": (word.value, is_header)}
         for index in range(MOST_OPERANDS):
             columns[f"operands{index}"] = word.value if index < WIDE_OPERANDS else narrow, next_operand[index]
-        outputs: list[Value] = []
+        outputs: list[Bits] = []
         for name, (value, is_chosen) in columns.items():
             m.submodules[name] = memory = Memory(shape=len(value), depth=self._opcodes, init=[])
             write, read = memory.write_port(), memory.read_port()

@@ -1,7 +1,5 @@
 """The AXI4 manager port, which fetch and the DMA share."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.fifo import SyncFIFO
@@ -11,6 +9,7 @@ from amaranth.utils import exact_log2
 from twc.dialects.opcode.encoding import WORD_BYTES
 from twc.hardware.bus.axi import ADDRESS_BITS, INCREMENTING, axi4
 from twc.hardware.bus.sizes import BusSizes
+from twc.hardware.core.parts import Unit
 
 DATA_ID, FETCH_ID = 0, 1
 
@@ -54,18 +53,12 @@ def data_port(data_bytes: int) -> wiring.Signature:
     )
 
 
-class Manager(wiring.Component):
+class Manager(Unit):
     """No output of the port depends on one of its inputs within a cycle. Fetch uses the gaps in data.
 
     While `stopped`, it starts no burst and brings those that it has started to an end: it drops what is read,
     and sends the missing beats of a write with no strobes. Then it is `idle`.
     """
-
-    axi: Any
-    fetch: Any
-    data: Any
-    stopped: Signal
-    idle: Signal
 
     def __init__(self, sizes: BusSizes) -> None:
         self._sizes = sizes

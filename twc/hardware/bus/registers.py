@@ -1,9 +1,6 @@
 """The AXI4-Lite registers, and the state of a run."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -13,32 +10,18 @@ from twc.hardware.bus.axi import OKAY, SUBORDINATE_ERROR, axi4_lite
 from twc.hardware.bus.fetch import CODE
 from twc.hardware.bus.register_map import IDENTITY, REGISTER_ADDRESS_BITS, REGISTERS
 from twc.hardware.bus.runs import FAULTY_ADDRESS, SEGMENT_LOOKUP
+from twc.hardware.core.parts import Bits, Unit
 from twc.hardware.core.ports import ARGUMENT_BITS, FAULT, Fault
 
 _COUNTER_BITS = 48
 _TABLES = ("ARGUMENTS", "SEGMENTS")
 
 
-class Registers(wiring.Component):
+class Registers(Unit):
     """`running` is high from a start until a halt, a fault or a stop. The run ends once the bus is idle too.
 
     An access where there is no register, or a write that the register does not take, gets an error response.
     """
-
-    axi: Any
-    code: Any
-    segments: Any
-    fault: Any
-    faulty_address: Any
-    irq: Signal
-    running: Signal
-    is_bus_idle: Signal
-    halted: Signal
-    result: Signal
-    issued: Signal
-    busy: Signal
-    argument_index: Signal
-    argument: Signal
 
     def __init__(self, machine_checksum: int) -> None:
         self._machine_checksum = machine_checksum
@@ -123,7 +106,7 @@ class Registers(wiring.Component):
                     m.d.sync += [self.axi.rdata.eq(half), self.axi.rresp.eq(OKAY)]
         return m
 
-    def _take_requests(self, m: Module) -> tuple[Signal, Signal, Signal, Value, Value]:
+    def _take_requests(self, m: Module) -> tuple[Signal, Signal, Signal, Bits, Bits]:
         """Gives the address, the word, its strobes, and when to read and write.
 
         An address is there a cycle before its read, for the tables' RAMs.
@@ -153,11 +136,11 @@ class Registers(wiring.Component):
         return address, held["wdata"], held["wstrb"], reads, writes
 
     def _follow_run(
-        self, m: Module, is_under_way: Signal, start: Value, stop: Value, acknowledges: Value
-    ) -> dict[str, Any]:
+        self, m: Module, is_under_way: Signal, start: Bits, stop: Bits, acknowledges: Value
+    ) -> dict[str, Bits]:
         """Gives the registers that tell of the run."""
         has_halted, has_ended, result = Signal(), Signal(), Signal(64)
-        fault: Any = Signal(FAULT)
+        fault: Bits = Signal(FAULT)
         faulty_address = Signal(FAULTY_ADDRESS.size)
         faults = self.fault.code != Fault.NONE
         events = {"CYCLES": ~self.halted & ~faults, "OPCODES": self.issued}

@@ -1,7 +1,5 @@
 """The DMA's address generator: it walks the runs of a transfer, and checks each against its segment."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,6 +8,7 @@ from amaranth.utils import exact_log2
 from twc.dialects.target.description import Target
 from twc.hardware.bus.axi import ADDRESS_BITS
 from twc.hardware.bus.sizes import BusSizes
+from twc.hardware.core.parts import Bits, Unit
 from twc.hardware.core.ports import FAULT, SEGMENT_BIT, SLOT_BITS, Fault, Transfer, dma_command, on_chip_bits
 
 SEGMENT = data.StructLayout({"address": ADDRESS_BITS, "bytes": 31})
@@ -46,14 +45,8 @@ def piece_layout(target: Target) -> data.StructLayout:
     )
 
 
-class RunWalker(wiring.Component):
+class RunWalker(Unit):
     """Gives a piece in every cycle, with no gap between runs or transfers. After a fault it gives none."""
-
-    commands: Any
-    pieces: Any
-    segments: Any
-    fault: Any
-    faulty_address: Any
 
     def __init__(self, target: Target) -> None:
         self._sizes, self._command = BusSizes.of(target), dma_command(target)
@@ -69,7 +62,7 @@ class RunWalker(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m, piece, segment = Module(), self.pieces.payload, self.segments.segment
-        command: Any = Signal(self._command)
+        command: Bits = Signal(self._command)
         is_active, is_stray, slot = Signal(), Signal(), Signal(SLOT_BITS)
         row_offset, offset = Signal(_OFFSET), Signal(_OFFSET)
         row_chip, chip = Signal.like(command.chip_address), Signal.like(command.chip_address)
