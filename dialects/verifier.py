@@ -5,6 +5,7 @@
 - A call matches its callee's type, and does not put one parallel loop inside another.
 - Annotations hold values of their types, and a signature matches its function.
 - A function's tensors, and the nesting of branches and loops, are within the limits.
+- A dimension with a range comes from an input or a `tensor.define_dim`.
 - No op uses a version of memory that is superseded, or a buffer that is freed.
 """
 
@@ -27,11 +28,13 @@ from twc.dialects.core.module import (
     functions,
 )
 from twc.dialects.core.op import verify
-from twc.dialects.core.types import dtype_of, shape_of
+from twc.dialects.core.sizes import bounds_of, most_of
+from twc.dialects.core.types import INDEX, dtype_of, shape_of
 from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.ops import ParallelOp
 from twc.dialects.scalar.ops.memory import check_versions
 from twc.dialects.target.attribute import get_target
+from twc.dialects.tensor.dims import check_dims
 from twc.dialects.tensor.ops.named import broadcasts_to
 from twc.dialects.tile.buffer_type import BufferType
 from twc.dialects.tile.ops import DeallocOp, ForOp, root_buffer
@@ -100,6 +103,8 @@ def _verify_function(function: FuncOp, by_name: dict[str, FuncOp]) -> None:
                 raise broken_rule(function, str(error)) from None
     _check_signature(function)
     _check_initial_state(function)
+    if any(isinstance(type, TensorType) for type in function.function_type.outputs):
+        check_dims(function)
     check_versions(block)
     _check_lifetimes(function)
 
@@ -148,7 +153,7 @@ def _check_signature(function: FuncOp) -> None:
     taken = signature.inputs + (signature.state if results else ())
     types, specs = (*function.function_type.inputs, *results), taken + signature.written
     problem = None
-    if any(size < 0 for spec in specs for size in spec.shape):
+    if any(most_of(size) < 0 for spec in specs for size in spec.shape):
         problem = "has a negative size"
     elif len({spec.name for spec in signature.inputs}) < len(signature.inputs):
         problem = "gives two inputs the same name"
@@ -159,11 +164,18 @@ def _check_signature(function: FuncOp) -> None:
     ):
         problem = "needs a Quantization or none for every input, or for every output"
     elif any(isinstance(type, TensorType | BufferType) for type in types):
+        expected: list[object] = [spec[1:] for spec in specs]
+        if not results:  # buffers have their bounds, and the sizes follow them
+            expected = [(bounds_of(x.shape), x.dtype) for x in specs] + [INDEX] * len(signature.dims)
         forms = [
-            (x.data.static_shape, x.data.dtype) if isinstance(x, BufferType) else (shape_of(x), dtype_of(x))
+            (x.data.static_shape, x.data.dtype)
+            if isinstance(x, BufferType)
+            else x
+            if x == INDEX
+            else (shape_of(x), dtype_of(x))
             for x in types
         ]
-        if forms != [spec[1:] for spec in specs] or (results and len(function.args) != len(taken)):
+        if forms != expected or (results and len(function.args) != len(taken)):
             problem = f"does not match its type, {function.function_type}"
     if problem:
         raise broken_rule(function, f"{SIGNATURE.name} {problem}")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.literals import record
+from twc.dialects.core.sizes import Size
 
 
 @record
@@ -29,8 +30,8 @@ class Lookup(NamedTuple):
 class Access(NamedTuple):
     """The position `offset + sum(strides[d] * point[d])`, plus its lookups: a view as structured ops print it."""
 
-    strides: tuple[int, ...]
-    offset: int = 0
+    strides: tuple[int | Size, ...]
+    offset: int | Size = 0
     lookups: tuple[Lookup, ...] = ()
 
 

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from twc.dialects.core.sizes import Dim, Size, bounds_of, dims_in
+
 Space = Literal["main", "scratchpad", "accumulator", "shared_memory"]
 
 COMMON_SPACES: tuple[Space, ...] = ("main", "shared_memory")
@@ -23,12 +25,13 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 class TensorSpec(NamedTuple):
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[int | Size, ...]
     dtype: np.dtype
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        """At its bounds, if it has a range."""
+        return math.prod(bounds_of(self.shape)) * self.dtype.itemsize
 
 
 class Quantization(NamedTuple):
@@ -52,11 +55,19 @@ class Signature(NamedTuple):
     output_quantization: tuple[Quantization | None, ...] = ()
     state: tuple[TensorSpec, ...] = ()
     """A function on tensors takes it after the inputs, and returns its next value after the outputs."""
+    reported: tuple[Dim, ...] = ()
+    """From the tile level on, the dimensions that depend on data. A run leaves them in a last output."""
+
+    @property
+    def dims(self) -> list[Dim]:
+        """The inputs' dimensions. Their sizes are the program's arguments, in this order."""
+        return dims_in(self.inputs)
 
     @property
     def written(self) -> tuple[TensorSpec, ...]:
         """What the "output" segments hold. Below the tensor level, state is an output that starts defined."""
-        return self.outputs + self.state
+        sizes = TensorSpec("sizes", (len(self.reported),), np.dtype(np.int64))
+        return self.outputs + self.state + (sizes,) * bool(self.reported)
 
     @property
     def buffer_names(self) -> list[str]:
@@ -98,6 +109,8 @@ class KernelInfo(NamedTuple):
     """Its loops and tile sizes, in a line."""
     memory: tuple[tuple[str, int], ...] = ()
     """By Space, the bytes of buffers that are alive while it runs on one core."""
+    sized: tuple[tuple[str, int | Size], ...] = ()
+    """Formulas for those of `mac_types` and `touched` that vary, which are given there at their bounds."""
     stripe: tuple[int, ...] = ()
     """If it computes only a stripe of its nodes: which one, from 1, and of how many."""
     buffers: tuple[tuple[str, str, int, bool], ...] = ()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import bounds_of, most_of
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**40
@@ -18,9 +19,9 @@ MAX_IR_NESTING = 80
 def check_shape(shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK:
         raise Error(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-    if min(shape, default=0) < 0:
+    if min(map(most_of, shape), default=0) < 0:
         raise Error(f"the shape {tuple(shape)} has a negative size")
-    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+    if math.prod(size or 1 for size in bounds_of(shape)) > MAX_ELEMENTS:
         raise Error(f"the shape {tuple(shape)} is beyond the limit of 2**40 elements")
 
 

@@ -1,6 +1,6 @@
 """Plain Python values as IR attributes.
 
-A literal is None, a bool, number, string or element type, a tuple of literals, a NamedTuple that is
+A literal is None, a bool, number, Size, string or element type, a tuple of literals, a NamedTuple that is
 registered with `record`, or an instance of a registered class that has its own syntax. Holding them as they
 are spares passes the cost of building and unwrapping one attribute per number.
 """
@@ -18,6 +18,8 @@ from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
 from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES
+from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import Dim, Size, as_formula, from_formula
 
 
 @runtime_checkable
@@ -78,6 +80,8 @@ def print_literal(printer: Printer, value: Any) -> None:
         printer.print_string_literal(value)
     elif isinstance(value, np.dtype):
         printer.print_string(SHORT_NAMES[value])
+    elif isinstance(value, Size):
+        _print_size(printer, value)
     elif type(value) is tuple:
         with printer.in_square_brackets():
             printer.print_list(value, lambda item: print_literal(printer, item))
@@ -89,6 +93,30 @@ def print_literal(printer: Printer, value: Any) -> None:
             value.print_literal(printer)
         else:
             _print_fields(printer, value)
+
+
+def _print_size(printer: Printer, size: Size) -> None:
+    """`Dim("rows", 512)`, `Dim("past", 511, 0)` or `Size("2 * d0 + 1", Dim("rows", 512))`."""
+    if isinstance(size, Dim):
+        fields = [size.name, size.most, size.least][: 2 if size.least == 1 else 3]
+    else:
+        formula, dims = as_formula(size)
+        fields = [formula, *dims]
+    printer.print_string(type(size).__name__)
+    with printer.in_parens():
+        printer.print_list(fields, lambda field: print_literal(printer, field))
+
+
+def _parse_size(parser: AttrParser, word: str, start: int) -> int:
+    fields = tuple(parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_literal(parser)))
+    try:
+        if word == "Dim" and len(fields) in (2, 3):
+            return Dim(*fields)
+        if word == "Size" and fields and isinstance(fields[0], str) and fits(fields[1:], tuple[Dim, ...]):
+            return from_formula(fields[0], fields[1:])
+        raise Error("a Dim takes a name, its most and perhaps its least; a Size takes a formula and its Dims")
+    except Error as error:
+        parser.raise_error(str(error), start, parser.pos)
 
 
 def _print_fields(printer: Printer, value: Any) -> None:
@@ -124,6 +152,8 @@ def parse_literal(parser: AttrParser) -> Any:
     word = parser.parse_optional_identifier()
     if word in _KEYWORDS:
         return _KEYWORDS[word]
+    if word == "Dim" or word == "Size":
+        return _parse_size(parser, word, start)
     if word not in _RECORDS:
         parser.raise_error("expected a value", start, max(parser.pos, start + 1))
     cls = _RECORDS[word]

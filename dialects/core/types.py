@@ -4,13 +4,15 @@ from functools import lru_cache
 from typing import cast
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import IntegerType, Signedness, TensorType, VectorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerType, Signedness, TensorType, VectorType
 from xdsl.ir import Attribute
 
 from twc.dialects.core import elements
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
+from twc.dialects.core.literals import LiteralAttr, fits
+from twc.dialects.core.sizes import Size, is_static, sizes_in, substituted
 
 _ELEMENT_TYPES: dict[DType, Attribute] = {
     elements.BOOL: builtin.i1,
@@ -40,9 +42,17 @@ def value_type(dtype: DType, lanes: int = 1) -> Attribute:
     return _ELEMENT_TYPES[dtype] if lanes == 1 else VectorType(_ELEMENT_TYPES[dtype], [lanes])
 
 
-@lru_cache(maxsize=1024)
 def tensor_type(shape: tuple[int, ...], dtype: DType) -> TensorType[Attribute]:
-    return TensorType(_ELEMENT_TYPES[dtype], shape)
+    return _tensor_type(shape if is_static(shape) else substituted(shape, {}), dtype)
+
+
+@lru_cache(maxsize=1024)
+def _tensor_type(shape: tuple[int, ...], dtype: DType) -> TensorType[Attribute]:
+    """The encoding lists the size of each `?`: `tensor<?x4xf32, #twc.literal<[Dim("rows", 512)]>>`."""
+    if is_static(shape):
+        return TensorType(_ELEMENT_TYPES[dtype], shape)
+    marked = [DYNAMIC_INDEX if isinstance(size, Size) else size for size in shape]
+    return TensorType(_ELEMENT_TYPES[dtype], marked, LiteralAttr(tuple(sizes_in(shape))))
 
 
 def dtype_of(type: Attribute) -> DType:
@@ -67,6 +77,10 @@ def shape_of(type: Attribute) -> tuple[int, ...]:
     if not isinstance(type, TensorType):
         raise Error(f"expected a tensor, not {type}")
     if min(shape := type.get_shape(), default=0) < 0:
-        raise Error(f"shapes are static, unlike {type}")
+        sizes = type.encoding.data if isinstance(type.encoding, LiteralAttr) else None
+        if not fits(sizes, tuple[Size, ...]) or len(sizes or ()) != sum(size < 0 for size in shape):
+            raise Error(f"each '?' needs its Dim or Size in the encoding, unlike in {type}")
+        given = iter(sizes or ())
+        shape = tuple(next(given) if size < 0 else size for size in shape)
     check_shape(shape)
     return shape

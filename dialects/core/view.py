@@ -1,7 +1,7 @@
 """The strided view, which every level of the compiler uses to say which elements of a tensor or buffer it means.
 
 Its numbers are Python ints or any values with `+` and `*`, such as Tile Lang's indices or Scalar Lang's values.
-Strides are always ints. The methods from `span` on need ints throughout.
+An extent may also be a Size. Strides are always ints. The methods from `span` on go by the extents' bounds.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from twc.dialects.core.elements import Array, DType
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import Space
 from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.sizes import Size
 
 Base = TypeVar("Base")
 Int = TypeVar("Int", bound=Any)
@@ -33,13 +34,16 @@ class Extent(Generic[_Size]):
     bound: int
 
 
+_BOUNDED = (Extent, Size)
+
+
 def size_of(extent: Int | Extent[Int]) -> Int:
     return extent.size if isinstance(extent, Extent) else extent  # pyright: ignore[reportUnknownMemberType]
 
 
 def bound_of(extent: object) -> int | None:
     """None for a run-time length whose bound is not recorded, such as a `?` of tile IR."""
-    return extent.bound if isinstance(extent, Extent) else extent if isinstance(extent, int) else None
+    return extent.bound if isinstance(extent, _BOUNDED) else extent if isinstance(extent, int) else None
 
 
 def dot(indices: Iterable[Any], strides: Iterable[int], start: Any = 0) -> Any:
@@ -80,7 +84,7 @@ class View(Generic[Base, Int]):
     @property
     def bounds(self) -> tuple[int, ...]:
         """The most that each length can be. Every run-time length must have its bound."""
-        return tuple(x.bound if isinstance(x, Extent) else x for x in self.extents)
+        return tuple([x.bound if isinstance(x, _BOUNDED) else x for x in self.extents])
 
     @property
     def access(self) -> Access:
@@ -136,16 +140,19 @@ class View(Generic[Base, Int]):
         # A position is a number whose digits are the indices of `write`.
         order = sorted((d for d, s in enumerate(write.strides) if s), key=lambda d: -write.strides[d])
         own = self.with_lookups_as_dimensions()
+        bounds = own.bounds
         positions = [self.offset - write.offset, *own.strides]
         moved = [0] * len(positions)
-        for size, (stride, step) in dimensions(write.permuted(order), then.permuted(order)):
+        for size, (stride, step) in merged_dimensions(
+            *([row[d] for d in order] for row in (write.bounds, write.strides, then.strides))
+        ):
             digits = [abs(position) // stride * (1 if position > 0 else -1) for position in positions]
-            low, high = span_of(digits[1:], own.shape, digits[0])
+            low, high = span_of(digits[1:], bounds, digits[0])
             if stride < 0 or low < 0 or high >= size:
                 return None
             positions = [position - digit * stride for position, digit in zip(positions, digits, strict=True)]
             moved = [total + digit * step for total, digit in zip(moved, digits, strict=True)]
-        if any(position for position, size in zip(positions, (2, *own.shape), strict=True) if size > 1):
+        if any(position for position, size in zip(positions, (2, *bounds), strict=True) if size > 1):
             return None
         placed = self.placed(then.base, moved[1:], then.offset + moved[0])
         lookups = placed.lookups + then.lookups
@@ -179,16 +186,16 @@ class View(Generic[Base, Int]):
     def span(self) -> tuple[int, int]:
         """The lowest and highest positions that it can reach."""
         reach = self.with_lookups_as_dimensions()
-        return span_of(reach.strides, reach.shape, self.offset)
+        return span_of(reach.strides, reach.bounds, self.offset)
 
     def follows(self, stride: int, dimension: int) -> bool:
         """Whether it reaches only what a dense write with this stride wrote at the same index of `dimension`."""
         if self.strides[dimension] != stride:
             return False
-        period, reach = stride * self.shape[dimension], self.with_lookups_as_dimensions()
+        period, reach = stride * self.bounds[dimension], self.with_lookups_as_dimensions()
         # Whatever does not move by whole periods must not carry into this dimension's digit of the position.
         within = [0 if d == dimension or s % period == 0 else s for d, s in enumerate(reach.strides)]
-        low, high = span_of(within, reach.shape, self.offset % period)
+        low, high = span_of(within, reach.bounds, self.offset % period)
         return low >= 0 and high < stride
 
     @property
@@ -198,7 +205,7 @@ class View(Generic[Base, Int]):
     @property
     def is_dense(self) -> bool:
         """Whether the dimensions that move reach each of the positions 0, 1, 2, ... exactly once."""
-        moving = sorted((s, n) for s, n in zip(self.strides, self.shape, strict=True) if s and n != 1)[::-1]
+        moving = sorted((s, n) for s, n in zip(self.strides, self.bounds, strict=True) if s and n != 1)[::-1]
         is_packed = tuple(s for s, _ in moving) == row_major([n for _, n in moving])
         return is_packed and not self.offset and not self.lookups
 
@@ -206,7 +213,7 @@ class View(Generic[Base, Int]):
     def is_injective(self) -> bool:
         """Whether it is plain to see that no two points have one position."""
         reach = 0
-        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+        for stride, size in sorted(zip(map(abs, self.strides), self.bounds, strict=True)):
             if size > 1 and stride <= reach:
                 return False
             reach += stride * (size - 1)
@@ -214,7 +221,7 @@ class View(Generic[Base, Int]):
 
     def footprint(self, tile: tuple[int, ...] | None = None) -> int:
         """How many different elements it, or a tile of it, reaches; a little fewer if windows overlap unevenly."""
-        return _footprint(self.strides, self.lookups, self.extents if tile is None else tile)
+        return _footprint(self.strides, self.lookups, self.bounds if tile is None else tile)
 
     def check(self, size: int) -> None:
         """Raise an ExecutionError unless it stays within a buffer of `size` elements."""
@@ -226,7 +233,7 @@ class View(Generic[Base, Int]):
         """Its elements, lookups aside, as a NumPy view of the flat array that stands for `base`."""
         self.check(flat.size)
         steps = [stride * flat.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(flat[self.offset :], self.shape, steps)
+        return np.lib.stride_tricks.as_strided(flat[self.offset :], self.bounds, steps)
 
     def positions(self, inputs: Sequence[Array] = ()) -> Array:
         """The position of each point, given the elements of the inputs that its lookups read."""
@@ -267,7 +274,9 @@ def merged_dimensions(shape: Sequence[Any], *strides: Sequence[int]) -> list[Dim
     for size, *own in zip(shape, *strides, strict=True):
         if isinstance(size, int) and size == 1:
             continue
-        if found and isinstance(size, int) and found[-1].strides == tuple(stride * size for stride in own):
+        # A Size stays a dimension of its own, so that one formula serves every kernel that has it.
+        may_merge = found and isinstance(size, int) and not isinstance(found[-1].size, Size)
+        if may_merge and found[-1].strides == tuple(stride * size for stride in own):
             size = found.pop().size * size
         found.append(Dimension(size, tuple(own)))
     return found

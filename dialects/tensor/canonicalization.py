@@ -65,11 +65,21 @@ class RemoveWholeSlice(RewritePattern):
             rewriter.replace(op, (), [op.source])
 
 
+def _checks_nothing(op: Any) -> bool:
+    source, result = form_of(op.source), form_of(op.result)
+    if isinstance(op, ops.ReshapeOp):
+        return source.size == result.size
+    return all(
+        size in (1, wanted) for size, wanted in zip(source.shape[::-1], result.shape[::-1], strict=False)
+    )
+
+
 class MergeReshapesOrBroadcasts(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.ReshapeOp | ops.BroadcastOp, rewriter: PatternRewriter) -> None:
-        if type(op.source.owner) is type(op):
-            _skip_producer(op, rewriter)
+        # Where a size varies, the inner op may check it, or take a prefix.
+        if type(inner := op.source.owner) is type(op) and _checks_nothing(inner):
+            _skip_producer(op, rewriter, **op.literals)
 
 
 class MergeTransposes(RewritePattern):

@@ -13,6 +13,7 @@ from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.interpreter import Interpreter
 from twc.dialects.core.module import functions
 from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.sizes import is_static
 from twc.dialects.core.types import shape_of
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.ops import form_of
@@ -35,7 +36,7 @@ class CustomOp(Op):
     def verify_(self) -> None:
         require(self.results, "gives at least one tensor")
         for value in (*self.operands, *self.results):
-            form_of(value)
+            require(is_static(form_of(value).shape), f"a custom op takes fixed shapes, not {form_of(value)}")
 
     def kernel(self, symbol: str, target: Target) -> BuiltKernel:
         options = dict(self.options)

@@ -1,5 +1,6 @@
 """Runs tensor ops, named and structured, on NumPy arrays."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,30 @@ from xdsl.interpreter import (
 )
 
 from twc.dialects.core.errors import ExecutionError
+from twc.dialects.core.sizes import substituted
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp, PinOp
 from twc.dialects.tensor.dialect import NAMED_OPS
-from twc.dialects.tensor.ops import CheckOp, ForOp, IfOp, YieldOp
-from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp
+from twc.dialects.tensor.ops import (
+    CheckOp,
+    DefineDimOp,
+    Form,
+    ForOp,
+    IfOp,
+    NamedOp,
+    RequireOp,
+    YieldOp,
+    form_of,
+)
+from twc.dialects.tensor.structured import AssembleOp, ExtractOp, FusedOp, GenericOp, OverwriteOp
 
 
-def _evaluate(_: Any, interpreter: Interpreter, op: Any, args: PythonValues) -> PythonValues:
+def _evaluate(self: "TensorFunctions", interpreter: Interpreter, op: Any, args: PythonValues) -> PythonValues:
+    if self.sizes:
+        form, literals = substituted((form_of(op.result), tuple(op.literals.items())), self.sizes)
+        if isinstance(op, NamedOp):  # what the rule had to leave open is decided now
+            op.infer(form, [Form(x.shape, x.dtype) for x in args], dict(literals))
+        op = op.build((), [form.type], **dict(literals))
     return (op.evaluate(args),)
 
 
@@ -29,7 +46,31 @@ def _evaluate(_: Any, interpreter: Interpreter, op: Any, args: PythonValues) -> 
 class TensorFunctions(InterpreterFunctions):
     """No op modifies its operands, so a result may be a view of one."""
 
-    vars().update({op.name: impl(op)(_evaluate) for op in (*NAMED_OPS, GenericOp, OverwriteOp, AssembleOp)})
+    vars().update({op.name: impl(op)(_evaluate) for op in (*NAMED_OPS, GenericOp, OverwriteOp)})
+
+    def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
+        self.sizes = dict(sizes or {})
+
+    @impl(AssembleOp)
+    def run_assemble(self, interpreter: Interpreter, op: AssembleOp, args: PythonValues) -> PythonValues:
+        return (op.evaluate(args, self.sizes),)
+
+    @impl(ExtractOp)
+    def run_extract(self, interpreter: Interpreter, op: ExtractOp, args: PythonValues) -> PythonValues:
+        return (op.evaluate(args, self.sizes),)
+
+    @impl(RequireOp)
+    def run_require(self, interpreter: Interpreter, op: RequireOp, args: PythonValues) -> PythonValues:
+        if substituted(op.size, self.sizes) < 0:
+            raise ExecutionError(op.message)
+        return ()
+
+    @impl(DefineDimOp)
+    def run_define_dim(self, interpreter: Interpreter, op: DefineDimOp, args: PythonValues) -> PythonValues:
+        if not op.dim.least <= args[0].item() <= op.dim.most:
+            raise ExecutionError(op.message)
+        self.sizes[op.dim.name] = args[0].item()
+        return ()
 
     @impl(CheckOp)
     def run_check(self, interpreter: Interpreter, op: CheckOp, args: PythonValues) -> PythonValues:

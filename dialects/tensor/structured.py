@@ -1,10 +1,11 @@
 """The few ops that named tensor ops decompose into. Every later pass goes by their structure alone.
 
-They address tensors by flat position, so the shape in an operand's type does not matter to them.
+They address tensors by flat position, so the shape in an operand's type does not matter to them. An extent
+may be a Size. The result is then laid out by the extent's bound, and the elements past its length are undefined.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,13 +29,16 @@ from twc.dialects.core.evaluation import compute
 from twc.dialects.core.literals import record
 from twc.dialects.core.op import Op, literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner
-from twc.dialects.core.types import dtype_of, shape_of
+from twc.dialects.core.sizes import bounds_of, dims_in, is_static, most_of, substituted
+from twc.dialects.core.types import dtype_of, shape_of, tensor_type
 from twc.dialects.core.view import View
-from twc.dialects.tensor.ops import YieldOp
+from twc.dialects.tensor.ops import YieldOp, form_of
+from twc.dialects.tensor.ops.named import Sizes
 
 
 def size_of(tensor: SSAValue) -> int:
-    return math.prod(shape_of(tensor.type))
+    """The elements that it has room for."""
+    return math.prod(bounds_of(shape_of(tensor.type)))
 
 
 def _view(tensor: SSAValue, extents: Sequence[int], access: Access) -> View[Any, int]:
@@ -43,6 +47,7 @@ def _view(tensor: SSAValue, extents: Sequence[int], access: Access) -> View[Any,
 
 def _check_access(access: Access, extents: Sequence[int], tensor: SSAValue) -> None:
     require(len(access.strides) == len(extents), "an access needs one stride per extent")
+    require(is_static((*access.strides, access.offset)), "its strides and offsets must be fixed numbers")
     low, high = _view(tensor, extents, access).span
     size = size_of(tensor)
     require(low >= 0 and high < size, f"an access reaches positions {low} to {high} of {size} elements")
@@ -54,14 +59,14 @@ class IterationOp(Op):
     traits = traits_def(Pure())
     inputs = var_operand_def(TensorType)
     result = result_def(TensorType)
-    extents = literal_def(tuple[int, ...])
+    extents = literal_def(Sizes)
     reads = literal_def(tuple[Access, ...])
     write = literal_def(Access)
     combiner = literal_def[Combiner | None](Combiner | None, None)
     body = literal_def(Body)
 
     def verify_(self) -> None:
-        require(all(extent > 0 for extent in self.extents), "extents must be positive")
+        require(all(most_of(extent) > 0 for extent in self.extents), "extents must be positive")
         require(len(self.reads) == len(self.inputs), "needs one read per input")
         dtypes = tuple(dtype_of(tensor.type) for tensor in self.inputs)
         require(dtypes == self.body.inputs, "the body's inputs must have the inputs' element types")
@@ -92,7 +97,7 @@ class GenericOp(IterationOp):
     @property
     def reduced(self) -> tuple[int, ...]:
         """The dimensions along which it reduces."""
-        return tuple(d for d, stride in enumerate(self.write.strides) if stride == 0 and self.extents[d] > 1)
+        return tuple(d for d, stride in enumerate(self.write.strides) if stride == 0 and self.extents[d] != 1)
 
     def verify_(self) -> None:
         super().verify_()
@@ -129,7 +134,7 @@ class OverwriteOp(IterationOp):
 class Place(NamedTuple):
     """Where a piece goes: its elements, in row-major order, are the points of `extents`."""
 
-    extents: tuple[int, ...]
+    extents: Sizes
     access: Access
 
 
@@ -137,7 +142,8 @@ class Place(NamedTuple):
 class AssembleOp(Op):
     """Lays pieces side by side to fill the result, as concatenation and padding do.
 
-    It costs no copy for a piece whose producer can write straight into its place.
+    It costs no copy for a piece whose producer can write straight into its place. A piece is laid out by
+    its place's bounds. With sizes in the places, what no piece covers is undefined.
     """
 
     name = "tensor.assemble"
@@ -150,15 +156,42 @@ class AssembleOp(Op):
         require(len(self.places) == len(self.pieces), "needs one place per piece")
         for piece, (extents, access) in zip(self.pieces, self.places, strict=True):
             require(dtype_of(piece.type) == dtype_of(self.result.type), "pieces must have the result's type")
-            fits = all(extent > 0 for extent in extents) and math.prod(extents) == size_of(piece)
+            fits = all(most_of(x) > 0 for x in extents) and math.prod(bounds_of(extents)) == size_of(piece)
             require(fits and not access.lookups, "a place must be the size of its piece, without lookups")
-            _check_access(access, extents, self.result)
-        require(sum(map(size_of, self.pieces)) == size_of(self.result), "the pieces must fill the result")
+            require(len(access.strides) == len(extents), "an access needs one stride per extent")
+        if not dims_in(self.places):
+            for extents, access in self.places:
+                _check_access(access, extents, self.result)
+            require(sum(map(size_of, self.pieces)) == size_of(self.result), "the pieces must fill the result")
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        result = np.zeros(shape_of(self.result.type), dtype_of(self.result.type))
-        for piece, (extents, access) in zip(inputs, self.places, strict=True):
-            _view(self.result, extents, access).over(result.reshape(-1))[...] = piece.reshape(extents)
+    def evaluate(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Array:
+        result = np.zeros(bounds_of(shape_of(self.result.type)), dtype_of(self.result.type))
+        for piece, place in zip(inputs, self.places, strict=True):
+            extents, access = substituted(place, sizes)
+            own = piece.reshape(bounds_of(place.extents))[(*map(slice, extents), ...)]
+            _view(self.result, extents, access).over(result.reshape(-1))[...] = own
+        return result
+
+
+@irdl_op_definition
+class ExtractOp(Op):
+    """Copies the points of a place whose offset or strides are sizes. The result is laid out by its bounds."""
+
+    name = "tensor.extract"
+    traits = traits_def(Pure())
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+    place = literal_def(Place)
+
+    def verify_(self) -> None:
+        (extents, access), dtype = self.place, dtype_of(self.source.type)
+        require(len(access.strides) == len(extents) and not access.lookups, "needs only a stride per extent")
+        is_typed = self.result.type == tensor_type(bounds_of(extents), dtype) and size_of(self.result)
+        require(is_typed, "must give its source's type, in the bounds of its extents, which are positive")
+
+    def evaluate(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Array:
+        result, (extents, access) = np.zeros(*form_of(self.result)), substituted(self.place, sizes)
+        result[(*map(slice, extents), ...)] = _view(self.source, extents, access).over(inputs[0].flatten())
         return result
 
 
@@ -173,7 +206,7 @@ class FusedOp(Op):
     traits = traits_def(RecursiveMemoryEffect())
     outputs = var_result_def(TensorType)
     body = region_def("single_block")
-    loops = literal_def(tuple[int, ...])
+    loops = literal_def(Sizes)
 
     @property
     def stages(self) -> list[GenericOp]:

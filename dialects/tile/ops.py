@@ -429,13 +429,16 @@ class NestOp(Op):
 
     They run in order. At a point of `loops` each needs only what the others wrote at that point, so a schedule
     may run them tile by tile and keep only a tile of each allocation in the block. `tiles` pins their
-    sizes and the loops' order.
+    sizes and the loops' order. Its operands are the `?` sizes of the views, each within its entry of `ranges`;
+    `loops` has the bounds of those.
     """
 
     name = "tile.nest"
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
     body = region_def("single_block")
+    sizes = var_operand_def(INDEX)
     loops = literal_def(tuple[int, ...])
+    ranges = literal_def(tuple[tuple[int, int], ...], ())
     tiles = literal_def(tuple[int, ...], ())
 
     def verify_(self) -> None:
@@ -443,8 +446,13 @@ class NestOp(Op):
         fits = len(self.tiles) == len(self.loops) and all(0 < size <= extent for size, extent in pairs)
         require(fits or not self.tiles, "needs no tiles, or a size within each loop")
         require(not self.block.args, "its block takes no arguments")
+        is_ranged = len(set(self.sizes)) == len(self.sizes) == len(self.ranges)
+        require(is_ranged and all(0 <= a < b for a, b in self.ranges), "needs a range for each of its sizes")
+        bounds = {size: max(most, 2) for size, (_, most) in zip(self.sizes, self.ranges, strict=True)}
+        leading: set[tuple[object, ...]] = set()
         for op in self.block.ops:
-            plain_view = isinstance(op, ViewOp) and not op.numbers and not isinstance(op.source.owner, ViewOp)
+            plain_view = isinstance(op, ViewOp) and not op.steps and not isinstance(op.source.owner, ViewOp)
+            plain_view = plain_view and all(size in bounds for size in op.operands[1:])
             require(
                 plain_view or isinstance(op, AllocOp | ComputeOp),
                 "holds only allocs, static views and computes",
@@ -452,7 +460,10 @@ class NestOp(Op):
             if isinstance(op, ComputeOp):
                 require(all(map(is_buffer, op.inputs)), "its computes take only buffers")
                 layout, count = layout_of(op.destination), len(self.loops)
-                shares = layout.static_shape[:count] == self.loops and all(layout.strides[:count])
+                lengths = lengths_of(op.destination)[:count]
+                leading.add(tuple(lengths))
+                shares = tuple(x if isinstance(x, int) else bounds.get(x) for x in lengths) == self.loops
+                shares = shares and len(leading) == 1 and all(layout.strides[:count])
                 require(
                     shares and 0 not in layout.shape,
                     "each compute must start with the loops, and not reduce them",
@@ -493,6 +504,12 @@ def root_buffer(buffer: SSAValue) -> SSAValue:
     while isinstance(buffer.owner, ViewOp):
         buffer = buffer.owner.source
     return buffer
+
+
+def lengths_of(buffer: SSAValue) -> list[SSAValue | int]:
+    """Its shape, with the value of each `?`."""
+    given = iter(buffer.owner.sizes if isinstance(buffer.owner, ViewOp) else ())
+    return [next(given, buffer) if size is None else size for size in layout_of(buffer).shape]
 
 
 def whole_view(buffer: SSAValue) -> View[SSAValue, int]:

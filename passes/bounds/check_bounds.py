@@ -163,5 +163,8 @@ class CheckBounds(ModulePass):
         names = {each.sym_name.data for each in tiled}
         if signature and main in tiled and all(_is_ready(each, room, names) for each in tiled):
             prover = _Prover(op, main.args[: len(signature.inputs)])
+            # A Runtime refuses a size that is outside its range.
+            for dim, size in zip(signature.dims[::-1], main.args[::-1], strict=False):
+                prover.passed[size] = dim.least, dim.most
             for function in tiled:
                 prover.prove(function)

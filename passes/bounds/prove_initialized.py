@@ -151,6 +151,8 @@ class ProveInitialized(ModulePass):
         signature, plan = SIGNATURE.get(main), MEMORY_PLAN.get(main)
         if TRUSTED.get(main) or signature is None or get_target(op).timed or main.function_type.outputs:
             return
+        if signature.dims or signature.reported:
+            return
         zeros = plan.shared + plan.private + sum(spec.nbytes for spec in signature.outputs)
         if sum(info.macs for info in map(KERNEL_INFO.get, calls(main)) if info) > _MACS_PER_ZERO * zeros:
             return

@@ -12,6 +12,7 @@ from twc.dialects.core.access import Lookup
 from twc.dialects.core.view import View
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
+from twc.passes.bounds.inequalities import is_implied
 from twc.passes.bounds.ranges import FAR, Ranges, magnitude
 
 
@@ -47,12 +48,7 @@ class Requirement(NamedTuple):
         holds = total >= 0
         for size in self.sizes:
             holds = holds | ((known[1] if isinstance(known := ranges[size], tuple) else known) <= 0)
-        return bool(np.all(holds))
-
-
-def _sizes(buffer: SSAValue) -> list[SSAValue | int]:
-    given = iter(buffer.owner.sizes if isinstance(buffer.owner, ops.ViewOp) else ())
-    return [next(given) if size is None else size for size in layout_of(buffer).shape]
+        return bool(np.all(holds)) or is_implied(self.constant, self.factors, ranges)
 
 
 def _inside(buffer: SSAValue, verb: str, lookups: Sequence[Lookup] | None) -> Iterator[Requirement]:
@@ -64,7 +60,9 @@ def _inside(buffer: SSAValue, verb: str, lookups: Sequence[Lookup] | None) -> It
             steps[index] += step
     if root is buffer and lookups == ():
         return
-    moves = [] if lookups is None else list(zip(_sizes(buffer), layout_of(buffer).strides, strict=True))
+    moves = (
+        [] if lookups is None else list(zip(ops.lengths_of(buffer), layout_of(buffer).strides, strict=True))
+    )
     # An empty dimension excuses the access only if it has a stride: an empty sum still writes its zero.
     if any(size == 0 and stride for size, stride in moves):
         return
@@ -84,7 +82,7 @@ def _inside(buffer: SSAValue, verb: str, lookups: Sequence[Lookup] | None) -> It
 
 def _same_sizes(op: ops.WritingOp) -> Iterator[Requirement]:
     """A `?` says nothing of the size, and the lowering takes each loop's from just one of the buffers."""
-    shapes = [_sizes(x) for x in op.operands if is_buffer(x)]
+    shapes = [ops.lengths_of(x) for x in op.operands if is_buffer(x)]
     if isinstance(op, ops.MatmulOp):
         out, lhs, rhs, *prefetched = shapes
         pairs = [(lhs, out[:-1] + rhs[:-1]), (out[-1:], rhs[-1:]), *((rhs[:-1], x) for x in prefetched)]

@@ -1,7 +1,8 @@
 """Needs structured tensor ops. Leaves an entry function on buffers that calls kernels, each one `tile.nest`.
 
-The entry function takes its outputs and then its state as further arguments. Results, the next state and the
-pieces of an assembly are computed in their final place where they can be, and copied there otherwise.
+The entry function takes its outputs and then its state as further arguments, and last the size of each of the
+inputs' dimensions. Results, the next state and the pieces of an assembly are computed in their final place where
+they can be, and copied there otherwise.
 """
 
 from dataclasses import dataclass
@@ -13,26 +14,38 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from twc.dialects.core.elements import INT64
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.interface import Signature
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import SIGNATURE, TRUSTED, entry_function, replace_body
 from twc.dialects.core.rewriting import LoweringPattern, apply_patterns
-from twc.dialects.core.types import INDEX, value_type
+from twc.dialects.core.sizes import bounds_of
+from twc.dialects.core.types import INDEX, dtype_of, value_type
+from twc.dialects.core.view import View
 from twc.dialects.tensor import ops as tensor
 from twc.dialects.tensor.custom import CustomOp
-from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, OverwriteOp, YieldOp
+from twc.dialects.tensor.dims import has_ranges
+from twc.dialects.tensor.structured import AssembleOp, ExtractOp, FusedOp, GenericOp, OverwriteOp, YieldOp
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile import ops as tile
+from twc.dialects.tile.buffer_type import buffer_type
 from twc.dialects.tile.lang.emitter import Kernel, building, emit, inserting_before, nested
 from twc.dialects.tile.lang.index import index_value
 from twc.dialects.tile.lang.views import buffer_value
-from twc.passes.buffers.destinations import inner_result, places
+from twc.passes.buffers.destinations import inner_result, is_fixed, places
 from twc.passes.buffers.order_updates import order_updates
 from twc.passes.buffers.outlining import Outliner
 from twc.passes.buffers.pins import take_pins
-from twc.passes.buffers.tensor_buffers import TensorBuffers, allocate, buffer_type_of, readers_of, tensors_in
+from twc.passes.buffers.tensor_buffers import (
+    TensorBuffers,
+    allocate,
+    buffer_type_of,
+    laid_out,
+    readers_of,
+    tensors_in,
+)
 from twc.passes.kernel.generics import stage_of, unshaped, users
 from twc.passes.kernel.stages import Nest, lone_nest
 
@@ -44,7 +57,7 @@ class _Bufferizing(LoweringPattern):
     buffers: TensorBuffers
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        with inserting_before(op, self.buffers.outliner.target):
+        with inserting_before(op, self.buffers.outliner.target, self.buffers.sizes):
             self.lower(op)
             casts = [self.buffers.cast_of(result) for result in op.results]
         rewriter.replace(op, [], casts)
@@ -63,7 +76,9 @@ class BufferizeFused(_Bufferizing):
     def lower(self, op: FusedOp) -> None:
         outer = {inner_result(result): result for result in op.results}
         temporaries = frozenset(stage.result for stage in op.stages if stage.result not in outer)
-        self.buffers.compute(op, Nest(op.loops, tuple(map(stage_of, op.stages)), temporaries).renamed(outer))
+        self.buffers.compute(
+            op, Nest(bounds_of(op.loops), tuple(map(stage_of, op.stages)), temporaries).renamed(outer)
+        )
 
 
 class BufferizeOverwrite(_Bufferizing):
@@ -75,15 +90,40 @@ class BufferizeOverwrite(_Bufferizing):
         is_last = unshaped(op.destination) in held and [user for x in held for user in users(x)] == [op]
         if is_last and (isinstance(source.owner, tile.AllocOp) or source in self.buffers.state):
             self.buffers.assigned.setdefault(op.result, source)
-        self.buffers.copy(self.buffers.of(op.result), source)
+        self.buffers.copy(self.buffers.of(op.result), source, op.result)
         self.buffers.run(lone_nest(stage_of(op)))
 
 
 class BufferizeAssemble(_Bufferizing):
     def lower(self, op: AssembleOp) -> None:
         for piece, place in places(op):
-            if piece not in self.buffers.placed:
+            if not is_fixed(place):
+                self.buffers.move(place, laid_out(piece, place))
+            elif piece not in self.buffers.placed:
                 self.buffers.copy_to_place(place, self.buffers.of(piece))
+
+
+class BufferizeExtract(_Bufferizing):
+    def lower(self, op: ExtractOp) -> None:
+        place = View(op.source, dtype_of(op.result.type), op.place.extents, *op.place.access)
+        self.buffers.move(laid_out(op.result, place), place)
+
+
+class BufferizeSize(_Bufferizing):
+    def lower(self, op: tensor.SizeOp) -> None:
+        tl.fill(tl.View.of(self.buffers.of(op.result)), tl.as_int(op.size))
+
+
+class BufferizeRequire(_Bufferizing):
+    def lower(self, op: tensor.RequireOp) -> None:
+        emit(tile.CheckOp, [tl.condition_value(tl.as_int(op.size) >= 0)], message=op.message)
+
+
+class BufferizeDefineDim(_Bufferizing):
+    def lower(self, op: tensor.DefineDimOp) -> None:
+        count, dim = tl.Index.of(self.load(op.count)), op.dim
+        size = self.buffers.sizes[dim.name] = tl.minimum(tl.maximum(count, dim.least), dim.most)
+        emit(tile.CheckOp, [tl.condition_value(tl.equal(size, count))], message=op.message)
 
 
 class BufferizeCustom(_Bufferizing):
@@ -127,7 +167,7 @@ class BufferizeFor(_Bufferizing):
                 self.buffers.assigned.setdefault(result, source)
         carried, body = [self.buffers.of(result) for result in op.results], Block(arg_types=[INDEX])
         for buffer, initial in zip(carried, op.initial, strict=True):
-            self.buffers.copy(buffer, self.buffers.of(initial))
+            self.buffers.copy(buffer, self.buffers.of(initial), initial)
         keep_going = [] if op.keep_going is None else [carried[op.keep_going]]
         emit(tile.ForOp, [index_value(0), self.load(op.count), *keep_going], blocks=[body])
         with nested(body):
@@ -149,11 +189,11 @@ class BufferizeTerminator(_Bufferizing):
         for i, destination in enumerate(destinations):
             if (source := sources[i]) in overwritten:  # as when a loop swaps two values
                 sources[i] = allocate(op.operands[i])
-                self.buffers.copy(sources[i], source)
+                self.buffers.copy(sources[i], source, op.operands[i])
             if source is not destination:
                 overwritten.add(destination)
-        for destination, source in zip(destinations, sources, strict=True):
-            self.buffers.copy(destination, source)
+        for destination, source, value in zip(destinations, sources, op.operands, strict=True):
+            self.buffers.copy(destination, source, value)
 
 
 class RefuseUnstructured(RewritePattern):
@@ -177,20 +217,31 @@ class Bufferize(ModulePass):
         taken, results = len(old.args) - len(signature.state), tuple(old.last_op.operands)
         inputs, updates = old.args[:taken], results[len(results) - len(signature.state) :]
         order_updates(old, old.args[taken:], updates)
-        SIGNATURE.set(main, signature_of(main))
-        TRUSTED.set(main, True)
+        reported = tuple(each.dim for each in old.ops if isinstance(each, tensor.DefineDimOp))
+        SIGNATURE.set(main, signature._replace(reported=reported))
+        if not has_ranges(main):  # or else `decompose` has said whether it is
+            TRUSTED.set(main, True)
         main.body.detach_block(old)
-        block = Block(arg_types=map(buffer_type_of, (*inputs, *results)))
+        report = [buffer_type((len(reported),), INT64)] * bool(reported)
+        block = Block(
+            arg_types=[*map(buffer_type_of, (*inputs, *results)), *report, *[INDEX] * len(signature.dims)]
+        )
+        written, rest = block.args[taken:][: len(results)], block.args[taken + len(results) :]
         main = replace_body(main, block)
 
         buffers = TensorBuffers(Outliner(op, main), pins)
         buffers.names.update(zip(block.args, signature.buffer_names, strict=False))
-        buffers.state = block.args[len(block.args) - len(updates) :]
+        buffers.state = written[len(written) - len(updates) :]
+        for dim, size in zip(signature.dims, rest[len(report) :], strict=True):
+            buffers.sizes[dim.name] = tl.Index.of(size)
         buffers.updates = dict(zip(map(unshaped, updates), buffers.state, strict=True))
         with building(block, Kernel(buffers.outliner.target), main.location):
-            buffers.take_ops(old, (*block.args[:taken], *buffers.state), block.args[taken:])
+            buffers.take_ops(old, (*block.args[:taken], *buffers.state), written)
         patterns = [pattern(buffers) for pattern in _Bufferizing.__subclasses__()]
         apply_patterns(main, [*patterns, RefuseUnstructured()], remove_dead=False, apply_recursively=False)
+        with building(block, Kernel(buffers.outliner.target), main.location):
+            for position, dim in enumerate(reported):
+                tl.fill(tl.View.of(rest[0])[position], buffers.sizes[dim.name])
         block.add_op(ReturnOp())
         # The casts, reshapes and tensor constants have no users left.
         apply_patterns(main, [], walk_reverse=True, apply_recursively=False)

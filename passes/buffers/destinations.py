@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
+from twc.dialects.core.sizes import is_static
 from twc.dialects.core.types import dtype_of
 from twc.dialects.core.view import View
-from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, IterationOp, OverwriteOp
+from twc.dialects.tensor.structured import AssembleOp, FusedOp, GenericOp, IterationOp, OverwriteOp, size_of
 from twc.passes.kernel.generics import stage_of, unshaped, users
 from twc.passes.kernel.stages import Operand
 
@@ -19,9 +20,16 @@ def places(op: AssembleOp) -> Iterator[tuple[SSAValue, Place]]:
         yield unshaped(piece), View(op.result, dtype_of(piece.type), extents, *access)
 
 
+def is_fixed(place: Place) -> bool:
+    """Whether a nest can write it: its positions are known when compiling, and inside their tensor."""
+    if not is_static((*place.strides, place.offset)):
+        return False
+    return is_static(place.shape) or 0 <= place.span[0] <= place.span[1] < size_of(place.base)
+
+
 def relocated(view: Operand, place: Place) -> Operand | None:
     """A view of a tensor, once that tensor lies at `place`."""
-    return view.composed(View.dense(None, place.dtype, place.shape), place)
+    return view.composed(View.dense(None, place.dtype, place.bounds), place)
 
 
 def inner_result(tensor: SSAValue) -> SSAValue:
@@ -42,6 +50,8 @@ def _views(tensor: SSAValue, readers: list[Operation]) -> Iterator[Operand]:
 
 def _can_lie_at(piece: SSAValue, place: Place, assembly: AssembleOp) -> bool:
     producer, readers = piece.owner, users(piece)
+    if isinstance(producer, AssembleOp) and not all(is_fixed(own) for _, own in places(producer)):
+        return False
     if not isinstance(producer, GenericOp | FusedOp | AssembleOp) or producer.parent is not assembly.parent:
         return False
     readers.remove(assembly)
@@ -55,7 +65,7 @@ def placed_pieces(block: Block) -> dict[SSAValue, Place]:
     placed: dict[SSAValue, Place] = {}
     for op in reversed(block.ops):
         if isinstance(op, AssembleOp):
-            for piece, place in places(op):
+            for piece, place in (x for x in places(op) if is_fixed(x[1])):
                 final = relocated(place, placed[op.result]) if op.result in placed else place
                 if final and _can_lie_at(piece, final, op):
                     placed[piece] = final

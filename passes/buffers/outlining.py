@@ -1,19 +1,24 @@
 """Turns nests on buffers into calls of kernels, with one kernel for all the nests of one structure."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, SSAValue
 
+from twc.dialects.core.body import Body
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.locations import fuse_locations, located, sources
 from twc.dialects.core.module import KERNEL_INFO, functions, make_function
+from twc.dialects.core.sizes import Dim, Size, dims_in, greatest, is_static, least, most_of, with_sizes
+from twc.dialects.core.types import INDEX
+from twc.dialects.core.view import View
 from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp
@@ -21,7 +26,8 @@ from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang.emitter import Kernel, building, emit, nested, scope
 from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, NestOp
 from twc.passes.kernel.kernels import emit_stage
-from twc.passes.kernel.stages import Nest, Operand
+from twc.passes.kernel.moves import build_move
+from twc.passes.kernel.stages import Nest, Operand, Stage
 
 
 class Outliner:
@@ -34,6 +40,8 @@ class Outliner:
     def call(self, nest: Nest, names: Mapping[SSAValue, str]) -> None:
         """Build a call that runs the nest. `names` has the program's inputs, outputs and constants."""
         arguments = [buffer for buffer in nest.buffers if buffer not in nest.temporaries]
+        sizes, info = nest.sizes, _describe(nest.stages, names)
+        nest = nest.resized(lambda size: Dim(f"n{sizes.index(size)}", size.most, max(size.least, 0)))
         key = nest.anonymous(), tuple(buffer.type for buffer in arguments)
         location = fuse_locations(stage.location for stage in nest.stages)
         if key not in self.kernels:
@@ -41,7 +49,26 @@ class Outliner:
             kernel.location = location
             self.module.body.block.insert_op_before(kernel, self.before)
             self.kernels[key] = kernel.sym_name.data
-        _call(self.kernels[key], arguments, location, _describe(nest, names))
+        _call(self.kernels[key], [*arguments, *map(tl.index_value, sizes)], location, info)
+
+    def call_move(self, destination: Operand, source: Operand, names: Mapping[SSAValue, str]) -> None:
+        """Build a call that copies between views whose offsets or strides are sizes."""
+        views, location = (destination, source), scope().location or UNKNOWN_LOC
+        dims = dims_in(tuple((x.extents, x.access) for x in views))
+        key = tuple(x.on(x.base.type) for x in views)
+        if key not in self.kernels:
+            block = Block(arg_types=[destination.base.type, source.base.type, *[INDEX] * len(dims)])
+            with building(block, Kernel(self.target, sizes=_named(dims, block)), location):
+                build_move(destination.on(block.args[0]), source.on(block.args[1]))
+            block.add_op(ReturnOp())
+            kernel = make_function(self._unused("move"), block, private=True)
+            kernel.location = location
+            self.module.body.block.insert_op_before(kernel, self.before)
+            self.kernels[key] = kernel.sym_name.data
+        moved = (View(x.base, x.dtype, (x.size,), (1,)) for x in views)
+        info = _describe([Stage(next(moved), (next(moved),), Body((source.dtype,)))], names)
+        operands = [destination.base, source.base, *map(tl.index_value, dims)]
+        _call(self.kernels[key], operands, location, info._replace(schedule="copy"))
 
     def call_custom(self, op: CustomOp, buffers: list[SSAValue]) -> None:
         """Build a call of the user's kernel on the op's outputs and then its inputs."""
@@ -65,16 +92,17 @@ class Outliner:
         _call(self.kernels[key], buffers, op.location, info)
 
     def _kernel(self, nest: Nest, arguments: list[SSAValue], location: LocationAttr) -> FuncOp:
-        block, body = Block(arg_types=[buffer.type for buffer in arguments]), Block()
-        roots: dict[Any, SSAValue] = dict(zip(arguments, block.args, strict=True))
+        block, body = Block(arg_types=[*(x.type for x in arguments), *[INDEX] * len(nest.sizes)]), Block()
+        roots: dict[Any, SSAValue] = dict(zip(arguments, block.args, strict=False))
 
         def in_kernel(view: Operand) -> tl.View:
             if view.base not in roots:
                 roots[view.base] = tl.alloc([view.footprint()], view.dtype, "main").base
             return tl.View.of(view.on(roots[view.base]))
 
-        with building(block, Kernel(self.target), location):
-            emit(NestOp, blocks=[body], loops=nest.loops, tiles=nest.tiles)
+        with building(block, Kernel(self.target, sizes=_named(nest.sizes, block)), location):
+            sizes, ranges = block.args[len(arguments) :], tuple((x.least, x.most) for x in nest.sizes)
+            emit(NestOp, sizes, blocks=[body], loops=nest.loops, tiles=nest.tiles, ranges=ranges)
             with nested(body):
                 for stage in nest.stages:
                     with tl.at(stage.location):
@@ -100,6 +128,11 @@ class Outliner:
         return name
 
 
+def _named(dims: Sequence[Any], block: Block) -> dict[str, tl.Int]:
+    """A kernel's last arguments."""
+    return {dim.name: tl.Index.of(x) for dim, x in zip(dims[::-1], block.args[::-1], strict=False)}
+
+
 def _call(kernel: str, arguments: list[SSAValue], location: LocationAttr, info: KernelInfo) -> None:
     call = CallOp(kernel, arguments, [])
     call.location = location
@@ -107,13 +140,25 @@ def _call(kernel: str, arguments: list[SSAValue], location: LocationAttr, info: 
     scope().block.add_op(call)
 
 
-def _describe(nest: Nest, names: Mapping[SSAValue, str]) -> KernelInfo:
+def _elements(view: Operand) -> int:
+    """How many different ones it reaches at its real size."""
+    if is_static(view.extents):
+        return view.footprint()
+    if view.lookups:
+        return least(view.footprint(), view.size)
+    moving = view.permuted([d for d, stride in enumerate(view.strides) if stride])
+    return view.footprint() * moving.size // math.prod(moving.bounds)
+
+
+def _describe(stages: Sequence[Stage], names: Mapping[SSAValue, str]) -> KernelInfo:
     macs: Counter[str] = Counter()
     touched: dict[str, int] = {}
-    for stage in nest.stages:
+    for stage in stages:
         if stage.contraction:
-            macs[matrix_type(stage.factor_type)] += stage.points
+            macs[matrix_type(stage.factor_type)] += stage.output.size
         for view in stage.views:
             if name := names.get(view.base):
-                touched[name] = max(touched.get(name, 0), view.footprint() * view.dtype.itemsize)
-    return KernelInfo(macs=macs.total(), mac_types=tuple(macs.items()), touched=tuple(touched.items()))
+                touched[name] = greatest(touched.get(name, 0), _elements(view) * view.dtype.itemsize)
+    sized = tuple(entry for entry in (*macs.items(), *touched.items()) if isinstance(entry[1], Size))
+    types, most_touched = (with_sizes(tuple(x.items()), most_of) for x in (macs, touched))
+    return KernelInfo(macs=most_of(macs.total()), mac_types=types, touched=most_touched, sized=sized)

@@ -6,9 +6,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.access import row_major
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import located
 from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.sizes import is_static
 from twc.dialects.core.types import shape_of
 from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp
@@ -24,6 +25,10 @@ class TakePin(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: PinOp, rewriter: PatternRewriter) -> None:
         tensor, shape = unshaped(op.source), shape_of(op.source.type)
+        if not is_static(shape):
+            raise UnsupportedError(
+                located(op.location, f"tiles can be pinned on a fixed shape, not on {shape}")
+            )
         if 0 not in shape and not isinstance(tensor.owner, GenericOp | FusedOp):
             raise Error(
                 located(op.location, "no single kernel computes this tensor, so it has no schedule to pin")

@@ -3,6 +3,7 @@
 The ops that are not replaced yet read a tensor through a `builtin.unrealized_conversion_cast` of its buffer.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,9 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, UnrealizedConversionCastOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from twc.dialects.core.access import row_major
 from twc.dialects.core.body import Body
+from twc.dialects.core.sizes import bounds_of
 from twc.dialects.core.types import dtype_of, shape_of
 from twc.dialects.core.view import View
 from twc.dialects.tensor import ops as tensor
@@ -32,11 +35,16 @@ _WRITES_ANYWHERE = GenericOp | FusedOp | AssembleOp | OverwriteOp | CustomOp | t
 
 
 def buffer_type_of(value: SSAValue) -> BufferType:
-    return buffer_type(shape_of(value.type), dtype_of(value.type))
+    return buffer_type(bounds_of(shape_of(value.type)), dtype_of(value.type))
 
 
 def allocate(value: SSAValue) -> SSAValue:
-    return tl.alloc(shape_of(value.type), dtype_of(value.type), "main").base
+    return tl.alloc(bounds_of(shape_of(value.type)), dtype_of(value.type), "main").base
+
+
+def laid_out(base: SSAValue, like: Place) -> Place:
+    """The elements of a place, in a tensor or buffer of their own."""
+    return View(base, like.dtype, like.extents, row_major(like.bounds))
 
 
 def tensors_in(buffer: SSAValue) -> list[SSAValue]:
@@ -62,6 +70,8 @@ class TensorBuffers:
         self.state: Sequence[SSAValue] = ()
         self.updates: dict[SSAValue, SSAValue] = {}
         """For each tensor that is the next value of a state, the buffer of that state."""
+        self.sizes: dict[str, tl.Int] = {}
+        """Each dimension's size, by its name."""
         self._constant_names: dict[int, str] = {}
 
     def of(self, value: SSAValue) -> SSAValue:
@@ -142,10 +152,16 @@ class TensorBuffers:
         self.outliner.call(nest, self.names)
         return nest
 
-    def copy(self, destination: SSAValue, source: SSAValue) -> None:
-        if destination is not source and (layout := layout_of(destination)).size:
-            self.copy_to_place(View.dense(destination, layout.dtype, [layout.size]), source)
+    def copy(self, destination: SSAValue, source: SSAValue, tensor: SSAValue) -> None:
+        """Between two buffers for this tensor."""
+        if destination is not source and (size := math.prod(shape_of(tensor.type))):
+            self.copy_to_place(View(destination, dtype_of(tensor.type), (size,), (1,)), source)
+
+    def move(self, destination: Place, source: Place) -> None:
+        """Copy between places of tensors whose offsets or strides are sizes."""
+        buffers = (x.on(x.base if is_buffer(x.base) else self.of(x.base)) for x in (destination, source))
+        self.outliner.call_move(*buffers, self.names)
 
     def copy_to_place(self, place: Place, source: SSAValue) -> None:
-        read, location = View.dense(source, place.dtype, place.shape), scope().location or UNKNOWN_LOC
+        read, location = laid_out(source, place), scope().location or UNKNOWN_LOC
         self.run(lone_nest(Stage(place, (read,), Body((place.dtype,)), location=location)))

@@ -21,7 +21,7 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.canonicalization import ReadThroughReshapes
 from twc.dialects.tensor.custom import PinOp
-from twc.dialects.tensor.ops import ConstantOp, YieldOp
+from twc.dialects.tensor.ops import ConstantOp, DefineDimOp, RequireOp, YieldOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
 from twc.passes.kernel.generics import generic_of, stage_of, users
 from twc.passes.kernel.splitting import refine, refine_loops
@@ -54,9 +54,9 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
     nest, stage = _aligned(nest, stage)
     links = [(view, nest.writers[view.base].output) for view in stage.inputs if view.base in nest.writers]
     shared: dict[int, int] = {}
-    for loop, extent in enumerate(nest.loops):
+    for loop, extent in enumerate(nest.lengths):
         for d in range(len(stage.extents)):
-            is_free = stage.extents[d] == extent and d not in stage.reduced and d not in shared.values()
+            is_free = stage.lengths[d] == extent and d not in stage.reduced and d not in shared.values()
             if is_free and all(view.follows(write.strides[loop], d) for view, write in links):
                 shared[loop] = d
                 break
@@ -70,8 +70,10 @@ _worth_fusing_on_cpu = per_compilation(cache_model.worth_fusing)
 
 
 def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
-    ask = accelerator.worth_fusing if target.timed else _worth_fusing_on_cpu
-    return ask(_simplified(group), _simplified(stage), _simplified(fused), target)
+    nests = _simplified(group), _simplified(stage), _simplified(fused)
+    if target.timed:
+        return accelerator.worth_fusing(*(nest.at_bounds() for nest in nests), target)
+    return _worth_fusing_on_cpu(*nests, target)
 
 
 @dataclass(eq=False)
@@ -89,6 +91,8 @@ class _Group:
 class _Grouper:
     target: Target
     groups: dict[Operation, _Group] = field(default_factory=dict)
+    barrier: int = 0
+    """The position of the last op that defines or checks a size. No later op may run before it."""
 
     def add(self, op: Operation, position: int) -> None:
         owners = (x.owner for inner in op.walk() for x in inner.operands)
@@ -97,12 +101,14 @@ class _Grouper:
         )
         group = self._join(op, sources, position) if isinstance(op, GenericOp) else _Group([op], position)
         self.groups[op] = group
+        if isinstance(op, DefineDimOp | RequireOp):
+            self.barrier = position
         for source in sources:
             source.is_read_by_others |= source is not group
 
     def _join(self, op: GenericOp, sources: list[_Group], position: int) -> _Group:
         alone = lone_nest(stage_of(op))
-        latest = max((source.position for source in sources), default=0)
+        latest = max([self.barrier, *(source.position for source in sources)])
 
         def passed(group: _Group) -> tuple[int, int]:
             sizes = (size_of(x) * dtype_of(x.type).itemsize for x in op.inputs if x.owner in group.ops)
@@ -173,7 +179,9 @@ class FuseGroup(RewritePattern):
         escaping = [x for x in inner if any(use.operation not in group.ops for use in x.uses)]
         location, types = fuse_locations(stage.location for stage in nest.stages), [x.type for x in escaping]
         block.add_op(YieldOp.build([inner[x] for x in escaping], location=location))
-        fused = rewriter.insert(FusedOp.build((), types, blocks=[block], location=location, loops=nest.loops))
+        fused = rewriter.insert(
+            FusedOp.build((), types, blocks=[block], location=location, loops=nest.lengths)
+        )
         for old, new in zip(escaping, fused.results, strict=True):
             rewriter.replace_all_uses_with(old, new)
         for member in reversed(group.ops):

@@ -10,6 +10,7 @@ from twc.dialects.core.access import Access
 from twc.dialects.core.body import Body, Step
 from twc.dialects.core.elements import FLOAT32
 from twc.dialects.core.rewriting import PatternPass
+from twc.dialects.core.sizes import Size, is_static
 from twc.dialects.core.types import tensor_type
 from twc.dialects.core.view import View
 from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
@@ -32,10 +33,10 @@ def _in_parts(stage: Stage, parts: int) -> list[GenericOp]:
     size, dtype, partial = size_of(stage.output.base), stage.output.dtype, generic_of(stage)
     partial.write = Access((size, *stage.output.strides[1:]))
     Rewriter.replace_value_with_new_type(partial.result, tensor_type((parts * size,), dtype))
-    read = View(partial.result, dtype, (size, parts), (1, size))
-    total = replace(
-        stage, output=stage.output.strided([size, parts], [1, 0]), inputs=(read,), body=Body((dtype,))
-    )
+    kept = stage.output.permuted([d for d, stride in enumerate(stage.output.strides) if stride])
+    output = kept.strided((*kept.extents, parts), (*kept.strides, 0))
+    read = View(partial.result, dtype, output.extents, (*kept.strides, size))
+    total = replace(stage, output=output, inputs=(read,), body=Body((dtype,)))
     return [partial, generic_of(total.simplified())]
 
 
@@ -44,7 +45,9 @@ class SplitForCores(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
-        is_large = math.prod(op.extents) >= _FEWEST_POINTS and size_of(op.result) == 1
+        is_large = (
+            is_static(op.extents) and math.prod(op.extents) >= _FEWEST_POINTS and size_of(op.result) == 1
+        )
         if not is_large or not op.inputs or isinstance(op.parent_op(), FusedOp):
             return
         stage = stage_of(op)
@@ -62,7 +65,8 @@ class SplitLongSum(RewritePattern):
     def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
         if op.combiner != "add" or op.body.dtype != FLOAT32 or isinstance(op.parent_op(), FusedOp):
             return
-        terms = math.prod(op.extents[d] for d in op.reduced)
+        if isinstance(terms := math.prod(op.extents[d] for d in op.reduced), Size):
+            return
         is_adjacent = any(abs(read.strides[d]) == 1 for read in op.reads for d in op.reduced)
         if terms < _LONG_SUM * (_ACCUMULATORS if is_adjacent else 1) or (stage := stage_of(op)).contraction:
             return
@@ -76,7 +80,9 @@ class SplitLongSum(RewritePattern):
         rest, size = length % best, size_of(op.result)
         head = generic_of(stage.with_views(lambda view: view.window([0], [length - rest])))
         tail = generic_of(stage.with_views(lambda view: view.window([length - rest], [rest])))
-        output, *inputs = (View.dense(x.result, FLOAT32, [size]) for x in (op, head, tail))
+        kept = stage.output.permuted([d for d in range(len(stage.extents)) if d not in stage.reduced])
+        whole = kept if isinstance(kept.size, Size) else View.dense(op.result, FLOAT32, [size])
+        output, *inputs = (whole.on(x.result) for x in (op, head, tail))
         body = Body((FLOAT32, FLOAT32), (Step("add", (0, 1), FLOAT32),))
         rewriter.replace(
             op, [head, tail, generic_of(Stage(output, tuple(inputs), body, location=op.location))]

@@ -44,7 +44,7 @@ def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None)
         [renamed.get(tensor, tensor) for tensor in inputs] if renamed else inputs,
         [stage.output.base.type],
         location=stage.location,
-        extents=stage.extents,
+        extents=stage.lengths,
         reads=tuple(view.access for view in stage.inputs),
         write=stage.output.access,
         combiner=stage.combiner,

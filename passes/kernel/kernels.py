@@ -1,7 +1,8 @@
 """Converts between `tile.nest` ops and the Nest values that schedulers work on."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,19 +12,50 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.module import KERNEL_INFO, calls, entry_function
+from twc.dialects.core.sizes import Dim
 from twc.dialects.target.attribute import get_target
+from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang.emitter import inserting_before
 from twc.dialects.tile.lang.operations import Input
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, AllocOp, ComputeOp, NestOp, root_buffer, static_view
-from twc.passes.kernel.stages import Nest, Stage
+from twc.dialects.tile.ops import (
+    CONSTANT_ARGUMENTS,
+    AllocOp,
+    ComputeOp,
+    NestOp,
+    ViewOp,
+    root_buffer,
+    static_view,
+)
+from twc.passes.kernel.stages import Nest, Operand, Stage
+
+
+def _dims_of(op: NestOp) -> dict[SSAValue, Dim]:
+    """A name for each of its operands, which is the same in every nest."""
+    pairs = zip(op.sizes, op.ranges, strict=True)
+    return {value: Dim(f"n{number}", most, least) for number, (value, (least, most)) in enumerate(pairs)}
+
+
+@contextmanager
+def replacing(op: NestOp, target: Target) -> Generator[None]:
+    """Build in Tile Lang before a nest, with the sizes that `read_nest` gives."""
+    with inserting_before(op, target, sizes := {}):
+        for value, dim in _dims_of(op).items():  # the lowering can then see their ranges
+            sizes[dim.name] = tl.minimum(tl.maximum(tl.Index.of(value), dim.least), dim.most)
+        yield
 
 
 def read_nest(op: NestOp, kernel: FuncOp) -> Nest:
-    stages: list[Stage] = []
+    stages, dims = list[Stage](), _dims_of(op)
+
+    def view_of(buffer: SSAValue) -> Operand:
+        if isinstance(view := buffer.owner, ViewOp) and view.sizes:
+            return view.applied_to(static_view(view.source), [dims[size] for size in view.sizes])
+        return static_view(buffer)
+
     for compute in (x for x in op.block.ops if isinstance(x, ComputeOp)):
         operands = zip(compute.operands, compute.operand_lookups, strict=True)
-        output, *inputs = (replace(static_view(x), lookups=lookups) for x, lookups in operands)
+        output, *inputs = (replace(view_of(x), lookups=lookups) for x, lookups in operands)
         ordered = compute.ordered or compute.accumulate
         stages.append(Stage(output, tuple(inputs), compute.body, compute.combiner, ordered, compute.location))
     temporaries = frozenset(alloc.result for alloc in op.block.ops if isinstance(alloc, AllocOp))
@@ -70,7 +102,7 @@ class ScheduleNest(RewritePattern):
         callers = self.callers.get(kernel.sym_name.data, ())
         self.called = [kernel.sym_name.data] * len(callers)
         nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, callers, self.entry))
-        with inserting_before(op, self.target):
+        with replacing(op, self.target):
             built = self.schedule(nest)
         rewriter.erase(op)
         describe_calls(callers, built)

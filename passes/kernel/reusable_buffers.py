@@ -1,5 +1,6 @@
 """Which buffers of a nest can share memory, because a stage overwrites one element by element as it dies."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,8 @@ def _in_place_chain(nest: Nest, position: int) -> list[Stage]:
     if stage.ordered or (buffer := reusable_buffer(nest, position)) is None:
         return [stage]
     writer = nest.writers[buffer]
-    if writer.output.footprint() != stage.points:
+    written = (length for length, stride in zip(writer.lengths, writer.output.strides, strict=True) if stride)
+    if writer.output.footprint() != stage.points or math.prod(written) != stage.output.size:
         return [stage]
     return [stage, *_in_place_chain(nest, nest.stages.index(writer))]
 

@@ -3,7 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from twc.dialects.core.sizes import most_of
 from twc.passes.kernel.stages import Nest, Operand, Stage
+
+
+def _divides(inner: int, extent: int) -> bool:
+    return (
+        1 < inner < most_of(extent)
+        and extent % inner == 0
+        and most_of(extent // inner) * inner == most_of(extent)
+    )
 
 
 def _splits(view: Operand, count: int, boundaries: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -12,7 +21,7 @@ def _splits(view: Operand, count: int, boundaries: Sequence[int]) -> Iterator[tu
     while d < count:
         stride, extent = abs(view.strides[d]), view.shape[d]
         inners = (boundary // stride for boundary in boundaries if stride and boundary % stride == 0)
-        if inner := next((inner for inner in inners if 1 < inner < extent and extent % inner == 0), None):
+        if inner := next((inner for inner in inners if _divides(inner, extent)), None):
             yield d, inner
             view, count = view.split(d, inner), count + 1
         else:

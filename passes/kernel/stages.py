@@ -13,6 +13,7 @@ from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.elements import DType
 from twc.dialects.core.memo import cached_property
 from twc.dialects.core.operations import Combiner
+from twc.dialects.core.sizes import Size, bounds_of, sizes_in, with_sizes
 from twc.dialects.core.view import View, dimensions, merged
 from twc.dialects.tile.ops import product_type
 
@@ -47,8 +48,14 @@ class Stage:
     def views(self) -> tuple[Operand, ...]:
         return (self.output, *self.inputs)
 
-    @property
+    @cached_property
     def extents(self) -> tuple[int, ...]:
+        """The bounds of `lengths`, by which it is laid out and tiled."""
+        return self.output.bounds
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """Each is a Size if it is known only at run time."""
         return self.output.extents  # pyright: ignore[reportReturnType]
 
     @property
@@ -151,6 +158,26 @@ class Nest:
     """Its caller brings its constants to the scratchpad, within that room."""
 
     @property
+    def lengths(self) -> tuple[int, ...]:
+        """Those of `loops`, which has their bounds."""
+        return self.stages[0].lengths[: len(self.loops)]
+
+    @cached_property
+    def sizes(self) -> list[Size]:
+        """The lengths of its stages that are known only at run time."""
+        return list(dict.fromkeys(sizes_in(tuple(stage.lengths for stage in self.stages))))
+
+    def resized(self, change: Callable[[Size], int]) -> Nest:
+        """With another length in the place of each of its `sizes`, and the same layout."""
+        if not self.sizes:
+            return self
+        nest = self.with_views(lambda view: view.strided(with_sizes(view.extents, change), view.strides))
+        return replace(nest, loops=bounds_of(nest.lengths))
+
+    def at_bounds(self) -> Nest:
+        return self.resized(lambda size: size.bound)
+
+    @property
     def buffers(self) -> list[Any]:
         return list(dict.fromkeys(view.base for stage in self.stages for view in stage.views))
 
@@ -189,7 +216,7 @@ class Nest:
         loops, stages = self.loops, self.stages
         if len(loops) > 1 and not self.tiles:
             views = [view for stage in stages for view in stage.views]
-            loops = tuple(size for size, _ in dimensions(*views, among=slice(len(loops))))
+            loops = bounds_of(size for size, _ in dimensions(*views, among=slice(len(loops))))
             if loops != self.loops:
                 stream = iter(merged(views, 0, len(self.loops)))
                 stages = [stage.on([next(stream) for _ in stage.views]) for stage in stages]

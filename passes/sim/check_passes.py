@@ -7,6 +7,7 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from twc.dialects.core.binding import sample_shapes
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error
@@ -61,9 +62,10 @@ def _stated_trials(module: ModuleOp) -> list[Trial]:
 def _random_trial(module: ModuleOp) -> Trial:
     main = entry_function(module)
     if signature := signature_of(main):
-        if any(math.prod(spec.shape) > MOST_ELEMENTS for spec in signature.inputs):
+        shapes = sample_shapes(signature.inputs, {})
+        if any(math.prod(shape) > MOST_ELEMENTS for shape in shapes):
             raise Error(f"passes are checked on inputs of at most {MOST_ELEMENTS:,} elements")
-        inputs = [random_array(spec.shape, spec.dtype, seed) for seed, spec in enumerate(signature.inputs)]
+        inputs = [random_array(shapes[seed], spec.dtype, seed) for seed, spec in enumerate(signature.inputs)]
     else:
         used = (op.index + 1 for op in module.walk() if isinstance(op, ArgumentOp))
         count = max(ARGUMENT_COUNT.get(main), *used, 0)

@@ -7,6 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from twc.dialects.core.binding import Binder, at_real_size, shape_at, with_room
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.entry import initial_state_of, signature_of
 from twc.dialects.core.errors import Error
@@ -14,6 +15,7 @@ from twc.dialects.core.interface import Signature
 from twc.dialects.core.interpreter import Halted, Interpreter, Machine, MachineSettings, Outcome
 from twc.dialects.core.module import MEMORY_PLAN, entry_function
 from twc.dialects.core.op import require
+from twc.dialects.core.sizes import bounds_of
 from twc.dialects.scalar.interpreter import ScalarFunctions
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
@@ -40,35 +42,38 @@ def _run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: S
             step.apply(context, module)
     function, level = entry_function(module), level_of(module)
     signature = signature_of(function)
-    _check_inputs(signature, inputs)
+    sizes = _checked_sizes(signature, inputs)
     if level == "opcode":
         if not isinstance(context, Machine):
             raise Error("opcodes run only in the context of twc-opt or IR.apply")
         return context.run_opcodes(module, machine, inputs)
     if level == "scalar":
-        return _run_scalars(module, function, signature, machine, inputs)
+        return _run_scalars(module, function, signature, machine, inputs, sizes)
     if signature is None:
         raise Error("the public function needs a twc.signature, to tell its inputs from its outputs")
     if level == "tensor":
-        interpreter = Interpreter(module, TensorFunctions(), max_steps=machine.max_steps)
+        interpreter = Interpreter(module, TensorFunctions(sizes), max_steps=machine.max_steps)
         results = interpreter.call(function, (*inputs, *_new_state(function, signature)))
         return Outcome(tuple(map(np.asarray, results)))
     outputs = _new_outputs(function, signature)
-    buffers = (*(array.copy() for array in inputs), *outputs)
-    Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, buffers)
-    return Outcome(outputs)
+    numbers = (np.array(sizes[dim.name], INT64) for dim in signature.dims)
+    arguments = (*map(with_room, signature.inputs, inputs), *outputs, *numbers)
+    Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, arguments)
+    return Outcome(at_real_size(signature, outputs, sizes)[0])
 
 
-def _check_inputs(signature: Signature | None, inputs: Sequence[Array]) -> None:
+def _checked_sizes(signature: Signature | None, inputs: Sequence[Array]) -> dict[str, int]:
     if signature is None:
-        return
+        return {}
     count = len(signature.inputs)
     require(len(inputs) == count, f"the program takes {count} inputs, not {len(inputs)}")
+    sizes = Binder(signature.inputs).sizes([x.shape for x in inputs]) if signature.dims else {}
     for spec, array in zip(signature.inputs, inputs, strict=True):
         require(
-            (array.shape, array.dtype) == (spec.shape, spec.dtype),
+            (array.shape, array.dtype) == (shape_at(spec.shape, sizes), spec.dtype),
             f"the input {spec.name} is {spec.dtype}{list(spec.shape)}, not {array.dtype}{list(array.shape)}",
         )
+    return sizes
 
 
 def _new_state(function: FuncOp, signature: Signature) -> list[Array]:
@@ -78,7 +83,10 @@ def _new_state(function: FuncOp, signature: Signature) -> list[Array]:
 
 def _new_outputs(function: FuncOp, signature: Signature) -> tuple[Array, ...]:
     """A simulation counts the state as further outputs."""
-    return *(np.zeros(spec.shape, spec.dtype) for spec in signature.outputs), *_new_state(function, signature)
+    written = [np.zeros(bounds_of(spec.shape), spec.dtype) for spec in signature.written]
+    first = len(signature.outputs)
+    written[first : first + len(signature.state)] = _new_state(function, signature)
+    return tuple(written)
 
 
 def arguments_of(inputs: Sequence[Array]) -> list[int]:
@@ -93,11 +101,12 @@ def _run_scalars(
     signature: Signature | None,
     machine: MachineSettings,
     inputs: Sequence[Array],
+    sizes: dict[str, int],
 ) -> Outcome:
     target, plan = get_target(module), MEMORY_PLAN.get(function)
     outputs = _new_outputs(function, signature) if signature else ()
     memory = (
-        Memory(target, plan, inputs, outputs)
+        Memory(target, plan, inputs, outputs, arguments=[sizes[dim.name] for dim in signature.dims])
         if signature
         else Memory(target, plan, arguments=arguments_of(inputs))
     )
@@ -107,4 +116,5 @@ def _run_scalars(
         interpreter.call(function, [memory])
     except Halted as halted:
         status = halted.status
+    outputs = at_real_size(signature, outputs, sizes)[0] if signature else ()
     return Outcome(outputs, status, None if signature else memory.shared)

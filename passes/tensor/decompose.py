@@ -1,8 +1,10 @@
-"""Needs named ops. Leaves only constants, reshapes, structured ops and control flow.
+"""Needs named ops. Leaves only constants, sizes, reshapes, structured ops and control flow.
 
 Each pattern replaces a named op by a view of structured ops' results, so a transpose, slice, broadcast or
 reshape only changes the strides that its consumers read with. A view is copied only where strides cannot
 express a reshape, and where a value leaves a function or a region.
+
+A tensor with a range is dense at its real size there, and laid out by its bounds everywhere else.
 """
 
 from dataclasses import dataclass
@@ -14,11 +16,15 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import Rewriter
 
-from twc.dialects.core.module import functions
+from twc.dialects.core.module import TRUSTED, functions
 from twc.dialects.core.rewriting import apply_patterns, ops_in
-from twc.dialects.tensor.ops import ConstantOp, NamedOp, ReshapeOp
+from twc.dialects.tensor.dims import has_ranges
+from twc.dialects.tensor.ops import ConstantOp, NamedOp, ReshapeOp, SizeOp, form_of
+from twc.dialects.tensor.structured import AssembleOp, ExtractOp, IterationOp
 from twc.passes.tensor import decompose_arithmetic, decompose_movement  # noqa: F401 (they define the patterns)
-from twc.passes.tensor.emitter import Decomposition, Emitter, PendingViewOp, view_of
+from twc.passes.tensor.emitter import Decomposition, Emitter, PendingViewOp
+
+_STRUCTURED = IterationOp | AssembleOp | ExtractOp
 
 
 @dataclass
@@ -29,9 +35,15 @@ class MaterializeOperands(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         self.emit.op, self.emit.rewriter = op, rewriter
-        views = {x: view_of(x) for x in op.operands}
+        views = {x: x.owner.view for x in op.operands if isinstance(x.owner, PendingViewOp)}
         values = {view: self.emit.materialize(view) for view in dict.fromkeys(views.values())}
-        op.operands = [values[views[x]] for x in op.operands]
+        op.operands = [values[views[x]] if x in views else x for x in op.operands]
+
+
+def _is_decomposed(op: NamedOp) -> bool:
+    if isinstance(op, ReshapeOp):
+        return op.prefix or form_of(op.source).size == form_of(op.result).size
+    return isinstance(op, ConstantOp | SizeOp)
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,10 @@ class Decompose(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             named = (each for each in function.walk() if isinstance(each, NamedOp))
-            if not all(isinstance(each, ConstantOp | ReshapeOp) for each in named):
+            if not all(map(_is_decomposed, named)):
+                # What lies past a length is undefined, and only the ops that are built here never read it.
+                if has_ranges(function) and not any(isinstance(x, _STRUCTURED) for x in function.walk()):
+                    TRUSTED.set(function, True)
                 emit = Emitter()
                 patterns = [kind(emit) for kind in (*Decomposition.__subclasses__(), MaterializeOperands)]
                 apply_patterns(function, patterns, remove_dead=False, apply_recursively=False)

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 
 from twc.dialects.core.operations import identity
+from twc.dialects.core.sizes import Size
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
 from twc.dialects.tensor.ops.elementwise import GELU_CUBIC
 from twc.dialects.tensor.ops.named import Shape, sum_type, working_type
-from twc.passes.tensor.decompose_movement import padded
+from twc.passes.tensor.decompose_movement import padded, reshaped
 from twc.passes.tensor.emitter import Decomposition, Element, Emitter
 from twc.passes.tensor.narrow_factors import narrow_factors
 from twc.passes.tensor.views import TensorView
@@ -25,7 +26,9 @@ class DecomposeElementwise(Decomposition):
             first, *rest = elements if name in _MOVE_BITS else (x.widened() for x in elements)
             return first.apply(name, *rest, dtype=dtype).to(dtype)
 
-        return self.emit.map(formula, *(x if x.shape == shape else x.broadcast(shape) for x in operands))
+        return self.emit.map(
+            formula, *(x if x.shape == shape else self.emit.broadcast(x, shape) for x in operands)
+        )
 
 
 class DecomposeGelu(Decomposition):
@@ -53,7 +56,9 @@ class DecomposeQuantize(Decomposition):
             return (steps.apply("round") + zero if zero else steps).apply("saturate", dtype=zero_point.dtype)
 
         zeros = [self.emit.convert(view, working_type(source.dtype)) for view in _unless_zero(zero_point)]
-        return self.emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
+        return self.emit.map(
+            formula, source, *(self.emit.broadcast(view, source.shape) for view in (scale, *zeros))
+        )
 
 
 class DecomposeDequantize(Decomposition):
@@ -68,7 +73,9 @@ class DecomposeDequantize(Decomposition):
 
         exact = wide if source.dtype.itemsize < 4 else sum_type(source.dtype)
         zeros = [self.emit.convert(view, exact) for view in _unless_zero(zero_point)]
-        return self.emit.map(formula, source, *(view.broadcast(source.shape) for view in (scale, *zeros)))
+        return self.emit.map(
+            formula, source, *(self.emit.broadcast(view, source.shape) for view in (scale, *zeros))
+        )
 
 
 class DecomposeMatmul(Decomposition):
@@ -76,10 +83,12 @@ class DecomposeMatmul(Decomposition):
         shape, dtype = form_of(op.result)
         if not (depth := lhs.shape[-1]):
             return TensorView.filled(0, shape, dtype)
+        rhs = self.emit.resized(rhs, (*rhs.shape[:-2], depth, shape[-1]))
         lhs, rhs = narrow_factors(self.emit, dtype, lhs, rhs)
         space = (*shape, depth)
-        *left_batch, row, left_depth = lhs.broadcast((*shape[:-1], depth)).strides
-        *right_batch, right_depth, column = rhs.broadcast((*shape[:-2], depth, shape[-1])).strides
+        lhs = self.emit.broadcast(lhs, (*shape[:-1], depth))
+        rhs = self.emit.broadcast(rhs, (*shape[:-2], depth, shape[-1]))
+        (*left_batch, row, left_depth), (*right_batch, right_depth, column) = lhs.strides, rhs.strides
         lhs = lhs.strided(space, (*left_batch, row, 0, left_depth))
         rhs = rhs.strided(space, (*right_batch, 0, column, right_depth))
         return self.emit.contract(lhs, rhs, 1, dtype)
@@ -87,6 +96,11 @@ class DecomposeMatmul(Decomposition):
 
 def _scaled(strides: Sequence[int], factors: Shape) -> Shape:
     return tuple(stride * factor for stride, factor in zip(strides, factors, strict=True))
+
+
+def _require_windows(emit: Emitter, source: TensorView, counts: Sequence[int]) -> None:
+    for count in counts:
+        emit.require(count - 1, f"a window does not fit in the shape {source.shape} with its padding")
 
 
 class DecomposeConv(Decomposition):
@@ -97,6 +111,7 @@ class DecomposeConv(Decomposition):
         if not weights.size:
             return TensorView.filled(0, shape, dtype)
         (batch, filters, *positions), (_, channels, *window) = shape, weights.shape
+        _require_windows(self.emit, source, positions)
         rank, filters = len(window), filters // op.groups
         source, weights, fill = narrow_factors(self.emit, dtype, source, weights, fill)
         channels_last = (0, *range(2, rank + 2), 1)
@@ -110,8 +125,8 @@ class DecomposeConv(Decomposition):
         lhs = source.strided(space, (image, *moves, channel * channels, 0, *taps, channel))
         kernel, channel, *taps = weights.strides
         rhs = weights.strided(space, (0, *(0,) * rank, kernel * filters, kernel, *taps, channel))
-        result = self.emit.contract(lhs, rhs, rank + 1, dtype).reshaped((batch, *positions, shape[1]))
-        assert result is not None
+        sums = self.emit.contract(self.emit.fixed(lhs), rhs, rank + 1, dtype)
+        result = reshaped(self.emit, sums, (batch, *positions, shape[1]))
         return result.permuted((0, rank + 1, *range(1, rank + 1)))
 
 
@@ -128,11 +143,12 @@ class DecomposePool(Decomposition):
 
     def lower(self, op: ops.PoolOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
+        _require_windows(self.emit, source, shape[2:])
         fill = TensorView.filled(identity(op.combiner, source.dtype), (), source.dtype)
         source = padded(self.emit, source, fill, ((0, 0), (0, 0), *op.pads), source.order)
         image, channel, *pixel = source.strides
         strides = (image, channel, *_scaled(pixel, op.strides), *_scaled(pixel, op.dilations))
-        windows = source.strided(shape + op.window, strides)
+        windows = self.emit.fixed(source.strided(shape + op.window, strides))
         return _combine(self.emit, op, windows, range(len(shape), len(strides)))
 
 
@@ -162,12 +178,14 @@ class DecomposeLayerNorm(Decomposition):
 
     def lower(self, op: ops.LayerNormOp, source: TensorView) -> TensorView:
         count = math.prod(source.shape[axis] for axis in op.axes)
-        means = self.emit.map(
-            lambda total: total / count, self.emit.reduce("add", Element.widened, source, op.axes)
-        )
+        counts = self.emit.size(count).broadcast(source.shape)
+        totals = self.emit.reduce("add", Element.widened, source, op.axes)
+        means = self.emit.map(lambda total, n: total / n.to(total.dtype), totals, counts)
         centred = self.emit.map(lambda x, mean: x.widened() - mean, source, means)
         squares = self.emit.reduce("add", lambda x: x * x, centred, op.axes)
-        factors = self.emit.map(
-            lambda total: (total * (1 / count) + op.epsilon).apply("sqrt").reciprocal(), squares
-        )
-        return _scale_rows(self.emit, op, centred, factors)
+
+        def factor(total: Element, n: Element) -> Element:
+            variance = total / n.to(total.dtype) if isinstance(count, Size) else total * (1 / count)
+            return (variance + op.epsilon).apply("sqrt").reciprocal()
+
+        return _scale_rows(self.emit, op, centred, self.emit.map(factor, squares, counts))

@@ -1,18 +1,28 @@
 """How the ops that only move elements decompose. Most just give another view."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import Access
 from twc.dialects.core.elements import INT64
+from twc.dialects.core.sizes import Size, is_nonnegative, is_static, most_of
 from twc.dialects.core.values import Values
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
-from twc.dialects.tensor.ops.movement import padded_shape
+from twc.dialects.tensor.ops.movement import padded_shape, slice_margin
 from twc.dialects.tensor.ops.named import Pads, Shape, broadcast_shapes, working_type
-from twc.passes.tensor.emitter import Decomposition, Emitter, Index
-from twc.passes.tensor.views import TensorView, compacted, main_operand, strides_in_order
+from twc.passes.tensor.emitter import Decomposition, Element, Emitter, Index
+from twc.passes.tensor.views import (
+    TensorView,
+    compacted,
+    dense_strides,
+    main_operand,
+    reshaped_strides,
+    strides_in_order,
+)
 
 
 class DecomposeConstant(Decomposition):
@@ -22,12 +32,33 @@ class DecomposeConstant(Decomposition):
         return view
 
 
+class DecomposeSize(Decomposition):
+    def lower(self, op: ops.SizeOp) -> TensorView:
+        return self.emit.size(op.size)
+
+
+def reshaped(emit: Emitter, source: TensorView, shape: Shape) -> TensorView:
+    """The first elements of the source, in this shape."""
+    rows = range(len(source.shape))
+    if is_static(source.shape + shape) and source.size == math.prod(shape):
+        result = source.reshaped(shape) or emit.copy(source, rows).reshaped(shape)
+        assert result is not None
+        return result
+    if (strides := reshaped_strides(source.shape, source.strides, shape)) is None:
+        if strides := reshaped_strides(source.shape, strides_in_order(source.shape, rows), shape):
+            source = emit.copy(source, rows)
+        else:
+            source, strides = emit.packed(source, math.prod(source.bounds)), dense_strides(shape)
+    return emit.fixed(source.strided(shape, strides))
+
+
 class DecomposeReshape(Decomposition):
     def lower(self, op: ops.ReshapeOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
-        result = source.reshaped(shape) or self.emit.copy(source, range(len(source.shape))).reshaped(shape)
-        assert result is not None
-        return result
+        if not op.prefix:
+            problem = f"cannot reshape {source.shape} to {shape}"
+            self.emit.require(-abs(source.size - math.prod(shape)), problem)
+        return reshaped(self.emit, source, shape)
 
 
 class DecomposeTranspose(Decomposition):
@@ -37,22 +68,28 @@ class DecomposeTranspose(Decomposition):
 
 class DecomposeBroadcast(Decomposition):
     def lower(self, op: ops.BroadcastOp, source: TensorView) -> TensorView:
-        return source.broadcast(form_of(op.result).shape)
+        return self.emit.broadcast(source, form_of(op.result).shape)
 
 
 class DecomposeSlice(Decomposition):
     def lower(self, op: ops.SliceOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
-        steps = [step if size > 1 else 0 for step, size in zip(op.steps, shape, strict=True)]
-        return source.window(op.starts, shape, steps)
+        steps = [step if most_of(size) > 1 else 0 for step, size in zip(op.steps, shape, strict=True)]
+        for start, step, count, size in zip(op.starts, op.steps, shape, source.shape, strict=True):
+            problem = f"{count} elements from {start} in steps of {step} leave an axis of size {size}"
+            self.emit.require(slice_margin(start, step, count, size), problem)
+        return self.emit.fixed(source.window(op.starts, shape, steps))
 
 
 class DecomposeConcat(Decomposition):
     def lower(self, op: ops.ConcatOp, *pieces: TensorView) -> TensorView:
-        pieces = tuple(piece for piece in pieces if piece.size)
+        shape, axis = form_of(op.result).shape, op.axis
+        pieces = tuple(
+            self.emit.resized(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in pieces if x.size
+        )
         if len(pieces) == 1:
             return pieces[0]
-        shape, order = form_of(op.result).shape, main_operand(pieces).order
+        order = main_operand(pieces).order
         strides, start = strides_in_order(shape, order), 0
         placed: list[tuple[TensorView, Access]] = []
         for piece in pieces:
@@ -77,12 +114,16 @@ def padded(
     for axis in order:
         (before, after), size, stride = pads[axis], source.shape[axis], strides[axis]
         apart = (before + size) * stride
-        for count, width, start in (
-            [(2, before, 0)] if before == after else [(1, before, 0), (1, after, apart)]
-        ):
+        are_alike = before == after and not isinstance(apart, Size)
+        for count, width, start in [(2, before, 0)] if are_alike else [(1, before, 0), (1, after, apart)]:
             if width:
                 extents[axis] = width
-                borders.append((fill.broadcast((count, *extents)), Access((apart, *strides), offset + start)))
+                borders.append(
+                    (
+                        fill.broadcast((count, *extents)),
+                        Access((apart if are_alike else 0, *strides), offset + start),
+                    )
+                )
         extents[axis], offset = size, offset + before * stride
     return emit.assemble(shape, order, [(source, Access(strides, offset)), *borders])
 
@@ -97,6 +138,11 @@ def _progression(index: TensorView, size: int) -> Access | None:
     if (array := index.array) is None:
         return None
     values = compacted(array)
+    if isinstance(size, Size):  # every index must be in range at the real sizes
+        found = _progression(index, int(values.max()) + 1) if values.min() >= 0 else None
+        reach = zip(found.strides, index.shape, strict=True) if found else ()
+        highest = sum(max(step, 0) * (count - 1) for step, count in reach)
+        return found if found and is_nonnegative(size - 1 - found.offset - highest) else None
     if values.min() < -size or values.max() >= size:
         return None
     values = values.astype(INT64) % size
@@ -109,18 +155,41 @@ def _progression(index: TensorView, size: int) -> Access | None:
     return regular.access if np.array_equal(values, regular.positions()) else None
 
 
-def _indexed(source: TensorView, indices: Sequence[TensorView], axis: int) -> tuple[TensorView, list[Index]]:
+def _counted_from_start(emit: Emitter, index: TensorView, size: int) -> TensorView:
+    """Indices into an axis whose size varies, which the run checks. A lookup would go by its bound."""
+
+    def wide(x: Element) -> Element:
+        return x.apply("saturate", dtype=INT64)
+
+    sizes, every = emit.size(size).broadcast(index.shape), range(len(index.shape))
+    counted = emit.map(
+        lambda x, n: wide(x).apply("less", 0).apply("select", wide(x) + n, wide(x)), index, sizes
+    )
+    inside = emit.map(
+        lambda x, n: x.apply("less", n).apply("and", x.apply("less", 0).apply("not")), counted, sizes
+    )
+    holds = emit.materialize(emit.reduce("minimum", lambda x: x, inside, every).without(every))
+    problem = f"an index is outside an axis of size {size}"
+    emit.rewriter.insert(ops.CheckOp.build([holds], location=emit.op.location, message=problem))
+    return counted
+
+
+def _indexed(
+    emit: Emitter, source: TensorView, indices: Sequence[TensorView], axis: int
+) -> tuple[TensorView, list[Index]]:
     """A view of the picked elements' shape, and the indices that must be read from data and added to it."""
     picked, end = broadcast_shapes(*(index.shape for index in indices)), axis + len(indices)
     shape = (*source.shape[:axis], *picked, *source.shape[end:])
     strides, offset = [0] * len(picked), 0
     from_data: list[Index] = []
     for index, size, stride in zip(indices, source.shape[axis:], source.strides[axis:], strict=False):
-        index = index.broadcast(picked)
+        index = emit.broadcast(index, picked)
         if known := _progression(index, size):
             strides = [total + step * stride for total, step in zip(strides, known.strides, strict=True)]
             offset += known.offset * stride
         else:
+            if isinstance(size, Size):
+                index, size = _counted_from_start(emit, index, size), size.most
             spread: Shape = (*(0,) * axis, *index.strides, *(0,) * (len(source.shape) - end))
             from_data.append((index.strided(shape, spread), stride, size))
     all_strides = (*source.strides[:axis], *strides, *source.strides[end:])
@@ -129,9 +198,13 @@ def _indexed(source: TensorView, indices: Sequence[TensorView], axis: int) -> tu
 
 class DecomposeGather(Decomposition):
     def lower(self, op: ops.GatherOp, source: TensorView, *indices: TensorView) -> TensorView:
-        view, from_data = _indexed(source, indices, op.axis)
+        # A lookup may bring all of its axis on chip, and an input ends at its real size.
+        varies = not is_static(source.shape[op.axis : op.axis + len(indices)])
+        if varies and isinstance(source.base, SSAValue) and not is_static(form_of(source.base).shape):
+            source = self.emit.copy(source, source.order)
+        view, from_data = _indexed(self.emit, source, indices, op.axis)
         if not from_data:
-            return view
+            return self.emit.fixed(view)
         order = range(len(view.shape))
         # Keep a computed source's layout, such as channels last. A constant table's means nothing.
         if not isinstance(source.base, Values):
@@ -154,6 +227,8 @@ class DecomposeScatter(Decomposition):
             destination, updates = (self.emit.convert(x, working_type(dtype)) for x in (destination, updates))
         if not destination.is_whole:
             destination = self.emit.copy(destination, destination.order)
-        places, from_data = _indexed(destination, indices, op.axis)
-        result = self.emit.overwrite(places, from_data, updates.broadcast(places.shape), op.combiner)
+        places, from_data = _indexed(self.emit, destination, indices, op.axis)
+        result = self.emit.overwrite(
+            places, from_data, self.emit.broadcast(updates, places.shape), op.combiner
+        )
         return self.emit.convert(destination.on(result), dtype)

@@ -1,5 +1,6 @@
 """Builds structured ops from views, for the patterns that decompose named ops."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partialmethod
@@ -8,22 +9,32 @@ from typing import Any, TypeAlias
 import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.irdl import irdl_op_definition, result_def
 from xdsl.pattern_rewriter import PatternRewriter
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.core.access import Access, Lookup
 from twc.dialects.core.body import Body, BodyBuilder
-from twc.dialects.core.elements import Array, DType, Number
+from twc.dialects.core.elements import INT64, Array, DType, Number
 from twc.dialects.core.op import Op, literal_def
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.rewriting import LoweringPattern
+from twc.dialects.core.sizes import (
+    Size,
+    bounds_of,
+    is_nonnegative,
+    is_static,
+    least,
+    most_of,
+    one_if_positive,
+    sizes_in,
+)
 from twc.dialects.core.values import Values
-from twc.dialects.tensor.ops import ConstantOp, Form, ReshapeOp, form_of
-from twc.dialects.tensor.ops.named import Shape, working_type
-from twc.dialects.tensor.structured import AssembleOp, GenericOp, OverwriteOp, Place
-from twc.passes.tensor.views import TensorView, compacted, main_operand, strides_in_order
+from twc.dialects.tensor.ops import ConstantOp, Form, RequireOp, ReshapeOp, SizeOp, form_of
+from twc.dialects.tensor.ops.named import Shape, with_rank, working_type
+from twc.dialects.tensor.structured import AssembleOp, ExtractOp, GenericOp, OverwriteOp, Place
+from twc.passes.tensor.views import TensorView, compacted, dense_strides, main_operand, strides_in_order
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,8 @@ class Emitter:
 
     def __init__(self) -> None:
         self._constants: dict[Values, OpResult] = {}
+        self._laid_out: dict[SSAValue, TensorView] = {}
+        self._required: set[tuple[int, object]] = set()
         self.attributes: dict[object, dict[str, Attribute]] = {}
         """Users' attributes on constants, which are built anew where they are first needed."""
 
@@ -109,6 +122,74 @@ class Emitter:
             before = parent  # out of any branch or loop, so that all later ops can share the constant
         new = kind.build(operands, [form.type], location=self.op.location, **literals)
         return self.rewriter.insert(new, InsertPoint.before(before)).results[0]
+
+    def require(self, size: int, message: str) -> None:
+        """Stop the run if the size is negative."""
+        if not is_nonnegative(size) and (size, self.op.parent) not in self._required:
+            self._required.add((size, self.op.parent))
+            self.rewriter.insert(RequireOp.build(location=self.op.location, size=size, message=message))
+
+    def view_of(self, value: SSAValue) -> TensorView:
+        """A tensor whose strides are sizes is first laid out by its bounds, once for all its users."""
+        if isinstance(value.owner, PendingViewOp):
+            return value.owner.view
+        if (view := TensorView.of(value)).is_fixed or not view.size:
+            return view
+        if value not in self._laid_out:
+            self._laid_out[value] = self.fixed(view)
+            copy: Any = self._laid_out[value].base
+            copy.op.detach()
+            owner = value.owner
+            start = InsertPoint.at_start(owner) if isinstance(owner, Block) else InsertPoint.after(owner)
+            Rewriter.insert_op(copy.op, start)
+        return self._laid_out[value]
+
+    def fixed(self, view: TensorView) -> TensorView:
+        """The view, or a copy of it if a generic could not read it."""
+        if view.is_fixed:
+            return view
+        axes = [axis for axis, size in enumerate(view.shape) if size != 1 and view.strides[axis]]
+        place = Place(view.permuted(axes).shape, view.permuted(axes).access)
+        form = Form(bounds_of(place.extents), view.dtype)
+        result = self._add(ExtractOp, [self.base_of(view)], form, place=place)
+        return TensorView(result, view.dtype, view.shape, strides_in_order(view.shape, axes))
+
+    def resized(self, view: TensorView, shape: Shape) -> TensorView:
+        """The view with sizes that are other formulas for its own, as the run checks."""
+        if view.shape == shape:
+            return view
+        for own, wanted in zip(view.shape, shape, strict=True):
+            self.require(-abs(own - wanted), f"the sizes {own} and {wanted} must be equal")
+        return self.fixed(view.strided(shape, view.strides))
+
+    def broadcast(self, view: TensorView, shape: Shape) -> TensorView:
+        """Where a size may be 1 or the one that is wanted, the run decides."""
+        stretched = view.broadcast(shape)
+        if is_static(view.shape + shape):
+            return stretched
+        strides = list(stretched.strides)
+        for axis, (own, wanted) in enumerate(zip(with_rank(view.shape, len(shape)), shape, strict=True)):
+            if own not in (1, wanted):
+                problem = f"the size {own} must be 1 or {wanted}, for {view.shape} to broadcast to {shape}"
+                self.require(-least(abs(own - 1), abs(own - wanted)), problem)
+                strides[axis] *= one_if_positive(own - 1) * (wanted != 1)
+        return self.fixed(stretched.strided(shape, strides))
+
+    def packed(self, view: TensorView, room: int) -> TensorView:
+        """A copy that is dense at its real size, in a flat tensor with this room."""
+        axes = [axis for axis, size in enumerate(view.shape) if size != 1]
+        copy, strides = self.copy(view, range(len(view.shape))), dense_strides(view.shape)
+        if copy.strides == strides and copy.room == room:
+            return copy
+        place = Place(view.permuted(axes).shape, Access(tuple(strides[axis] for axis in axes)))
+        result = self._add(AssembleOp, [self.base_of(copy)], Form((room,), view.dtype), places=(place,))
+        return TensorView(result, view.dtype, view.shape, strides)
+
+    def size(self, size: int) -> TensorView:
+        """An int64 without axes."""
+        if not isinstance(size, Size):
+            return TensorView.filled(size, (), INT64)
+        return TensorView.of(self._add(SizeOp, (), Form((), INT64), size=size))
 
     def base_of(self, view: TensorView) -> SSAValue:
         if not isinstance(base := view.base, Values):
@@ -129,8 +210,8 @@ class Emitter:
         indices: Sequence[Index] = (),
     ) -> TensorView:
         """Iterates over the axes `order`, which is also the result's layout, and then over `reduced`."""
-        kept = [axis for axis in order if shape[axis] > 1]
-        reduced = [axis for axis in reduced if shape[axis] > 1]
+        kept = [axis for axis in order if shape[axis] != 1]
+        reduced = [axis for axis in reduced if shape[axis] != 1]
         axes, strides = kept + reduced, strides_in_order(shape, kept)
         reads = [view.permuted(axes).access for view in inputs]
         if indices:
@@ -138,7 +219,7 @@ class Emitter:
         result = self._add(
             GenericOp,
             [self.base_of(view) for view in inputs],
-            Form(tuple(shape[axis] for axis in kept), body.dtype),
+            Form(bounds_of(shape[axis] for axis in kept), body.dtype),
             extents=tuple(shape[axis] for axis in axes),
             reads=tuple(reads),
             write=Access(tuple(strides[axis] for axis in axes)),
@@ -188,7 +269,7 @@ class Emitter:
     ) -> SSAValue:
         """A copy of the base of `places`, with the updates written in row-major order."""
         inputs, body = _trace(_same, [updates], [view for view, _, _ in indices])
-        axes = [axis for axis, size in enumerate(places.shape) if size > 1]
+        axes = [axis for axis, size in enumerate(places.shape) if size != 1]
         destination = self.base_of(places)
         return self._add(
             OverwriteOp,
@@ -215,7 +296,9 @@ class Emitter:
         values: list[SSAValue] = []
         places: list[Place] = []
         for piece, (strides, offset, _) in pieces:
-            axes = sorted((a for a, size in enumerate(piece.shape) if size > 1), key=lambda a: -strides[a])
+            axes = sorted(
+                (a for a, size in enumerate(piece.shape) if size != 1), key=lambda a: -most_of(strides[a])
+            )
             if (
                 not piece.is_whole
                 or piece.only_value is not None
@@ -225,7 +308,7 @@ class Emitter:
             values.append(self.base_of(piece))
             access = Access(tuple(strides[axis] for axis in axes), offset)
             places.append(Place(tuple(piece.shape[axis] for axis in axes), access))
-        form = Form(tuple(shape[axis] for axis in order if shape[axis] > 1), pieces[0][0].dtype)
+        form = Form(bounds_of(shape[axis] for axis in order if shape[axis] != 1), pieces[0][0].dtype)
         result = self._add(AssembleOp, values, form, places=tuple(places))
         return TensorView(result, form.dtype, shape, strides_in_order(shape, order))
 
@@ -233,7 +316,13 @@ class Emitter:
         """A value of the view's own shape, which may be empty."""
         form, rows = Form(view.shape, view.dtype), list(range(len(view.shape)))
         if not view.size:
-            return self.base_of(view.on(Values(np.empty(*form))))
+            empty = self.base_of(view.on(Values(np.empty(view.bounds, view.dtype))))
+            return empty if empty.type == form.type else self._add(ReshapeOp, [empty], form, prefix=True)
+        if not is_static(view.shape):
+            if isinstance(view.base, SSAValue) and view == TensorView.of(view.base):
+                return view.base
+            copy = self.packed(view, math.prod(view.bounds))
+            return self._add(ReshapeOp, [self.base_of(copy)], form, prefix=True)
         if not view.is_whole or view.order != rows:
             view = self.copy(view, rows)
         if isinstance(view.base, Values) and view.base.array.shape != view.shape:
@@ -251,10 +340,6 @@ class PendingViewOp(Op):
     view = literal_def(TensorView)
 
 
-def view_of(value: SSAValue) -> TensorView:
-    return value.owner.view if isinstance(value.owner, PendingViewOp) else TensorView.of(value)
-
-
 @dataclass
 class Decomposition(LoweringPattern):
     """A subclass's `lower` takes the op and its operands' views, and gives a view of the op's result.
@@ -267,8 +352,10 @@ class Decomposition(LoweringPattern):
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         form = form_of(op.results[0])
         self.emit.op, self.emit.rewriter = op, rewriter
+        for size in sizes_in(form.shape):
+            self.emit.require(size, f"the size {size} is negative")
         pending = PendingViewOp.create(result_types=op.result_types)
         pending.view = (
-            self.lower(op, *map(view_of, op.operands)) if form.size else TensorView.filled(0, *form)
+            self.lower(op, *map(self.emit.view_of, op.operands)) if form.size else TensorView.filled(0, *form)
         )
         rewriter.replace(op, pending)

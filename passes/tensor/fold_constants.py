@@ -15,6 +15,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.sizes import dims_in, is_static
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.canonicalization import CONTROL_PATTERNS
 from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, DequantizeOp, NamedOp, constant_of, form_of
@@ -27,7 +28,7 @@ MOST_EXPANDED = 1 << 16
 def _known(value: SSAValue) -> Array | None:
     op = value.owner
     if isinstance(op, BroadcastOp) and (source := constant_of(op.source)) is not None:
-        return op.evaluate([source])
+        return op.evaluate([source]) if is_static(form_of(value).shape) else None
     return constant_of(value)
 
 
@@ -37,6 +38,8 @@ def _fold(op: NamedOp) -> Array | None:
         if (array := _known(operand)) is None:
             return None
         arrays.append(array)
+    if dims_in((form_of(op.result).shape, *op.literals.values())):
+        return None
     # A broadcast is free at run time, so it is expanded only as part of what uses it.
     limit = MOST_WRITTEN_OUT if isinstance(op, BroadcastOp) else MOST_EXPANDED
     sizes = [form_of(op.result).size, *(array.size for array in arrays)]

@@ -11,6 +11,7 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import STORAGE_ONLY, is_float
 from twc.dialects.core.rewriting import PatternPass
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -65,7 +66,9 @@ class DivideOncePerRow(RewritePattern):
     @tensor_rewrite_pattern
     def match_and_rewrite(self, op: ops.DivideOp) -> Tensor | None:
         x, root = operands_of(op)
-        shared = isinstance(op.rhs.owner, ops.SqrtOp) and root.size < form_of(op.result).size
+        shared = isinstance(op.rhs.owner, ops.SqrtOp) and most_of(root.size) < most_of(
+            form_of(op.result).size
+        )
         return x * (1 / root) if shared and x.dtype not in STORAGE_ONLY else None
 
 

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from twc.dialects.core.access import row_major
 from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.core.memo import cached_property
+from twc.dialects.core.sizes import bounds_of, exact_quotient, is_static
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import View
 from twc.dialects.tensor.ops import form_of
@@ -22,9 +23,32 @@ def compacted(array: Array) -> Array:
 
 
 def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
-    """The strides of a dense layout of the axes `order`, outermost first. Other axes get 0."""
-    strides = dict(zip(order, row_major([shape[axis] for axis in order]), strict=True))
+    """The strides of a layout of the axes `order`, outermost first, that is dense at the bounds. Others get 0."""
+    strides = dict(zip(order, row_major(bounds_of(shape[axis] for axis in order)), strict=True))
     return tuple(strides.get(axis, 0) if size != 1 else 0 for axis, size in enumerate(shape))
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(0 if size == 1 else stride for size, stride in zip(shape, row_major(shape), strict=True))
+
+
+def reshaped_strides(old: Shape, strides: Shape, new: Shape) -> Shape | None:
+    """For shapes with sizes in them, the strides that reach the same elements in the shape `new`."""
+    runs: list[tuple[int, int]] = []
+    for size, stride in zip(old, strides, strict=True):
+        if size != 1:
+            follows = runs and runs[-1][1] == stride * size
+            runs.append((runs.pop()[0] * size if follows else size, stride))
+    found: list[int] = []
+    for size in reversed(new):
+        if size == 1:
+            found.insert(0, 0)
+            continue
+        if not runs or (rest := exact_quotient(runs[-1][0], size)) is None:
+            return None
+        found.insert(0, stride := runs.pop()[1])
+        runs += [(rest, stride * size)] * (rest != 1)
+    return None if runs else tuple(found)
 
 
 class TensorView(View[SSAValue | Values, int]):
@@ -32,8 +56,9 @@ class TensorView(View[SSAValue | Values, int]):
 
     @classmethod
     def of(cls, value: SSAValue) -> "TensorView":
+        """A tensor is dense at its real size, so its strides may be sizes."""
         shape, dtype = form_of(value)
-        return cls(value, dtype, shape, strides_in_order(shape, range(len(shape))))
+        return cls(value, dtype, shape, dense_strides(shape))
 
     @classmethod
     def of_array(cls, array: Array) -> "TensorView":
@@ -56,12 +81,12 @@ class TensorView(View[SSAValue | Values, int]):
 
     @cached_property
     def distinct(self) -> int:
-        """Its size without the axes that only repeat."""
-        return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+        """Its size at the bounds, without the axes that only repeat."""
+        return math.prod(size for size, stride in zip(self.bounds, self.strides, strict=True) if stride)
 
     @property
     def array(self) -> Array | None:
-        """A constant's values."""
+        """A constant's values, up to the bounds."""
         return self.over(self.base.array.reshape(-1)) if isinstance(self.base, Values) else None
 
     @cached_property
@@ -74,15 +99,27 @@ class TensorView(View[SSAValue | Values, int]):
     @cached_property
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those without a stride keep their place."""
-        moving = [axis for axis, size in enumerate(self.shape) if self.strides[axis] and size > 1]
+        moving = [axis for axis, size in enumerate(self.shape) if self.strides[axis] and size != 1]
         ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return [next(ranked) if axis in moving else axis for axis in range(len(self.shape))]
 
     @property
     def is_whole(self) -> bool:
         """Whether it holds each element of its base once, though perhaps in another order."""
-        count = self.base.array.size if isinstance(self.base, Values) else size_of(self.base)
-        return self.size == self.distinct == count and self.is_dense
+        is_plain = not isinstance(self.base, SSAValue) or is_static(form_of(self.base).shape)
+        return self.size == self.distinct == self.room and self.is_dense and is_plain
+
+    @property
+    def room(self) -> int:
+        """The elements that its base has room for."""
+        return self.base.array.size if isinstance(self.base, Values) else size_of(self.base)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether a generic can read it: its positions are known when compiling, and inside its base."""
+        if not is_static((*self.strides, self.offset)):
+            return False
+        return is_static(self.shape) or 0 <= self.span[0] <= self.span[1] < self.room
 
     def without(self, axes: Sequence[int]) -> "TensorView":
         """Only the first element along `axes`, which the result lacks."""

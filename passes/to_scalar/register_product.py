@@ -53,8 +53,13 @@ def _as_pairs(buffers: Sequence[Buffer]) -> list[Buffer] | None:
     return [out, *wide, *(x.permuted(range(rank - 2)) for x in prefetched)]
 
 
-def _options(buffer: Buffer) -> dict[str, Any]:
-    return {"space": buffer.space, "stride": byte_strides(buffer)[-1]}
+def _most(size: Size) -> int:
+    return size if isinstance(size, int) else size.bounds[1]
+
+
+def _options(buffer: Buffer, columns: Size) -> dict[str, Any]:
+    options = {"space": buffer.space, "stride": byte_strides(buffer)[-1]}
+    return options if isinstance(columns, int) or _most(columns) == 1 else options | {"count": columns}
 
 
 class _Product:
@@ -81,10 +86,15 @@ class _Product:
         return sl.apply(self.operation, right, sl.apply("convert", left, dtype=self.out.dtype), total)
 
     def block(
-        self, row: Dimension, width: int, addresses: Sequence[sl.Value], height: int, memory: sl.Memory
+        self, row: Dimension, columns: Size, addresses: Sequence[sl.Value], rows: Size, memory: sl.Memory
     ) -> sl.Memory:
-        dtype, on_out, on_rhs = self.out.dtype, _options(self.out), _options(self.rhs)
-        places = [addresses[0] + i * row.strides[0] for i in range(height)]
+        """Lanes past the last column are masked. Rows past the last one repeat it, and store the same sums."""
+        dtype, width, height = self.out.dtype, _most(columns), _most(rows)
+        on_out, on_rhs = _options(self.out, columns), _options(self.rhs, columns)
+        numbers = [
+            i if isinstance(rows, int) or not i else sl.apply("minimum", rows - 1, i) for i in range(height)
+        ]
+        places = [addresses[0] + i * row.strides[0] for i in numbers]
         zero = sl.Broadcast(sl.Constant(0, dtype), width)
         held = tuple(sl.Read(memory, place, dtype, width, **on_out) for place in places)
         starts = sl.If(self.accumulate, held, (zero,) * height)
@@ -101,7 +111,7 @@ class _Product:
             for step in range(steps):
                 right = sl.Read(memory, at[2] + step * strides[2], self.rhs.dtype, width, **on_rhs)
                 right = sl.apply("convert", right, dtype=dtype)
-                lefts = (at[1] + (step * strides[1] + i * row.strides[1]) for i in range(height))
+                lefts = (at[1] + (step * strides[1] + i * row.strides[1]) for i in numbers)
                 sums = tuple(map(partial(self._added, memory, right), lefts, sums))
             return memory, *sums
 
@@ -111,12 +121,12 @@ class _Product:
             memory = sl.Write(memory, place, total, **on_out)
         return memory
 
-    def build(self, memory: sl.Memory, columns: int, registers: int) -> sl.Memory:
-        vectors = min(math.ceil(columns / self.lanes), _WIDEST_BLOCK, registers // 3)
+    def build(self, memory: sl.Memory, registers: int) -> sl.Memory:
+        vectors = min(math.ceil(_most(self.columns.size) / self.lanes), _WIDEST_BLOCK, registers // 3)
         most_rows = registers // vectors - 1
         *outer, row = self.rows or [Dimension(1, (0,) * len(self.columns.strides))]
 
-        def panel(addresses: Sequence[sl.Value], width: int, memory: sl.Memory) -> sl.Memory:
+        def panel(addresses: Sequence[sl.Value], width: Size, memory: sl.Memory) -> sl.Memory:
             return _in_blocks(row, most_rows, partial(self.block, row, width), addresses, memory)
 
         matrix = partial(_in_blocks, self.columns, vectors * self.lanes, panel)
@@ -126,15 +136,23 @@ class _Product:
 def _in_blocks(
     along: Dimension,
     size: int,
-    body: Callable[[Sequence[sl.Value], int, sl.Memory], sl.Memory],
+    body: Callable[[Sequence[sl.Value], Size, sl.Memory], sl.Memory],
     addresses: Sequence[sl.Value],
     memory: sl.Memory,
 ) -> sl.Memory:
-    """Whole blocks, then the rest: at once if its size is static, else step by step."""
-    if isinstance(along.size, int):
-        whole, rest = along.size - along.size % size, along.size % size
-    else:  # a negative size must leave both loops empty
-        whole, rest = along.size - sl.apply("remainder", along.size, size), 1
+    """Whole blocks, then the rest."""
+    if not isinstance(along.size, int):
+        if (most := _most(along.size)) <= size:
+            return sl.If(along.size > 0, body(addresses, along.size, memory), memory) if most > 0 else memory
+        length = sl.apply("maximum", along.size, 0)
+        rest = sl.apply("minimum", sl.apply("remainder", length, size), size - 1)
+        (memory,) = sl.Range(
+            0, length - rest, size, memory, lambda i, m: body(moved(addresses, along, i), size, m)
+        )
+        return _in_blocks(
+            along._replace(size=rest), size, body, moved(addresses, along, length - rest), memory
+        )
+    whole, rest = along.size - along.size % size, along.size % size
     for start, stop, step in ((0, whole, size), (whole, along.size, rest)):
         if step:
             (memory,) = sl.Range(
@@ -148,12 +166,12 @@ class MultiplyInRegisters(ConversionPattern):
         (out, lhs, rhs, accumulate, *prefetched), target = operands, self.target
         columns = out.shape[-1]
         out_of_reach = target.timed and any(x.space in COMMON_SPACES for x in (out, rhs))
-        if not target.vector or out_of_reach or not isinstance(columns, int):
+        if not target.vector or out_of_reach or (target.timed and not isinstance(columns, int)):
             return None
         lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
         buffers = [out, lhs, rhs, *prefetched]
         product = _Product(buffers, accumulate, lanes, target.cache.line_bytes, self.conversion.is_hot)
-        return product.build(memory, columns, target.vector.registers) if columns else memory
+        return product.build(memory, target.vector.registers) if _most(columns) > 0 else memory
 
 
 class MultiplyInLoops(ConversionPattern):

@@ -15,9 +15,11 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 import twc.dialects.scalar.builder as sl
+from twc.dialects.core.elements import INT64
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import located
-from twc.dialects.core.module import KERNEL_INFO, SIGNATURE, functions, is_private
+from twc.dialects.core.module import ARGUMENT_COUNT, KERNEL_INFO, SIGNATURE, functions, is_private
+from twc.dialects.core.sizes import bounds_of
 from twc.dialects.core.types import INDEX, dtype_of
 from twc.dialects.core.view import View, dot
 from twc.dialects.scalar import ops as scalar
@@ -25,6 +27,7 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import buffer_type, is_buffer, layout_of
+from twc.dialects.vec.builder import FromValues
 from twc.passes.kernel.kernels import calls_by_callee
 from twc.passes.to_scalar.conversion import Conversion, ConversionPattern, OneCoreOp
 from twc.passes.to_scalar.dma_and_matrix import CopyByDma, FillByDma, MultiplyOnMatrixUnit
@@ -184,16 +187,17 @@ _PATTERNS = (
 
 
 def _entry_addresses(function: FuncOp) -> list[sl.Value]:
+    """The buffers, and then the elements of the vector of sizes that a run is given."""
     signature = SIGNATURE.get(function)
-    layouts = [layout_of(argument) for argument in function.args]
-    specs = [*signature.inputs, *signature.written] if signature else []
-    expected = [buffer_type(spec.shape, spec.dtype).data for spec in specs]
-    if signature is None or layouts != expected:
+    specs, dims = ([*signature.inputs, *signature.written], signature.dims) if signature else ([], [])
+    expected = [buffer_type(bounds_of(spec.shape), spec.dtype) for spec in specs] + [INDEX] * len(dims)
+    if signature is None or list(function.body.block.arg_types) != expected:
         raise Error(
             located(function.location, "the entry function's buffers must be those of its twc.signature")
         )
     inputs = [sl.Address("input", i) for i in range(len(signature.inputs))]
-    return inputs + [sl.Address("output", i) for i in range(len(signature.written))]
+    outputs = [sl.Address("output", i) for i in range(len(signature.written))]
+    return [*inputs, *outputs, *FromValues(map(sl.Argument, range(len(dims))), INT64)]
 
 
 def _is_hot(function: FuncOp, callers: Iterable[CallOp]) -> bool:
@@ -218,6 +222,8 @@ def _lower_function(function: FuncOp, target: Target, callers: Iterable[CallOp])
         )
     lowered.attributes.update(function.attributes)
     lowered.location = function.location
+    if not private:
+        ARGUMENT_COUNT.set(lowered, function.body.block.arg_types.count(INDEX))
     return lowered
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from twc.dialects.core.binding import sample_shapes
 from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.core.input_files import note_input
@@ -78,7 +79,8 @@ def complete_inputs(program: Program, given: Mapping[str, Array], args: Namespac
         ]
         more = ", ..." * (len(missing) > len(shown))
         print(f"twc: using seeded random data for {', '.join(shown)}{more}", file=sys.stderr)
-    made = {spec.name: random_array(spec.shape, spec.dtype, (args.seed, index)) for index, spec in missing}
+    shapes = sample_shapes(program.inputs, {name: array.shape for name, array in given.items()})
+    made = {spec.name: random_array(shapes[index], spec.dtype, (args.seed, index)) for index, spec in missing}
     return [{**made, **given}]
 
 

@@ -16,9 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from twc.dialects.core.errors import ExecutionError, TooSmallError
+from twc.dialects.core.module import entry_function
 from twc.dialects.opcode.assemble import assemble
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.custom import CustomOp
+from twc.dialects.tensor.dims import has_ranges
 from twc.engines.protocol import CYCLES, CounterLayout
 from twc.passes.pipeline import level_of
 from twc.passes.schedule.accelerator.choices import Choices, Decision, Option
@@ -66,6 +68,8 @@ class Trial(NamedTuple):
 def may_be_tried(module: ModuleOp, target: Target) -> bool:
     """Whether it is small, has its kernels still to be chosen, and takes the same time on any inputs."""
     if not target.timed or target.instructions or level_of(module) != "tensor":
+        return False
+    if has_ranges(entry_function(module)):
         return False
     ops = [op for function in module.ops if isinstance(function, FuncOp) for op in function.body.ops]
     is_small = len(ops) <= _MOST_OPS or target.cores > 1

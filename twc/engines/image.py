@@ -83,8 +83,8 @@ class Image:
 
     @property
     def written(self) -> tuple[TensorSpec, ...]:
-        """What the "output" segments hold: the outputs, and then the state."""
-        return self.outputs + self.state
+        """What the "output" segments hold: the outputs, the state, and any sizes that depend on data."""
+        return self.assembly.signature.written if self.assembly.signature else ()
 
     @property
     def input_quantization(self) -> tuple[Quantization | None, ...]:

@@ -106,6 +106,7 @@ class Executable(Protocol):
     The state follows them in `outputs`, and is changed in place. `memory`, zeroed uint8, is a Scalar Lang
     program's shared segment. The result is core 0's status. A fault stops every core and raises
     `program.failure(position, message)`. So does a core that halts while others wait at a Barrier.
+    Where the signature has ranges, `arguments` has the inputs' dimensions, and the arrays have those sizes.
     """
 
     cores: int

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from twc.dialects.core.binding import at_real_size, shape_at, with_room
 from twc.dialects.core.elements import INT64, Array, DType, Number
 from twc.dialects.core.errors import Error, ExecutionError
 from twc.dialects.core.interface import align
+from twc.dialects.core.sizes import bounds_of, dims_in
 from twc.dialects.opcode.assembly import aligned_bytes
 from twc.engines.protocol import KERNEL_TRACK, CounterLayout, Executable, Timeline, total_cycles
 from twc.runtime.program import Program
@@ -39,7 +41,7 @@ class Call(NamedTuple):
 
     inputs: Sequence[Array]
     outputs: Sequence[Array]
-    """The results, and then the state."""
+    """The results, the state, and any sizes that depend on data."""
     arguments: Sequence[int] = ()
     memory: Array | None = None
 
@@ -59,17 +61,31 @@ class Call(NamedTuple):
             as_array(spec.name, value, spec.dtype)
             for spec, value in zip(specs, in_order(specs, values), strict=True)
         ]
+        state = initial_state(program) if state is None else state
+        if program.has_ranges:
+            return _sized_call(program, given, out, state)
         inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
         if out is None:
             outputs = [new_output(spec.shape, spec.dtype) for spec in program.outputs]
         else:
             outputs = checked_out(program.outputs, out, given)
-        return Call(inputs, (*outputs, *(initial_state(program) if state is None else state)))
+        return Call(inputs, (*outputs, *state))
 
-    def result(self, program: Program, status: Number) -> Any:
+    def finished(self, program: Program) -> tuple[Sequence[Array], dict[str, int]]:
+        """After the run, the outputs at their real size, and each dimension's size by its name."""
+        if not (program.has_ranges and (signature := program.assembly.signature)):
+            return self.outputs, {}
+        sizes = {dim.name: size for dim, size in zip(program.dims, self.arguments, strict=True)}
+        return at_real_size(signature, self.outputs, sizes)
+
+    def result(self, program: Program, status: Number, out: Any = None) -> Any:
         if self.memory is not None:
             return End(status, self.memory.view(INT64))
-        outputs = self.outputs[: len(program.outputs)]
+        outputs = self.finished(program)[0][: len(program.outputs)]
+        if out is not None and program.has_ranges and not program.assembly.is_trusted:
+            outputs, results = tuple(out) if isinstance(out, tuple | list) else (out,), outputs
+            for array, result in zip(outputs, results, strict=True):
+                array[...] = result
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def profile(self, program: Program, executable: Executable, timeline: int, from_rtl: bool) -> "Profile":
@@ -85,7 +101,24 @@ class Call(NamedTuple):
             capacity = cycles // resolution + 1
             events = Timeline(resolution, np.zeros((executable.cores, KERNEL_TRACK + 1, capacity, 4), INT64))
         status = executable.measure(*self, counters := layout.zeros(executable.cores), events)
-        return summarize(program, self.result(program, status), counters, events, from_rtl)
+        return summarize(
+            program, self.result(program, status), counters, events, from_rtl, self.finished(program)[1]
+        )
+
+
+def _sized_call(program: Program, given: Sequence[Array], out: Any, state: Sequence[Array]) -> Call:
+    sizes = program.binder.sizes([array.shape for array in given])
+    inputs = [conform(x._replace(shape=y.shape), y) for x, y in zip(program.inputs, given, strict=True)]
+    specs = [spec._replace(shape=shape_at(spec.shape, sizes)) for spec in program.outputs]
+    if out is not None and (dims := dims_in(tuple(specs))):
+        raise Error(f"out cannot be given, because the outputs' dimension {dims[0].name!r} depends on data")
+    outputs = None if out is None else checked_out(specs, out, given)
+    if not program.assembly.is_trusted:  # its accesses are known to stay within the bounds, and no more
+        inputs, outputs, specs = list(map(with_room, program.inputs, inputs)), None, program.outputs
+    if outputs is None:
+        outputs = [new_output(bounds_of(spec.shape), spec.dtype) for spec in specs]
+    report = [np.zeros(spec.shape, spec.dtype) for spec in program.written[len(specs) + len(state) :]]
+    return Call(inputs, (*outputs, *state, *report), [sizes[dim.name] for dim in program.dims])
 
 
 def check_program(program: object) -> None:

@@ -94,7 +94,7 @@ class Runtime:
             return outputs[0] if len(outputs) == 1 else outputs
 
         call = Call.prepare(program, inputs, out)
-        return call.result(program, executable.run(*call))
+        return call.result(program, executable.run(*call), out)
 
     def profile(self, program: Program, *inputs: Any, timeline: int = 0) -> "Profile":
         """Run as `execute` does, and count what each kernel did.
@@ -122,7 +122,9 @@ class Runtime:
                 engine.load(program, *self._settings[1:]),
                 [spec.name for spec in program.inputs],
                 [(spec.shape, np.dtype(spec.dtype.type)) for spec in program.inputs],
-                [] if program.state else [(spec.shape, spec.dtype) for spec in program.outputs],
+                []
+                if program.state or program.has_ranges
+                else [(spec.shape, spec.dtype) for spec in program.outputs],
                 np.empty if small else new_output,
             )
         return program.loaded[self._settings]

@@ -3,13 +3,14 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from twc.dialects.core.elements import FLOAT32, INT64, Array
 from twc.dialects.core.interface import KernelInfo
+from twc.dialects.core.sizes import most_of, substituted
 from twc.dialects.opcode.instruction import UNITS, Instruction
 from twc.dialects.opcode.timing import channel_of
 from twc.dialects.target.description import MAC_TYPES, Target
@@ -131,7 +132,12 @@ class Profile:
 
 
 def summarize(
-    program: Program, outputs: Any, counters: Array, timeline: Timeline | None, from_rtl: bool = False
+    program: Program,
+    outputs: Any,
+    counters: Array,
+    timeline: Timeline | None,
+    from_rtl: bool = False,
+    sizes: Mapping[str, int] | None = None,
 ) -> Profile:
     """`counters` and `timeline` are as an engine's `measure` leaves them."""
     layout, target = CounterLayout.of(program.assembly), program.target
@@ -148,7 +154,7 @@ def summarize(
         position, counted = positions[row], counters[:, row]
         calls = max(int(counted[:, column.CALLS].max()), 1)
         info = _issued_work(counted) if position is None else program.assembly.kernels[position]
-        works.append(_repeated(info, calls))
+        works.append(_repeated(_at_sizes(info, sizes or {}), calls))
         figures = _figures(target, layout, works[-1], counted, last_core)
         kernels.append({**_identity(program, position, info), "calls": calls, **figures})
 
@@ -198,6 +204,23 @@ def _issued_work(counted: Array) -> KernelInfo:
     issued = counted[:, column.MATRIX_MACS : column.EXECUTED].sum(axis=0).tolist()
     by_type = tuple((name, count) for name, count in zip(MAC_TYPES, issued, strict=True) if count)
     return KernelInfo(macs=sum(issued), mac_types=by_type, matrix_macs=by_type)
+
+
+def _at_sizes(info: KernelInfo, sizes: Mapping[str, int]) -> KernelInfo:
+    """A size that is computed inside a loop or branch counts at its bound."""
+    if not info.sized:
+        return info
+    real = {name: max(most_of(size), 0) for name, size in substituted(info.sized, sizes)}
+    most = dict(info.mac_types)
+    types, touched = (
+        tuple((name, real.get(name, n)) for name, n in x) for x in (info.mac_types, info.touched)
+    )
+    on_matrix = tuple(
+        (name, n * real[name] // most[name] if name in real else n) for name, n in info.matrix_macs
+    )
+    return info._replace(
+        macs=sum(n for _, n in types), mac_types=types, touched=touched, matrix_macs=on_matrix
+    )
 
 
 def _repeated(info: KernelInfo, calls: int) -> KernelInfo:

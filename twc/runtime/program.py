@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from twc.dialects.core.binding import Binder
 from twc.dialects.core.elements import SHORT_NAMES
 from twc.dialects.core.errors import Error
 from twc.dialects.core.input_files import note_input
 from twc.dialects.core.interface import KernelInfo, TensorSpec
+from twc.dialects.core.memo import cached_property
+from twc.dialects.core.sizes import Dim, dims_in
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.listing import listing
 from twc.dialects.target.description import Target
@@ -29,6 +32,19 @@ class Program(Image):
         super().__init__(assembly, target, sections)
         self.loaded: dict[Any, Any] = {}
         """What each kind of Runtime has made of the program, kept here so that it lives just as long."""
+
+    @cached_property
+    def dims(self) -> tuple[Dim, ...]:
+        """The dimensions of its inputs that have a range."""
+        return tuple(dims_in(self.inputs))
+
+    @cached_property
+    def has_ranges(self) -> bool:
+        return bool(dims_in(self.assembly.signature))
+
+    @cached_property
+    def binder(self) -> Binder:
+        return Binder(self.inputs)
 
     def kernel_function(self, position: int) -> str:
         """The name of the function that the Call at a position calls."""

@@ -38,7 +38,9 @@ class Session:
 
     def execute(self, *inputs: Any, out: Any = None) -> Any:
         """As `Runtime.execute`, from the state that the last call left."""
-        return self._step(inputs, out, lambda call: call.result(self._program, self._executable.run(*call)))
+        return self._step(
+            inputs, out, lambda call: call.result(self._program, self._executable.run(*call), out)
+        )
 
     def profile(self, *inputs: Any, timeline: int = 0) -> "Profile":
         """As `Runtime.profile`. It moves the state on by one call, as `execute` does."""

@@ -15,6 +15,7 @@ from xxhash import xxh3_128
 from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo, MemoryPlan, Quantization, Signature, TensorSpec, align
+from twc.dialects.core.sizes import dims_in, from_json, to_json
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
 from twc.dialects.opcode.custom import Definition, opcode_of
@@ -105,7 +106,9 @@ def _pieces(program: Image, optional: Mapping[str, bytes]) -> Iterator[Any]:
         body += [bytes(align(end) - end), *parts]
         end = sum(places[name])
 
-    header = json.dumps({**_describe(program), "sections": places}, separators=(",", ":")).encode()
+    header = json.dumps(
+        {**_describe(program), "sections": places}, separators=(",", ":"), default=to_json
+    ).encode()
     header = header.ljust(align(_PREAMBLE.size + len(header)) - _PREAMBLE.size)
     if end >= _DIGEST_FROM_BYTES:
         digest = xxh3_128(header)
@@ -123,7 +126,7 @@ def _pieces(program: Image, optional: Mapping[str, bytes]) -> Iterator[Any]:
 
 def _version(program: Image) -> int:
     """The oldest whose readers get the program right."""
-    return 2 if program.state else 1
+    return 2 if program.state or dims_in(program.assembly.signature) else 1
 
 
 def _describe(program: Image) -> dict[str, Any]:
@@ -136,6 +139,8 @@ def _describe(program: Image) -> dict[str, Any]:
             ("state", program.state),
         )
     }
+    if signature and assembly.signature and assembly.signature.reported:
+        signature["reported"] = list[Any](assembly.signature.reported)
     return {
         "encoding": encoding.VERSION,
         "target": program.target.to_dict(),
@@ -227,11 +232,14 @@ def _signature(sides: dict[str, Any], quantization: dict[str, Any]) -> Signature
         for side in ("inputs", "outputs")
     )
     state = _specs(sides.get("state", []))
-    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs, state)
+    reported = _frozen(sides.get("reported", []))
+    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs, state, reported)
 
 
 def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:
-    return tuple(TensorSpec(name, tuple(shape), BY_SHORT_NAME[dtype]) for name, shape, dtype in entries)
+    return tuple(
+        TensorSpec(name, tuple(map(_frozen, shape)), BY_SHORT_NAME[dtype]) for name, shape, dtype in entries
+    )
 
 
 def _record(kind: Any, fields: dict[str, Any]) -> Any:
@@ -239,4 +247,6 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
 
 
 def _frozen(value: Any) -> Any:
+    if isinstance(value, dict) and "formula" in value:
+        return from_json(value)
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

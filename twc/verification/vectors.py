@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from twc.dialects.core.binding import shape_at
 from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Segment
@@ -75,7 +76,8 @@ def write_vectors(
         "arguments": list(call.arguments),
         "status": status,
         "cycles": total_cycles(counters) if program.target.timed else None,
-        **_map(program, flat),
+        **({"sizes": sizes} if (sizes := call.finished(program)[1]) else {}),
+        **_map(program, flat, sizes),
     }
     images = {"opcodes": np.frombuffer(program.code, UINT8), "initial": initial}
     with together():
@@ -127,14 +129,19 @@ def _patched(program: Program, changes: Mapping[int, Instruction]) -> Program:
 # Files
 
 
-def _map(program: Program, flat: FlatMemory) -> dict[str, Any]:
+def _map(program: Program, flat: FlatMemory, sizes: Mapping[str, int]) -> dict[str, Any]:
     sides: list[tuple[Segment, Any, Any]] = [
         ("input", program.inputs, program.input_quantization),
         ("output", program.outputs, program.output_quantization),
     ]
     tensors = {
         f"{side}s": [
-            {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place(side, index)}
+            {
+                "name": name,
+                "shape": list(shape_at(shape, sizes)),
+                "type": SHORT_NAMES[dtype],
+                **flat.place(side, index),
+            }
             | ({"quantization": meaning._asdict()} if (meaning := quantization[index]) else {})
             for index, (name, shape, dtype) in enumerate(specs)
         ]

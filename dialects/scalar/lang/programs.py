@@ -43,7 +43,8 @@ def build_function(name: str, parameter_count: int, body: Callable[..., Memory],
     block = Block(arg_types=[ops.MEMORY] + [INDEX] * parameter_count)
     with separate_graph():
         result = as_memory(body(InitialMemory(), *map(existing, block.args[1:])))
-        return _function(name, block, emit([result], block, block.args[0])[1], private)
+        arguments = {} if private else _number_arguments(result, None)
+        return _function(name, block, emit([result], block, block.args[0], arguments)[1], private)
 
 
 def _number_arguments(result: Node, inputs: Sequence[Any] | None) -> dict[Node, int]:

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403, F405, RUF022
 from twc.dialects.core.locations import at as at
+from twc.dialects.core.sizes import Dim
 from twc.dialects.tensor.builder.arguments import *
 from twc.dialects.tensor.builder.arithmetic import *
 from twc.dialects.tensor.builder.checks import *
@@ -47,6 +48,7 @@ __all__ = [
     "Gelu", "LayerNorm", "Relu", "Softmax", "attention", "batch_norm", "elu", "hardsigmoid", "hardswish",
     "leaky_relu", "linear", "log_softmax", "mish", "rms_norm", "sigmoid", "silu", "softplus",
     "conv_integer", "dequantize", "fixed_point", "matmul_integer", "quantize", "rescale",
+    "Dim", "bounded",
     "For", "If", "check", "map",
     "Tensor",
 ]

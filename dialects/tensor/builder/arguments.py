@@ -1,7 +1,7 @@
 """Turns what users pass for sizes, axes and types into one form, or refuses it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import Size
 from twc.dialects.tensor.builder.tensor import Tensor
 from twc.dialects.tensor.ops.named import Pads, Shape
 
@@ -24,6 +25,8 @@ def is_sequence(value: object) -> bool:
 
 
 def as_int(value: Any) -> int:
+    if isinstance(value, Size):
+        raise refusal(f"the size {value} is known only at run time, and this needs a fixed number")
     try:
         number = operator.index(value)
     except TypeError:
@@ -31,6 +34,11 @@ def as_int(value: Any) -> int:
     if not -(2**63) <= number < 2**63:
         raise refusal(f"{number} does not fit in 64 bits")
     return number
+
+
+def as_size(value: Any) -> int:
+    """An integer, which may be known only at run time."""
+    return value if isinstance(value, Size) else as_int(value)
 
 
 def as_float(value: Any) -> float:
@@ -50,15 +58,23 @@ def as_flag(value: Any) -> bool:
 
 def as_ints(values: Any, count: int | None = None) -> Shape:
     """Several integers. A lone one is repeated `count` times."""
+    return _several(as_int, values, count)
+
+
+def _several(convert: Callable[[Any], int], values: Any, count: int | None) -> Shape:
     if not is_sequence(values):
-        return (as_int(values),) * (1 if count is None else count)
+        return (convert(values),) * (1 if count is None else count)
     if count is not None and len(values) != count:
         raise refusal(f"expected {count} integers, not {values!r}")
-    return tuple(map(as_int, values))
+    return tuple(map(convert, values))
+
+
+def as_sizes(values: Any, count: int | None = None) -> Shape:
+    return _several(as_size, values, count)
 
 
 def as_shape(sizes: Any) -> Shape:
-    shape = as_ints(sizes)
+    shape = as_sizes(sizes)
     try:
         check_shape(shape)
     except Error as error:
@@ -71,7 +87,7 @@ def as_pads(pads: Any, count: int) -> Pads:
     each = pads if is_sequence(pads) else [pads] * count
     if len(each) != count:
         raise refusal(f"expected padding for {count} axes, not {pads!r}")
-    return tuple((pair[0], pair[1]) for pair in (as_ints(sides, 2) for sides in each))
+    return tuple((pair[0], pair[1]) for pair in (as_sizes(sides, 2) for sides in each))
 
 
 def as_dtype(spelling: Any) -> DType:

@@ -5,13 +5,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from twc.dialects.core.elements import BOOL
+from twc.dialects.core.elements import BOOL, INT64, is_integer
+from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import Dim, least_of, most_of
+from twc.dialects.tensor.builder.arguments import as_size
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node
 from twc.dialects.tensor.builder.promotion import astype
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
-from twc.dialects.tensor.ops import CheckOp, ReshapeOp
+from twc.dialects.tensor.ops import CheckOp, DefineDimOp, ReshapeOp
 
 _required = ContextVar[list[Node] | None]("required", default=None)
 
@@ -42,6 +45,27 @@ def check(x: TensorLike, condition: TensorLike, message: str) -> Tensor:
 def require(condition: TensorLike, message: str) -> None:
     """Add a check that is tied to no tensor. It runs with the enclosing `with_checks`, branch or loop body."""
     require_all(_check_nodes(condition, message))
+
+
+def bounded(count: TensorLike, most: int, least: int = 0, name: str | None = None) -> int:
+    """A size that is computed from data, for use in shapes and slices: `x[: bounded(count, 100)]`.
+
+    A run that needs it stops unless the one integer of `count` is from `least` to `most`.
+    """
+    count = as_tensor(count)
+    if count.size != 1 or not is_integer(count.dtype):
+        raise refusal(f"bounded takes one integer, not {count}")
+    least, most = least_of(as_size(least)), most_of(as_size(most))
+    if count.is_constant and least <= int(count.item()) <= most:
+        return int(count.item())
+    node = Node(DefineDimOp, (), (astype(count, INT64),), first_variable=RUN_TIME)
+    name = f"count{node.serial}" if name is None else name
+    try:
+        dim = Dim(name, most, least, origin=node)
+    except Error as error:
+        raise refusal(error) from None
+    node.properties["dim"] = dim
+    return dim
 
 
 def require_in_range(indices: Tensor, size: int, what: str, lowest: int = 0) -> None:
@@ -84,6 +108,6 @@ def with_checks(build: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
 
 def keep_if_checking(control: Node, given: Sequence[TensorLike]) -> None:
     """A branch or loop that checks something runs even if its results are not needed."""
-    checks = any(isinstance(x, Tensor) and x.node.checks for x in given)
+    checks = any(isinstance(x, Tensor) and any(y.op is not DefineDimOp for y in x.node.checks) for x in given)
     if checks and (required := _required.get()) is not None:
         required.append(control)

@@ -7,13 +7,22 @@ from typing import Any
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.elements import BOOL, INT64, is_integer
 from twc.dialects.core.locations import refusal
-from twc.dialects.tensor.builder.checks import carrying, collected_checks, keep_if_checking, with_checks
+from twc.dialects.core.sizes import is_static, least_of, most_of
+from twc.dialects.tensor.builder.checks import (
+    bounded,
+    carrying,
+    collected_checks,
+    keep_if_checking,
+    with_checks,
+)
 from twc.dialects.tensor.builder.creation import as_tensor
 from twc.dialects.tensor.builder.graph import Node, Region
 from twc.dialects.tensor.builder.promotion import astype, promote, shared_letters
+from twc.dialects.tensor.builder.shapes import pad
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import Form, ForOp, IfOp
 from twc.dialects.tensor.ops.control import ITERATION, is_flag_among
+from twc.dialects.tensor.ops.named import Shape
 
 
 def _listed(values: Any) -> list[Any]:
@@ -37,6 +46,30 @@ def _outcome(branch: Any) -> Any:
     return _shaped_like(given, carrying(_listed(given), required)) if required else given
 
 
+def _needs_new_dims(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and a != b and not is_static(a + b)
+
+
+def _choose_with_sizes(condition: Tensor, first: Sequence[Tensor], second: Sequence[Tensor]) -> list[Tensor]:
+    """Each pair of sizes that differ becomes a new dimension, which the branches pad to its bound."""
+    pairs = [list(zip(a.shape, b.shape, strict=False)) for a, b in zip(first, second, strict=True)]
+    unlike = list(dict.fromkeys(pair for axes in pairs for pair in axes if pair[0] != pair[1]))
+
+    def branch(side: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+        widths = [
+            {d: (0, max(map(most_of, pair)) - pair[side]) for d, pair in enumerate(axes) if pair in unlike}
+            for axes in pairs
+        ]
+        return [*map(pad, tensors, widths), *(as_tensor(pair[side]) for pair in unlike)]
+
+    chosen = If(condition, branch(0, first), branch(1, second))
+    dims = {
+        pair: bounded(count, max(map(most_of, pair)), max(min(map(least_of, pair)), 0))
+        for pair, count in zip(unlike, chosen[len(first) :], strict=True)
+    }
+    return [x[tuple(slice(dims.get(pair)) for pair in axes)] for x, axes in zip(chosen, pairs, strict=False)]
+
+
 def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
     """`then` if the one element of `condition` is true, else `otherwise`.
 
@@ -53,6 +86,8 @@ def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
         )
     pairs = [promote(a, b) for a, b in zip(_listed(then), _listed(otherwise), strict=True)]
     first, second = (tuple(pair[side] for pair in pairs) for side in (0, 1))
+    if any(_needs_new_dims(a.shape, b.shape) for a, b in pairs):
+        return _shaped_like(then, _choose_with_sizes(condition, first, second))
     if any(a.shape != b.shape for a, b in pairs):
         raise refusal(f"If: one branch gives {_describe(first)} and the other {_describe(second)}")
     node = Node(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.elements import (
     BOOL,
     FLOAT32,
@@ -20,11 +21,30 @@ from twc.dialects.core.elements import (
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import MAX_MEMORY_BYTES
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import Size, bounds_of, greatest
 from twc.dialects.core.values import Values
-from twc.dialects.tensor.builder.arguments import Ints, as_dtype, as_flag, as_float, as_int, as_shape
+from twc.dialects.tensor.builder.arguments import (
+    Ints,
+    as_dtype,
+    as_flag,
+    as_float,
+    as_int,
+    as_ints,
+    as_shape,
+    as_size,
+)
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike, check_letters
-from twc.dialects.tensor.ops import BroadcastOp, ConstantOp, Form, NamedOp, constant_of, form_of
+from twc.dialects.tensor.ops import (
+    BroadcastOp,
+    ConstantOp,
+    Form,
+    NamedOp,
+    SizeOp,
+    SliceOp,
+    constant_of,
+    form_of,
+)
 from twc.dialects.tensor.ops.named import Shape
 
 MAX_POSITIONS = 2**27
@@ -111,7 +131,9 @@ def constant(values: Any, dtype: Any = None, *, axes: str | None = None, copy: b
 
 
 def as_tensor(x: TensorLike) -> Tensor:
-    return x if isinstance(x, Tensor) else constant(x)
+    if isinstance(x, Tensor):
+        return x
+    return make(SizeOp, size=x) if isinstance(x, Size) else constant(x)
 
 
 def lift(value: SSAValue) -> Tensor:
@@ -123,10 +145,8 @@ def lift(value: SSAValue) -> Tensor:
 
 def full(shape: Ints, value: TensorLike, dtype: Any = None) -> Tensor:
     """`value`, repeated to fill `shape`."""
-    if not isinstance(value, Tensor):
-        value = constant(value, dtype)
-    elif dtype is not None:
-        value = value.astype(dtype)
+    value = as_tensor(value) if isinstance(value, Tensor | Size) else constant(value, dtype)
+    value = value if dtype is None else value.astype(dtype)
     return make(BroadcastOp, value, given=Form(as_shape(shape), value.dtype))
 
 
@@ -156,21 +176,31 @@ def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any 
     start, stop = (0, start) if stop is None else (start, stop)
     if as_float(step) == 0:
         raise refusal("arange: the step cannot be 0")
+    if isinstance(start, Size) or isinstance(stop, Size):
+        return _sized_range(as_size(start), as_size(stop), as_int(step), dtype)
     check_generated(abs((as_float(stop) - as_float(start)) / step))
     values = np.arange(*(x if isinstance(x, float | np.floating) else as_int(x) for x in (start, stop, step)))
     default = FLOAT32 if is_float(values.dtype) else INT64
     return constant(values, default if dtype is None else dtype, copy=False)
 
 
+def _sized_range(start: int, stop: int, step: int, dtype: Any) -> Tensor:
+    count = greatest(ceil_divide(stop - start, step), 0)
+    if isinstance(start, Size):
+        return (_sized_range(0, count * step, step, None) + start).astype(INT64 if dtype is None else dtype)
+    longest = arange(start, start + bounds_of([count])[0] * step, step, dtype)
+    return make(SliceOp, longest, given=Form((count,), longest.dtype), starts=(0,), steps=(1,))
+
+
 def eye(rows: int, columns: int | None = None, k: int = 0, dtype: Any = FLOAT32) -> Tensor:
     """Ones on the diagonal `k` above the main one, and zeros elsewhere."""
     shape = as_shape((rows, rows if columns is None else columns))
-    return (arange(shape[0])[:, None] + as_int(k) == arange(shape[1])).astype(dtype)
+    return (arange(shape[0])[:, None] + as_size(k) == arange(shape[1])).astype(dtype)
 
 
 def random(*shape: Ints, dtype: Any = INT8, seed: int | None = None) -> Array:
     """A NumPy array to run a program on: integers over their type's range, or standard normal floats."""
-    sizes, element = _spread(shape), as_dtype(dtype)
+    sizes, element = as_ints(_spread(shape)), as_dtype(dtype)
     check_generated(math.prod(sizes), MAX_RANDOM)
     return _draw(np.random.default_rng(None if seed is None else abs(as_int(seed))), sizes, element)
 

@@ -17,13 +17,15 @@ from twc.dialects.core.interpreter import Interpreter
 from twc.dialects.core.limits import MAX_TENSOR_NESTING
 from twc.dialects.core.locations import located, refusal
 from twc.dialects.core.module import SIGNATURE, entry_function, make_function
+from twc.dialects.core.sizes import is_static, substituted
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.builder.creation import Placeholder
 from twc.dialects.tensor.builder.graph import Node, Output, Region, ancestors
 from twc.dialects.tensor.builder.state import State, next_values
 from twc.dialects.tensor.builder.tensor import Tensor
+from twc.dialects.tensor.dims import check_dims
 from twc.dialects.tensor.interpreter import TensorFunctions
-from twc.dialects.tensor.ops import ConstantOp, NamedOp, YieldOp
+from twc.dialects.tensor.ops import ConstantOp, DefineDimOp, NamedOp, SizeOp, YieldOp, form_of
 
 
 @dataclass(eq=False)
@@ -69,6 +71,7 @@ class _Emitter:
         self.values = bound
         self.scopes: dict[Node, _Scope] = {}
         self.blocks: dict[Node, list[Block]] = {}
+        self.has_dims = False
 
     def emit(self, tensors: Sequence[Tensor]) -> list[SSAValue]:
         nodes = ancestors(tensors, lambda node: _known_array(node) is not None)
@@ -115,6 +118,7 @@ class _Emitter:
 
     def _build(self, node: Node) -> None:
         types = [form.type for form in node.forms]
+        self.has_dims |= node.op is SizeOp or not all(is_static(form.shape) for form in node.forms)
         if (array := _known_array(node)) is not None:
             op = ConstantOp.build((), types, location=node.location, values=Values(array))
         else:
@@ -122,8 +126,10 @@ class _Emitter:
             blocks = self.blocks.get(node, ())
             for block, region in zip(blocks, node.regions, strict=True):
                 block.add_op(YieldOp.build(self._values_of(region.results), location=node.location))
-            operands = self._values_of(node.operands)
-            op = node.op.build(operands, types, blocks=blocks, location=node.location, **node.properties)
+            operands, properties = self._values_of(node.operands), node.properties
+            if node.checks or node.op is DefineDimOp:  # the IR must not keep the graph alive
+                properties = {name: substituted(value, {}) for name, value in properties.items()}
+            op = node.op.build(operands, types, blocks=blocks, location=node.location, **properties)
         self.scopes[node].block.add_op(op)
         self.values[node] = op.results
 
@@ -189,7 +195,8 @@ def build_module(
     arguments = _checked_inputs(computed, inputs)
     block = Block(arg_types=[x.form.type for x in (*arguments, *state)])
     bound = zip((*arguments, *state), block.args, strict=True)
-    values = _Emitter(block, {x.node: [value] for x, value in bound}).emit(computed)
+    emitter = _Emitter(block, {x.node: [value] for x, value in bound})
+    values = emitter.emit(computed)
     block.add_op(ReturnOp(*values))
     function = make_function("main", block, [value.type for value in values])
     names = (
@@ -197,11 +204,13 @@ def build_module(
     )
     signature = Signature(
         _specs(arguments, "input", "placeholders"),
-        tuple(TensorSpec(name, *x.form) for name, x in zip(names, tensors, strict=True)),
+        tuple(TensorSpec(name, *form_of(x)) for name, x in zip(names, values[: len(tensors)], strict=True)),
         state=_specs(state, "state", "states"),
     )
     SIGNATURE.set(function, signature)
     set_initial_state(function, [x.initial for x in state])
+    if emitter.has_dims or signature.dims:
+        check_dims(function)
     return ModuleOp([function])
 
 

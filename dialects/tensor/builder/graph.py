@@ -15,7 +15,8 @@ from twc.dialects.core.elements import Array
 from twc.dialects.core.limits import MAX_OPS
 from twc.dialects.core.locations import current_location, refusal
 from twc.dialects.core.op import Op
-from twc.dialects.tensor.ops import Form
+from twc.dialects.core.sizes import dims_in
+from twc.dialects.tensor.ops import DefineDimOp, Form
 
 RUN_TIME = -1
 """The `first_variable` of whatever depends on a placeholder."""
@@ -53,7 +54,8 @@ class Node:
     properties: dict[str, Any] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
     checks: tuple[Node, ...] = ()
-    """The checks that run whenever this node does. Branches and loops that hold checks count too."""
+    """The checks that run whenever this node does. So do branches and loops that hold checks, and the
+    nodes that define its dimensions."""
     location: LocationAttr = field(default_factory=current_location)
     serial: int = field(default_factory=next_serial)
     """Counts nodes as they are built, so sorting by it puts each before its users."""
@@ -65,6 +67,9 @@ class Node:
     """The value of existing IR that it stands for."""
 
     def __post_init__(self) -> None:
+        if self.op is not DefineDimOp and (dims := dims_in((*self.forms, *self.properties.values()))):
+            self.checks += tuple(dim.origin for dim in dims if dim.origin)
+            self.first_variable = RUN_TIME
         for node in self.dependencies:
             self.first_variable = min(self.first_variable, node.first_variable)
 

@@ -14,15 +14,23 @@ import numpy as np
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
-from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_int
+from twc.dialects.core.sizes import Size, least_of, most_of, one_if_positive
+from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_size
 from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, make
 from twc.dialects.tensor.builder.promotion import as_indices
-from twc.dialects.tensor.builder.shapes import broadcast_to, common_shape, letters_of, reshape, select_ranges
+from twc.dialects.tensor.builder.shapes import (
+    Positions,
+    broadcast_to,
+    common_shape,
+    letters_of,
+    reshape,
+    select_ranges,
+)
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import GatherOp, ScatterOp
 from twc.dialects.tensor.ops.named import with_rank
 
-_Entry: TypeAlias = "int | range | Tensor | None"
+_Entry: TypeAlias = "int | Size | Positions | Tensor | None"
 """What an index says of one axis; None adds an axis."""
 
 _COMBINERS = (None, "add", "multiply", "minimum", "maximum")
@@ -51,7 +59,11 @@ def scatter(
         raise refusal(f"the combiner is one of {_COMBINERS}, not {combiner!r}")
     if x.dtype == BOOL and combiner in ("add", "multiply"):
         combiner = "maximum" if combiner == "add" else "minimum"
-    values = updates.astype(x.dtype) if isinstance(updates, Tensor) else constant(updates, x.dtype)
+    values = (
+        as_tensor(updates).astype(x.dtype)
+        if isinstance(updates, Tensor | Size)
+        else constant(updates, x.dtype)
+    )
     listed = indices if isinstance(indices, list | tuple) else [indices]
     return make(
         ScatterOp,
@@ -91,7 +103,7 @@ def put_along_axis(
 
 def one_hot(indices: TensorLike, classes: int, dtype: Any = "float32") -> Tensor:
     """A new last axis with a one at each index. An index outside 0 to `classes` - 1 gives only zeros."""
-    return (as_indices(indices)[..., None] == arange(as_int(classes))).astype(dtype)
+    return (as_indices(indices)[..., None] == arange(as_size(classes))).astype(dtype)
 
 
 class _Index(NamedTuple):
@@ -105,7 +117,7 @@ class _Index(NamedTuple):
 
 
 def _as_item(item: Any) -> Any:
-    if item is None or item is ... or isinstance(item, slice):
+    if item is None or item is ... or isinstance(item, slice | Size):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
@@ -113,7 +125,9 @@ def _as_item(item: Any) -> Any:
     if tensor.dtype != BOOL:
         return as_indices(tensor)
     if not tensor.is_constant or not tensor.ndim:
-        raise refusal("a mask must be a constant with axes, since shapes are static; use where instead")
+        raise refusal(
+            "a mask must be a constant with axes, since it sets the result's shape; use where instead"
+        )
     return tensor
 
 
@@ -128,18 +142,13 @@ def _as_entries(item: Any, sizes: Sequence[int]) -> list[_Entry]:
     if item is None:
         return [None]
     if item is ...:
-        return [range(size) for size in sizes]
+        return [Positions(0, size) for size in sizes]
     if isinstance(item, slice):
-        start, stop, step = (
-            end if end is None else as_int(end) for end in (item.start, item.stop, item.step)
-        )
-        if step == 0:
-            raise refusal("a slice's step cannot be 0")
-        return [range(sizes[0])[start:stop:step]]
-    if isinstance(item, int):
-        if not -sizes[0] <= item < sizes[0]:
+        return [Positions.of(sizes[0], item)]
+    if isinstance(item, int | Size):
+        if most_of(item + sizes[0]) < 0 or least_of(item - sizes[0]) >= 0:
             raise refusal(f"index {item} is outside an axis of size {sizes[0]}")
-        return [item % sizes[0]]
+        return [item + sizes[0] * one_if_positive(-item)]
     if item.dtype != BOOL:
         return [item]
     if item.shape != tuple(sizes):
@@ -159,7 +168,7 @@ def _parse(x: Tensor, index: Any) -> _Index:
         count = spare if item is ... else _axes_taken(item)
         entries += _as_entries(item, x.shape[axis : axis + count])
         axis += count
-    picking = [i for i, item in enumerate(items) if isinstance(item, int | Tensor)]
+    picking = [i for i, item in enumerate(items) if isinstance(item, int | Size | Tensor)]
     return _Index(entries, bool(picking) and picking[-1] - picking[0] >= len(picking))
 
 
@@ -169,26 +178,25 @@ def _coordinates(x: Tensor, index: _Index) -> list[Tensor]:
     while sum(entry is not None for entry in entries) > 1 and _is_whole(entries[-1], sizes[-1]):
         del entries[-1], sizes[-1]
     picked = common_shape(*(entry for entry in entries if isinstance(entry, Tensor)))
-    first = next((i for i, entry in enumerate(entries) if isinstance(entry, int | Tensor)), 0)
+    first = next((i for i, entry in enumerate(entries) if isinstance(entry, int | Size | Tensor)), 0)
     start = 0 if index.is_split else first
-    rank = len(picked) + sum(not isinstance(entry, int | Tensor) for entry in entries)
+    rank = len(picked) + sum(not isinstance(entry, int | Size | Tensor) for entry in entries)
     free = (axis for axis in range(rank) if not start <= axis < start + len(picked))
     coordinates: list[Tensor] = []
     for entry in entries:
-        if isinstance(entry, int | Tensor):
+        if isinstance(entry, int | Size | Tensor):
             tensor = as_tensor(entry)
             coordinates.append(reshape(tensor, tensor.shape + (1,) * (rank - start - len(picked))))
         elif entry is None:
             next(free)
         else:
-            coordinates.append(
-                reshape(arange(entry.start, entry.stop, entry.step), along(next(free), rank, len(entry)))
-            )
+            positions = arange(entry.start, entry.start + entry.length * entry.step, entry.step)
+            coordinates.append(reshape(positions, along(next(free), rank, entry.length)))
     return [reshape(coordinate, with_rank(coordinate.shape, rank)) for coordinate in coordinates]
 
 
 def _is_whole(entry: _Entry, size: int) -> bool:
-    return isinstance(entry, range) and entry == range(size)
+    return isinstance(entry, Positions) and entry == (0, size, 1)
 
 
 def subscript(x: Tensor, index: Any) -> Tensor:
@@ -196,10 +204,10 @@ def subscript(x: Tensor, index: Any) -> Tensor:
     parsed = _parse(x, index)
     if not parsed.is_basic:
         return gather(x, _coordinates(x, parsed))
-    taken = [entry for entry in parsed.entries if isinstance(entry, int | range)]
-    ranges = {axis: range(e, e + 1) if isinstance(e, int) else e for axis, e in enumerate(taken)}
-    shape = [len(e) if isinstance(e, range) else 1 for e in parsed.entries if not isinstance(e, int)]
-    kept = [axis for axis, entry in enumerate(taken) if isinstance(entry, range)]
+    taken = [entry for entry in parsed.entries if isinstance(entry, int | Size | Positions)]
+    ranges = {axis: e if isinstance(e, Positions) else Positions(e, 1) for axis, e in enumerate(taken)}
+    shape = [e.length if e else 1 for e in parsed.entries if isinstance(e, Positions | None)]
+    kept = [axis for axis, entry in enumerate(taken) if isinstance(entry, Positions)]
     return reshape(select_ranges(x, ranges), shape).named(
         letters_of(x, kept) if len(kept) == len(shape) else None
     )

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 from twc.dialects.core.elements import BOOL, UINT8
 from twc.dialects.core.limits import MAX_RANK
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import is_static, may_equal
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import as_axes, as_int
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
 from twc.dialects.tensor.builder.indexing import gather
 from twc.dialects.tensor.builder.promotion import astype, promote
-from twc.dialects.tensor.builder.shapes import moveaxis, reshape, squeeze, transpose
+from twc.dialects.tensor.builder.shapes import broadcast_to, moveaxis, reshape, squeeze, transpose
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import MatmulOp
+from twc.dialects.tensor.ops.named import may_match
 from twc.dialects.tensor.ops.reducing import may_mix
 
 
@@ -30,7 +32,7 @@ def as_factors(a: TensorLike, b: TensorLike) -> list[Tensor]:
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """a @ b. Batch axes broadcast, and integers narrower than 32 bits give int32."""
     a, b = as_factors(a, b)
-    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-2:][0]:
+    if not (a.ndim and b.ndim) or not may_equal(a.shape[-1], b.shape[-2:][0]):
         raise refusal(f"matmul: cannot multiply shapes {a.shape} and {b.shape}")
     product = make(MatmulOp, a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
     product = squeeze(product, [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1])
@@ -48,7 +50,7 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
     is_pair = isinstance(axes, tuple | list) and len(axes) == 2
     left, right = axes if is_pair else (range(-as_int(axes), 0), range(as_int(axes)))
     left, right = as_axes(a, left), as_axes(b, right)
-    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+    if not may_match(tuple(a.shape[axis] for axis in left), tuple(b.shape[axis] for axis in right)):
         raise refusal(f"tensordot: axes {left} of {a.shape} do not match axes {right} of {b.shape}")
     first, second = list(string.ascii_lowercase[: a.ndim]), list(string.ascii_uppercase[: b.ndim])
     for mine, theirs in zip(left, right, strict=True):
@@ -105,8 +107,9 @@ def _parse_equation(equation: str, operands: list[Tensor]) -> tuple[list[str], s
 
 def _prepare(x: Tensor, letters: str, sizes: dict[str, int]) -> _Term:
     """Without the axes that broadcast, and with one diagonal for each repeated letter."""
-    spread = [axis for axis, letter in enumerate(letters) if x.shape[axis] != sizes[letter]]
+    spread = [axis for axis, letter in enumerate(letters) if x.shape[axis] == 1 != sizes[letter]]
     x, letters = squeeze(x, spread), "".join(k for axis, k in enumerate(letters) if axis not in spread)
+    x = broadcast_to(x, [sizes[letter] for letter in letters])
     for letter, count in Counter(letters).items():
         if count > 1:
             axes = [axis for axis, other in enumerate(letters) if other == letter]
@@ -121,9 +124,12 @@ def _contract(a: _Term, b: _Term, wanted: str) -> _Term:
     summed = [k for k in a.letters if k in b.letters and k not in wanted]
     rows, columns = [k for k in a.letters if k not in b.letters], [k for k in b.letters if k not in a.letters]
     depth = math.prod(a.sizes(summed))
-    left = reshape(a.ordered(batch + rows + summed), (*a.sizes(batch), math.prod(a.sizes(rows)), depth))
+    # Rows whose sizes vary stay apart as batch axes, since merging them would take a copy.
+    *apart, height = [math.prod(a.sizes(rows))] if is_static(a.sizes(rows)) else a.sizes(rows)
+    left = reshape(a.ordered(batch + rows + summed), (*a.sizes(batch), *apart, height, depth))
     right = reshape(
-        b.ordered(batch + summed + columns), (*a.sizes(batch), depth, math.prod(b.sizes(columns)))
+        b.ordered(batch + summed + columns),
+        (*a.sizes(batch), *(1 for _ in apart), depth, math.prod(b.sizes(columns))),
     )
     return _Term(
         reshape(left @ right, a.sizes(batch + rows) + b.sizes(columns)), "".join(batch + rows + columns)
@@ -139,7 +145,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
         for letter, size in zip(letters, x.shape, strict=True):
             if sizes.setdefault(letter, size) == 1:
                 sizes[letter] = size
-            elif size not in (1, sizes[letter]):
+            elif size != 1 and not may_equal(size, sizes[letter]):
                 shapes = " and ".join(str(x.shape) for x in tensors)
                 raise refusal(f"einsum: shapes {shapes} do not suit {equation!r}")
     result, *rest = (_prepare(x, letters, sizes) for x, letters in zip(tensors, inputs, strict=True))

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from twc.dialects.core.elements import BOOL, FLOAT32, INT64, DType, is_float, is_integer
+from twc.dialects.core.elements import BOOL, FLOAT32, INT64, DType, is_float, is_integer, value_range
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import Size
 from twc.dialects.tensor.builder.arguments import as_dtype
 from twc.dialects.tensor.builder.creation import as_tensor, constant, make
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
@@ -28,16 +29,19 @@ def _common_type(operands: Sequence[Tensor | float]) -> DType:
     dtype = reduce(_join, (x.dtype for x in operands if isinstance(x, Tensor)), BOOL)
     if not is_float(dtype) and any(isinstance(x, float) for x in operands):
         return FLOAT32
-    return INT64 if dtype == BOOL and any(type(x) is int for x in operands) else dtype
+    return INT64 if dtype == BOOL and any(type(x) is int or isinstance(x, Size) for x in operands) else dtype
 
 
 def promote(*operands: TensorLike, to_float: bool = False) -> list[Tensor]:
-    """The operands in one type. Python numbers adopt the tensors' type where it is of their kind."""
-    typed = [x if isinstance(x, int | float) else as_tensor(x) for x in operands]
+    """The operands in one type. Python numbers and sizes adopt the tensors' type where it is of their kind."""
+    typed = [x if isinstance(x, int | float | Size) else as_tensor(x) for x in operands]
     dtype = _common_type(typed)
     if to_float and not is_float(dtype):
         dtype = FLOAT32
-    return [astype(x, dtype) if isinstance(x, Tensor) else constant(x, dtype) for x in typed]
+    for size in (x for x in typed if isinstance(x, Size) and is_integer(dtype)):
+        if not value_range(dtype)[0] <= size.least <= size.most <= value_range(dtype)[1]:
+            raise refusal(f"the size {size} is from {size.least} to {size.most}, which {dtype} cannot hold")
+    return [astype(x, dtype) if isinstance(x, Tensor | Size) else constant(x, dtype) for x in typed]
 
 
 def floating(x: TensorLike) -> Tensor:

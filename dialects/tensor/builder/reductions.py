@@ -7,11 +7,13 @@ from collections.abc import Callable
 from twc.dialects.core.elements import BOOL, INT32, INT64, is_float
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
+from twc.dialects.core.sizes import Size, least_of, most_of
 from twc.dialects.tensor.builder.arguments import Axes, Axis, along, as_axes, as_axis, as_flag, as_float
-from twc.dialects.tensor.builder.arithmetic import add, exp, isfinite, log, multiply, sqrt, where
+from twc.dialects.tensor.builder.arithmetic import add, exp, isfinite, log, maximum, multiply, sqrt, where
+from twc.dialects.tensor.builder.checks import check
 from twc.dialects.tensor.builder.creation import arange, as_tensor, make
 from twc.dialects.tensor.builder.promotion import astype, floating
-from twc.dialects.tensor.builder.shapes import concatenate, letters_of, reshape, split
+from twc.dialects.tensor.builder.shapes import concatenate, letters_of, pad, reshape, split
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ReduceOp
 from twc.dialects.tensor.ops.named import sum_type, working_type
@@ -72,7 +74,12 @@ def var(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = F
     x = floating(x)
     wide = widened(x)
     centred = wide - mean(wide, axis, keepdims=True)
-    freedom = builtins.max(_count(x, axis) - as_float(ddof), 0)
+    count, spent = _count(x, axis), as_float(ddof)
+    freedom = (
+        maximum(astype(count, wide.dtype) - spent, 0)
+        if isinstance(count, Size)
+        else builtins.max(count - spent, 0)
+    )
     return astype(sum(centred * centred, axis, keepdims=keepdims) / freedom, x.dtype)
 
 
@@ -97,10 +104,12 @@ def _position_of(combiner: Combiner, x: Tensor, axis: Axis | None, keepdims: boo
     axis = as_axis(x, axis)
     if not (size := x.shape[axis]):
         raise refusal(f"the empty axis {axis} of {x.shape} has no {combiner}")
+    if least_of(size) < 1:
+        x = check(x, as_tensor(size) > 0, f"an axis of the size {size} is empty, so it has no {combiner}")
     found = x == reduce(combiner, x, axis, keepdims=True)
     if is_float(x.dtype):
         found |= x != x
-    positions = arange(size, dtype=INT32 if size < 2**31 else INT64).reshape(along(axis, x.ndim))
+    positions = arange(size, dtype=INT32 if most_of(size) < 2**31 else INT64).reshape(along(axis, x.ndim))
     return astype(min(where(found, positions, size), axis, keepdims=keepdims), INT64)
 
 
@@ -119,9 +128,13 @@ def scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: Axis | No
     x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(x, axis))
     dtype = sum_type(x.dtype)
     x, reach = astype(x, working_type(dtype)), 1
-    while reach < x.shape[axis]:
-        done, rest = split(x, [reach], axis)
-        x = concatenate([done, combine(split(x, [-reach], axis)[0], rest)], axis)
+    while reach < most_of(size := x.shape[axis]):
+        if isinstance(size, Size):
+            earlier = pad(x, {axis: (reach, -reach)})
+            x = where(arange(size).reshape(along(axis, x.ndim)) < reach, x, combine(earlier, x))
+        else:
+            done, rest = split(x, [reach], axis)
+            x = concatenate([done, combine(split(x, [-reach], axis)[0], rest)], axis)
         reach *= 2
     return astype(x, dtype)
 

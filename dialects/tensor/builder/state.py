@@ -6,6 +6,7 @@ from typing import Any
 from twc.dialects.core.elements import FLOAT32, Array, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located, refusal
+from twc.dialects.core.sizes import is_static
 from twc.dialects.tensor.builder.arguments import Ints
 from twc.dialects.tensor.builder.creation import Placeholder, as_tensor, constant, full
 from twc.dialects.tensor.builder.graph import ancestors
@@ -34,6 +35,10 @@ class State(Tensor):
         if first is not None:
             shape, dtype = shape or (first.shape,), first.dtype
         variable = Placeholder(*shape, dtype=FLOAT32 if dtype is None else dtype, name=name, axes=axes)
+        if not is_static(variable.shape):
+            raise refusal(
+                f"a state has a fixed shape, unlike {variable.shape}; make it as large as the bound"
+            )
         super().__init__(variable.node, 0, axes)
         self.node.properties = {"state": self}
         self.name = name

@@ -10,6 +10,7 @@ import numpy as np
 
 from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import Size
 from twc.dialects.tensor.builder.graph import Node, Output
 from twc.dialects.tensor.ops.named import Shape
 
@@ -92,6 +93,8 @@ class Tensor(Output):
     def __len__(self) -> int:
         if not self.shape:
             raise refusal("a tensor without axes has no length")
+        if isinstance(self.shape[0], Size):
+            raise refusal(f"the length {self.shape[0]} is known only at run time; use shape[0]")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -12,14 +12,16 @@ import numpy as np
 
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
+from twc.dialects.core.sizes import greatest, is_static, one_if_positive
 from twc.dialects.tensor.builder.arguments import Ints, along, as_flag, as_int, as_ints, as_pads, replaced
-from twc.dialects.tensor.builder.creation import as_tensor, check_generated, constant, make
+from twc.dialects.tensor.builder.creation import as_tensor, check_generated, constant, make, ones
 from twc.dialects.tensor.builder.products import as_factors
 from twc.dialects.tensor.builder.promotion import astype, floating
 from twc.dialects.tensor.builder.reductions import widened
 from twc.dialects.tensor.builder.shapes import as_fill, expand_dims, flip, pad, reshape, transpose
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import ConvOp, PoolOp
+from twc.dialects.tensor.ops.movement import padded_shape
 from twc.dialects.tensor.ops.named import Pads, Shape
 
 _P = ParamSpec("_P")
@@ -71,7 +73,7 @@ class Windows(NamedTuple):
         if padding == "valid":
             return windows
         axes = zip(x.shape[2:], windows.spans, windows.strides, strict=True)
-        totals = [max((size - 1) // step * step + span - size, 0) for size, span, step in axes]
+        totals = [greatest((size - 1) // step * step + span - size, 0) for size, span, step in axes]
         return windows._replace(pads=tuple((total // 2, total - total // 2) for total in totals))
 
     @property
@@ -87,8 +89,9 @@ class Windows(NamedTuple):
         pads: list[tuple[int, int]] = []
         for size, span, step, (before, after) in zip(space, self.spans, self.strides, self.pads, strict=True):
             last = -((span - size - before - after) // step) * step
-            last -= step if last >= size + before else 0
-            pads.append((before, max(max(last, 0) + span - size - before, 0) if last >= 0 else after))
+            last -= step * one_if_positive(last - size - before + 1)
+            added = greatest(last + span - size - before, 0)
+            pads.append((before, greatest(added + (after - added) * one_if_positive(-last), 0)))
         return self._replace(pads=tuple(pads))
 
 
@@ -212,6 +215,13 @@ def avg_pool(
     x = floating(x)
     windows = Windows.over(x, kernel_size, kernel_size if stride is None else stride, padding, dilation)
     sums = _pool("add", widened(x), windows, ceil_mode)
+    if not is_static(x.shape[2:]):
+        pads = windows.pads if as_flag(count_include_pad) else ((0, 0),) * len(windows.pads)
+        inside = ones(1, 1, *padded_shape(x.shape[2:], pads), dtype=sums.dtype)
+        whole = windows.rounded_up(x.shape[2:]).pads if as_flag(ceil_mode) else windows.pads
+        inside = pad(inside, [0, 0, *((a - c, b - d) for (a, b), (c, d) in zip(whole, pads, strict=True))])
+        totals = _pool("add", inside, windows._replace(pads=((0, 0),) * len(pads)), False)
+        return astype(sums / reshape(totals, sums.shape[2:]), x.dtype)
     counts = np.ones((), np.int64)
     for axis, (taps, step, gap, (before, after)) in enumerate(zip(*windows, strict=True), 2):
         check_generated(max(sums.shape[axis] * taps, counts.size * sums.shape[axis]))

@@ -9,6 +9,7 @@ from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from twc.dialects.core.elements import BOOL, INT64
 from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.sizes import Dim, Size
 from twc.dialects.tensor.ops.named import Form, form_of
 
 ITERATION = Form((), INT64)
@@ -53,6 +54,32 @@ class CheckOp(Op):
 
     def verify_(self) -> None:
         _check_condition(self.condition)
+
+
+@irdl_op_definition
+class RequireOp(Op):
+    """Stops the run with `message` if `size` is negative."""
+
+    name = "tensor.require"
+    size = literal_def[int](int | Size)
+    message = literal_def(str)
+
+
+@irdl_op_definition
+class DefineDimOp(Op):
+    """Gives `dim` the size `count` in the rest of the block, or stops the run if that is outside its range."""
+
+    name = "tensor.define_dim"
+    count = operand_def(TensorType)
+    dim = literal_def(Dim)
+
+    @property
+    def message(self) -> str:
+        return f"the dimension {self.dim.name!r} is outside its range of {self.dim.least} to {self.dim.most}"
+
+    def verify_(self) -> None:
+        count = form_of(self.count)
+        require((count.size, count.dtype) == (1, INT64), f"needs one int64 as its count, not {count}")
 
 
 @irdl_op_definition

@@ -12,34 +12,39 @@ from twc.dialects.core.elements import Array, is_integer
 from twc.dialects.core.errors import Error
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.operations import OPERATIONS, Combiner
+from twc.dialects.core.sizes import greatest, is_nonnegative, least, least_of, may_equal, most_of
 from twc.dialects.tensor.ops.named import (
     Form,
     NamedOp,
     Pads,
     Shape,
+    Sizes,
     broadcast_shapes,
     check_axes,
     check_broadcasts_to,
     check_same_dtype,
+    may_match,
     working_type,
 )
 
 
 @irdl_op_definition
 class ReshapeOp(NamedOp):
-    """The same elements in the same row-major order, in the result's shape."""
+    """The same elements in the same row-major order, in the result's shape. With `prefix`, the first ones."""
 
     name = "tensor.reshape"
+    prefix = literal_def(bool, False)
     source = operand_def(TensorType)
 
     @staticmethod
-    def rule(given: Form, source: Form) -> Form:
-        require(given.size == source.size, f"cannot reshape {source.shape} to {given.shape}")
+    def rule(given: Form, source: Form, *, prefix: bool = False) -> Form:
+        fits = most_of(given.size) <= least_of(source.size) if prefix else may_equal(given.size, source.size)
+        require(fits, f"cannot reshape {source.shape} to {given.shape}")
         return Form(given.shape, source.dtype)
 
     @staticmethod
-    def meaning(result: Form, source: Array) -> Array:
-        return source.reshape(result.shape)
+    def meaning(result: Form, source: Array, *, prefix: bool = False) -> Array:
+        return (source.reshape(-1)[: result.size] if prefix else source).reshape(result.shape)
 
 
 @irdl_op_definition
@@ -78,13 +83,20 @@ class TransposeOp(NamedOp):
         return source.transpose(permutation)
 
 
+def slice_margin(start: int, step: int, count: int, size: int) -> int:
+    """What is negative if a slice leaves its axis."""
+    first, last = (start, start + (count - 1) * step)[:: 1 if step > 0 else -1]
+    unproven = [x for x in (first, size - 1 - last) if not is_nonnegative(x)]
+    return greatest(-count, least(*unproven)) if unproven else 0
+
+
 @irdl_op_definition
 class SliceOp(NamedOp):
     """Along each axis, the elements at start, start + step, ..., as many as the result has."""
 
     name = "tensor.slice"
     source = operand_def(TensorType)
-    starts = literal_def(Shape)
+    starts = literal_def[Shape](Sizes)
     steps = literal_def(Shape)
 
     @staticmethod
@@ -92,7 +104,7 @@ class SliceOp(NamedOp):
         require(len(starts) == len(steps) == given.rank == source.rank, "needs a start and a step per axis")
         require(all(steps), "a step cannot be 0")
         for start, step, count, size in zip(starts, steps, given.shape, source.shape, strict=True):
-            if count and not (0 <= start < size and 0 <= start + (count - 1) * step < size):
+            if most_of(slice_margin(start, step, count, size)) < 0:
                 raise Error(f"{count} elements from {start} in steps of {step} leave an axis of size {size}")
         return Form(given.shape, source.dtype)
 
@@ -117,7 +129,7 @@ class ConcatOp(NamedOp):
         check_axes([axis], first)
         before, after = first[:axis], first[axis + 1 :]
         for shape, _ in pieces:
-            if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (before, after):
+            if len(shape) != len(first) or not may_match(shape[:axis] + shape[axis + 1 :], before + after):
                 raise Error(f"cannot join shapes {first} and {shape} along axis {axis}")
         return Form((*before, sum(piece.shape[axis] for piece in pieces), *after), check_same_dtype(*pieces))
 
@@ -128,7 +140,7 @@ class ConcatOp(NamedOp):
 
 def padded_shape(shape: Shape, pads: Pads) -> Shape:
     require(len(pads) == len(shape), f"needs {len(shape)} pairs of pads, not {len(pads)}")
-    require(all(min(pair) >= 0 for pair in pads), "pads cannot be negative")
+    require(all(is_nonnegative(width) for pair in pads for width in pair), "pads cannot be negative")
     return tuple(size + sum(pair) for size, pair in zip(shape, pads, strict=True))
 
 
@@ -157,7 +169,10 @@ def indexed_shape(shape: Shape, indices: Sequence[Form], axis: int) -> Shape:
     require(0 <= axis < end <= len(shape), f"{len(indices)} indices from axis {axis} do not suit {shape}")
     require(all(is_integer(index.dtype) for index in indices), "indices must be integers")
     picked = broadcast_shapes(*(index.shape for index in indices))
-    require(all(shape[axis:end]) or not all(picked), f"cannot index an empty axis of {shape}")
+    require(
+        all(shape[axis:end]) or min(map(least_of, picked), default=1) < 1,
+        f"cannot index an empty axis of {shape}",
+    )
     return (*shape[:axis], *picked, *shape[end:])
 
 

@@ -14,15 +14,17 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, result_def, traits_def
 from xdsl.traits import ConstantLike, Pure
 
-from twc.dialects.core.elements import FLOAT32, INT32, STORAGE_ONLY, Array, DType, is_float
+from twc.dialects.core.elements import FLOAT32, INT32, INT64, STORAGE_ONLY, Array, DType, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.op import Op, literal_def, require
+from twc.dialects.core.sizes import Size, greatest, least, may_equal
 from twc.dialects.core.types import dtype_of, shape_of, tensor_type
 from twc.dialects.core.values import Values
 
 Shape: TypeAlias = tuple[int, ...]
-Pads: TypeAlias = tuple[tuple[int, int], ...]
+Sizes: TypeAlias = tuple[int | Size, ...]
+Pads: TypeAlias = tuple[tuple[int | Size, int | Size], ...]
 """How many elements go before and after each axis."""
 
 
@@ -54,9 +56,28 @@ def form_of(value: SSAValue) -> Form:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(sizes) > 1 for sizes in axes):
+    common = [_common_size(sizes) if len(sizes) > 1 else max(sizes, default=1) for sizes in reversed(axes)]
+    if None in common:
         raise Error(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
-    return tuple(max(sizes, default=1) for sizes in reversed(axes))
+    return tuple(size or 0 for size in common)
+
+
+def _common_size(sizes: set[int]) -> int | None:
+    """Where sizes differ, the run checks that each is 1 or this."""
+    certain = sorted((x for x in sizes if not may_equal(x, 1)), key=lambda x: (isinstance(x, Size), str(x)))
+    if certain:
+        return certain[0] if all(_may_stretch(size, certain[0]) for size in sizes) else None
+    ordered = sorted(sizes, key=str)
+    return greatest(*ordered) * least(1, *ordered)
+
+
+def _may_stretch(size: int, wanted: int) -> bool:
+    return size in (1, wanted) or may_equal(size, 1) or may_equal(size, wanted)
+
+
+def may_match(a: Shape, b: Shape) -> bool:
+    """Whether they are equal, or may be when the program runs, which then checks it."""
+    return a == b or (len(a) == len(b) and all(map(may_equal, a, b)))
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:
@@ -65,7 +86,7 @@ def with_rank(shape: Shape, rank: int) -> Shape:
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     sizes = zip(with_rank(shape, len(target)), target, strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in sizes)
+    return len(shape) <= len(target) and all(_may_stretch(*pair) for pair in sizes)
 
 
 def check_broadcasts_to(shape: Shape, target: Shape) -> None:
@@ -163,6 +184,22 @@ class ConstantOp(NamedOp):
     @staticmethod
     def meaning(result: Form, *, values: Values) -> Array:
         return values.array
+
+
+@irdl_op_definition
+class SizeOp(NamedOp):
+    """A size that is known at run time, as an int64 without axes."""
+
+    name = "tensor.size"
+    size = literal_def[int](int | Size)
+
+    @staticmethod
+    def rule(given: Form, *, size: int) -> Form:
+        return Form((), INT64)
+
+    @staticmethod
+    def meaning(result: Form, *, size: int) -> Array:
+        return np.array(size)
 
 
 def constant_of(value: SSAValue) -> Array | None:

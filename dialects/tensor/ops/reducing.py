@@ -12,6 +12,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.operations import Combiner
+from twc.dialects.core.sizes import is_static, may_equal, most_of
 from twc.dialects.tensor.ops.movement import padded_shape
 from twc.dialects.tensor.ops.named import (
     Form,
@@ -60,7 +61,9 @@ class MatmulOp(NamedOp):
     def rule(given: Form, lhs: Form, rhs: Form) -> Form:
         mismatch = f"cannot multiply shapes {lhs.shape} and {rhs.shape}"
         require(lhs.rank >= 2 and rhs.rank >= 2, f"{mismatch}: each needs at least two axes")
-        require(lhs.shape[-1] == rhs.shape[-2], f"{mismatch}: {lhs.shape[-1]} is not {rhs.shape[-2]}")
+        require(
+            may_equal(lhs.shape[-1], rhs.shape[-2]), f"{mismatch}: {lhs.shape[-1]} is not {rhs.shape[-2]}"
+        )
         try:
             batch = broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
         except Error:
@@ -77,11 +80,15 @@ def window_counts(source: Shape, window: Shape, strides: Shape, dilations: Shape
     rank = len(window)
     require(rank and len(source) == rank + 2, f"a window of {window} needs {rank + 2} axes, not {source}")
     require(len(strides) == len(dilations) == len(pads) == rank, f"needs {rank} strides, dilations and pads")
+    require(is_static(window), f"a window has a fixed size, unlike {window}")
     require(min(*window, *strides, *dilations) > 0, "windows, strides and dilations must be positive")
     sizes = padded_shape(source[2:], pads)
     check_shape((*source[:2], *sizes))
     spare = [size - (taps - 1) * gap - 1 for size, taps, gap in zip(sizes, window, dilations, strict=True)]
-    require(min(spare) >= 0, f"a window of {window} does not fit in the shape {source} with its padding")
+    require(
+        min(map(most_of, spare)) >= 0,
+        f"a window of {window} does not fit in the shape {source} with its padding",
+    )
     return tuple(room // stride + 1 for room, stride in zip(spare, strides, strict=True))
 
 

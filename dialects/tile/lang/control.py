@@ -8,9 +8,21 @@ from xdsl.ir import Block
 
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.types import INDEX
+from twc.dialects.core.view import Extent, bound_of, size_of
 from twc.dialects.tile import ops
 from twc.dialects.tile.lang.emitter import emit, nested, scope
-from twc.dialects.tile.lang.index import Condition, Index, Int, as_int, as_ints, condition_value, index_value
+from twc.dialects.tile.lang.index import (
+    Condition,
+    Index,
+    Int,
+    as_int,
+    as_ints,
+    condition_value,
+    divided,
+    index_value,
+    maximum,
+    minimum,
+)
 
 
 def loop(start: Int, stop: Int | None = None, step: int = 1, *, parallel: bool = False) -> Iterator[Int]:
@@ -30,11 +42,15 @@ def loop(start: Int, stop: Int | None = None, step: int = 1, *, parallel: bool =
         yield start if isinstance(length, int) and length <= step else Index.of(block.args[0])
 
 
-def points(shape: Sequence[Int], *, parallel: bool = False) -> Iterator[tuple[Int, ...]]:
+def points(shape: Sequence[Int | Extent[Int]], *, parallel: bool = False) -> Iterator[tuple[Int, ...]]:
     """The indices of a nest of loops. If `parallel`, they are the digits of one loop's index."""
     if parallel:
-        extents = as_ints("shape", shape)
-        for number in loop(math.prod(max(extent, 0) for extent in extents), parallel=True):
+        lengths = shape if isinstance(shape, Sequence) else ()
+        extents = as_ints("shape", [bound_of(x) if isinstance(x, Extent) else x for x in lengths] or shape)
+        counts = [
+            size_of(x) if isinstance(x, Extent) else max(n, 0) for x, n in zip(shape, extents, strict=True)
+        ]
+        for number in loop(math.prod(counts), parallel=True):
             digits: list[Int] = []
             for axis, extent in reversed(list(enumerate(extents))):
                 if extent == 1:
@@ -42,13 +58,15 @@ def points(shape: Sequence[Int], *, parallel: bool = False) -> Iterator[tuple[In
                 elif math.prod(extents[:axis]) == 1:
                     digit = number
                 else:
-                    digit, number = number % extent, number // extent
+                    number, digit = divided(number, counts[axis])
+                if extent > 1 and not all(isinstance(count, int) for count in counts):
+                    digit = minimum(maximum(digit, 0), extent - 1)  # which range analysis cannot see
                 digits.insert(0, digit)
             yield tuple(digits)
     elif not shape:
         yield ()
     else:
-        for index in loop(shape[0]):
+        for index in loop(size_of(shape[0])):
             yield from ((index, *rest) for rest in points(shape[1:]))
 
 

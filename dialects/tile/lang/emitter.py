@@ -31,6 +31,8 @@ class Kernel:
     scalar_functions: list[FuncOp] = field(default_factory=list)
     fused_parts: dict[Operation, FusedPart] = field(default_factory=dict)
     """For each op of a fused schedule, which of the fused bodies built it."""
+    sizes: dict[str, Any] = field(default_factory=dict)
+    """The index that holds each dimension, by its name."""
 
 
 class Scope(NamedTuple):
@@ -72,9 +74,9 @@ def building(block: Block, kernel: Kernel, location: LocationAttr | None = None)
 
 
 @contextmanager
-def inserting_before(op: Operation, target: Target) -> Generator[None]:
+def inserting_before(op: Operation, target: Target, sizes: dict[str, Any] | None = None) -> Generator[None]:
     """Put ops before `op`, with its location."""
-    with building(block := Block(), Kernel(target), op.location):
+    with building(block := Block(), Kernel(target, sizes={} if sizes is None else sizes), op.location):
         yield
     Rewriter.inline_block(block, InsertPoint.before(op))
 

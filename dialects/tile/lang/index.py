@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from twc.dialects.core.elements import BOOL, INT64, DType, Number
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.misuse import refuses_other_operators
+from twc.dialects.core.sizes import Dim, Size
 from twc.dialects.core.types import CONDITION, INDEX, value_type
 from twc.dialects.scalar.ops import ELEMENTWISE, ConstantOp
 from twc.dialects.tile.lang.emitter import emit_pure, scope
@@ -84,6 +85,12 @@ class Index:
             return _apply("and", self, divisor - 1)
         return self - self // divisor * divisor
 
+    def __rfloordiv__(self, number: int) -> Int:
+        return _apply("floor_divide", number, self)
+
+    def __rmod__(self, number: int) -> Int:
+        return number - number // self * self
+
     def __eq__(self, other: object) -> Any:
         return equal(self, as_int(other)) if isinstance(other, Real | Index) else NotImplemented
 
@@ -114,7 +121,15 @@ Int: TypeAlias = int | Index
 Condition: TypeAlias = bool | Comparison
 
 
+def _dimension(dim: Dim) -> Int:
+    if (index := scope().kernel.sizes.get(dim.name)) is None:
+        raise refusal(f"this kernel is not given the dimension {dim.name!r}")
+    return index
+
+
 def as_int(value: Any) -> Int:
+    if isinstance(value, Size):
+        return value.evaluate(_dimension, minimum, maximum)
     try:
         return value if isinstance(value, Index) else operator.index(value)
     except TypeError:
@@ -177,6 +192,15 @@ def select(condition: Condition, then: Int, otherwise: Int) -> Int:
 def evaluated(index: Int) -> Int:
     """The same number, with its sum worked out here and not again at each use."""
     return Index.of(index_value(index)) if isinstance(index, Index) else index
+
+
+def divided(number: Int, divisor: Int) -> tuple[Int, Int]:
+    """The quotient and the remainder of a number that is not negative. A divisor of 0 counts as 1."""
+    if isinstance(divisor, int):
+        rest = number % divisor
+        return number // divisor, rest
+    quotient = _apply("divide", number, divisor := maximum(divisor, 1))
+    return quotient, number - quotient * divisor
 
 
 def minimum(lhs: Int, rhs: Int) -> Int:

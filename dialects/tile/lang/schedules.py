@@ -7,17 +7,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from xdsl.ir import Operation
 
+from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.callbacks import call_back
 from twc.dialects.core.locations import refusal
-from twc.dialects.core.view import dot, span_of
-from twc.dialects.tile.lang.control import branch, loop, points, when
+from twc.dialects.core.sizes import Size, bounds_of, is_static
+from twc.dialects.core.view import bound_of, dot, size_of, span_of
+from twc.dialects.tile.lang.control import branch, loop, points, tiles, when
 from twc.dialects.tile.lang.emitter import FusedPart, scope
-from twc.dialects.tile.lang.index import Int, as_ints, maximum, minimum
-from twc.dialects.tile.lang.views import Span
+from twc.dialects.tile.lang.index import Int, as_int, as_ints, maximum, minimum
+from twc.dialects.tile.lang.views import Axis, Span, as_axis
 
 Edges = Literal["peel", "mask", "pad"]
 _WEIGHTS = (0, 1, -1, 2, -2, 3, -3, 4, -4)
@@ -50,7 +52,9 @@ class Schedule:
 
     @property
     def counts(self) -> list[int]:
-        return [math.ceil(extent / size) for extent, size in zip(self.shape, self.tile, strict=True)]
+        return [
+            math.ceil(extent / size) for extent, size in zip(bounds_of(self.shape), self.tile, strict=True)
+        ]
 
     def run(self) -> None:
         if not self.bodies:
@@ -71,7 +75,10 @@ class Schedule:
                 yield from (outer | shared | inner for inner in self._tile_numbers(rest[count:]))
 
     def _tile_numbers(self, axes: Sequence[int], *, parallel: bool = False) -> Iterator[dict[int, Int]]:
-        for numbers in points([self.counts[axis] for axis in axes], parallel=parallel):
+        counts = [ceil_divide(self.shape[axis], self.tile[axis]) for axis in axes]
+        for numbers in points(
+            [Span(as_int(x), x.most) if isinstance(x, Size) else x for x in counts], parallel=parallel
+        ):
             yield dict(zip(axes, numbers, strict=True))
 
     def _waves(self) -> Iterator[dict[int, Int]]:
@@ -108,6 +115,9 @@ class Schedule:
                     op = op.next_op
             return
         number, extent, size = numbers[axis], self.shape[axis], self.tile[axis]
+        if isinstance(extent, Size):
+            self._with_spans(numbers, (*spans, _masked(as_axis(extent), size, number)), parts)
+            return
         whole, ragged = divmod(extent, size)
         full = Span(size, size, number * size, number=number)
         if not ragged or self.edges != "peel":
@@ -121,6 +131,22 @@ class Schedule:
         branch(
             number < whole, *(partial(self._with_spans, numbers, (*spans, x), parts) for x in (full, last))
         )
+
+
+def _masked(axis: Any, size: int, number: Int) -> Span:
+    if axis.bound <= size:
+        return Span(axis.size, axis.bound)
+    return Span(minimum(axis.size - number * size, size), size, number * size, number=number)
+
+
+def cuts(axis: Axis, size: int, *, even_if_empty: bool = False) -> Iterator[Span]:
+    """The tiles of an axis: as in `tiles` if its length is known when compiling, and else masked."""
+    if isinstance(length := size_of(axis), int):
+        yield from (Span(own, own, start, number=start // size) for start, own in tiles(length, size))
+        return
+    count = ((maximum(length, 1) if even_if_empty else length) + (size - 1)) // size
+    for number in loop(1 if (bound_of(axis) or 0) <= size else count):
+        yield _masked(axis, size, number)
 
 
 def schedule(
@@ -139,7 +165,8 @@ def schedule(
     edges: a ragged tile gets code of its own ("peel"), a run-time size ("mask"), or is staged whole ("pad").
     after: offsets, in tiles, of the tiles that must run before each one. They then run in waves.
     """
-    shape, tile = as_ints("shape", shape), as_ints("tile", tile)
+    is_sized = isinstance(shape, Sequence) and not is_static(shape)
+    shape, tile = tuple(shape) if is_sized else as_ints("shape", shape), as_ints("tile", tile)
     axes = tuple(range(len(shape)))
     if len(tile) != len(shape) or min(tile, default=1) < 1:
         raise refusal(f"tile={tile} must give a positive size for each axis of {shape}")

@@ -14,6 +14,7 @@ from twc.dialects.core import view as core
 from twc.dialects.core.access import Lookup
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.misuse import refuses_other_operators
+from twc.dialects.core.sizes import Size, is_static
 from twc.dialects.core.view import Extent, bound_of, size_of
 from twc.dialects.tile.buffer_type import buffer_type, layout_of
 from twc.dialects.tile.lang.emitter import emit_pure
@@ -42,11 +43,20 @@ class Span(Extent[Int]):
     def __sub__(self, distance: Int) -> Span:
         return self + -as_int(distance)
 
+    @property
+    def local(self) -> Span:
+        """The same stretch of a buffer that starts with it."""
+        return replace(self, start=0)
+
     def widened(self, extra: int) -> Span:
         """With `extra` more elements at its end, as a window's halo needs."""
         if isinstance(as_int(extra), Index):
             raise refusal("a span is widened by a number that is known when compiling")
         return replace(self, size=self.size + extra, bound=self.bound + extra)
+
+
+def as_axis(length: Any) -> Axis:
+    return Span(as_int(length), length.bound) if isinstance(length, Size) else length
 
 
 def is_padded(axis: Axis) -> bool:
@@ -91,7 +101,8 @@ class View(core.View[SSAValue, Int]):
     @staticmethod
     def of(buffer: SSAValue | core.View[SSAValue, Any]) -> View:
         x = whole_view(buffer) if isinstance(buffer, SSAValue) else buffer
-        return View(x.base, x.dtype, x.extents, x.strides, x.offset, x.lookups, layout_of(x.base).space)
+        extents = x.extents if is_static(x.extents) else tuple(map(as_axis, x.extents))
+        return View(x.base, x.dtype, extents, x.strides, x.offset, x.lookups, layout_of(x.base).space)
 
     @property
     def T(self) -> View:

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.body import Body
-from twc.dialects.core.errors import TargetError, TooSmallError
+from twc.dialects.core.errors import TargetError, TooSmallError, UnsupportedError
 from twc.dialects.core.interface import COMMON_SPACES, KernelInfo
 from twc.dialects.core.locations import located
 from twc.dialects.core.rewriting import OneWalkPass
@@ -79,6 +79,8 @@ class KernelBuilder:
         return KernelInfo(matrix_macs=tuple(sorted(self.matrix_macs.items())), schedule="; ".join(self.words))
 
     def build(self, nest: Nest) -> None:
+        if nest.sizes:
+            raise UnsupportedError(located(nest.stages[0].location, "a size with a range needs a CPU"))
         plain = as_one_pipeline(nest)
         if plain and is_fill(plain):
             self._fill(plain.stages[0])

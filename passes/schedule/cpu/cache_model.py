@@ -4,6 +4,8 @@ Costs are rough cycles on the busiest core: arithmetic, plus the bytes that cros
 """
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,6 +28,8 @@ _PRODUCT_TILE_CYCLES = 600
 """Each tile starts its streams of panels anew, even from L2."""
 _RAGGED_PENALTY = 1.02
 """A ragged loop doubles the kernel's code."""
+_SAMPLED_POWERS = (0.3, 0.65)
+"""One tiling serves every size in a range, so it is also judged at these powers of the bounds."""
 
 
 class Tiling(NamedTuple):
@@ -187,7 +191,15 @@ class _Model:
                 between[buffer] *= counts[loop] if other.view.strides[loop] else 1
         return reuse
 
-    def best(self) -> Tiling:
+    def _tiling_for(
+        self, samples: Sequence["_Model"], sizes: tuple[int, ...], order: tuple[int, ...]
+    ) -> Tiling:
+        """With the geometric mean of the cycles at its bounds and at these smaller sizes."""
+        own = self.tiling(sizes, order)
+        others = (x.tiling(tuple(map(min, sizes, x.nest.loops)), order).cycles for x in samples)
+        return own._replace(cycles=statistics.geometric_mean([own.cycles, *others])) if samples else own
+
+    def best(self, samples: Sequence["_Model"]) -> Tiling:
         """Improve one loop's tile size at a time, for the loops in their order and with the last one first."""
         loops = tuple(range(len(self.nest.loops)))
         orders = {loops, loops[-1:] + loops[:-1]} if any(self.plans) else {loops}
@@ -196,7 +208,7 @@ class _Model:
 
         def tiling(sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
             if (sizes, order) not in tried:
-                tried[sizes, order] = self.tiling(sizes, order)
+                tried[sizes, order] = self._tiling_for(samples, sizes, order)
             return tried[sizes, order]
 
         for order in sorted(orders):
@@ -208,10 +220,17 @@ class _Model:
         return min(tried.values(), key=lambda option: option.cycles)
 
 
+def _shrunk(nest: Nest, power: float) -> Nest:
+    """With each length that varies at this power of its bound. What it reduces stays a reduction."""
+    reduced = {stage.lengths[d] for stage in nest.stages for d in stage.reduced}
+    return nest.resized(lambda size: max(int(size.bound**power), size.least, 1 + (size in reduced)))
+
+
 @per_compilation
 def best_tiling(nest: Nest, target: Target) -> Tiling:
     """The cheapest tiling. Pass `nest.anonymous()`, so that equal nests share the cached result."""
-    return _Model(nest, target).best()
+    samples = [_Model(_shrunk(nest, power), target) for power in _SAMPLED_POWERS if nest.sizes]
+    return _Model(nest, target).best(samples)
 
 
 def _narrows_a_product(group: Nest, fused: Nest, target: Target) -> bool:

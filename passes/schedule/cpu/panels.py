@@ -19,7 +19,7 @@ from twc.passes.schedule.cpu.transposes import in_blocks
 
 
 def _widened(buffer: tl.View) -> tl.View:
-    wide, body = tl.alloc(buffer.bounds, INT16), BodyBuilder([buffer.dtype])
+    wide, body = tl.alloc(buffer.extents, INT16), BodyBuilder([buffer.dtype])
     tl.map(body.finish(body.apply("convert", 0, dtype=INT16)), wide, buffer)
     return wide
 
@@ -27,7 +27,11 @@ def _widened(buffer: tl.View) -> tl.View:
 def widened_rows(lhs: tl.View) -> tl.View:
     """A 16-bit copy with each pair side by side. Windows that overlap go on sharing their elements."""
     low, high = replace(lhs, offset=0).span
-    if lhs.strides[-1] == 1 and high - low < math.prod(lhs.bounds):
+    if (
+        all(isinstance(x, int) for x in lhs.shape)
+        and lhs.strides[-1] == 1
+        and high - low < math.prod(lhs.bounds)
+    ):
         return _widened(lhs.strided([high - low + 1], [1], low)).strided(lhs.shape, lhs.strides, -low)
     return _widened(lhs)
 
@@ -63,7 +67,7 @@ def constant_panel(
         column // plan.panel,
     )
     order = _memory_order(plan, len(tiles))
-    packed = tl.pack(source.permuted(order), [tiles[d] for d in order])
+    packed = tl.pack(source.strided(source.bounds, source.strides).permuted(order), [tiles[d] for d in order])
     panel = packed[(*(numbers[d] for d in order), *(0 for _ in units))]
     return panel.permuted(_memory_order(plan, len(panel.shape)))
 
@@ -77,7 +81,10 @@ def next_panel(panel: tl.View, depth: int, steps_per_line: int, number: tl.Int, 
     step = math.ceil(width / count / streams)
     share = math.prod(shape) * step
     strides = [step * stride for stride in row_major(shape)]
-    ahead = [panel.strided(shape, strides, size + (number * streams + i) * share) for i in range(streams)]
+    ahead = [
+        panel.strided(panel.extents[:-1], strides, size + (number * streams + i) * share)
+        for i in range(streams)
+    ]
     return [x for x in ahead if size < total and not (isinstance(x.offset, int) and x.offset + share > total)]
 
 
@@ -93,15 +100,20 @@ def shared_panels(stage: Stage, plan: ProductPlan, target: Target) -> tl.View:
     outer, depths, width = shape[: len(moving)], shape[len(moving) :], min(columns, plan.panel)
     packed = tl.alloc([*outer, ceil_divide(columns, width), *depths, width], source.dtype)
 
-    @tl.schedule([*outer, columns], [*(1 for _ in outer), width], parallel=True)
+    packed = packed.strided(
+        (*packed.shape[: len(outer) + 1], *source.extents[len(outer) : -1], width), packed.strides
+    )
+    lengths = [stage.lengths[d] for d in (*(plan.outer[i] for i in moving), plan.columns)]
+
+    @tl.schedule(lengths, [*(1 for _ in outer), width], parallel=True)
     def each_panel(*spans: tl.Span) -> None:
         place, own = [span.start for span in spans[:-1]], spans[-1]
-        _copy(packed[(*place, own.number, ..., slice(own.size))], source[(*place, ..., own)], target)
+        _copy(packed[(*place, own.number, ..., own.local)], source[(*place, ..., own)], target)
 
     each_panel.run()
     strides = dict(zip(moving, packed.strides, strict=False))
     return packed.strided(
-        (*(stage.extents[d] for d in plan.outer), *packed.shape[len(outer) :]),
+        (*(stage.extents[d] for d in plan.outer), *packed.extents[len(outer) :]),
         (*(strides.get(i, 0) for i in range(len(plan.outer))), *packed.strides[len(outer) :]),
     )
 
@@ -114,7 +126,8 @@ def tile_panels(group: tl.View, plan: ProductPlan, target: Target, rows: int) ->
     *depths, columns = group.bounds
     width = min(columns, plan.panel)
     shape = (math.ceil(columns / width), *depths, width)
-    panels = group.strided(shape, (width * group.strides[-1], *group.strides))
+    extents = (shape[0], *group.extents[:-1], width)
+    panels = group.strided(extents, (width * group.strides[-1], *group.strides))
     is_dense = group.strides[-1] == 1
     if (
         plan.in_pairs
@@ -124,10 +137,10 @@ def tile_panels(group: tl.View, plan: ProductPlan, target: Target, rows: int) ->
         return panels
     # A line between panels keeps the rows that are written together out of one set of L1.
     apart = math.prod(shape[1:]) + (shape[0] > 1) * target.cache.line_bytes // group.dtype.itemsize
-    staged = tl.alloc([shape[0] * apart], group.dtype).strided(shape, (apart, *row_major(shape[1:])))
+    staged = tl.alloc([shape[0] * apart], group.dtype).strided(extents, (apart, *row_major(shape[1:])))
     # Along the source's rows if it has them, which the hardware prefetches.
-    for step in tl.points(depths) if is_dense else [(slice(None),) * len(depths)]:
-        for column, size in tl.tiles(columns, width):
-            key = (column // width, *step, slice(0, size))
+    for step in tl.points(extents[1:-1]) if is_dense else [(slice(None),) * len(depths)]:
+        for own in tl.cuts(group.extents[-1], width):
+            key = (own.number, *step, own.local)
             _copy(staged[key], panels[key], target)
     return staged

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.sizes import Size, is_static
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Stage
 from twc.passes.schedule.cpu.transposes import lines_that_stay_cached
@@ -77,11 +78,15 @@ class ProductPlan(NamedTuple):
         return sum(m * n * block(height, width) for m, height in self.row_blocks(rows) for n, width in widths)
 
 
+def _is_even(length: int) -> bool:
+    return not isinstance(length, Size) and length % 2 == 0 and length > 2
+
+
 def paired(stage: Stage) -> Stage:
     """An 8-bit contraction with its last two steps as a dimension of their own, if they come out even."""
     if stage.contraction and stage.factor_type.itemsize == 1:
         last = stage.contraction.summed[-1]
-        if last == len(stage.extents) - 1 and stage.extents[last] % 2 == 0 and stage.extents[last] > 2:
+        if last == len(stage.extents) - 1 and _is_even(stage.lengths[last]):
             return stage.split(last, 2)
     return stage
 
@@ -89,6 +94,8 @@ def paired(stage: Stage) -> Stage:
 def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> ProductPlan | None:
     """None if plain vector loops suit the stage better, as they do a dot product or a depthwise convolution."""
     if (roles := stage.contraction) is None or target.vector is None:
+        return None
+    if len(roles.summed) > 1 and not is_static(stage.lengths[d] for d in roles.summed):
         return None
     kept = (*roles.batch, *roles.first, *roles.second)
     columns = min(kept, key=lambda d: abs(stage.output.strides[d]), default=None)

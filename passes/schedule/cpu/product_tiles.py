@@ -4,28 +4,44 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from twc.dialects.core.access import row_major
-from twc.dialects.core.view import merged
+from twc.dialects.core.access import ceil_divide, row_major
+from twc.dialects.core.view import dot, merged
 from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.passes.kernel.stages import Stage
 from twc.passes.schedule.cpu.panels import constant_panel, next_panel, tile_panels, widened_rows
 from twc.passes.schedule.cpu.product_plan import ProductPlan, blocking
 
+_PREFETCHING_BLOCKS = 4
+
 
 def _merged_rows(output: tl.View, lhs: tl.View) -> tuple[tl.View, tl.View]:
     """Rows that the nest keeps apart may still be one dimension within a tile. There is always one."""
-    output, lhs = merged([output, lhs], 0, len(output.extents) - 1)
+    if all(isinstance(size, int) for size in output.shape[:-1]):
+        output, lhs = merged([output, lhs], 0, len(output.extents) - 1)
     return (output, lhs) if len(output.extents) > 1 else (output[None], lhs[None])
 
 
-def _each_block(blocks: Sequence[tuple[int, int]]) -> Iterator[tuple[tl.Int, slice]]:
-    """A loop for each (count, height), which gives each block's number and its rows."""
-    first_block = first_row = 0
+def _row_blocks(
+    plan: ProductPlan, output: tl.View, outer: Sequence[tl.Int]
+) -> Iterator[tuple[tl.Span, tl.Int, int]]:
+    """Loops over the register blocks. Gives each one's rows, and which of how many shares it prefetches."""
+    *row_loops, most, _ = output.bounds
+    if not isinstance(rows := output.shape[-2], int):
+        # There may be few blocks, so the first ones prefetch a whole panel, and the last one can do so alone.
+        height = min(plan.most_rows, most)
+        shares = min(ceil_divide(most, height), _PREFETCHING_BLOCKS)
+        for row in tl.loop(0, rows - height, height) if most > height else ():
+            yield tl.Span(height, height, row), tl.minimum(row // height, shares - 1), shares
+        last = tl.maximum(rows - 1, 0) // height * height if most > height else 0
+        yield tl.Span(tl.minimum(rows - last, height), height, last), 0, 1
+        return
+    blocks = plan.row_blocks(rows)
+    counts = [*row_loops, sum(count for count, _ in blocks)]
+    first_block, first_row = dot(outer, row_major(counts)), 0
     for count, height in blocks:
         for block in tl.loop(count):
-            row = first_row + block * height
-            yield first_block + block, slice(row, row + height)
+            yield tl.Span(height, height, first_row + block * height), first_block + block, math.prod(counts)
         first_block, first_row = first_block + count, first_row + count * height
 
 
@@ -45,7 +61,7 @@ class ProductTiles:
 
     def build(self, starts: Sequence[tl.Int], output: tl.View, inputs: Sequence[tl.View]) -> None:
         """For the tile whose corner in the stage's space is `starts`, given the windows on it."""
-        plan, extents = self.plan, output.bounds
+        plan, extents = self.plan, output.extents
         output = output.permuted((*plan.outer, *plan.rows, plan.columns))
         lhs = inputs[1 - plan.rhs].permuted((*plan.outer, *plan.rows, *plan.summed))
         rhs = inputs[plan.rhs].permuted((*plan.outer, *plan.summed, plan.columns))
@@ -64,21 +80,21 @@ class ProductTiles:
         first_column: tl.Int,
     ) -> None:
         plan, (cut, size, *_) = self.plan, self.blocking
-        (*rows, all_columns), depths = output.bounds, rhs.bounds[:-1]
+        (*rows, all_columns), depths = output.bounds, rhs.extents[:-1]
         every_row = (slice(None),) * len(rows)
         for steps in tl.points(depths[:cut]):
-            for start, depth in tl.tiles(depths[cut], size):
-                block = (*steps, slice(start, start + depth))
-                is_later = sum(steps, start + self.accumulate) > 0
-                for column, width in tl.tiles(all_columns, self._group_width(all_columns)):
-                    columns, group = slice(column, column + width), None
+            for depth in tl.cuts(depths[cut], size, even_if_empty=True):
+                block = (*steps, depth)
+                is_later = sum(steps, depth.start + self.accumulate) > 0
+                for columns in tl.cuts(output.extents[-1], self._group_width(all_columns)):
+                    column, group = columns.start, None
                     if self.shared:
                         first = (first_column + column) // plan.panel
                         panels = self.shared[(*corner, slice(first, None), *block)]
                     elif self.rhs_is_constant:
-                        place = (*corner, *steps, start // size)
+                        place = (*corner, *steps, depth.number)
                         group = constant_panel(self.stage, plan, self.blocking, place, first_column + column)
-                        group = group.strided((depth, *group.shape[1:-1], width), group.strides)
+                        group = group.strided((depth, *group.shape[1:-1], columns), group.strides)
                         panels = tile_panels(group, plan, self.target, rows=0)
                     else:
                         panels = tile_panels(rhs[(*block, ..., columns)], plan, self.target, math.prod(rows))
@@ -101,19 +117,13 @@ class ProductTiles:
         constant: tl.View | None,
     ) -> None:
         """A register block's rows of the lhs stay in L1 while the group's panels pass by from L2."""
-        plan, (*row_loops, rows, columns) = self.plan, output.bounds
-        blocks = plan.row_blocks(rows)
-        counts = [*row_loops, sum(count for count, _ in blocks)]
-        for outer in tl.points(row_loops):
-            for block, own_rows in _each_block(blocks):
+        plan = self.plan
+        for outer in tl.points(output.extents[:-2]):
+            for own_rows, number, count in _row_blocks(plan, output, outer):
                 key, ahead = (*outer, own_rows), []
                 if constant:
-                    number = sum(i * n for i, n in zip((*outer, block), row_major(counts), strict=True))
                     per_line = self.target.cache.line_bytes // constant.dtype.itemsize // (1 + plan.in_pairs)
-                    ahead = next_panel(
-                        constant, self.blocking.size, max(per_line, 1), number, math.prod(counts)
-                    )
-                for column, width in tl.tiles(columns, plan.panel):
-                    panel = panels[column // plan.panel, ..., :width]
-                    sums = output[(*key, slice(column, column + width))]
-                    tl.matmul(sums, lhs[key], panel, is_later, ahead)
+                    ahead = next_panel(constant, self.blocking.size, max(per_line, 1), number, count)
+                for columns in tl.cuts(output.extents[-1], plan.panel):
+                    panel = panels[columns.number, ..., columns.local]
+                    tl.matmul(output[(*key, columns)], lhs[key], panel, is_later, ahead)

@@ -1,6 +1,6 @@
 """Needs kernels that are nests. Leaves each as a parallel loop over tiles, on a target with caches.
 
-Ragged tiles at the edges are peeled, so every size in a tile is static.
+Ragged tiles at the edges are peeled, so every size in a tile is static, unless its loop's length is not.
 """
 
 import math
@@ -49,7 +49,7 @@ def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Sta
         if view.base not in constants or view.lookups or view.strides[lanes] in (0, 1) or would_grow:
             return view
         strides = dict(zip(order, row_major(shape), strict=True))
-        packed = tl.pack(tl.View.of(view).permuted(order), shape)
+        packed = tl.pack(tl.View.of(view.strided(view.bounds, view.strides)).permuted(order), shape)
         return view.placed(packed.base, [strides.get(d, 0) for d in range(len(view.strides))], 0)
 
     return replace(stage, inputs=tuple(map(laid_out, stage.inputs)))
@@ -76,7 +76,7 @@ class _TiledNest:
             if plan and number in self.tiling.shared:
                 with tl.at(stage.location):
                     self.shared[stage] = shared_panels(stage, plan, self.target)
-        loops, sizes, order = self.nest.loops or (1,), self.tiling.sizes or (1,), self.tiling.order or (0,)
+        loops, sizes, order = self.nest.lengths or (1,), self.tiling.sizes or (1,), self.tiling.order or (0,)
         tl.schedule(loops, sizes, order=order, parallel=True)(self._build_tile).run()
 
     def _build_tile(self, *spans: tl.Span) -> None:
@@ -86,12 +86,13 @@ class _TiledNest:
         starts = tuple(
             0 if 2 * x.bound > extent else x.start for x, extent in zip(spans, nest.loops, strict=True)
         )
+        starts = tuple(y if isinstance(x.size, int) else x.start for x, y in zip(spans, starts, strict=True))
         local: dict[Any, SSAValue] = {}
 
         def tile_of(view: Operand) -> tl.View:
             if view.base in nest.temporaries:
-                return tl.View.of(nest.within_tile(view, sizes).on(local[view.base]))
-            return tl.View.of(view).window(starts, sizes)
+                return tl.View.of(nest.within_tile(view, sizes).on(local[view.base])).window((), spans)
+            return tl.View.of(view).window(starts, spans)
 
         for position, (stage, plan) in enumerate(zip(nest.stages, self.plans, strict=True)):
             with tl.at(stage.location):
@@ -121,6 +122,7 @@ class _TiledNest:
 
     def in_words(self) -> str:
         loops, sizes = ("x".join(map(str, each)) or "1" for each in (self.nest.loops, self.tiling.sizes))
+        loops = f"up to {loops}" if self.nest.sizes else loops
         blocks = " and ".join(f"{plan.most_rows}x{plan.panel}" for plan in self.plans if plan)
         return f"{loops} in tiles of {sizes}" + (f", register blocks of {blocks}" if blocks else "")
 

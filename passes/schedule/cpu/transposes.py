@@ -37,10 +37,10 @@ def in_blocks(
         yield output, list(inputs)
         return
     others = [d for d in range(len(shape)) if d not in (along, across)]
-    for place in tl.points([shape[d] for d in others]):
-        for row, height in tl.tiles(shape[across], _SIDE):
-            for column, width in tl.tiles(shape[along], _SIDE):
-                key = (*place, slice(row, row + height), slice(column, column + width))
+    for place in tl.points([output.extents[d] for d in others]):
+        for rows in tl.cuts(output.extents[across], _SIDE):
+            for columns in tl.cuts(output.extents[along], _SIDE):
+                key = (*place, rows, columns)
                 result, *blocks = (x.permuted((*others, across, along))[key] for x in (output, *inputs))
                 for i, block in enumerate(blocks):
                     if block.strides[0] == 1 and is_crossed(inputs[i], along):
@@ -50,6 +50,6 @@ def in_blocks(
 
 def _staged(block: tl.View) -> tl.View:
     """A copy in the same layout, without the gaps."""
-    staged = tl.alloc(block.bounds[::-1], block.dtype).permuted((1, 0))
+    staged = tl.alloc(block.extents[::-1], block.dtype).permuted((1, 0))
     tl.copy(staged, block)
     return staged

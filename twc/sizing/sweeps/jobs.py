@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from xdsl.passes import ModulePass
 
 from twc.compiler import api
+from twc.dialects.core.binding import sample_shapes
 from twc.dialects.core.elements import Array
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error, TargetError
@@ -69,10 +70,11 @@ def measure(bundle: Bundle, target: Target) -> Record:
         program = api.lower(bundle.ir, target, passes=bundle.passes)
     except TargetError as error:
         return {"error": str(error)}
+    shapes = sample_shapes(program.inputs, {name: array.shape for name, array in bundle.inputs.items()})
     inputs = [
         bundle.inputs[spec.name]
         if spec.name in bundle.inputs
-        else random_array(spec.shape, spec.dtype, (bundle.seed, index))
+        else random_array(shapes[index], spec.dtype, (bundle.seed, index))
         for index, spec in enumerate(program.inputs)
     ]
     profile = Runtime(threads=1).profile(program, *inputs)
