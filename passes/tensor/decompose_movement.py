@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import Access
 from twc.dialects.core.elements import INT64
-from twc.dialects.core.sizes import Size, is_nonnegative, is_static, most_of
+from twc.dialects.core.sizes import Size, is_nonnegative, is_static
 from twc.dialects.core.values import Values
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import form_of
@@ -74,7 +74,7 @@ class DecomposeBroadcast(Decomposition):
 class DecomposeSlice(Decomposition):
     def lower(self, op: ops.SliceOp, source: TensorView) -> TensorView:
         shape = form_of(op.result).shape
-        steps = [step if most_of(size) > 1 else 0 for step, size in zip(op.steps, shape, strict=True)]
+        steps = [step if size != 1 else 0 for step, size in zip(op.steps, shape, strict=True)]
         for start, step, count, size in zip(op.starts, op.steps, shape, source.shape, strict=True):
             problem = f"{count} elements from {start} in steps of {step} leave an axis of size {size}"
             self.emit.require(slice_margin(start, step, count, size), problem)

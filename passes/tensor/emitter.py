@@ -27,7 +27,6 @@ from twc.dialects.core.sizes import (
     is_static,
     least,
     most_of,
-    one_if_positive,
     sizes_in,
 )
 from twc.dialects.core.values import Values
@@ -172,7 +171,7 @@ class Emitter:
             if own not in (1, wanted):
                 problem = f"the size {own} must be 1 or {wanted}, for {view.shape} to broadcast to {shape}"
                 self.require(-least(abs(own - 1), abs(own - wanted)), problem)
-                strides[axis] *= one_if_positive(own - 1) * (wanted != 1)
+                strides[axis] *= least(abs(own - 1), 1) * (wanted != 1)
         return self.fixed(stretched.strided(shape, strides))
 
     def packed(self, view: TensorView, room: int) -> TensorView:

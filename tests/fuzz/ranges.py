@@ -14,7 +14,7 @@ from differential import random_machine
 import twc
 import twc.tensor as tl
 from twc.dialects.core.interpreter import MachineSettings
-from twc.dialects.core.sizes import bounds_of, dims_in, least, substituted
+from twc.dialects.core.sizes import bounds_of, dims_in, least, least_of, substituted
 from twc.framework.context import CompilerContext
 from twc.passes.sim.run import run
 
@@ -64,6 +64,8 @@ class Drawing:
         return int(self.rng.integers(x.tensor.ndim))
 
     def input(self, *shape, dtype=None):
+        if min(map(least_of, shape), default=0) < 0:
+            raise twc.Error("no input has a negative size")
         number = len(self.inputs)
         self.inputs.append(placeholder := tl.Placeholder(*shape, dtype=dtype or self.dtype))
         self.largest = max(self.largest, np.prod(bounds_of(shape), dtype=float))
