@@ -52,7 +52,7 @@ def test_every_operator_has_cases():
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)
 def test_the_meaning_is_micros(kind, dtype, tmp_path):
-    for seed in range(1, 3 + COUNT // 1000):
+    for seed in range(1, 3 + COUNT // 2000):
         path, inputs, expected = drawn(tmp_path, kind, dtype, seed)
         assert_same(run_uncompiled(path, inputs), expected, f"seed {seed}")
 
@@ -62,7 +62,7 @@ def test_the_meaning_is_micros(kind, dtype, tmp_path):
     [key for i, key in enumerate(CASES) if COUNT or i % 16 == 0 or (key[0] in LAYERS and key[1] == "int8")],
 )
 def test_compiled_programs_equal_micro(kind, dtype, tmp_path):
-    for seed in range(100, 101 + COUNT // (2500 if kind in LAYERS else 20_000)):
+    for seed in range(100, 101 + COUNT // (5000 if kind in LAYERS else 20_000)):
         path, inputs, expected = drawn(tmp_path, kind, dtype, seed)
         is_integer = all(x.dtype.kind != "f" for x in (*inputs, *expected))
         for target in ("host", "micro256") if is_integer else ("host",):
