@@ -33,7 +33,7 @@ fuzz: export TWC_FUZZ_COUNT ?= 10000
 fuzz: $(BUILD)/venv-test/ready  ## Run the random and mutation tests at length (TWC_FUZZ_COUNT=10000)
 	$(<D)/bin/pytest --quiet --numprocesses auto --dist worksteal $$(grep -rl --include='test_*.py' TWC_FUZZ_COUNT tests)
 
-rtl: $(BUILD)/venv-hardware/ready  ## Check the generated Verilog at length (needs Verilator and Icarus Verilog)
+rtl: $(BUILD)/venv-hardware/ready  ## Check the Verilog at length (needs Verilator and Icarus Verilog; TINY_MODELS=FOLDER)
 	$(<D)/bin/pytest tests/rtl
 
 ecp5: $(BUILD)/venv-hardware/ready  ## Place and route a small machine for an FPGA (ARGS=TARGET for another)

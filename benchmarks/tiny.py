@@ -7,15 +7,8 @@ import numpy as np
 
 import twc
 from benchmarks.measuring import check_close, show, verdict
-from tests.support.tflite_models import has_floats, run_litert, run_micro
+from tests.support.tflite_models import ETHOS_U55_CYCLES, has_floats, run_litert, run_micro
 
-# 500 MHz over the inferences a second that Renesas published for the RA8P1 in MLPerf Tiny v1.4.
-_ETHOS_U55_CYCLES = {
-    "kws_ref_model": 54_500,
-    "vww_96_int8": 181_000,
-    "pretrainedResnet_quant": 170_000,
-    "ad01_int8": 66_000,
-}
 _FLOAT_MODELS = ("pretrainedResnet", "kws_ref_model_float32")
 _SEEDS = range(8)
 
@@ -47,10 +40,10 @@ def _difference(path: Path) -> float:
 
 
 def main(folder: Path) -> None:
-    paths = {name: folder / f"{name}.tflite" for name in (*_ETHOS_U55_CYCLES, *_FLOAT_MODELS)}
+    paths = {name: folder / f"{name}.tflite" for name in (*ETHOS_U55_CYCLES, *_FLOAT_MODELS)}
     if missing := [path.name for path in paths.values() if not path.is_file()]:
         raise SystemExit(f"{folder} lacks {', '.join(missing)}")
-    pairs = {name: (_cycles_if_exact(paths[name]), theirs) for name, theirs in _ETHOS_U55_CYCLES.items()}
+    pairs = {name: (_cycles_if_exact(paths[name]), theirs) for name, theirs in ETHOS_U55_CYCLES.items()}
     rows = [
         [name, f"{ours:,}", f"{theirs:,}", f"{ours / theirs:.2f}"] for name, (ours, theirs) in pairs.items()
     ]

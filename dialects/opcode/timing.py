@@ -82,12 +82,20 @@ class Channel(NamedTuple):
         return (bursts * self.burst_bytes * self.cycles + self.bytes - 1) // self.bytes
 
 
+def bus_bytes(target: Target) -> int:
+    """The width of the bus, and of DMA's ports into the on-chip memories."""
+    assert target.dma is not None
+    return max(WORD_BYTES, 1 << (math.ceil(target.dma.bytes_per_cycle) - 1).bit_length())
+
+
 def channel_of(target: Target, memory: str = "main", is_constant: bool = False) -> Channel:
     """`memory` is a Space or "flash". Constants are in the flash if there is one.
 
-    Any other memory has main memory's channel, which is also what a fill of a core's own memory takes.
+    A core's own memory has one for fills, which is main memory's unless fills are local.
     """
     assert target.dma is not None
+    if memory in ("scratchpad", "accumulator") and target.pipeline.local_fills:
+        return Channel(bus_bytes(target), 1, bus_bytes(target), target.pipeline.dma_latency)
     keys, burst_bytes = target.dma, target.dma.burst_bytes
     if target.flash and (memory == "flash" or (memory == "main" and is_constant)):
         keys, burst_bytes = target.flash, target.flash.burst_bytes

@@ -129,6 +129,7 @@ class Pipeline:
     matrix_latency: int | None = key(int, "cycles from a multiply's end to its sums", 0, _MOST_CYCLES, None)
     span_hazards: bool = key(bool, "whether an access's gaps count for hazards", default=False)
     aligned_bursts: bool = key(bool, "whether bursts start at multiples of their size", default=False)
+    local_fills: bool = key(bool, "whether filling on-chip memory leaves main memory alone", default=False)
     adjacent_weights: bool = key(bool, "whether only adjacent weights load together", default=False)
 
 

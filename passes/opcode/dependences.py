@@ -57,7 +57,8 @@ def _accesses(instruction: Instruction, writers: Mapping[Temporary, int]) -> lis
 class Dependences:
     """Lines are known by their index."""
 
-    def __init__(self, lines: Sequence[Line]) -> None:
+    def __init__(self, lines: Sequence[Line], *, waits_for_blocks: bool) -> None:
+        """`waits_for_blocks` says whether the vector unit waits for its own accesses to a block."""
         self.waits_for: list[list[int]] = [[] for _ in lines]
         """For each line, those that must be done before it starts, if they come before it."""
         self.shares_blocks = False
@@ -74,7 +75,8 @@ class Dependences:
             if opcode.accesses_memory:
                 own = _accesses(instruction, writers)
                 earlier.update(i for i, other in accesses for access in own if access.conflicts_with(other))
-                for neighbour in (i for i, other in accesses if own[0].shares_a_block_with(other)):
+                neighbours = (i for i, other in accesses if own[0].shares_a_block_with(other))
+                for neighbour in neighbours if waits_for_blocks else ():
                     self.waits_for[index].append(neighbour)
                     self.waits_for[neighbour].append(index)
                     self.shares_blocks = True

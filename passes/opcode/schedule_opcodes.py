@@ -16,7 +16,7 @@ from twc.dialects.opcode.instruction import Instruction, Register
 from twc.dialects.opcode.instruction_set import Barrier
 from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Parameter
 from twc.dialects.opcode.ops import read_lines, unallocated_functions, write_lines
-from twc.dialects.opcode.timing import timing_of
+from twc.dialects.opcode.timing import ignored_unit, timing_of
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target, VectorUnit
 from twc.passes.opcode.demand import UNLIMITED, Demand, File
@@ -54,7 +54,7 @@ class _Region:
         self.lines = demand.flow.lines[positions.start : positions.stop]
         self.units = [line[0].unit for line in self.lines]
         self.costs = [_vector_cost(line[0], target) if line[0].lanes > 1 else (1, 0) for line in self.lines]
-        self.dependences = Dependences(self.lines)
+        self.dependences = Dependences(self.lines, waits_for_blocks=not ignored_unit("vector", target))
         results = (each for each in demand.flow.writes[positions.start : positions.stop] if each is not None)
         groups = {demand.size[each] for each in results if demand.file[each] == "v"}
         # Groups of mixed sizes leave gaps between them.

@@ -105,6 +105,15 @@ def with_more_keys(target, seed):
         changes["matrix.weight_rows_per_cycle"] = draw.pick(1, 0.5, 3, 128)
         for name in ("int16", "bfloat16", "float16") if target.floats else ("int16",):
             changes[f"matrix.cycles_per_row.{name}"] = draw.pick(None, 1, 1, 3)
+    if draw.pick(False, True):
+        changes |= {"fetch.cache_opcodes": draw.pick(64, 512), "pipeline.queue_latency": draw.pick(0, 1, 4)}
+        changes |= {
+            f"pipeline.{name}": draw.pick(False, True)
+            for name in ("span_hazards", "aligned_bursts", "local_fills")
+        }
+        changes |= {"pipeline.dma_latency": draw.pick(0, 5)}
+        if target.matrix:
+            changes |= {"pipeline.matrix_latency": draw.pick(0, 4), "pipeline.adjacent_weights": True}
     return target.replace(changes)
 
 

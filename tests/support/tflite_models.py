@@ -15,6 +15,14 @@ from twc.dialects.core.interpreter import Interpreter
 from twc.dialects.core.module import entry_function
 from twc.dialects.tensor.interpreter import TensorFunctions
 
+# 500 MHz over the inferences a second that Renesas published for the RA8P1 in MLPerf Tiny v1.4.
+ETHOS_U55_CYCLES = {
+    "kws_ref_model": 54_500,
+    "vww_96_int8": 181_000,
+    "pretrainedResnet_quant": 170_000,
+    "ad01_int8": 66_000,
+}
+
 _serial = itertools.count()
 
 

@@ -15,6 +15,7 @@ from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.timing import LINE_OPCODES, Channel, channel_of
 from twc.dialects.target.description import Target
 from twc.engines.protocol import (
+    ACCUMULATOR,
     BARRIER,
     BUSY,
     CYCLES,
@@ -26,6 +27,7 @@ from twc.engines.protocol import (
     KERNEL_TRACK,
     MATRIX,
     SCALAR,
+    SCRATCHPAD,
     SPENT,
     STATES,
     WORKING,
@@ -42,7 +44,9 @@ STATE = (
     "matrix_started",  # when the latest matrix opcode started,
     "weights_loaded",  # when the latest weights were in place,
     "streamed",  # when the latest multiply's last row entered,
-    "arrived",  # and when the latest transfer's data was there
+    "arrived",  # when the latest transfer's data was there,
+    "read",  # that of the latest one from main memory,
+    "held",  # and until when the latest one waited for those in the other direction
     "line",  # for fetch: the line that the core is in, counted from 1,
     "frontier",  # how many lines have been asked for, or passed over,
     "fetched",  # the idle cycle at which the latest of those has been read,
@@ -51,21 +55,32 @@ STATE = (
 )
 
 
-SETTINGS = ("queue_depth", "overlap", "queue_latency", "cache_lines", "fetch_latency")
+_PIPELINE_SETTINGS = ("queue_latency", "span_hazards", "aligned_bursts", "local_fills")
+SETTINGS = (*_PIPELINE_SETTINGS, "queue_depth", "overlap", "cache_lines", "fetch_latency")
 
 
 def settings_of(target: Target) -> dict[str, int]:
     """What a Clock reads of its target."""
-    cache_lines = target.fetch.cache_opcodes // LINE_OPCODES if target.fetch else 0
-    overlap = bool(target.matrix and target.matrix.overlap)
-    values = (
-        target.queue_depth,
-        overlap,
-        target.pipeline.queue_latency,
-        cache_lines,
-        channel_of(target).latency,
-    )
-    return dict(zip(SETTINGS, values, strict=True))
+    return {name: getattr(target.pipeline, name) for name in _PIPELINE_SETTINGS} | {
+        "queue_depth": target.queue_depth,
+        "overlap": bool(target.matrix and target.matrix.overlap),
+        "cache_lines": target.fetch.cache_opcodes // LINE_OPCODES if target.fetch else 0,
+        "fetch_latency": channel_of(target).latency,
+    }
+
+
+class Side(ABC):
+    """The end of a transfer that needs a channel. Its methods are called only where a rule needs them."""
+
+    memory: Integer
+    is_write: Integer
+
+    @abstractmethod
+    def bursts(self, channel: Channel) -> Integer: ...
+
+    @abstractmethod
+    def workspace_span(self) -> tuple[Integer, Integer]:
+        """Its lowest address and the one after its highest, if it is in the shared segment; else 0 and 0."""
 
 
 class Clock(ABC):
@@ -84,6 +99,10 @@ class Clock(ABC):
     event_counts: Any
     channels_free: Any
     """For each memory, the cycle at which its latest transfer ends. All the cores share these."""
+    span_starts: Any
+    span_ends: Any
+    spans_done: Any
+    """For the reads (0) and the writes (1) of the workspace that are under way: where, and until when."""
     fetch_cycles: Any
     """For each line of the program."""
     cached: Any
@@ -197,37 +216,51 @@ class Clock(ABC):
         earliest = (self.max(issue, oldest) >> 3) + self.state["queue_latency"]
         return self.max(earliest, ready >> 3, self.free[DMA])
 
-    def transfer(
-        self,
-        issue: Integer,
-        ready: Integer,
-        first: Integer,
-        second: Integer,
-        bursts: Callable[[int], Integer],
-    ) -> tuple[Integer, Integer]:
+    def transfer(self, issue: Integer, ready: Integer, first: Side, second: Side) -> tuple[Integer, Integer]:
         """`enqueue` for DMA that needs the channels of two memories, or twice the same.
-
-        `bursts` gives how many it moves on the first (0) or second (1) of them.
 
         A memory serves the cores in the order in which they ask. So an engine must make these calls, over all
         of its cores, in the order of `transfer_start`, and with equal starts the lowest core first.
         """
-        start, free, has_two = (
-            self.transfer_start(issue, ready),
-            self.channels_free,
-            self.differs(first, second),
-        )
-        granted = self.max(start, free[first], free[second])
-        free[first] = granted + self.channel(first).burst_cycles(bursts(0))
+        state, select, free = self.state, self.select, self.channels_free
+        start, has_two = self.transfer_start(issue, ready), self.differs(first.memory, second.memory)
+        is_local = (first.memory >= SCRATCHPAD) & (first.memory <= ACCUMULATOR)
+        for _ in self.when(state["span_hazards"] > 0):
+            self._wait_for_other_direction(first)
+            self._wait_for_other_direction(second)
+        # A local fill shares its port with the data that is still arriving.
+        granted = self.max(start, state["held"], select(is_local, state["read"], 0))
+        granted = self.max(granted, free[first.memory], free[second.memory])
+        channel, other = self.channel(first.memory), self.channel(second.memory)
+        free[first.memory] = granted + channel.burst_cycles(first.bursts(channel))
         for _ in self.when(has_two):
-            free[second] = granted + self.channel(second).burst_cycles(bursts(1))
-        end = self.max(free[first], free[second])
-        latency = self.select(has_two, self.channel(second).latency, 0) + self.channel(first).latency
+            free[second.memory] = granted + other.burst_cycles(second.bursts(other))
+        end = self.max(free[first.memory], free[second.memory])
+        free[SCRATCHPAD] = free[ACCUMULATOR] = 0  # no other core needs these
         # One from a near memory does not overtake an earlier one, whose data it may be reading.
-        self.state["arrived"] = arrived = self.max(end + latency, self.state["arrived"])
-        for _ in self.when(self.state["cache_lines"] > 0):
+        arrival = end + channel.latency + select(has_two, other.latency, 0)
+        state["arrived"] = arrived = self.max(arrival, state["arrived"])
+        state["read"] = select(first.is_write > 0, state["read"], arrival)
+        for _ in self.when(state["span_hazards"] > 0):
+            self._note_direction(first, granted)
+            self._note_direction(second, granted)
+        for _ in self.when(select(is_local, 0, state["cache_lines"]) > 0):
             self._keep_from_fetch(start, end)
         return self.enqueue(DMA, issue, ready, end - start, arrived - end, False)
+
+    def _wait_for_other_direction(self, side: Side) -> None:
+        """A bus keeps no order between reads and writes, so DMA holds back those that could meet."""
+        (low, high), other = side.workspace_span(), side.is_write ^ 1
+        for _ in self.when((low < self.span_ends[other]) & (high > self.span_starts[other])):
+            self.state["held"] = self.max(self.state["held"], self.spans_done[other])
+
+    def _note_direction(self, side: Side, granted: Integer) -> None:
+        (low, high), way = side.workspace_span(), side.is_write
+        for _ in self.when(high > 0):
+            is_alone = granted >= self.spans_done[way]
+            self.span_starts[way] = self.select(is_alone, low, self.min(low, self.span_starts[way]))
+            self.span_ends[way] = self.select(is_alone, high, self.max(high, self.span_ends[way]))
+            self.spans_done[way] = self.state["arrived"]
 
     def _keep_from_fetch(self, start: Integer, end: Integer) -> None:
         state, place = self.state, self.state["next_transfer"]

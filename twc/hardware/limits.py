@@ -4,17 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from twc.dialects.core.errors import TargetError
+from twc.dialects.opcode.timing import bus_bytes
 from twc.dialects.target.description import Target
 from twc.dialects.target.keys import show
 from twc.hardware.core import matrix, vector
 from twc.hardware.core.alu import MOST_SLOW_CYCLES
 from twc.hardware.core.memories import row_bytes
-from twc.hardware.core.ports import bus_bytes
 
 _USUAL_CACHE_OPCODES = 512
 _MOST_WEIGHT_PORTS = 4
 
-_PIPELINE = {"queue_latency": 1, "dma_latency": 5, "span_hazards": True, "aligned_bursts": True}
+_PIPELINE = {
+    "queue_latency": 1,
+    "dma_latency": 5,
+    "span_hazards": True,
+    "aligned_bursts": True,
+    "local_fills": True,
+}
 _MATRIX_PIPELINE = {"matrix_latency": matrix.LATENCY, "adjacent_weights": True}
 
 _RANGES = {
@@ -43,7 +49,7 @@ def check_buildable(target: Target) -> None:
     if wrong := {name: x for name, x in _pipeline(target).items() if getattr(target.pipeline, name) != x}:
         lines += ["", "[pipeline]", *(f"{name} = {show(value)}" for name, value in wrong.items())]
     if lines:
-        problem = f"the keys of {target.name} do not describe the timing of its hardware: add these lines"
+        problem = f"the keys of {target.name} do not describe the timing of its hardware: add or change these lines"
         raise TargetError("\n".join([problem, *lines]))
 
 

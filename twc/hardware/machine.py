@@ -9,6 +9,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from twc.dialects.opcode.instruction import UNITS
+from twc.dialects.opcode.timing import bus_bytes
 from twc.dialects.target.description import Target
 from twc.hardware.bus.axi import axi4, axi4_lite
 from twc.hardware.bus.dma import Dma
@@ -19,7 +20,7 @@ from twc.hardware.bus.registers import Registers
 from twc.hardware.bus.sizes import BusSizes
 from twc.hardware.core.core import Core
 from twc.hardware.core.parts import Unit
-from twc.hardware.core.ports import TRACE, Fault, bus_bytes
+from twc.hardware.core.ports import TRACE, Fault
 
 _KEYS_THAT_PROGRAMS_SEE = {
     "scalar": ("registers",),

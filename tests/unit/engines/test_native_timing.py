@@ -58,6 +58,7 @@ def random_target(rng):
                 "matrix_latency": pick(None, 0, 4),
                 "span_hazards": pick(True, False),
                 "aligned_bursts": pick(True, False),
+                "local_fills": pick(True, False),
                 "adjacent_weights": pick(True, False),
             },
         }

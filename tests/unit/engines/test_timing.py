@@ -53,6 +53,9 @@ CONSTANTS = op.Address(r0, "constants")
 SHARED = {"shared_memory": {"bytes": 4096, "bytes_per_cycle": 64, "latency": 5}}
 FLASH = {"flash": {"bytes_per_cycle": 0.25, "burst_bytes": 32, "latency": 500}}
 NARROW = {"matrix.cycles_per_row": {"int16": 2, "bfloat16": 3, "float16": 5}}
+SPANS, FETCH = {"pipeline.span_hazards": True}, {"fetch.cache_opcodes": 64}
+ADJACENT = {"pipeline.adjacent_weights": True, "matrix.columns": 24}
+FILL = op.DmaFill(0, 1, 160, dst_space="scratchpad")
 SCALAR = op.LoadImmediate(r1, 1)
 
 # name: (opcodes, changes to npu16, cycles)
@@ -212,6 +215,60 @@ CASES = {
         [op.Iota(v0, **f32(32)), op.Reduce(r0, v0, "add", **f32(32)), op.Halt(r0, dtype="float32")],
         {},
         (2 + 4) + (2 + 4 + 4) + 1,
+    ),
+    # The pipeline's keys
+    "a queue's latency": ([fetch(160), HALT], {"pipeline.queue_latency": 3}, 3 + 10 + 100),
+    "DMA's own latency": ([fetch(160), HALT], {"pipeline.dma_latency": 5}, 10 + 105),
+    "the array's latency": ([weights(), multiply(100), HALT], {"pipeline.matrix_latency": 4}, 16 + 100 + 4),
+    "gaps count in a span": (
+        [fetch(64, inner_count=2, dst_inner_stride=128), vector_load(64), HALT],
+        SPANS,
+        8 + 100 + 1 + 4,
+    ),
+    "a gather spans its memory": (
+        [fetch(64, 200_000), op.Gather(v0, 0, 0, space="scratchpad", dtype="int32", lanes=4), HALT],
+        SPANS,
+        4 + 100 + 4 + 4,
+    ),
+    "with spans, the vector unit does not wait for its own accesses": (
+        [op.Store(0, 7, space="scratchpad", dtype="int32", lanes=16), vector_load(0), HALT],
+        SPANS,
+        1 + 1 + 4,
+    ),
+    "with spans, a read of the workspace waits for a write there": (
+        [put(64), fetch(32, 1024), HALT],
+        SPANS,
+        (4 + 100) + (2 + 100),
+    ),
+    "and a write for a read": ([fetch(32, 1024), put(64), HALT], SPANS, (2 + 100) + (4 + 100)),
+    "but not for one elsewhere": ([put(64), fetch(32, 1024, src_offset=64), HALT], SPANS, 4 + 2 + 100),
+    "aligned bursts": (
+        [fetch(16, inner_count=3, src_inner_stride=24), HALT],
+        {"pipeline.aligned_bursts": True},
+        (1 + 2 + 1) + 100,
+    ),
+    "a local fill": ([FILL, HALT], {"pipeline.local_fills": True, "dma.bytes_per_cycle": 1}, 160 // 8),
+    "a local fill follows the data that arrives": (
+        [fetch(64, 1024), FILL, HALT],
+        {"pipeline.local_fills": True},
+        (4 + 100) + 10,
+    ),
+    "adjacent rows of weights": ([op.LoadWeights(0, 2, 2, 64, 1, dtype="int8"), HALT], ADJACENT, 16),
+    "adjacent columns of weights": ([op.LoadWeights(0, 2, 2, 1, 64, dtype="int8"), HALT], ADJACENT, 24),
+    "scattered weights": ([weights(), HALT], ADJACENT, 16 * 24),
+    # Fetch. A line of SCALAR has 48 words, which take 49 cycles with its entry in the index.
+    "a line takes two latencies and its words": ([HALT], FETCH, 1 + 100 + 3 + 100 + 1),
+    "lines follow each other": ([*[SCALAR] * 32, HALT], FETCH, 1 + 100 + 2 * 49 + 100 + 16 + 1),
+    "a loop in the cache is fetched once": (
+        [op.LoadImmediate(r0, 500), op.Add(r0, r0, -1), op.JumpIf(r0, 1), HALT],
+        FETCH,
+        (1 + 100 + 13 + 100) + 1 + 2 * 500 + 1,
+    ),
+    # The fourth line is asked for when the second is entered. The transfer starts before its words are read.
+    "fetch waits for a gap between transfers": (
+        [*[SCALAR] * 18, fetch(4000), *[SCALAR] * 29, op.Jump(49), HALT],
+        FETCH,
+        (1 + 100 + 49 + 100 + 16) + (1 + 100) + 250 + (5 + 100) + 2,
     ),
     # Cores
     "a barrier drains every unit": ([fetch(64), op.Barrier(), SCALAR, HALT], {}, 4 + 100 + 1 + 1),

@@ -1,8 +1,6 @@
 """A tiny machine, from its target to values and cycles on its Verilog. tests/rtl has the longer checks."""
 
-import fcntl
 import json
-import os
 import signal
 import subprocess
 import threading
@@ -17,23 +15,9 @@ import twc
 import twc.scalar as sl
 from twc.dialects.core.interface import Signature
 from twc.engines.rtl import processes
-from twc.engines.rtl.build import simulator_of
 from twc.engines.rtl.engine import RtlExecutable
 
-pytestmark = needs_verilator
-
-
-@pytest.fixture(scope="module", autouse=True)
-def simulator(tmp_path_factory):
-    """Built once for all of pytest's workers."""
-    folder = tmp_path_factory.getbasetemp()
-    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TWC_CACHE_DIR", str(folder / "rtl-cache"))
-        with open(folder / "rtl.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            built = simulator_of(TINY, has_waves=False)
-        yield built
+pytestmark = [needs_verilator, pytest.mark.usefixtures("simulator")]
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ class _Runner:
             if self._program.target.flash:
                 (constants,) = self._constants
                 measurement.place_flash(constants.ctypes.data - workspace.run.shared, constants.nbytes)
-            if self._program.target.pipeline.aligned_bursts:
+            if self._program.target.pipeline.aligned_bursts or self._program.target.pipeline.span_hazards:
                 inputs = [each.copy() for each in inputs]  # an address must say which of them it is in
                 starts = [each.ctypes.data for each in (*self._constants, *inputs, *outputs) if each.size]
                 starts += (ctypes.addressof(core) + workspace.run.private_offset for core in workspace.cores)

@@ -72,10 +72,6 @@ class Measurement:
         for name, value in settings_of(target).items():
             setattr(meter, name, value)
         meter.running_cores = cores
-        meter.span_hazards, meter.aligned_bursts = (
-            target.pipeline.span_hazards,
-            target.pipeline.aligned_bursts,
-        )
         meter.fetch_cycles, meter.line_count = self._hold(tables.fetch_cycles), len(tables.fetch_cycles)
         meter.cached, meter.cached_at = (self._zeros(meter.cache_lines) for _ in range(2))
         meter.idle_before, meter.busy_after = (self._zeros(target.queue_depth + 1) for _ in range(2))

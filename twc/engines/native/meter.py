@@ -22,13 +22,14 @@ class Meter(ctypes.Structure):
         ("pending", ctypes.c_int64 * EXECUTED),
         # The rest is for timed targets. First come the tape and the target.
         *fields(pointers="steps accesses registers channels channels_free fetch_cycles segment_starts"),
-        *fields(numbers=" ".join((*SETTINGS, "span_hazards aligned_bursts line_count segment_count"))),
+        *fields(numbers=" ".join((*SETTINGS, "line_count segment_count"))),
         *fields(numbers="running_cores core_number flash_start flash_bytes"),
         *fields(numbers="accumulator_blocks resolution event_capacity"),
         # Then the state of the Clock, and when the last scalar register will be ready.
         *fields(numbers=" ".join((*STATE, "scalars_ready"))),
         *fields(pointers="ready queues written touched events cached cached_at idle_before busy_after"),
         *((name, ctypes.c_int64 * len(UNITS)) for name in ("queue_heads", "free", "accounted")),
+        *((name, ctypes.c_int64 * 2) for name in ("span_starts", "span_ends", "spans_done")),
         ("event_counts", ctypes.c_int64 * (KERNEL_TRACK + 1)),
         # On several cores: the log of blocks that wait to be timed, and the order of transfers. See arbiter.py.
         *fields(pointers="log"),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from twc.dialects.opcode.timing import BLOCK_SHIFT, Channel
-from twc.engines.clock import Clock
+from twc.engines.clock import Clock, Side
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Type, Value
 from twc.engines.native.meter import Meter, Words
@@ -25,6 +25,17 @@ from twc.engines.protocol import (
 )
 
 TIME_STEPS, END_KERNEL, TIMED_BARRIER = EXPORTS = ("twc_time_steps", "twc_end_kernel", "twc_timed_barrier")
+
+_IN_METER = ("free", "accounted", "queue_heads", "event_counts", "span_starts", "span_ends", "spans_done")
+_BESIDE_METER = (
+    "queues",
+    "channels_free",
+    "fetch_cycles",
+    "cached",
+    "cached_at",
+    "idle_before",
+    "busy_after",
+)
 
 
 def timing_module(cpu: Cpu) -> Module:
@@ -87,6 +98,62 @@ def _enter_line(f: Function) -> None:
     f.leave()
 
 
+def _bytes(access: Record) -> Value:
+    outer, inner, run = (access.pointer.function.max(access[name], 0) for name in ("outer", "inner", "run"))
+    return outer * inner * run
+
+
+def _span(access: Record) -> tuple[Value, Value]:
+    """The lowest address of an access that is not empty, and the one after its highest."""
+    f, low, high = access.pointer.function, access["address"], access["address"] + access["run"]
+    for count in ("outer", "inner"):
+        last = (access[count] - 1) * access[f"{count}_stride"]
+        low, high = low + f.min(last, 0), high + f.max(last, 0)
+    return low, high
+
+
+def _memory(meter: Record, access: Record) -> Value:
+    f, space = meter.pointer.function, access["space"]
+    is_constant = f.compare("ult", access["address"] - meter["flash_start"], meter["flash_bytes"])
+    return f.select(space.equals(MAIN) & is_constant & (access["run"] > 0), FLASH, space)
+
+
+class _Side(Side):
+    def __init__(self, meter: Record, step: Record, access: Record) -> None:
+        self._f, self._meter, self._step, self._access = meter.pointer.function, meter, step, access
+        borrows_main = access["is_tracked"].differs(0) & meter["local_fills"].equals(0)
+        self.memory = self._f.select(borrows_main, MAIN, _memory(meter, access))
+        self.is_write = access["is_write"]
+
+    def bursts(self, channel: Channel) -> Value:
+        f, access, is_block = self._f, self._access, self._step["rule"].equals(Rule.TRANSFER)
+        run = f.select(is_block, access["run"], self._step["element_bytes"])
+        count = f.variable(f.select(is_block, access["outer"] * access["inner"], 1) * channel.bursts(run))
+        with f.when(is_block & self._meter["aligned_bursts"].differs(0) & access["is_tracked"].equals(0)):
+            count.set(0)
+            start = self._in_segment()
+            with f.range(0, access["outer"]) as outer, f.range(0, access["inner"]) as inner:
+                place = start + outer * access["outer_stride"] + inner * access["inner_stride"]
+                count.set(count.get() + channel.aligned_bursts(place, run))
+        return count.get()
+
+    def workspace_span(self) -> tuple[Value, Value]:
+        access = self._access
+        counts = (
+            access["space"].equals(MAIN) & self._in_segment().equals(access["address"]) & (_bytes(access) > 0)
+        )
+        low, high = _span(access)
+        return self._f.select(counts, low, 0), self._f.select(counts, high, 0)
+
+    def _in_segment(self) -> Value:
+        """Its address, counted from the nearest start of a segment below it."""
+        f, address, starts = self._f, self._access["address"], Words(self._meter["segment_starts"])
+        offset = f.variable(address)
+        with f.when(self._access["space"].equals(MAIN)), f.range(0, self._meter["segment_count"]) as index:
+            offset.set(f.intrinsic("umin", offset.get(), address - starts[index]))
+        return offset.get()
+
+
 class _Clock(Clock):
     """Writes the code that moves one core's clock on."""
 
@@ -94,20 +161,11 @@ class _Clock(Clock):
         self.f = meter.function
         self.state = self.meter = Record(meter, Meter)
         self.max, self.select, self.differs, self.when = self.f.max, self.f.select, Value.differs, self._when
-        self.counters, self.free, self.accounted, self.queue_heads, self.event_counts = (
-            Words(self.meter.address(name))
-            for name in ("pending", "free", "accounted", "queue_heads", "event_counts")
-        )
         self.min, self.each, self.greatest = self.f.min, self._each, self._greatest
-        for name in (
-            "queues",
-            "channels_free",
-            "fetch_cycles",
-            "cached",
-            "cached_at",
-            "idle_before",
-            "busy_after",
-        ):
+        self.counters = Words(self.meter.address("pending"))
+        for name in _IN_METER:
+            setattr(self, name, Words(self.meter.address(name)))
+        for name in _BESIDE_METER:
             setattr(self, name, Words(self.meter[name]))
 
     def _when(self, condition: Value) -> Iterator[None]:
@@ -141,7 +199,7 @@ class _Clock(Clock):
         unit, hazard, done = f.variable(step["unit"]), f.variable(0), f.variable(0)
         first = accesses.at(step["first_access"])
         # An empty transfer or multiply takes only the cycle of its issue.
-        with f.when(rule.equals(Rule.TRANSFER)), f.when(self._bytes(first).equals(0)):
+        with f.when(rule.equals(Rule.TRANSFER)), f.when(_bytes(first).equals(0)):
             unit.set(SCALAR)
         with f.when(rule.equals(Rule.STREAM)), f.when(first["inner"] <= 0):
             unit.set(SCALAR)
@@ -176,42 +234,13 @@ class _Clock(Clock):
 
     def _transfer(self, step: Record, first: Record, last: Record, issue: Value, ready: Value) -> Value:
         """A block, or the one element of a scalar access. The sides that are not the core's own need a channel."""
-        f, is_block = self.f, step["rule"].equals(Rule.TRANSFER)
-        runs = f.select(is_block, first["outer"] * first["inner"], 1)
-        run = f.select(is_block, first["run"], step["element_bytes"])
-        source, destination = self._memory(first), self._memory(last)
-        from_own, to_own = first["is_tracked"].differs(0), last["is_tracked"].differs(0)
-        destination = f.select(to_own, f.select(from_own, MAIN, source), destination)
-        source = f.select(from_own, destination, source)
-        memories, is_aligned = (source, destination), is_block & self.meter["aligned_bursts"].differs(0)
-
-        def bursts(which: int) -> Value:
-            side = Record(f.select(from_own, last.pointer, first.pointer), Access) if which == 0 else last
-            channel = self.channel(memories[which])
-            count = f.variable(runs * channel.bursts(run))
-            with f.when(is_aligned & side["is_tracked"].equals(0)):
-                count.set(0)
-                start = self._in_segment(side)
-                with f.range(0, side["outer"]) as outer, f.range(0, side["inner"]) as inner:
-                    place = start + outer * side["outer_stride"] + inner * side["inner_stride"]
-                    count.set(count.get() + channel.aligned_bursts(place, run))
-            return count.get()
-
-        return self.transfer(issue, ready, source, destination, bursts)[1]
-
-    def _in_segment(self, access: Record) -> Value:
-        """Its address, counted from the nearest start of a segment below it."""
-        f, starts, offset = self.f, Words(self.meter["segment_starts"]), self.f.variable(access["address"])
-        with f.when(access["space"].equals(MAIN)), f.range(0, self.meter["segment_count"]) as index:
-            offset.set(f.intrinsic("umin", offset.get(), access["address"] - starts[index]))
-        return offset.get()
-
-    def _memory(self, access: Record) -> Value:
-        f, space = self.f, access["space"]
-        is_constant = f.compare(
-            "ult", access["address"] - self.meter["flash_start"], self.meter["flash_bytes"]
+        ends = [(first, last), (last, first)]
+        sides = (
+            self.f.select(own["is_tracked"].differs(0), other.pointer, own.pointer) for own, other in ends
         )
-        return f.select(space.equals(MAIN) & is_constant & (access["run"] > 0), FLASH, space)
+        return self.transfer(
+            issue, ready, *(_Side(self.meter, step, Record(each, Access)) for each in sides)
+        )[1]
 
     def _cycles(self, unit: int, step: Record, source: Record) -> Value:
         """The size of a multiply is known only when it runs."""
@@ -260,8 +289,8 @@ class _Clock(Clock):
         touched, written = self.meter["touched"], self.meter["written"]
         memory = f.variable(access["space"])
         with f.when(access["space"].equals(MAIN)):
-            memory.set(self._memory(access))
-        self.counters[f.select(is_write, BYTES_WRITTEN, BYTES_READ) + memory.get()] += self._bytes(access)
+            memory.set(_memory(self.meter, access))
+        self.counters[f.select(is_write, BYTES_WRITTEN, BYTES_READ) + memory.get()] += _bytes(access)
 
         def visit(offset: Value, type: Type) -> None:
             place, time = f.offset(touched, offset), f.splat(done, type.lanes)
@@ -276,26 +305,19 @@ class _Clock(Clock):
         with self.f.range(step["first_access"], step["last_access"]) as index:
             yield accesses.at(index)
 
-    def _bytes(self, access: Record) -> Value:
-        outer, inner, run = (self.f.max(access[name], 0) for name in ("outer", "inner", "run"))
-        return outer * inner * run
-
     def _tracked_runs(self, access: Record) -> list[Value]:
-        """The address, run and two counts. Where gaps count, it is one run from the lowest byte to the highest."""
-        f = self.f
-        address, run, *counts = (f.variable(access[name]) for name in ("address", "run", "outer", "inner"))
-        with f.when(self.meter["span_hazards"].differs(0)):
-            for count, name in zip(counts, ("outer_stride", "inner_stride"), strict=True):
-                last = (count.get() - 1) * access[name]
-                address.set(address.get() + f.min(last, 0))
-                run.set(run.get() + f.max(last, last * -1))
-                count.set(1)
-        return [each.get() for each in (address, run, *counts)]
+        """The address, run and two counts. Where gaps count, it is one run."""
+        runs = [self.f.variable(access[name]) for name in ("address", "run", "outer", "inner")]
+        with self.f.when(self.meter["span_hazards"].differs(0)):
+            low, high = _span(access)
+            for variable, value in zip(runs, (low, high - low, 1, 1), strict=True):
+                variable.set(value)
+        return [each.get() for each in runs]
 
     def _visit_blocks(self, access: Record, visit: Callable[[Value, Type], None]) -> None:
         """Call `visit` with the byte offset of each tracked block's time, or of a vector of adjacent ones."""
         f, space = self.f, access["space"]
-        with f.when(access["is_tracked"].differs(0) & (self._bytes(access) > 0)):
+        with f.when(access["is_tracked"].differs(0) & (_bytes(access) > 0)):
             # The accumulators' blocks are numbered first.
             before = f.select(space.equals(ACCUMULATOR), 0, self.meter["accumulator_blocks"])
             address, run, outers, runs = self._tracked_runs(access)

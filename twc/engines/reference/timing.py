@@ -22,7 +22,7 @@ from twc.dialects.opcode.timing import (
     timing_of,
 )
 from twc.dialects.target.description import MAC_TYPES, Target
-from twc.engines.clock import STATE, Clock, settings_of
+from twc.engines.clock import STATE, Clock, Side, settings_of
 from twc.engines.protocol import (
     BYTES_READ,
     BYTES_WRITTEN,
@@ -65,6 +65,28 @@ class Access(NamedTuple):
         return np.arange(blocks.min(), blocks.max() + 1) if blocks.size else blocks
 
 
+class _Side(Side):
+    def __init__(self, target: Target, instruction: Instruction, access: Access) -> None:
+        self._instruction, self._access, self.is_write = instruction, access, int(access.is_write)
+        is_common = access.space in COMMON_SPACES
+        self._is_aligned = is_common and target.pipeline.aligned_bursts
+        self.memory = access.memory if is_common or target.pipeline.local_fills else MAIN
+
+    def bursts(self, channel: Channel) -> int:
+        access = self._access
+        if self._instruction.opcode.cost != "transfer":
+            return channel.bursts(self._instruction.dtype.itemsize)
+        if self._is_aligned:
+            return int(channel.aligned_bursts(access.starts - access.segment_start, access.run).sum())
+        return len(access.starts) * channel.bursts(access.run)
+
+    def workspace_span(self) -> tuple[int, int]:
+        access = self._access
+        if access.space != "main" or access.segment_start or not len(access.starts) * access.run:
+            return 0, 0
+        return int(access.starts.min()), int(access.starts.max()) + access.run
+
+
 class Interval(NamedTuple):
     """The cycles in which an opcode started and was done."""
 
@@ -94,6 +116,7 @@ class ReferenceClock(Clock):
         self.fetch_cycles = fetch_cycles(instructions, target) if target.fetch else []
         self.state = dict.fromkeys(STATE, 0) | settings_of(target)
         self.state |= {"row": row, "resolution": resolution, "line_count": len(self.fetch_cycles)}
+        self.span_starts, self.span_ends, self.spans_done = ([0, 0] for _ in range(3))
         self.cached, self.cached_at = ([0] * self.state["cache_lines"] for _ in range(2))
         self.idle_before, self.busy_after = ([0] * (target.queue_depth + 1) for _ in range(2))
         self.free, self.accounted, self.queue_heads = ([0] * len(UNITS) for _ in range(3))
@@ -172,18 +195,8 @@ class ReferenceClock(Clock):
     ) -> tuple[int, int]:
         """A block, or the one element of a scalar access. The sides that are not the core's own need a channel."""
         common = [access for access in accesses if access.space in COMMON_SPACES]
-        sides = (common or accesses)[0], (common or accesses)[-1]
-        memories = [side.memory if common else MAIN for side in sides]
-
-        def bursts(which: int) -> int:
-            side, channel = sides[which], self.channels[memories[which]]
-            if instruction.opcode.cost != "transfer":
-                return channel.bursts(instruction.dtype.itemsize)
-            if self.target.pipeline.aligned_bursts and common:
-                return int(channel.aligned_bursts(side.starts - side.segment_start, side.run).sum())
-            return len(side.starts) * channel.bursts(side.run)
-
-        return self.transfer(issue, ready, memories[0], memories[1], bursts)
+        first, second = (_Side(self.target, instruction, (common or accesses)[which]) for which in (0, -1))
+        return self.transfer(issue, ready, first, second)
 
     def _count_rows(self, instruction: Instruction, accesses: Sequence[Access]) -> int:
         """Count a multiply's multiply-adds, and give its rows."""

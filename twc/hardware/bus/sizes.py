@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from twc.dialects.opcode.encoding import WORD_BYTES
+from twc.dialects.opcode.timing import bus_bytes
 from twc.dialects.target.description import Target
-from twc.hardware.core.ports import bus_bytes
 
 _DATA_BURST_BEATS, _FETCH_BURST_WORDS = 16, 8
 _ROUND_TRIP = 8

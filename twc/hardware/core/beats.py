@@ -76,7 +76,8 @@ def result_layout(target: Target) -> data.StructLayout:
 class Sequencer(Unit):
     """Starts an opcode when its source registers are written, and then sends a beat in every cycle.
 
-    If an early beat could overwrite what a later one reads, the results go to the spare group and are then copied.
+    A destination may overlap its sources. A value that is widened in place starts with its highest lanes. If an
+    early beat could still overwrite what a later one reads, the results go to the spare group and are then copied.
     """
 
     def __init__(self, target: Target) -> None:
@@ -103,14 +104,15 @@ class Sequencer(Unit):
         lane, step = Signal.like(self.operands.lane), Signal.like(self.operands.task.step)
         offset = Signal(on_chip_bits(self._target))
 
-        sizes = [command.a_type.size, command.type.size, command.type.size]
-        widest = wire(m, Mux(command.result_size > command.type.size, command.result_size, command.type.size))
+        widens = wire(m, command.result_size > command.type.size)
+        widest = wire(m, Mux(widens, command.result_size, command.type.size))
+        descends = wire(m, widens & (command.a.value[:REGISTER_BITS] <= command.destination))
         is_slow, reduces, stores = (
             wire(m, each)
             for each in (divides(command.function), command.form == Form.REDUCE, command.form == Form.STORE)
         )
         is_quick = ~command.is_by_lane & ~is_slow & ((command.lanes << widest) <= unit.latency * size)
-        group, sources, clashes = self._groups(m, command, sizes)
+        group, sources, clashes = self._groups(m, command, descends)
         uses_spare = wire(m, clashes & ~is_quick & ~copies)
 
         has_begun = wire(m, lane.any() | step.any() | folds | copies | awaits_copy)
@@ -139,10 +141,11 @@ class Sequencer(Unit):
         with m.If(awaits_copy & self.pass_ended):
             m.d.sync += [awaits_copy.eq(0), copies.eq(1)]
 
-        a_byte = wire(m, (command.start + lane) << command.a_type.size)
+        place = wire(m, Mux(descends, ((command.lanes - 1) & -lanes_in_beat) - lane, lane), len(lane))
+        a_byte = wire(m, (command.start + place) << command.a_type.size)
         a_register = wire(m, command.a.value[: len(self.reads[0])] + a_byte[shift:])
         further = wire(m, (lane << command.type.size)[shift:])
-        result_byte, left = wire(m, lane << command.result_size), wire(m, command.live_lanes - lane)
+        result_byte, left = wire(m, place << command.result_size), wire(m, command.live_lanes - place)
         fills_register = ends_lanes | (ends_beat & ~(next_lane << command.result_size)[:shift].any())
         is_last, beat, result = wire(m, ends_pass & ~uses_spare), self.operands, self.result
         copied = ("position", "form", "a_type", "result_size", "a", "b", "c", "in_accumulators")
@@ -194,22 +197,28 @@ class Sequencer(Unit):
             ]
         return command
 
-    def _groups(self, m: Module, command: Bits, sizes: list[Bits]) -> tuple[Bits, Bits, Bits]:
+    def _groups(self, m: Module, command: Bits, descends: Bits) -> tuple[Bits, Bits, Bits]:
         """Masks of the registers that it writes and reads, and whether it can write one before it reads it."""
-        unit = self._unit
+        unit, first = self._unit, command.destination
 
-        def group(first: Bits, lanes: Bits, size: Bits, is_used: Bits) -> Bits:
+        def group(first: Bits, lanes: Bits, size: Bits, is_used: Bits) -> tuple[Bits, Bits]:
             count = wire(m, ((lanes << size) + unit.register_bytes - 1)[exact_log2(unit.register_bytes) :])
             registers = low_ones(count, MOST_REGISTERS_IN_GROUP) << first[: (unit.registers - 1).bit_length()]
-            return wire(m, Mux(is_used, registers[: unit.registers], 0), unit.registers)
+            return wire(m, Mux(is_used, registers[: unit.registers], 0), unit.registers), count
 
         writes = (command.form != Form.STORE) & ~command.writes_scalar
-        written = group(command.destination, command.lanes, command.result_size, writes)
+        written, count = group(first, command.lanes, command.result_size, writes)
         sources, clashes = [], []
-        for operand, size in zip((command.a, command.b, command.c), sizes, strict=True):
-            sources.append(group(operand.value, command.start + command.lanes, size, operand.is_vector))
-            stays_behind = (command.destination <= operand.value[:REGISTER_BITS]) & (
-                command.result_size <= size
-            )
-            clashes.append((written & sources[-1]).any() & ~stays_behind)
-        return written, wire(m, any_of(sources)), any_of(clashes)
+        for operand, type in (
+            (command.a, command.a_type),
+            (command.b, command.type),
+            (command.c, command.type),
+        ):
+            source = operand.value[:REGISTER_BITS]
+            read, read_count = group(source, command.start + command.lanes, type.size, operand.is_vector)
+            # Writes that move faster than the reads must not catch them up before the end.
+            ends_behind = descends | (first + count <= source + read_count)
+            stays_behind = Mux(command.result_size <= type.size, first <= source, ends_behind)
+            sources.append(read)
+            clashes.append((written & read).any() & ~stays_behind)
+        return written, wire(m, any_of(sources)), any_of(clashes) & (count > 1)

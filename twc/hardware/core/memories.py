@@ -12,10 +12,11 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 from amaranth.utils import ceil_log2, exact_log2
 
+from twc.dialects.opcode.timing import bus_bytes
 from twc.dialects.target.description import Target
 from twc.hardware.core.matrix import operand_bytes, weight_ports
 from twc.hardware.core.parts import Bits, Unit, any_of, choose, delayed, in_bits, wire
-from twc.hardware.core.ports import bus_bytes, memory_port, on_chip_bits
+from twc.hardware.core.ports import memory_port, on_chip_bits
 
 MOST_BANKS = 16
 

@@ -8,6 +8,7 @@ from amaranth.utils import ceil_log2
 from twc.dialects.opcode.encoding import OPERANDS_BIT
 from twc.dialects.opcode.instruction import UNITS
 from twc.dialects.opcode.instruction_set import OPCODES
+from twc.dialects.opcode.timing import bus_bytes
 from twc.dialects.target.description import Target
 
 POSITION_BITS = 24
@@ -66,12 +67,6 @@ class Transfer(enum.Enum, shape=3):
     FILL_MAIN = 2
     FILL_ON_CHIP = 3
     LOAD_SCALAR = 4
-
-
-def bus_bytes(target: Target) -> int:
-    """The width of the bus, and of the DMA's ports into the on-chip memories."""
-    assert target.dma is not None
-    return max(8, 1 << ceil_log2(-int(-target.dma.bytes_per_cycle // 1)))
 
 
 def on_chip_bits(target: Target) -> int:
