@@ -21,7 +21,6 @@ from twc.dialects.opcode.assemble import assemble
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.dims import has_ranges
-from twc.engines.protocol import CYCLES, CounterLayout
 from twc.passes.pipeline import level_of
 from twc.passes.schedule.accelerator.choices import Choices, Decision, Option
 from twc.passes.schedule.accelerator.search import on_cores
@@ -101,14 +100,10 @@ def is_doubtful(choices: Choices, target: Target) -> bool:
 def _timed(module: ModuleOp, target: Target) -> Counter[str]:
     """Empty if the program fails on inputs of ones, as an index may, and on zeros, as a divisor does."""
     program = Program(assemble(module), target)
-    executable, layout = Runtime(threads=1).executable(program), CounterLayout.of(program.assembly)
-    functions = [*map(program.kernel_function, layout.rows), ""]
     for filled in (np.ones, np.zeros):
-        inputs, counters = [filled(x.shape, x.dtype) for x in program.inputs], layout.zeros(executable.cores)
         with suppress(ExecutionError):
-            executable.measure(*Call.prepare(program, inputs), counters, None)
-            last_core = max(counters[:, :, CYCLES].tolist(), key=sum)
-            return sum((Counter({f: n}) for f, n in zip(functions, last_core, strict=True)), Counter[str]())
+            profile = Runtime(threads=1).profile(program, *(filled(x.shape, x.dtype) for x in program.inputs))
+            return sum((Counter({x["function"]: x["cycles"]}) for x in profile.kernels), Counter[str]())
     return Counter()
 
 

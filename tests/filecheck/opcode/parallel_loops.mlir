@@ -91,3 +91,24 @@ builtin.module attributes {twc.target = #twc.target<"simd8">} {
     func.return %m3 : !scalar.memory
   }
 }
+
+// -----
+
+// With a core for each trip, the code does not depend on how many more there are.
+// CHECK-LABEL: @one_trip_each
+// CHECK-NEXT:    opcode.core_id(dst = t0)
+// CHECK-NEXT:    opcode.jump_compare(comparison = less_equal, lhs = 3, rhs = t0, ^end0)
+// CHECK-NEXT:    opcode.store(dst_address = t0, src = 1) : i8
+// CHECK-NEXT:    opcode.label(^end0)
+// CHECK-NEXT:    opcode.barrier()
+builtin.module attributes {twc.target = #twc.target<"npu16", cores = 6>} {
+  func.func @one_trip_each(%m: !scalar.memory) -> !scalar.memory {
+    %count = scalar.constant(value = 3) : i64
+    %one = scalar.constant(value = 1) : i8
+    %m3 = scalar.parallel(%m, %count) : !scalar.memory (%i: i64, %m1: !scalar.memory) {
+      %m2 = scalar.store(%m1, %i, %one) : !scalar.memory
+      scalar.yield(%m2)
+    }
+    func.return %m3 : !scalar.memory
+  }
+}
