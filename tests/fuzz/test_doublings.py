@@ -12,7 +12,7 @@ import twc
 import twc.tensor as twct
 
 PROGRAMS = max(2, int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 300)
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 
 
 def cycles(results, placeholders, arrays, check, target):

@@ -24,7 +24,6 @@ from twc.dialects.tensor.dims import has_ranges
 from twc.passes.pipeline import level_of
 from twc.passes.schedule.accelerator.choices import Choices, Decision, Option
 from twc.passes.schedule.accelerator.search import on_cores
-from twc.runtime.call import Call
 from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
 
@@ -37,7 +36,7 @@ _LEAST_WORK = 300
 """A kernel with fewer cycles than this, besides DMA's latency, leaves nothing to choose."""
 _MOST_REGROUPINGS = 2
 _MOST_ROUNDS = 4
-_PATIENCE = 2
+_PATIENCE = 3
 """A kernel keeps its schedule once this many in a row have not beaten it, unless it is far above its estimate."""
 
 _DOUBT = 0.15
@@ -134,7 +133,7 @@ class _Contest:
     def challenger(self, total: float) -> Option | None:
         earlier = [cycles for cycles, _ in self.times[:-_PATIENCE]]
         least, holder = self.best
-        if earlier and (1 - _LEAST_GAIN) * min(earlier) < least < (1 + _DOUBT) * holder.cycles:
+        if earlier and (1 - _LEAST_GAIN) * min(earlier) < least < (1 + _DOUBT / 2) * holder.cycles:
             return None
         option = min(self.rivals, key=self.hope, default=None)
         gain = (least - self.hope(option)) * len(self.decision.calls) if option else 0

@@ -20,6 +20,7 @@ from twc.passes.schedule.residency.memory_map import MemoryMap
 
 _NOISE = 1.025
 """Where there is room to spare, a move stands unless the estimates rise by more than this factor."""
+_FEW_CALLS = 10
 
 
 class Place(NamedTuple):
@@ -46,6 +47,8 @@ def _priority(buffer: Buffer) -> tuple[bool, int]:
 class Placement:
     def __init__(self, program: Calls, target: Target) -> None:
         self.calls, self.target, self.estimates = program.calls, target, Estimates(target)
+        self.is_short = len(self.calls) <= _FEW_CALLS
+        """Then one kernel can decide the program's time, and there is time to search for each of its options."""
         spaces: tuple[Space, ...] = (*OWN_SPACES, "shared_memory")
         self.maps = {space: MemoryMap(capacity(target, space), len(self.calls)) for space in spaces}
         self.places: dict[SSAValue | None, Place] = {}
@@ -114,7 +117,7 @@ class Placement:
                 before += schedule.cycles
         # A search takes long, so only a move that leaves the kernels most of their room gets a second chance.
         is_roomy = place.space != "accumulator" and 2 * place.address >= self.maps[place.space].capacity
-        for estimate in (self.estimates.adapted, self.estimates.searched)[: 1 + is_roomy]:
+        for estimate in (self.estimates.adapted, self.estimates.searched)[: 1 + (is_roomy or self.is_short)]:
             changed = {time: estimate(situation) for time, situation in situations.items()}
             if sum(x.cycles if x else math.inf for x in changed.values()) <= before * (
                 _NOISE if is_roomy else 1

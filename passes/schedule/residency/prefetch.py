@@ -135,7 +135,8 @@ class Prefetcher:
     def _schedule(self, call: Call, previous: Call | None) -> None:
         situation, streamed = self.placement.situation(call), self.schedules[call.time]
         assert streamed is not None
-        ahead = self.estimates.adapted(situation._replace(preloads=True)) if self._may_preload(call) else None
+        estimate = self.estimates.searched if self.placement.is_short else self.estimates.adapted
+        ahead = estimate(situation._replace(preloads=True)) if self._may_preload(call) else None
         if ahead and ahead.plan.preloaded:
             moment, _, readers = self._earliest(call, previous, ahead)
             if ahead.cycles + moment.wait / len(readers) < streamed.cycles:
