@@ -28,7 +28,7 @@ from twc.dialects.core.module import (
     functions,
 )
 from twc.dialects.core.op import verify
-from twc.dialects.core.sizes import bounds_of, most_of
+from twc.dialects.core.sizes import bounds_of, is_static, most_of
 from twc.dialects.core.types import INDEX, dtype_of, shape_of
 from twc.dialects.opcode.verifier import check_flat_code
 from twc.dialects.scalar.ops import ParallelOp
@@ -150,7 +150,7 @@ def _check_signature(function: FuncOp) -> None:
     if (signature := SIGNATURE.get(function)) is None:
         return
     results = function.function_type.outputs.data
-    taken = signature.inputs + (signature.state if results else ())
+    taken = signature.inputs + (signature.stored_state if results else ())
     types, specs = (*function.function_type.inputs, *results), taken + signature.written
     problem = None
     if any(most_of(size) < 0 for spec in specs for size in spec.shape):
@@ -159,6 +159,8 @@ def _check_signature(function: FuncOp) -> None:
         problem = "gives two inputs the same name"
     elif len({spec.name for spec in signature.state}) < len(signature.state):
         problem = "gives two states the same name"
+    elif not all(is_static(spec.shape) for spec in signature.stored_state):
+        problem = "needs each size of its state to be a number, or a dimension in next_sizes"
     elif any(
         given and len(given) != len(side) for side, given in zip(signature[:2], signature[2:4], strict=True)
     ):
@@ -183,7 +185,7 @@ def _check_signature(function: FuncOp) -> None:
 
 def _check_initial_state(function: FuncOp) -> None:
     initial, signature = INITIAL_STATE.get(function), SIGNATURE.get(function)
-    state = signature.state if signature else ()
+    state = signature.stored_state if signature else ()
     if initial and len(initial) != len(state):
         raise broken_rule(function, f"{INITIAL_STATE.name} needs Values or none for every state")
     for spec, values in zip(state, initial, strict=False):

@@ -57,17 +57,30 @@ class Signature(NamedTuple):
     """A function on tensors takes it after the inputs, and returns its next value after the outputs."""
     reported: tuple[Dim, ...] = ()
     """From the tile level on, the dimensions that depend on data. A run leaves them in a last output."""
+    next_sizes: tuple[tuple[Dim, int | Size], ...] = ()
+    """Each dimension of the state, with its size in the next call."""
 
     @property
     def dims(self) -> list[Dim]:
-        """The inputs' dimensions. Their sizes are the program's arguments, in this order."""
-        return dims_in(self.inputs)
+        """Those of the inputs and the state. Their sizes are the program's arguments, in this order."""
+        return dims_in((self.inputs, self.state))
+
+    @property
+    def kept_dims(self) -> list[Dim]:
+        """Those of the state that start at 0. The others get their size from the first call's inputs."""
+        return [dim for dim, size in self.next_sizes if size != dim or dim not in dims_in(self.inputs)]
+
+    @property
+    def stored_state(self) -> tuple[TensorSpec, ...]:
+        """The tensors of fixed shape in whose corners the state lies."""
+        room = {dim: max(dim.bound, *bounds_of([size])) for dim, size in self.next_sizes}
+        return tuple(x._replace(shape=tuple(room.get(size, size) for size in x.shape)) for x in self.state)
 
     @property
     def written(self) -> tuple[TensorSpec, ...]:
         """What the "output" segments hold. Below the tensor level, state is an output that starts defined."""
         sizes = TensorSpec("sizes", (len(self.reported),), np.dtype(np.int64))
-        return self.outputs + self.state + (sizes,) * bool(self.reported)
+        return self.outputs + self.stored_state + (sizes,) * bool(self.reported)
 
     @property
     def buffer_names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The rule for the dimensions of tensor IR: each comes from an input or a `tensor.define_dim` before its use."""
+"""The rule for the dimensions of tensor IR: each comes from the signature or an earlier `tensor.define_dim`."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error
 from twc.dialects.core.literals import LiteralAttr
 from twc.dialects.core.locations import broken_rule
-from twc.dialects.core.module import is_private
+from twc.dialects.core.module import SIGNATURE, is_private
 from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.sizes import Dim, dims_in
 from twc.dialects.tensor.ops import DefineDimOp
@@ -20,6 +20,11 @@ from twc.dialects.tensor.ops import DefineDimOp
 def _dims_of(attributes: Iterable[Attribute]) -> list[Dim]:
     held = (x.encoding if isinstance(x, TensorType) else x for x in attributes)
     return dims_in(tuple(x.data for x in held if isinstance(x, LiteralAttr)))
+
+
+def _given_dims(function: FuncOp) -> list[Dim]:
+    signature = SIGNATURE.get(function)
+    return _dims_of(function.function_type.inputs) + dims_in(signature and signature.state)
 
 
 def _check_known(op: Operation, dims: Iterable[Dim], known: dict[str, Dim]) -> None:
@@ -43,17 +48,16 @@ def _check_block(block: Block, known: dict[str, Dim]) -> None:
 
 
 def check_dims(function: FuncOp) -> None:
-    given = _dims_of(function.function_type.inputs)
+    given = _given_dims(function)
     known = {dim.name: dim for dim in given}
     _check_known(function, given, known)
     if given and not is_private(function) and (signature := signature_of(function)):
         try:
-            Binder(signature.inputs)
+            Binder(signature.inputs, dims_in(signature.state))
         except Error as error:
             raise broken_rule(function, str(error)) from None
     _check_block(function.body.block, known)
 
 
 def has_ranges(function: FuncOp) -> bool:
-    given = _dims_of(function.function_type.inputs)
-    return bool(given) or any(isinstance(op, DefineDimOp) for op in ops_in(function.body))
+    return bool(_given_dims(function)) or any(isinstance(op, DefineDimOp) for op in ops_in(function.body))

@@ -7,9 +7,10 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from twc.dialects.core.access import Access
 from twc.dialects.core.body import Body
+from twc.dialects.core.sizes import is_static
 from twc.dialects.core.types import tensor_type
 from twc.dialects.core.view import View
-from twc.dialects.tensor.structured import GenericOp, IterationOp, OverwriteOp, size_of
+from twc.dialects.tensor.structured import FusedOp, GenericOp, IterationOp, OverwriteOp, size_of
 from twc.passes.kernel.generics import stage_of, unshaped, users
 
 
@@ -21,6 +22,10 @@ def _set_aside(op: IterationOp, tensor: SSAValue, block: Block) -> None:
         if view.base is not tensor or not all(block in (x.base.owner, x.base.owner.parent) for x in indices):
             continue
         moving = [d for d in range(len(op.extents)) if any(x.strides[d] for x in (view, *indices))]
+        # A branch or loop may be what keeps an index in range.
+        is_guarded = indices and not isinstance(block.find_ancestor_op_in_block(op), IterationOp | FusedOp)
+        if is_guarded or not is_static([op.extents[d] for d in moving] if not indices else op.extents):
+            continue
         lookups = tuple(lookup._replace(operand=i) for i, lookup in enumerate(view.lookups))
         sources = [x.permuted(moving) for x in (*indices, replace(view, lookups=lookups))]
         dense = View.dense(None, view.dtype, sources[-1].shape)

@@ -62,7 +62,7 @@ def _stated_trials(module: ModuleOp) -> list[Trial]:
 def _random_trial(module: ModuleOp) -> Trial:
     main = entry_function(module)
     if signature := signature_of(main):
-        shapes = sample_shapes(signature.inputs, {})
+        shapes = sample_shapes(signature, {})
         if any(math.prod(shape) > MOST_ELEMENTS for shape in shapes):
             raise Error(f"passes are checked on inputs of at most {MOST_ELEMENTS:,} elements")
         inputs = [random_array(shapes[seed], spec.dtype, seed) for seed, spec in enumerate(signature.inputs)]

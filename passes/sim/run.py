@@ -7,7 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from twc.dialects.core.binding import Binder, at_real_size, shape_at, with_room
+from twc.dialects.core.binding import Binder, at_real_size, next_sizes, shape_at, state_in, with_room
 from twc.dialects.core.elements import INT64, Array
 from twc.dialects.core.entry import initial_state_of, signature_of
 from twc.dialects.core.errors import Error
@@ -52,14 +52,23 @@ def _run(context: Context, module: ModuleOp, machine: MachineSettings, inputs: S
     if signature is None:
         raise Error("the public function needs a twc.signature, to tell its inputs from its outputs")
     if level == "tensor":
-        interpreter = Interpreter(module, TensorFunctions(sizes), max_steps=machine.max_steps)
+        functions = TensorFunctions(sizes)
+        interpreter = Interpreter(module, functions, max_steps=machine.max_steps)
         results = interpreter.call(function, (*inputs, *_new_state(function, signature)))
-        return Outcome(tuple(map(np.asarray, results)))
+        arrays, count = tuple(map(np.asarray, results)), len(signature.outputs)
+        return Outcome(
+            (*arrays[:count], *state_in(signature, arrays[count:], next_sizes(signature, functions.sizes)))
+        )
     outputs = _new_outputs(function, signature)
     numbers = (np.array(sizes[dim.name], INT64) for dim in signature.dims)
     arguments = (*map(with_room, signature.inputs, inputs), *outputs, *numbers)
     Interpreter(module, TileFunctions(), max_steps=machine.max_steps).call(function, arguments)
-    return Outcome(at_real_size(signature, outputs, sizes)[0])
+    return Outcome(_results(signature, outputs, sizes))
+
+
+def _results(signature: Signature, written: Sequence[Array], sizes: dict[str, int]) -> tuple[Array, ...]:
+    outputs, sizes = at_real_size(signature, written, sizes)
+    return *outputs, *state_in(signature, written[len(outputs) :], next_sizes(signature, sizes))
 
 
 def _checked_sizes(signature: Signature | None, inputs: Sequence[Array]) -> dict[str, int]:
@@ -67,7 +76,11 @@ def _checked_sizes(signature: Signature | None, inputs: Sequence[Array]) -> dict
         return {}
     count = len(signature.inputs)
     require(len(inputs) == count, f"the program takes {count} inputs, not {len(inputs)}")
-    sizes = Binder(signature.inputs).sizes([x.shape for x in inputs]) if signature.dims else {}
+    sizes = (
+        Binder(signature.inputs, signature.kept_dims).sizes([x.shape for x in inputs])
+        if signature.dims
+        else {}
+    )
     for spec, array in zip(signature.inputs, inputs, strict=True):
         require(
             (array.shape, array.dtype) == (shape_at(spec.shape, sizes), spec.dtype),
@@ -78,7 +91,9 @@ def _checked_sizes(signature: Signature | None, inputs: Sequence[Array]) -> dict
 
 def _new_state(function: FuncOp, signature: Signature) -> list[Array]:
     initial = initial_state_of(function)
-    return [np.full(x.shape, initial.get(index, 0), x.dtype) for index, x in enumerate(signature.state)]
+    return [
+        np.full(x.shape, initial.get(index, 0), x.dtype) for index, x in enumerate(signature.stored_state)
+    ]
 
 
 def _new_outputs(function: FuncOp, signature: Signature) -> tuple[Array, ...]:
@@ -116,5 +131,5 @@ def _run_scalars(
         interpreter.call(function, [memory])
     except Halted as halted:
         status = halted.status
-    outputs = at_real_size(signature, outputs, sizes)[0] if signature else ()
+    outputs = _results(signature, outputs, sizes) if signature else ()
     return Outcome(outputs, status, None if signature else memory.shared)

@@ -125,3 +125,71 @@ def test_random_program_with_state(seed, without_trials):
             expected, kept = step(InNumpy, kept, *call)
             assert_equal(session.execute(*call), expected)
             assert_equal(tuple(session.state.values()), kept)
+
+
+# Each makes the next value of a state of [batch, length, width] from it and the new rows.
+GROWTHS = [
+    lambda xp, old, new: xp.concatenate([old, new], 1),
+    lambda xp, old, new: xp.concatenate([xp.concatenate([old, new * 2], 1), new[:, :1] + xp.sum(old, 1)], 1),
+    lambda xp, old, new: xp.concatenate([old, new + xp.sum(old, 1), new], 1),
+    lambda xp, old, new: xp.concatenate([new, old], 1),
+    lambda xp, old, new: xp.concatenate([old, new], 1)[:, -5:],
+    lambda xp, old, new: xp.concatenate([old + 1, new], 1),
+    lambda xp, old, new: new,
+]
+
+
+@pytest.mark.parametrize("seed", range(COUNT * 3 // 4))
+def test_random_state_with_ranges(seed, without_trials):
+    rng = np.random.default_rng([seed, 18])
+    most, width, longest = (int(rng.choice(x)) for x in ([1, 8, 33, 130], [1, 3, 16, 20], [1, 2, 9, 17]))
+    batch = twct.Dim("batch", 3, int(rng.choice([1, 3])))
+    grow, is_last = GROWTHS[seed % len(GROWTHS) if seed % 3 else 0], rng.random() < 0.3
+    while (target := random_machine(rng)).timed:
+        pass
+
+    def step(xp, state, total, x):
+        """The state's growing axis is its last one, or the one before."""
+        old = state.swapaxes(1, 2) if is_last else state
+        longer = grow(xp, old, x)
+        if is_last and grow is GROWTHS[0]:
+            longer = xp.concatenate([state, x.swapaxes(1, 2)], 2).swapaxes(1, 2)
+        mixed = (x @ longer.swapaxes(1, 2)) @ longer
+        return [mixed + total, xp.sum(old, 1), longer[:, -1]], [stored(longer), total + xp.sum(mixed, 1)]
+
+    def stored(x):
+        return x.swapaxes(1, 2) if is_last else x
+
+    past = twct.Dim("past", most, 0)
+    shape = (batch, width, past) if is_last else (batch, past, width)
+    # The initial value fills the room past the length, where no result may see it.
+    state = [
+        twct.State(shape, dtype="int32", initial=99),
+        twct.State(batch, 1, width, dtype="int32", initial=1),
+    ]
+    outputs, updated = step(
+        InTensorLang, *state, twct.Placeholder(batch, twct.Dim("new", longest), width, dtype="int32")
+    )
+    ir = twc.ir(outputs, target, updates=dict(zip(state, updated, strict=True)))
+    program, is_small = twc.lower(twc.parse(str(ir)) if seed % 4 == 0 else ir), most * width * longest < 100
+
+    for engine in ("native", "native", "reference")[: 2 + is_small]:
+        session, rows = (
+            twc.Runtime(engine, threads=3).session(program),
+            batch if batch == 3 else rng.integers(1, 4),
+        )
+        kept = [stored(np.zeros((rows, 0, width), np.int32)), np.ones((rows, 1, width), np.int32)]
+        for number in range(30 if engine == "native" else 3):
+            x = rng.integers(
+                -9, 10, (rows, rng.choice([1, longest, rng.integers(longest) + 1]), width), np.int32
+            )
+            if stored(kept[0]).shape[1] > most:
+                with pytest.raises(twc.Error, match="the dimension 'past' is from 0"):
+                    session.execute(x)
+                break
+            expected, kept = step(InNumpy, *kept, x)
+            assert_equal(session.execute(x), expected)
+            assert_equal(tuple(session.state.values()), kept)
+            if engine == "reference" and not number:
+                lowered = twc.ir(ir, level=("tensor", "tile", "scalar")[seed % 3]).module
+                assert_equal(run(CompilerContext(), lowered, MachineSettings(), [x]).outputs, expected + kept)

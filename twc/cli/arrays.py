@@ -79,7 +79,7 @@ def complete_inputs(program: Program, given: Mapping[str, Array], args: Namespac
         ]
         more = ", ..." * (len(missing) > len(shown))
         print(f"twc: using seeded random data for {', '.join(shown)}{more}", file=sys.stderr)
-    shapes = sample_shapes(program.inputs, {name: array.shape for name, array in given.items()})
+    shapes = sample_shapes(program.assembly.signature, {name: array.shape for name, array in given.items()})
     made = {spec.name: random_array(shapes[index], spec.dtype, (args.seed, index)) for index, spec in missing}
     return [{**made, **given}]
 

@@ -12,6 +12,8 @@ from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error, did_you_mean
 from twc.dialects.core.interface import Signature
 from twc.dialects.core.module import INITIAL_STATE, SIGNATURE, entry_function
+from twc.dialects.tensor.builder import may_replace
+from twc.dialects.tensor.ops import Form
 from twc.passes.pipeline import level_of
 
 
@@ -52,10 +54,13 @@ def pair_state(module: ModuleOp, state: Mapping[str, str]) -> None:
     pairs = paired_names(state, inputs, outputs)
     read, written = list(map(inputs.index, pairs)), list(map(outputs.index, pairs.values()))
     for old, new in zip(_picked(signature.inputs, read), _picked(signature.outputs, written), strict=True):
-        if old[1:] != new[1:]:
+        if not may_replace(Form(*old[1:]), Form(*new[1:])):
+            hint = "; give an axis that grows a range" * (
+                old.dtype == new.dtype and len(old.shape) == len(new.shape)
+            )
             raise Error(
                 f"state: the input {old.name!r} is {old.dtype}{list(old.shape)}, "
-                f"and the output {new.name!r} that would replace it is {new.dtype}{list(new.shape)}"
+                f"and the output {new.name!r} that would replace it is {new.dtype}{list(new.shape)}{hint}"
             )
     given = [position for position in range(len(inputs)) if position not in read]
     returned = [position for position in range(len(outputs)) if position not in written]
@@ -77,6 +82,7 @@ def pair_state(module: ModuleOp, state: Mapping[str, str]) -> None:
         _picked(signature.input_quantization, given),
         _picked(signature.output_quantization, returned),
         _picked(signature.inputs, read) + signature.state,
+        next_sizes=signature.next_sizes,
     )
     SIGNATURE.set(main, paired)
     if initial := INITIAL_STATE.get(main):

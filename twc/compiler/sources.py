@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from twc.compiler.growing_state import give_state_room
 from twc.compiler.pairing import pair_state
 from twc.dialects.core.errors import Error
 from twc.dialects.verifier import verify_module
@@ -33,6 +34,8 @@ def build_module(
     module = _imported(model, inputs, shapes, borrow, updates)
     if state:
         pair_state(module, state)
+    if state or kind_of(model) == "tensor":
+        give_state_room(module)
     return module
 
 

@@ -81,7 +81,11 @@ class Image:
     def state(self) -> tuple[TensorSpec, ...]:
         return self.assembly.signature.state if self.assembly.signature else ()
 
-    @property
+    @cached_property
+    def stored_state(self) -> tuple[TensorSpec, ...]:
+        return self.assembly.signature.stored_state if self.assembly.signature else ()
+
+    @cached_property
     def written(self) -> tuple[TensorSpec, ...]:
         """What the "output" segments hold: the outputs, the state, and any sizes that depend on data."""
         return self.assembly.signature.written if self.assembly.signature else ()
@@ -150,7 +154,7 @@ def _check_sizes(assembly: Assembly) -> None:
     for side, specs in (
         ("input", signature.inputs),
         ("output", signature.outputs),
-        ("state", signature.state),
+        ("state", signature.stored_state),
     ):
         for spec in specs:
             check_shape(spec.shape)

@@ -1,7 +1,7 @@
 """The arrays of one run: what a user passes, made ready for an engine, and what the engine fills."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -47,9 +47,16 @@ class Call(NamedTuple):
 
     @staticmethod
     def prepare(
-        program: Program, values: Sequence[Any], out: Any = None, state: Sequence[Array] | None = None
+        program: Program,
+        values: Sequence[Any],
+        out: Any = None,
+        state: Sequence[Array] | None = None,
+        held: Mapping[str, int] | None = None,
     ) -> "Call":
-        """The run will change `state`. Without it, the call has a state of its own, as it is at the start."""
+        """The run will change `state`. Without it, the call has a state of its own, as it is at the start.
+
+        `held` has the sizes of the state's dimensions.
+        """
         check_program(program)
         if program.assembly.signature is None:
             if out is not None:
@@ -63,7 +70,7 @@ class Call(NamedTuple):
         ]
         state = initial_state(program) if state is None else state
         if program.has_ranges:
-            return _sized_call(program, given, out, state)
+            return _sized_call(program, given, out, state, held)
         inputs = [conform(spec, array) for spec, array in zip(specs, given, strict=True)]
         if out is None:
             outputs = [new_output(spec.shape, spec.dtype) for spec in program.outputs]
@@ -106,8 +113,10 @@ class Call(NamedTuple):
         )
 
 
-def _sized_call(program: Program, given: Sequence[Array], out: Any, state: Sequence[Array]) -> Call:
-    sizes = program.binder.sizes([array.shape for array in given])
+def _sized_call(
+    program: Program, given: Sequence[Array], out: Any, state: Sequence[Array], held: Mapping[str, int] | None
+) -> Call:
+    sizes = program.binder.sizes([array.shape for array in given], held)
     inputs = [conform(x._replace(shape=y.shape), y) for x, y in zip(program.inputs, given, strict=True)]
     specs = [spec._replace(shape=shape_at(spec.shape, sizes)) for spec in program.outputs]
     if out is not None and (dims := dims_in(tuple(specs))):
@@ -142,7 +151,7 @@ def new_output(shape: tuple[int, ...], dtype: DType) -> Array:
 
 def initial_state(program: Program) -> list[Array]:
     """New arrays. The pages of large ones that start as zeros cost nothing until they are written."""
-    arrays = [np.ndarray(x.shape, x.dtype, _allocate(x.nbytes, True, "state")) for x in program.state]
+    arrays = [np.ndarray(x.shape, x.dtype, _allocate(x.nbytes, True, "state")) for x in program.stored_state]
     for index, values in program.assembly.initial_state.items():
         arrays[index][...] = values
     return arrays

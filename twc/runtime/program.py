@@ -35,8 +35,8 @@ class Program(Image):
 
     @cached_property
     def dims(self) -> tuple[Dim, ...]:
-        """The dimensions of its inputs that have a range."""
-        return tuple(dims_in(self.inputs))
+        """The dimensions of its inputs and state that have a range."""
+        return tuple(dims_in((self.inputs, self.state)))
 
     @cached_property
     def has_ranges(self) -> bool:
@@ -44,7 +44,7 @@ class Program(Image):
 
     @cached_property
     def binder(self) -> Binder:
-        return Binder(self.inputs)
+        return Binder(self.inputs, self.assembly.signature.kept_dims if self.assembly.signature else ())
 
     def kernel_function(self, position: int) -> str:
         """The name of the function that the Call at a position calls."""

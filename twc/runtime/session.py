@@ -4,8 +4,11 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from twc.dialects.core.binding import next_sizes, state_in
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error
+from twc.dialects.core.interface import Signature
+from twc.dialects.core.sizes import Dim, substituted
 from twc.engines.protocol import Executable
 from twc.runtime.call import Call, initial_state
 from twc.runtime.program import Program
@@ -25,6 +28,8 @@ class Session:
         self._lock = threading.RLock()
         self._arrays: list[Array] | None = initial_state(program)
         """None from the start of a run until it has ended well."""
+        self._signature = program.assembly.signature or Signature()
+        self._sizes: dict[str, int] = {}
 
     @property
     def program(self) -> Program:
@@ -34,7 +39,15 @@ class Session:
     def state(self) -> dict[str, Array]:
         """A copy of each state tensor, by name."""
         with self._lock:
-            return {x.name: array.copy() for x, array in zip(self._program.state, self._whole(), strict=True)}
+            arrays = state_in(self._signature, self._whole(), self._sizes)
+            return {x.name: array.copy() for x, array in zip(self._program.state, arrays, strict=True)}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The size of each of the state's dimensions, by name."""
+        with self._lock:
+            self._whole()
+            return {dim.name: 0 for dim, _ in self._signature.next_sizes} | self._sizes
 
     def execute(self, *inputs: Any, out: Any = None) -> Any:
         """As `Runtime.execute`, from the state that the last call left."""
@@ -54,19 +67,27 @@ class Session:
         """Go back to the initial state, except for the tensors that `state` gives by name."""
         check_type("state", given := {} if state is None else state, Mapping)
         arrays = initial_state(self._program)
-        by_name = {spec.name: (spec, array) for spec, array in zip(self._program.state, arrays, strict=True)}
+        specs, sizes = self._program.state, dict[str, int]()
+        names = [spec.name for spec in specs]
         for name, value in given.items():
-            if name not in by_name:
-                raise Error(f"the program has no state {name!r}; it has {', '.join(by_name) or 'none'}")
-            spec, array = by_name[name]
-            array[...] = conform(spec, as_array(name, value, spec.dtype))
-        with self._lock:
-            self._arrays = arrays
+            if name not in names:
+                raise Error(f"the program has no state {name!r}; it has {', '.join(names) or 'none'}")
+            spec, room = specs[names.index(name)], arrays[names.index(name)]
+            values = as_array(name, value, spec.dtype)
+            for dim, size, most in zip(spec.shape, values.shape, room.shape, strict=False):
+                if isinstance(dim, Dim) and sizes.setdefault(dim.name, size) > most:
+                    raise Error(f"the state {name!r} has room for {most} along {dim.name!r}, not for {size}")
+            values = conform(spec._replace(shape=substituted(spec.shape, sizes)), values)
+            room[(*map(slice, values.shape), ...)] = values
+        with self._lock:  # a dimension of size 0 is as it is at the start
+            self._arrays, self._sizes = arrays, {name: size for name, size in sizes.items() if size}
 
     def next_call(self, inputs: tuple[Any, ...]) -> Call:
         """What `execute` would give the engine, with a copy of the state."""
         with self._lock:
-            return Call.prepare(self._program, inputs, None, [array.copy() for array in self._whole()])
+            return Call.prepare(
+                self._program, inputs, None, [array.copy() for array in self._whole()], self._sizes
+            )
 
     def _whole(self) -> list[Array]:
         if self._arrays is None:
@@ -76,9 +97,11 @@ class Session:
     def _step(self, inputs: tuple[Any, ...], out: Any, run: Callable[[Call], _Result]) -> _Result:
         with self._lock:
             arrays = self._whole()
-            call = Call.prepare(self._program, inputs, out, arrays)
+            call = Call.prepare(self._program, inputs, out, arrays, self._sizes)
             self._arrays = None if arrays else arrays
             result = run(call)
+            if self._signature.next_sizes:
+                self._sizes = next_sizes(self._signature, call.finished(self._program)[1])
             self._arrays = arrays
             return result
 
@@ -91,5 +114,5 @@ class Session:
     __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
-        size = sum(spec.nbytes for spec in self._program.state)
+        size = sum(spec.nbytes for spec in self._program.stored_state)
         return f"<Session with {size:,} bytes of state, of {self._program!r}>"

@@ -141,6 +141,8 @@ def _describe(program: Image) -> dict[str, Any]:
     }
     if signature and assembly.signature and assembly.signature.reported:
         signature["reported"] = list[Any](assembly.signature.reported)
+    if signature and assembly.signature and assembly.signature.next_sizes:
+        signature["next_sizes"] = list[Any](assembly.signature.next_sizes)
     return {
         "encoding": encoding.VERSION,
         "target": program.target.to_dict(),
@@ -232,8 +234,8 @@ def _signature(sides: dict[str, Any], quantization: dict[str, Any]) -> Signature
         for side in ("inputs", "outputs")
     )
     state = _specs(sides.get("state", []))
-    reported = _frozen(sides.get("reported", []))
-    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs, state, reported)
+    sizes = (_frozen(sides.get(key, [])) for key in ("reported", "next_sizes"))
+    return Signature(_specs(sides["inputs"]), _specs(sides["outputs"]), inputs, outputs, state, *sizes)
 
 
 def _specs(entries: list[Any]) -> tuple[TensorSpec, ...]:

@@ -149,7 +149,7 @@ def _map(program: Program, flat: FlatMemory, sizes: Mapping[str, int]) -> dict[s
     }
     state = [
         {"name": name, "shape": list(shape), "type": SHORT_NAMES[dtype], **flat.place("output", index)}
-        for index, (name, shape, dtype) in enumerate(program.state, len(program.outputs))
+        for index, (name, shape, dtype) in enumerate(program.stored_state, len(program.outputs))
     ]
     return {**tensors, "state": state, "segments": flat.listing()}
 

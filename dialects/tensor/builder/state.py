@@ -6,12 +6,12 @@ from typing import Any
 from twc.dialects.core.elements import FLOAT32, Array, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located, refusal
-from twc.dialects.core.sizes import is_static
+from twc.dialects.core.sizes import Size, with_sizes
 from twc.dialects.tensor.builder.arguments import Ints
 from twc.dialects.tensor.builder.creation import Placeholder, as_tensor, constant, full
 from twc.dialects.tensor.builder.graph import ancestors
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
-from twc.dialects.tensor.ops.named import broadcasts_to
+from twc.dialects.tensor.ops.named import Form, broadcasts_to
 
 
 class State(Tensor):
@@ -35,15 +35,12 @@ class State(Tensor):
         if first is not None:
             shape, dtype = shape or (first.shape,), first.dtype
         variable = Placeholder(*shape, dtype=FLOAT32 if dtype is None else dtype, name=name, axes=axes)
-        if not is_static(variable.shape):
-            raise refusal(
-                f"a state has a fixed shape, unlike {variable.shape}; make it as large as the bound"
-            )
         super().__init__(variable.node, 0, axes)
         self.node.properties = {"state": self}
         self.name = name
-        if first is not None and not (first.is_constant and broadcasts_to(first.shape, self.shape)):
-            raise refusal(f"initial= takes a constant that broadcasts to {self.shape}, not {first}")
+        fixed = with_sizes(self.shape, lambda _: 1)
+        if first is not None and not (first.is_constant and broadcasts_to(first.shape, fixed)):
+            raise refusal(f"initial= takes a constant that broadcasts to {fixed}, not {first}")
         self.initial: Array | None = None if first is None else first.numpy()
 
     def __repr__(self) -> str:
@@ -58,6 +55,12 @@ def _exactly(values: TensorLike, dtype: Any) -> Tensor:
     if not is_float(converted.dtype) and (converted.numpy() != constant(values).numpy()).any():
         raise refusal(f"a state of {converted.dtype.name} cannot hold these values")
     return converted
+
+
+def may_replace(old: Form, new: Form) -> bool:
+    """Whether a state can have this next value. Only an axis that has a range may change."""
+    kept = (isinstance(a, Size) or a == b for a, b in zip(old.shape, new.shape, strict=False))
+    return (old.dtype, old.rank) == (new.dtype, new.rank) and all(kept)
 
 
 def next_values(outputs: Sequence[Tensor], updates: Any) -> list[tuple[State, Tensor]]:
@@ -75,7 +78,7 @@ def next_values(outputs: Sequence[Tensor], updates: Any) -> list[tuple[State, Te
         value = as_tensor(value)
         if key.node in given:
             raise Error(located(key.node.location, f"updates= has {state} twice"))
-        if value.form != state.form:
+        if not may_replace(state.form, value.form):
             raise Error(located(key.node.location, f"{state} cannot be updated with {value.form}"))
         given[key.node] = value
     nodes = ancestors([*outputs, *given, *given.values()], lambda node: node.arrays is not None)

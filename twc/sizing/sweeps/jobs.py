@@ -70,7 +70,10 @@ def measure(bundle: Bundle, target: Target) -> Record:
         program = api.lower(bundle.ir, target, passes=bundle.passes)
     except TargetError as error:
         return {"error": str(error)}
-    shapes = sample_shapes(program.inputs, {name: array.shape for name, array in bundle.inputs.items()})
+    assert program.assembly.signature is not None
+    shapes = sample_shapes(
+        program.assembly.signature, {name: array.shape for name, array in bundle.inputs.items()}
+    )
     inputs = [
         bundle.inputs[spec.name]
         if spec.name in bundle.inputs
