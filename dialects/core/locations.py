@@ -90,9 +90,9 @@ def located(location: LocationAttr, message: str) -> str:
     return f"{places[0]}: {message}" if places else message
 
 
-def refusal(message: object) -> Error:
+def refusal(message: object, kind: type[Error] = Error) -> Error:
     """An Error that names the user's line, or the node that is being imported."""
-    return Error(located(current_location(), str(message)))
+    return kind(located(current_location(), str(message)))
 
 
 def broken_rule(op: Operation, message: object) -> VerificationError:

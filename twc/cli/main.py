@@ -22,7 +22,7 @@ def _add_compiling(parser: argparse.ArgumentParser, default_target: str) -> None
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="the size of a dimension (batch=1) or the shape of an input (pixels=1,3,224,224)",
+        help="the size or range of a dimension (batch=1, batch=1..8) or the shape of an input (pixels=1,3,224,224)",
     )
     add(
         "--state",

@@ -12,15 +12,32 @@ from twc.dialects.target.description import Target, parse_settings, parse_value
 from twc.runtime.program import Program
 from twc.support.model_kinds import kind_of
 
-_SHAPE = re.compile(r"[(\[]?\s*(\d+(?:\s*[,x]\s*\d+)*,?)?\s*[)\]]?", re.ASCII)
+_NUMBERS = re.compile(r"\d+(?:\s*\.\.\s*\d+)?", re.ASCII)
+_CROSSED = re.compile(rf"{_NUMBERS.pattern}(?:\s*x\s*{_NUMBERS.pattern})+", re.ASCII)
+_FORMULA = re.compile(r"(?:[\d(][\d\s()]*[-+*/%][\s(]*|\()*[A-Za-z_][\w\s()+*/%-]*", re.ASCII)
 
 
-def parse_shape(text: str) -> tuple[str, int | tuple[int, ...]]:
-    """`batch=1`, or `pixels=1,3,224,224`, which may have brackets, or x for its commas."""
+def _parse_size(text: str) -> int | range | str | None:
+    if not _NUMBERS.fullmatch(text):
+        return text if _FORMULA.fullmatch(text) else None
+    first, dots, last = text.partition("..")
+    return (range(int(first), int(last) + 1) or None) if dots else int(first)
+
+
+def parse_shape(text: str) -> tuple[str, Any]:
+    """`batch=1`, `batch=1..8`, `total=past+new`, or `pixels=1..8,3,224,224`, with brackets or x for commas."""
     name, _, value = (part.strip() for part in text.rpartition("="))
-    if not name or not value or len(value) > 1000 or not _SHAPE.fullmatch(value):
-        raise Error(f"--shape {text}: write a size, as in batch=1, or a shape, as in pixels=1,3,224,224")
-    return name, int(value) if value.isdecimal() else tuple(map(int, re.findall(r"\d+", value)))
+    is_bracketed = value[:1] + value[-1:] in ("()", "[]")
+    inside = value[1:-1].strip() if is_bracketed else value
+    if name and value and len(value) <= 1000:
+        parts = inside.split("x") if _CROSSED.fullmatch(inside) else inside.removesuffix(",").split(",")
+        sizes = tuple(_parse_size(part.strip()) for part in parts) if inside else ()
+        if None not in sizes:
+            return name, sizes if is_bracketed or len(sizes) > 1 or "," in value else sizes[0]
+    raise Error(
+        f"--shape {text}: write a size, as in batch=1, a range, as in batch=1..8, "
+        "or a shape, as in pixels=1,3,224,224"
+    )
 
 
 def parse_shapes(texts: Sequence[str]) -> dict[str, Any]:

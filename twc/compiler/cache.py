@@ -14,6 +14,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import Size, to_json
 from twc.dialects.target.description import Target
 from twc.frontends.onnx.model.external import external_file
 from twc.runtime import twx
@@ -59,6 +60,13 @@ def is_unchanged(model: Any, before: Fingerprint) -> bool:
     return not is_path(model) or (os.path.exists(model) and fingerprint(model) == before)
 
 
+def _plain(size: Any) -> Any:
+    """An entry of `shapes` as JSON, in which a range differs from the shape that lists its numbers."""
+    if isinstance(size, range | Size):
+        return to_json(size) if isinstance(size, Size) else {"range": repr(size)}
+    return list(map(_plain, size)) if isinstance(size, list | tuple) else np.asarray(size).tolist()
+
+
 def key_of(
     digests: list[str],
     target: Target | None,
@@ -67,7 +75,7 @@ def key_of(
 ) -> str | None:
     """A digest of all that a compiled program depends on, or None if the shapes make no sense."""
     try:
-        sizes = {name: np.asarray(value).tolist() for name, value in (shapes or {}).items()}
+        sizes = {name: _plain(value) for name, value in (shapes or {}).items()}
         facts = [
             digests,
             sizes,

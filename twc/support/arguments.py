@@ -3,7 +3,6 @@
 import operator
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -13,8 +12,9 @@ import numpy as np
 from twc.dialects.core.elements import BFLOAT16, FLOAT32, Array, DType, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import TensorSpec
+from twc.dialects.core.sizes import Dim, Size, most_of, parse_size
 
-Shapes = Mapping[str, int | Sequence[int]]
+Shapes = Mapping[str, int | range | str | Sequence[int | range | str]]
 
 
 class UnknownShapeError(Error):
@@ -28,13 +28,37 @@ class UnknownShapeError(Error):
         return f"the model has no dimension or input called {self.name!r}; it has {_quoted(self.known)}"
 
 
-def as_sizes(name: str, given: Any) -> tuple[int, ...]:
-    """One entry of `shapes`, which is a size or a shape."""
-    listed = given if isinstance(given, Sequence) or np.ndim(given) else [given]
-    with suppress(TypeError):
-        if min(sizes := tuple(map(operator.index, listed)), default=0) >= 0:
+def as_sizes(
+    name: str,
+    given: Any,
+    axis_names: Sequence[str | None] = (),
+    named: Mapping[str, int] | None = None,
+) -> tuple[int, ...]:
+    """One entry of `shapes`, which is a size or a shape. A size may be a range, or a formula of those `named`.
+
+    A range becomes the dimension that `axis_names` has for its axis, or else one called after the entry.
+    """
+    is_shape = not isinstance(given, range | str | Size) and (isinstance(given, Sequence) or np.ndim(given))
+
+    def size_of(axis: int, entry: Any) -> int:
+        if isinstance(entry, str):
+            return parse_size(entry, named or {})
+        if not isinstance(entry, range):
+            return entry if isinstance(entry, Size) else operator.index(entry)
+        if entry.step != 1 or not 0 <= entry.start < entry.stop:
+            raise Error(f"a range needs a step of 1 and at least one size, from 0 up, unlike {entry}")
+        own = axis_names[axis] if axis < len(axis_names) else None
+        return Dim(own or (f"{name}[{axis}]" if is_shape else name), entry.stop - 1, entry.start)
+
+    try:
+        sizes = tuple(size_of(*pair) for pair in enumerate(given if is_shape else [given]))
+        if min(map(most_of, sizes), default=0) >= 0:
             return sizes
-    raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, not {given!r}")
+    except Error as error:
+        raise Error(f"the shape given for {name!r}: {error}") from None
+    except TypeError:
+        pass
+    raise Error(f"the shape given for {name!r} must be whole numbers from 0 up, or ranges, not {given!r}")
 
 
 def check_type(name: str, value: object, kind: type) -> None:

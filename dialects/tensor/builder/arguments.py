@@ -8,7 +8,7 @@ import numpy as np
 
 from twc.dialects.core import elements
 from twc.dialects.core.elements import DType
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.sizes import Size
@@ -26,7 +26,8 @@ def is_sequence(value: object) -> bool:
 
 def as_int(value: Any) -> int:
     if isinstance(value, Size):
-        raise refusal(f"the size {value} is known only at run time, and this needs a fixed number")
+        message = f"the size {value} is known only at run time, and this needs a fixed number"
+        raise refusal(message, UnsupportedError)
     try:
         number = operator.index(value)
     except TypeError:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 import numpy as np
 
 from twc.dialects.core.elements import Array, DType, Number
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.sizes import Size
 from twc.dialects.tensor.builder.graph import Node, Output
@@ -94,7 +95,9 @@ class Tensor(Output):
         if not self.shape:
             raise refusal("a tensor without axes has no length")
         if isinstance(self.shape[0], Size):
-            raise refusal(f"the length {self.shape[0]} is known only at run time; use shape[0]")
+            raise refusal(
+                f"the length {self.shape[0]} is known only at run time; use shape[0]", UnsupportedError
+            )
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -10,7 +10,7 @@ from twc.dialects.tensor.builder import Tensor, per_channel, widened
 def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     if x.ndim < 2 or groups < 1 or x.shape[1] % groups:
         raise Error(f"the channels of {x.shape} do not make {groups} groups")
-    grouped = widened(x).reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+    grouped = widened(x).reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
     y = twct.LayerNorm(grouped, eps=eps).reshape(x.shape)
     y = y if weight is None else y * per_channel(weight, x)
     return (y if bias is None else y + per_channel(bias, x)).astype(x.dtype)

@@ -14,6 +14,7 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import at, build_module, carrying, collected_checks
 from twc.frontends.onnx import microsoft, operators  # noqa: F401 (they fill the table)
 from twc.frontends.onnx.conversion.graph import Scope, Walk
+from twc.frontends.onnx.conversion.static import specializing
 from twc.frontends.onnx.conversion.support import check_support, local_functions, model_opsets
 from twc.frontends.onnx.conversion.values import EmptyOptional, TensorSequence, Value
 from twc.frontends.onnx.model.inputs import input_specs
@@ -31,11 +32,13 @@ def import_model(
     shapes: Shapes | None = None,
     *,
     constants: Mapping[str, Array] | None = None,
+    specializes: bool = False,
 ) -> ModuleOp:
     """The model as a module of named tensor ops, each located at its node.
 
     `shapes` gives sizes to symbolic dimensions and shapes to inputs. `constants` fixes the values of some
-    inputs, which the module then lacks.
+    inputs, which the module then lacks. With `specializes`, an input whose values say a shape raises
+    NotConstantError even where that shape has a bound.
     """
     path = None
     if not isinstance(model, ModelProto):
@@ -53,6 +56,7 @@ def import_model(
                 values[name] = twct.Placeholder(shape, dtype=dtype, name=name)
             inputs.append(values[name])
     walk = Walk(path, local_functions(model))
+    token = specializing.set(specializes)
     try:
         with collected_checks() as required:
             results = Scope(walk, model_opsets(model)).run_graph(graph, values)
@@ -61,6 +65,8 @@ def import_model(
         raise
     except _MISFITS as error:
         raise Error(_at_node(walk, f"its inputs and attributes do not fit together ({error})")) from error
+    finally:
+        specializing.reset(token)
     outputs = [
         x for y, value in zip(graph.output, results, strict=True) for x in _outputs(str(y.name), value)
     ]

@@ -46,7 +46,7 @@ def test_shape_of_an_input_sets_its_dimensions():
         ({"c": (1, 2)}, r"input 'c' has the shape \[\?, 1\]"),
         ({"batch": (1, 2)}, "takes one size"),
         ({"batch": -1}, "whole numbers"),
-        ({"batch": "two"}, "whole numbers"),
+        ({"batch": "two"}, "'two' is not a formula of sizes"),
     ],
 )
 def test_wrong_shapes(shapes, message):

@@ -20,7 +20,7 @@ from twc.frontends.onnx.conversion.precision import SEVERAL_STEPS, rounded_once
 from twc.frontends.onnx.conversion.ranges import RANGES
 from twc.frontends.onnx.conversion.registry import CONVERTERS, Converter, find_converter
 from twc.frontends.onnx.conversion.schemas import Schema, find_schema, opsets_of, plain_value, standard_domain
-from twc.frontends.onnx.conversion.static import known
+from twc.frontends.onnx.conversion.static import Symbolic, known, symbolic
 from twc.frontends.onnx.conversion.support import describe, why_unsupported
 from twc.frontends.onnx.conversion.values import Value, as_tensors
 from twc.frontends.onnx.model.loading import NARROW_INTEGERS, read_narrow_integers, read_tensor
@@ -120,6 +120,8 @@ class Scope:
     def _run_node(self, node: NodeProto) -> None:
         inputs = [self._value(name) if name and name not in self.omitted else None for name in node.input]
         results = self._apply(self._with_call_attributes(node), inputs)
+        if any(isinstance(x, Symbolic) for x in inputs):
+            results = [symbolic(y) if type(y) is Tensor else y for y in results]
         for position, name in enumerate(node.output):
             if not name:
                 continue

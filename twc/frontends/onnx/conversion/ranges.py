@@ -40,7 +40,7 @@ def _targets(scores: Tensor, targets: Tensor, *_: Any, ignore_index: int | None 
 
 def _positions(x: Tensor, cosines: Tensor, sines: Tensor, positions: Tensor | None = None, **_: Any) -> None:
     if positions is not None:
-        require_in_range(positions, len(cosines), "a position")
+        require_in_range(positions, cosines.shape[0], "a position")
 
 
 def _write_indices(cache: Tensor, update: Tensor, starts: Tensor | None = None, **_: Any) -> None:
@@ -59,7 +59,7 @@ RANGES: dict[str, Callable[..., None]] = {
     "NegativeLogLikelihoodLoss": _targets,
     "RNN": _recurrent,
     "ReverseSequence": lambda x, lengths, *, time_axis=0, **_: _lengths(lengths, x.shape[time_axis]),
-    "RoiAlign": lambda x, rois, batches, **_: require_in_range(batches, len(x), "a batch index"),
+    "RoiAlign": lambda x, rois, batches, **_: require_in_range(batches, x.shape[0], "a batch index"),
     "RotaryEmbedding": _positions,
     "TensorScatter": _write_indices,
 }

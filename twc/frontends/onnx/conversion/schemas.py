@@ -8,6 +8,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProt
 
 from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.sizes import Size
 from twc.dialects.tensor.builder import Tensor
 from twc.frontends.onnx.conversion.values import EMPTY_OPTIONAL, SEQUENCE, Value, kind_of
 from twc.frontends.onnx.model.loading import ELEMENT_TYPES
@@ -115,7 +116,8 @@ def _check_count(what: str, count: int, least: int, most: int) -> None:
 def _type_proto(tensor: Value | None) -> TypeProto:
     if not isinstance(tensor, Tensor):
         return TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
+    shape = [str(size) if isinstance(size, Size) else size for size in tensor.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)
 
 
 @cache

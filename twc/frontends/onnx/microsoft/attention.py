@@ -7,6 +7,7 @@ import numpy as np
 
 from twc.dialects.core.elements import FLOAT32
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.sizes import greatest, most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, require, require_in_range, widened
 from twc.frontends.onnx.conversion.registry import Int, operator
@@ -43,7 +44,7 @@ def _visible(mask: Tensor, batch: int, queries: int, keys: int) -> Tensor:
         require(mask >= 0, "a mask's positions must not be negative")
         columns, ends_and_starts = twct.arange(keys, dtype=mask.dtype), mask.reshape(-1, batch, 1, 1, 1)
         before_end = columns < ends_and_starts[0]
-        return before_end if len(mask) == batch else before_end & (columns >= ends_and_starts[1])
+        return before_end if len(ends_and_starts) == 1 else before_end & (columns >= ends_and_starts[1])
     # A single column is added to all the scores alike.
     check_shape("mask", mask, (batch, keys), (batch, queries, keys), (batch, 1), (1, 1))
     return (mask[:, None] if mask.ndim == 3 else mask[:, None, None]) > 0
@@ -78,7 +79,7 @@ def _attend(
         offsets = twct.where(
             _visible(mask, batch, queries, keys), 0, twct.constant(mask_filter_value, FLOAT32)
         )
-    if unidirectional and queries > 1:
+    if unidirectional and most_of(queries) > 1:
         is_later = twct.arange(keys) > twct.arange(queries)[:, None] + past_length
         offsets = twct.where(
             is_later, twct.constant(np.finfo(FLOAT32).min), 0 if offsets is None else offsets
@@ -314,9 +315,9 @@ def group_query_attention(
 
     past = _both_or_neither(past_key, past_value)
     past_length = past[0].shape[2] if past else 0
-    capacity, ends = max(total_sequence_length, past_length), last_positions.reshape(batch) + 1
+    capacity, ends = greatest(total_sequence_length, past_length), last_positions.reshape(batch) + 1
     # A prompt starts at 0 and may end in padding; later tokens end where their sequence does.
-    starts = twct.zeros_like(ends) if length == total_sequence_length else ends - length
+    starts = twct.where(twct.as_tensor(total_sequence_length - length) == 0, 0, ends - length)
     require(
         (ends > 0) & (ends <= capacity) & (starts >= 0) & (starts <= past_length),
         "'seqlens_k' does not fit the lengths of the past and of the query",

@@ -1,7 +1,8 @@
 """What the operators of com.microsoft share. No schemas check their nodes, since onnx ships none."""
 
-from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor.builder import Tensor
+from twc.frontends.layers.formulas import require_shape
 
 DOMAIN = "com.microsoft"
 
@@ -16,7 +17,8 @@ def refuse_if_given(**options: Tensor | int | None) -> None:
 def check_shape(name: str, x: Tensor | None, *shapes: tuple[int, ...]) -> None:
     """Keeps a tensor of another shape from being broadcast."""
     if x is not None and x.shape not in shapes:
-        raise Error(f"{name!r} must have the shape {' or '.join(map(str, shapes))}, not {x.shape}")
+        allowed = " or ".join(map(str, shapes))
+        require_shape(x.shape, shapes, f"{name!r} must have the shape {allowed}, not {x.shape}")
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from twc.dialects.core.elements import FLOAT32, INT32
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import least_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, require_in_range, widened
 from twc.dialects.tensor.ops import check_broadcasts_to
@@ -60,7 +61,7 @@ def _look_up(
     check_shape("segment_ids", segment_ids, ids.shape)
     check_shape("position_ids", position_ids, ids.shape, (1, ids.shape[1]))
     if position_ids is None:
-        if ids.shape[1] > len(positions):
+        if least_of(ids.shape[1]) > len(positions):
             raise Error(f"has embeddings for {len(positions)} positions, not for {ids.shape[1]}")
         position_ids = twct.arange(ids.shape[1])
     rows = [_rows(words, ids, "a word's id"), _rows(positions, position_ids, "a position")]
@@ -71,7 +72,7 @@ def _look_up(
 
 def _lengths(ids: Tensor, mask: Tensor | None) -> Tensor:
     check_shape("mask", mask, ids.shape)
-    return twct.zeros(len(ids), dtype=INT32) if mask is None else (mask == 1).sum(1).astype(INT32)
+    return twct.zeros(ids.shape[0], dtype=INT32) if mask is None else (mask == 1).sum(1).astype(INT32)
 
 
 @operator("EmbedLayerNormalization", domain=DOMAIN)

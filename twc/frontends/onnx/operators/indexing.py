@@ -3,8 +3,10 @@
 from twc.dialects.core.elements import INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.operations import Combiner
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, along, as_axes, as_axis, widened
+from twc.frontends.layers.formulas import require_shape
 from twc.frontends.layers.indexing import counting, element_coordinates
 from twc.frontends.onnx.conversion.registry import Int, operator
 from twc.frontends.onnx.operators.attributes import choose, one_of
@@ -21,14 +23,15 @@ REDUCTIONS: dict[str, Combiner | None] = {
 
 def _checked_coordinates(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
     axis = as_axis(x, axis)
-    if indices.ndim != x.ndim or any(indices.shape[i] > x.shape[i] for i in range(x.ndim) if i != axis):
+    if indices.ndim != x.ndim or any(
+        most_of(x.shape[i] - indices.shape[i]) < 0 for i in range(x.ndim) if i != axis
+    ):
         raise Error(f"indices of shape {indices.shape} do not suit the shape {x.shape}")
     return element_coordinates(indices, axis)
 
 
 def _check_updates(updates: Tensor, shape: tuple[int, ...]) -> None:
-    if updates.shape != shape:
-        raise Error(f"needs updates of shape {shape}, not {updates.shape}")
+    require_shape(updates.shape, [shape], f"needs updates of shape {shape}, not {updates.shape}")
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
@@ -56,8 +59,10 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 @operator("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    if not 0 <= batch_dims < indices.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
-        raise Error(f"shapes {x.shape} and {indices.shape} do not share {batch_dims} batch axes")
+    message = f"shapes {x.shape} and {indices.shape} do not share {batch_dims} batch axes"
+    if not 0 <= batch_dims < indices.ndim:
+        raise Error(message)
+    require_shape(x.shape[:batch_dims], [indices.shape[:batch_dims]], message)
     return twct.gather(x, [counting(indices.shape[:-1], i) for i in range(batch_dims)] + _columns(indices))
 
 
@@ -92,7 +97,7 @@ def tensor_scatter(
     axis = as_axis(cache, axis)
     places = [counting(update.shape[: axis + 1], i) for i in range(axis + 1)]
     if starts is not None:
-        places[axis] += starts.reshape(along(0, axis + 1, len(cache)))
+        places[axis] += starts.reshape(along(0, axis + 1, cache.shape[0]))
     if one_of("mode", mode, "linear", "circular") == "circular":
         places[axis] %= cache.shape[axis]
     return twct.scatter(cache, places, update)

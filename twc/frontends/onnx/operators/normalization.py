@@ -99,7 +99,7 @@ def old_batch_normalization(
 ) -> Tensor:
     if output_count > 1:
         raise UnsupportedError("training mode is supported from opset 14 on")
-    channels = x if spatial else x.reshape(len(x), math.prod(x.shape[1:]))
+    channels = x if spatial else x.reshape(x.shape[0], math.prod(x.shape[1:]))
     return batch_normalization(channels, *parameters, epsilon=epsilon, momentum=momentum)[0].reshape(x.shape)
 
 

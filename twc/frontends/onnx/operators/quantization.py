@@ -3,8 +3,9 @@
 from typing import Any
 
 from twc.dialects.core.elements import FLOAT32, INT32, UINT8, is_float
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, as_axis, per_channel, select_ranges
+from twc.dialects.tensor.builder import Positions, Tensor, as_axis, per_channel, select_ranges
 from twc.frontends.onnx.conversion.narrow import Narrow
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.model.loading import NARROW_INTEGERS, element_type
@@ -18,8 +19,8 @@ def _laid_out(
     if not block_size:
         return parameters, axis
     axis = as_axis(x, axis)
-    kept = {axis: range(x.shape[axis])}
-    repeats = min(block_size, x.shape[axis])
+    kept = {axis: Positions(0, x.shape[axis])}
+    repeats = min(block_size, most_of(x.shape[axis]))
     return [
         p if p.size == 1 else select_ranges(twct.repeat(p, repeats, axis), kept) for p in parameters
     ], None

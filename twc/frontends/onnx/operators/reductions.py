@@ -1,10 +1,12 @@
 """Operators that combine, accumulate or rank the elements along axes."""
 
+import math
 from collections.abc import Callable
 
 from twc.dialects.core.elements import FLOAT64, INT64, is_float
+from twc.dialects.core.sizes import greatest
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, as_axis, widened
+from twc.dialects.tensor.builder import Tensor, as_axes, as_axis, widened
 from twc.frontends.layers.ranking import top_k
 from twc.frontends.onnx.conversion.registry import Int, Ints, operator
 
@@ -17,7 +19,8 @@ def _mean(x: Tensor, axes: Ints | None, *, keepdims: bool) -> Tensor:
     if is_float(x.dtype):
         return twct.mean(x, axes, keepdims=keepdims)
     total = twct.sum(x.astype(INT64) if x.dtype.itemsize < 8 else x, axes, keepdims=keepdims)
-    return twct.elementwise("divide", total, max(x.size // max(total.size, 1), 1))
+    count = math.prod(x.shape[axis] for axis in as_axes(x, axes))
+    return twct.elementwise("divide", total, greatest(count, 1))
 
 
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {

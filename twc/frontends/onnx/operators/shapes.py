@@ -5,12 +5,22 @@ import math
 from collections.abc import Sequence
 
 from twc.dialects.core.elements import INT64
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.sizes import greatest, least, may_equal, most_of
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, as_axes, as_axis, as_shape, as_tensor, select_ranges
+from twc.dialects.tensor.builder import (
+    Positions,
+    Tensor,
+    as_axes,
+    as_axis,
+    as_shape,
+    as_tensor,
+    select_ranges,
+)
 from twc.dialects.tensor.ops import broadcast_shapes
+from twc.frontends.layers.formulas import formulas_of, require_shape
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
-from twc.frontends.onnx.conversion.static import known_ints
+from twc.frontends.onnx.conversion.static import known_or_bounded
 from twc.frontends.onnx.operators.attributes import choose, paired
 
 operators(
@@ -37,7 +47,14 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @operator("Squeeze")
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    return twct.squeeze(x, axes or None)
+    if not axes:
+        for size in (size for size in x.shape if size != 1 and may_equal(size, 1)):
+            raise UnsupportedError(f"without axes, its rank depends on whether the size {size} is 1")
+        return twct.squeeze(x)
+    dropped = as_axes(x, axes)
+    ones = tuple(1 if axis in dropped else size for axis, size in enumerate(x.shape))
+    require_shape(x.shape, [ones], f"cannot squeeze axis {axes} of {x.shape}: its size is not 1")
+    return twct.squeeze(x.reshape(ones), axes)
 
 
 @operator("Unsqueeze")
@@ -70,41 +87,48 @@ def slice_(
     steps = steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(numbers) == len(steps) or 0 in steps:
         raise Error("needs as many starts, ends, axes and steps, and no step of 0")
-    if not (starts.is_constant and ends.is_constant):
+    firsts, lasts = formulas_of(starts), formulas_of(ends)
+    if firsts is None or lasts is None:
         return _moving_window(x, starts.astype(INT64), ends.astype(INT64), numbers, steps)
-    ranges: dict[int, range] = {}
-    bounds = known_ints(starts, "starts"), known_ints(ends, "ends")
-    for axis, start, end, step in zip(numbers, *bounds, steps, strict=True):
+    ranges: dict[int, Positions] = {}
+    for axis, start, end, step in zip(numbers, firsts, lasts, steps, strict=True):
         # Unlike Python, ONNX moves a start before the axis up to 0 even when stepping backwards.
-        ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        start = greatest(start, -x.shape[axis]) if step < 0 else start
+        ranges[axis] = Positions.of(x.shape[axis], slice(start, end, step))
     return select_ranges(x, ranges)
 
 
 def _moving_window(x: Tensor, starts: Tensor, ends: Tensor, axes: Sequence[int], steps: list[int]) -> Tensor:
-    """A slice whose bounds follow a loop's counter, as in x[i : i + 2]. Its lengths must stay the same."""
+    """A slice whose bounds come from data or follow a loop's counter, as in x[i : i + 2]."""
     name = "ends" if starts.is_constant else "starts"
-    sizes, strides = twct.constant([x.shape[axis] for axis in axes], INT64), twct.constant(steps, INT64)
-    backwards = (strides < 0).astype(INT64)
-    starts, ends = (twct.where(bound < 0, bound + sizes, bound) for bound in (starts, ends))
-    starts, ends = twct.clip(starts, 0, sizes - backwards), twct.clip(ends, -backwards, sizes - backwards)
-    lengths = known_ints(twct.maximum(-((starts - ends) // strides), 0), name)
-    for axis, start, length, step in zip(axes, starts, lengths, steps, strict=True):
-        if length < x.shape[axis] or step < 0:
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size, backwards = x.shape[axis], int(step < 0)
+        start, end = (twct.where(bound < 0, bound + size, bound) for bound in (start, end))
+        start, end = twct.clip(start, 0, size - backwards), twct.clip(end, -backwards, size - backwards)
+        count = twct.maximum(-((start - end) // step), 0)
+        (length,) = known_or_bounded(count, name, [-(-size // abs(step))])
+        if (first := formulas_of(start)) is not None:
+            x = select_ranges(x, {axis: Positions(first[0], length, step)})
+        elif length != size or step < 0:
             x = twct.take(x, start + twct.arange(length) * step, axis)
     return x
 
 
 @operator("Split")
 def split_(
-    x: Tensor, split: Ints | None = None, *, axis: int, output_count: int, num_outputs: int = 0
+    x: Tensor, split: Tensor | list[int] | None = None, *, axis: int, output_count: int, num_outputs: int = 0
 ) -> list[Tensor]:
-    size = x.shape[as_axis(x, axis)]
-    if not split:
+    size = x.shape[axis := as_axis(x, axis)]
+    sizes = known_or_bounded(split, "split", [size] * output_count) if isinstance(split, Tensor) else split
+    if not sizes:
         each = -(-size // num_outputs) if num_outputs else size // output_count
-        split = [min(each, max(size - part * each, 0)) for part in range(output_count)]
-    if sum(split) != size or min(split) < 0 or len(split) != output_count:
-        raise Error(f"cannot split axis {axis} of {x.shape} into {output_count} outputs of sizes {split}")
-    return twct.split(x, list(itertools.accumulate(split[:-1])), axis)
+        sizes = [least(each, greatest(size - part * each, 0)) for part in range(output_count)]
+    message = f"cannot split axis {axis} of {x.shape} into {output_count} outputs of sizes {sizes}"
+    if min(map(most_of, sizes)) < 0 or len(sizes) != output_count:
+        raise Error(message)
+    require_shape((sum(sizes),), [(size,)], message)
+    starts = itertools.accumulate(sizes, initial=0)
+    return [select_ranges(x, {axis: Positions(*part)}) for part in zip(starts, sizes, strict=False)]
 
 
 @operator("Pad")
@@ -118,8 +142,8 @@ def pad(
     if mode == "constant":
         return twct.pad(x, widths, "constant", value)
     # What is cut off is not there to be mirrored or wrapped.
-    x = twct.pad(x, {axis: (min(before, 0), min(after, 0)) for axis, (before, after) in widths.items()})
-    added = {axis: (max(before, 0), max(after, 0)) for axis, (before, after) in widths.items()}
+    x = twct.pad(x, {axis: (least(before, 0), least(after, 0)) for axis, (before, after) in widths.items()})
+    added = {axis: (greatest(before, 0), greatest(after, 0)) for axis, (before, after) in widths.items()}
     return twct.pad(x, added, choose("mode", mode, {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}))
 
 
