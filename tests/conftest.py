@@ -54,7 +54,9 @@ def estimated_and_simulated(monkeypatch, without_trials):
     from twc.passes.schedule.accelerator import stage_tiles
 
     # A profile then carries each pipeline's estimate in place of its description.
-    monkeypatch.setattr(stage_tiles, "_in_words", lambda schedule: str(round(schedule.cycles)))
+    monkeypatch.setattr(
+        stage_tiles, "_in_words", lambda schedule: str(round(schedule.cycles - schedule.plan.toll))
+    )
 
     def measure(model, target, arrays, **options):
         profile = twc.Runtime().profile(twc.lower(model, target, cache=False, **options), *arrays)

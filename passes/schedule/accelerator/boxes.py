@@ -8,7 +8,7 @@ from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.body import Body
 from twc.dialects.core.elements import DType
 from twc.dialects.core.memo import per_compilation
-from twc.dialects.core.view import View, span_of
+from twc.dialects.core.view import span_of
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, Channel
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Operand, Stage
@@ -103,8 +103,8 @@ def transfer_of(
 
 def vector_copy(box: Box, dtype: DType, target: Target) -> Transfer:
     """The cost of copying a box within a core's own memories."""
-    lengths, units = (tuple(axis[field] for axis in box.axes[::-1]) for field in (0, 1))
-    sides = View.dense(None, dtype, lengths), View(None, dtype, lengths, units)
+    lengths, units = tuple(x.length for x in box.axes[::-1]), tuple(x.unit for x in box.axes[::-1])
+    sides = Operand.dense(None, dtype, lengths), Operand(None, dtype, lengths, units)
     return Transfer(
         _COPY_SLOWDOWN * vector_cycles(Stage(sides[0], sides[1:], Body((dtype,))), lengths, target), 0
     )

@@ -53,9 +53,9 @@ def _in_words(schedule: Schedule) -> str:
 
 def as_one_pipeline(nest: Nest) -> Nest | None:
     """The nest as the search takes it. None if its points must run in order."""
-    if nest.tiles or (len(nest.stages) > 1 and not any(stage.ordered for stage in nest.stages)):
-        return nest.simplified()
     stage, *others = nest.stages
+    if nest.tiles or (others and not any(each.ordered for each in nest.stages)):
+        return nest.simplified()
     if others or (plain := without_order(stage) if stage.ordered else stage) is None:
         return None
     return replace(lone_nest(plain), constants=nest.constants).simplified()
@@ -81,19 +81,19 @@ class KernelBuilder:
     def build(self, nest: Nest) -> None:
         if nest.sizes:
             raise UnsupportedError(located(nest.stages[0].location, "a size with a range needs a CPU"))
-        plain = as_one_pipeline(nest)
+        plain, (first, *others) = as_one_pipeline(nest), nest.stages
         if plain and is_fill(plain):
             self._fill(plain.stages[0])
         elif plain and (schedule := chosen_schedule(plain.anonymous(), self.target, self.called)):
             self.pipeline(schedule, plain, dict(enumerate(plain.buffers)))
         elif plain and nest.tiles:
             raise self._refusal(plain, f"the pinned tiles {list(nest.tiles)}")
-        elif len(nest.stages) > 1:
+        elif others:
             self._stage_by_stage(nest)
         elif plain:
             raise self._refusal(plain, "even the smallest tiles")
         else:
-            self.words.append(build_scatter(nest.stages[0].simplified(), self.target))
+            self.words.append(build_scatter(first.simplified(), self.target))
 
     def _stage_by_stage(self, nest: Nest) -> None:
         """The stages run one after another, and pass their results through main memory."""

@@ -112,12 +112,12 @@ class Calls:
         )
 
     def buffers(self) -> list[Buffer]:
-        movers = {call.op: call for call in self.calls if call.kernel.nest}
+        movers: dict[Operation, Call] = {call.op: call for call in self.calls if call.kernel.nest}
         lifetimes, found = Lifetimes(), list[Buffer]()
         for op in self.times:
             if isinstance(op, AllocOp) and (users := set(_users(op.result))) and users <= movers.keys():
                 first, last = lifetimes.of(op)
                 life = range(self.times[first].start, self.times[last].stop)
-                calls = sorted((call for call in map(movers.get, users) if call), key=lambda call: call.time)
+                calls = sorted((movers[user] for user in users), key=lambda call: call.time)
                 found.append(Buffer(op, first, life, calls))
         return found

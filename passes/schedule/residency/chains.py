@@ -44,7 +44,7 @@ class Chain(NamedTuple):
 class _Offer(NamedTuple):
     gain: float
     first: int
-    count: int
+    stripes: int
 
 
 def _runs(calls: Sequence[Call]) -> Iterator[list[Call]]:
@@ -65,7 +65,7 @@ def _runs(calls: Sequence[Call]) -> Iterator[list[Call]]:
 class ChainFinder:
     def __init__(self, program: Calls, target: Target) -> None:
         self.program, self.target, self.estimates = program, target, Estimates(target)
-        spaces = [space for space in spaces_between_kernels(target) if space != "accumulator"]
+        spaces: list[Space] = [space for space in spaces_between_kernels(target) if space != "accumulator"]
         self.space: Space = max(spaces, key=lambda space: capacity(target, space), default="accumulator")
         self.capacity = capacity(target, self.space) if spaces else 0
         self.buffers: dict[SSAValue | None, Buffer] = {x.op.result: x for x in program.buffers()}
@@ -166,7 +166,7 @@ class ChainFinder:
         """Of computing halos again, of more calls, and of loading constants for each stripe."""
         rows, count = rows_of(call.kernel), stripes.count
         assert rows is not None
-        repeated = max(len(stripes.rows[call][0]) * count / rows.count - 1, 0)
+        repeated = max(len(stripes.rows[call][0]) * count / rows.extent - 1, 0)
         constants = sum(layout_of(x).nbytes for x in call.buffers if x and isinstance(x.owner, ConstantOp))
         loads = channel_of(self.target, is_constant=True).transfer_cycles(1, constants)
         return max(cycles * repeated, count * loads - max(cycles, loads)) + count * _CALL_CYCLES

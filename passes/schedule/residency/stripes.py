@@ -48,7 +48,7 @@ class Rows(NamedTuple):
     """The loop along which a kernel can be cut."""
 
     loop: int
-    count: int
+    extent: int
     writes: tuple[Reach, ...]
     reads: tuple[Reach, ...]
     """Of what the kernel has not written itself."""
@@ -101,16 +101,16 @@ class Stripes:
             return False
         wanted: list[range] = []
         for i, number in enumerate(self.numbers):
-            share = range(own.count * number // self.count, own.count * (number + 1) // self.count)
+            share = range(own.extent * number // self.count, own.extent * (number + 1) // self.count)
             asked = (
                 (x, self.read[buffer][i])
                 for x in own.writes
                 if (buffer := call.buffers[x.buffer]) in self.read
             )
-            rows = [reach.rows(positions, own.count) for reach, positions in asked if positions]
+            rows = [reach.rows(positions, own.extent) for reach, positions in asked if positions]
             wanted.append(hull([*rows, share] if is_whole else rows))
         length = max(map(len, wanted))
-        starts = [min(rows.start, own.count - length) for rows in wanted]
+        starts = [min(rows.start, own.extent - length) for rows in wanted]
         self.rows[call] = [
             x and range(start, start + length) for x, start in zip(wanted, starts, strict=True)
         ]
@@ -125,7 +125,7 @@ class Stripes:
         done, total = 0, 0
         for rows in sorted(self.rows[call], key=lambda rows: rows.start):
             total, done = total + max(rows.stop - max(rows.start, done), 0), max(done, rows.stop)
-        return Fraction(total, own.count)
+        return Fraction(total, own.extent)
 
     def _note(self, call: Call, reaches: Iterable[Reach], known: dict[SSAValue | None, list[range]]) -> None:
         for reach in reaches:
