@@ -126,6 +126,7 @@ class View(Generic[Base, Int]):
 
     def split(self, d: int, inner: int) -> Self:
         """With dimension `d` as two, of which the second has extent `inner`."""
+        assert not isinstance(size := self.extents[d], Size) or size % inner == 0
         return self.strided(
             (*self.extents[:d], self.shape[d] // inner, inner, *self.extents[d + 1 :]),
             (*self.strides[:d], self.strides[d] * inner, *self.strides[d:]),

@@ -70,10 +70,8 @@ _worth_fusing_on_cpu = per_compilation(cache_model.worth_fusing)
 
 
 def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
-    nests = _simplified(group), _simplified(stage), _simplified(fused)
-    if target.timed:
-        return accelerator.worth_fusing(*(nest.at_bounds() for nest in nests), target)
-    return _worth_fusing_on_cpu(*nests, target)
+    ask = accelerator.worth_fusing if target.timed else _worth_fusing_on_cpu
+    return ask(_simplified(group), _simplified(stage), _simplified(fused), target)
 
 
 @dataclass(eq=False)

@@ -63,6 +63,11 @@ class Stage:
         return math.prod(self.extents)
 
     @cached_property
+    def varying(self) -> tuple[int, ...]:
+        """The dimensions whose length is known only at run time."""
+        return tuple(d for d, length in enumerate(self.lengths) if isinstance(length, Size))
+
+    @cached_property
     def reduced(self) -> tuple[int, ...]:
         return tuple(d for d, s in enumerate(self.output.strides) if s == 0 and self.extents[d] > 1)
 
@@ -173,9 +178,6 @@ class Nest:
             return self
         nest = self.with_views(lambda view: view.strided(with_sizes(view.extents, change), view.strides))
         return replace(nest, loops=bounds_of(nest.lengths))
-
-    def at_bounds(self) -> Nest:
-        return self.resized(lambda size: size.bound)
 
     @property
     def buffers(self) -> list[Any]:

@@ -273,7 +273,11 @@ def best_blocking(
     longest = max(range(len(loops)), key=lambda d: loops[d].size)
     if all(loops[d].size < unit.lanes for d in contiguous):
         contiguous.append(longest)
-    kept = [d for d, loop in enumerate(loops) if loop.strides[0] and not ragged[d]]
+    kept = [
+        d
+        for d, loop in enumerate(loops)
+        if loop.strides[0] and not (ragged[d] and (lookups or body.can_trap))
+    ]
     options = (
         blocking
         for vector in dict.fromkeys(contiguous)

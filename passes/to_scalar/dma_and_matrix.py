@@ -15,7 +15,7 @@ from twc.dialects.opcode.timing import DMA_DIMENSIONS, matrix_type, row_cycles
 from twc.dialects.target.description import MatrixUnit
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.conversion import ConversionPattern
-from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, is_one, walk
+from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, is_one, most, walk
 
 _UNROLLED_CYCLES = 144
 """Short multiplies are unrolled until a trip of their loop takes about this long, to hide its own opcodes."""
@@ -73,20 +73,20 @@ class FillByDma(ConversionPattern):
 class _Blocks:
     """A dimension in blocks that the matrix unit can take."""
 
-    def __init__(self, size: Size, most: int) -> None:
+    def __init__(self, size: Size, limit: int) -> None:
         self.size = size
         if isinstance(size, int):
-            self.count: Size = ceil_divide(size, most)
+            self.count: Size = ceil_divide(size, limit)
             # Equal blocks, since a short last one would not hide the load of the next weights.
-            self.step = ceil_divide(size, self.count) if size > 0 else most
-        elif size.bounds[1] <= most:
-            self.count, self.step = 1, most
+            self.step = ceil_divide(size, self.count) if size > 0 else limit
+        elif size.bounds[1] <= limit:
+            self.count, self.step = 1, limit
         else:
-            end = size + (most - 1)
+            end = size + (limit - 1)
             self.count = (
-                sl.apply("divide", end, most) if most & (most - 1) else end >> (most.bit_length() - 1)
+                sl.apply("divide", end, limit) if limit & (limit - 1) else end >> (limit.bit_length() - 1)
             )
-            self.step = most
+            self.step = limit
 
     def loop(self, *strides: int) -> Dimension:
         return Dimension(self.count, tuple(stride * self.step for stride in strides))
@@ -106,7 +106,8 @@ def _multiply(
     rank, itemsize, zero = len(out_rows), lhs.dtype.itemsize, sl.Constant(0)
 
     rows = sorted_dimensions(destination.shape[:rank], out_rows, byte_strides(lhs)[:rank])
-    stream_size, (out_stride, stride) = _take(rows, lambda _: True, 0, 0)
+    longest = max((most(row.size) for row in rows), default=1)
+    stream_size, (out_stride, stride) = _take(rows, lambda row: most(row.size) == longest, 0, 0)
     sums = sorted_dimensions(rhs.shape[:-1], byte_strides(lhs)[rank:], weight_rows)
     depth_size, (_, weight_row) = _take(sums, lambda loop: loop.strides[0] == itemsize, itemsize, 0)
     stream, depth = _Blocks(stream_size, unit.max_stream_rows), _Blocks(depth_size, unit.rows)

@@ -22,6 +22,10 @@ def is_one(size: Size) -> bool:
     return isinstance(size, int) and size == 1
 
 
+def most(size: Size) -> int:
+    return size if isinstance(size, int) else size.bounds[1]
+
+
 def moved(addresses: Sequence[sl.Value], along: Dimension, index: Size) -> Sequence[sl.Value]:
     if isinstance(index, int) and not index:
         return addresses

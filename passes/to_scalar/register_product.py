@@ -13,7 +13,7 @@ from twc.dialects.core.view import Dimension, merged_dimensions
 from twc.dialects.tile import ops
 from twc.passes.kernel.stages import product_stage
 from twc.passes.to_scalar.conversion import ConversionPattern
-from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, moved, walk
+from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, most, moved, walk
 from twc.passes.to_scalar.vector_plan import Computation
 from twc.passes.to_scalar.vectorize import vectorize
 
@@ -53,13 +53,9 @@ def _as_pairs(buffers: Sequence[Buffer]) -> list[Buffer] | None:
     return [out, *wide, *(x.permuted(range(rank - 2)) for x in prefetched)]
 
 
-def _most(size: Size) -> int:
-    return size if isinstance(size, int) else size.bounds[1]
-
-
 def _options(buffer: Buffer, columns: Size) -> dict[str, Any]:
     options = {"space": buffer.space, "stride": byte_strides(buffer)[-1]}
-    return options if isinstance(columns, int) or _most(columns) == 1 else options | {"count": columns}
+    return options if isinstance(columns, int) or most(columns) == 1 else options | {"count": columns}
 
 
 class _Product:
@@ -89,7 +85,7 @@ class _Product:
         self, row: Dimension, columns: Size, addresses: Sequence[sl.Value], rows: Size, memory: sl.Memory
     ) -> sl.Memory:
         """Lanes past the last column are masked. Rows past the last one repeat it, and store the same sums."""
-        dtype, width, height = self.out.dtype, _most(columns), _most(rows)
+        dtype, width, height = self.out.dtype, most(columns), most(rows)
         on_out, on_rhs = _options(self.out, columns), _options(self.rhs, columns)
         numbers = [
             i if isinstance(rows, int) or not i else sl.apply("minimum", rows - 1, i) for i in range(height)
@@ -122,7 +118,7 @@ class _Product:
         return memory
 
     def build(self, memory: sl.Memory, registers: int) -> sl.Memory:
-        vectors = min(math.ceil(_most(self.columns.size) / self.lanes), _WIDEST_BLOCK, registers // 3)
+        vectors = min(math.ceil(most(self.columns.size) / self.lanes), _WIDEST_BLOCK, registers // 3)
         most_rows = registers // vectors - 1
         *outer, row = self.rows or [Dimension(1, (0,) * len(self.columns.strides))]
 
@@ -142,8 +138,12 @@ def _in_blocks(
 ) -> sl.Memory:
     """Whole blocks, then the rest."""
     if not isinstance(along.size, int):
-        if (most := _most(along.size)) <= size:
-            return sl.If(along.size > 0, body(addresses, along.size, memory), memory) if most > 0 else memory
+        if most(along.size) <= size:
+            return (
+                sl.If(along.size > 0, body(addresses, along.size, memory), memory)
+                if most(along.size) > 0
+                else memory
+            )
         length = sl.apply("maximum", along.size, 0)
         rest = sl.apply("minimum", sl.apply("remainder", length, size), size - 1)
         (memory,) = sl.Range(
@@ -171,7 +171,7 @@ class MultiplyInRegisters(ConversionPattern):
         lanes = max(target.vector.register_bytes // out.dtype.itemsize, 1)
         buffers = [out, lhs, rhs, *prefetched]
         product = _Product(buffers, accumulate, lanes, target.cache.line_bytes, self.conversion.is_hot)
-        return product.build(memory, target.vector.registers) if _most(columns) > 0 else memory
+        return product.build(memory, target.vector.registers) if most(columns) > 0 else memory
 
 
 class MultiplyInLoops(ConversionPattern):

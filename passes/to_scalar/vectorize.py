@@ -15,7 +15,7 @@ from twc.dialects.core.view import Dimension, dimensions
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.conversion import ConversionPattern
-from twc.passes.to_scalar.loops import Buffer, is_one, moved, walk
+from twc.passes.to_scalar.loops import Buffer, Size, is_one, most, moved, walk
 from twc.passes.to_scalar.vector_plan import Computation, VectorPlan, plan_vectors
 
 
@@ -83,7 +83,9 @@ class _Emitter:
             return body(at, memory)
         return at.walk(loops[:1], partial(self._loops, loops[1:], inside, body), memory)[0]
 
-    def _masked_loop(self, body: Callable[..., Any], at: _Point, *carried: Any) -> tuple[Any, ...]:
+    def _masked_loop(
+        self, body: Callable[..., Any], at: _Point, *carried: Any, first: Size = 0
+    ) -> tuple[Any, ...]:
         """Along a vector dimension whose size is known only at run time."""
         size, lanes = self.vector.size, self.plan.lanes
 
@@ -91,11 +93,13 @@ class _Emitter:
             active = sl.apply("minimum", size - start, lanes)
             return body(at.moved(self.vector, start)._replace(lanes=lanes, active=active), *carried)
 
-        return sl.Range(0, size, lanes, carried, trip)
+        return sl.Range(first, size, lanes, carried, trip)
 
     def _split(self, at: _Point, memory: sl.Memory) -> sl.Memory:
         """Cut a vector dimension that the destination has into whole SIMD values and a narrower rest."""
         plan = self.plan
+        if self.is_masked and plan.row is self.vector:
+            return self._loops(plan.inner, (self.vector,), self._neighbours, at, memory)
         if self.is_masked:
             rows = partial(self._loops, plan.inner, (plan.row,), partial(self._rows, plan.row))
             return self._masked_loop(rows, at, memory)[0]
@@ -107,7 +111,32 @@ class _Emitter:
             memory = self._loops(loops, (row,), partial(self._rows, row), piece, memory)
         return memory
 
+    def _whole_blocks(
+        self, row: Dimension, at: _Point, memory: sl.Memory, size: Size, unit: int
+    ) -> tuple[Size, sl.Memory]:
+        """Of a run-time `size`, in rows of `unit` each. Gives how much they cover."""
+        if (step := self.plan.rows * unit) == unit or most(size) < step:
+            return 0, memory
+
+        def trip(start: sl.Value, done: sl.Value, memory: sl.Memory) -> tuple[Any, ...]:
+            within = Dimension(self.plan.rows, tuple(stride * unit for stride in row.strides))
+            return done + step, self._block(within, at.moved(row, start), memory)
+
+        return sl.Range(0, size - (step - 1), step, (sl.Constant(0), memory), trip)
+
+    def _neighbours(self, at: _Point, memory: sl.Memory) -> sl.Memory:
+        """Blocks of whole SIMD values along a vector dimension of run-time size, and then masked ones."""
+        vector, lanes = self.vector, self.plan.lanes
+        done, memory = self._whole_blocks(vector, at._replace(lanes=lanes), memory, vector.size, lanes)
+        return self._masked_loop(partial(self._block, vector._replace(size=1)), at, memory, first=done)[0]
+
     def _rows(self, row: Dimension, at: _Point, memory: sl.Memory) -> sl.Memory:
+        if not isinstance(row.size, int):
+            done, memory = self._whole_blocks(row, at, memory, row.size, 1)
+            single = row._replace(size=1)
+            return sl.Range(done, row.size, 1, memory, lambda i, m: self._block(single, at.moved(row, i), m))[
+                0
+            ]
         for start, blocks, count in _pieces(row, self.plan.rows):
             within = row._replace(size=count)
             if self.plan.spreads_rows and blocks.size > 1:

@@ -87,7 +87,8 @@ def with_banded_weights(nest: Nest, target: Target) -> Nest | None:
         return None
     row, most = len(nest.loops) - 2, target.matrix.columns // nest.loops[-1]
     pixels = max((count for count in range(2, most + 1) if nest.loops[row] % count == 0), default=0)
-    for position, stage in enumerate(nest.stages if pixels else ()):
+    is_fixed = all(d < row for stage in nest.stages for d in stage.varying)
+    for position, stage in enumerate(nest.stages if pixels and is_fixed else ()):
         if not (runs_on_matrix_unit(stage, target) and is_integer(stage.output.dtype)):
             continue
         for weights, view in enumerate(stage.inputs):

@@ -43,12 +43,16 @@ class Box(NamedTuple):
 
 @per_compilation
 def box_of(
-    strides: tuple[int, ...], extents: tuple[int, ...], inner: tuple[int, ...] = (), gap: int | None = None
+    strides: tuple[int, ...],
+    extents: tuple[int, ...],
+    inner: tuple[int, ...] = (),
+    gap: int | None = None,
+    varying: tuple[int, ...] = (),
 ) -> Box:
     """The dimensions `inner` come innermost and run forwards; the others keep their order in main memory.
 
     Without `gap`, every point has a place of its own. With it, overlapping windows share their places, and
-    runs that lie at most `gap` elements apart are copied as one.
+    runs that lie at most `gap` elements apart are copied as one, unless their length is `varying`.
     """
     rest = sorted((d for d, s in enumerate(strides) if s and d not in inner), key=lambda d: abs(strides[d]))
     axes = [Axis(1, 1, ())] if gap and not inner else []
@@ -56,6 +60,8 @@ def box_of(
         for position, (length, unit, moves) in enumerate(axes if gap is not None else ()):
             step, left = divmod(strides[d], unit)
             reach = min(length + (gap or 0), length * _WIDEST_GAP) if unit == 1 else length
+            if any(own in varying for own, _ in moves):
+                reach = length - 1
             if not left and abs(step) <= reach:
                 axes[position] = Axis(length + abs(step) * (extents[d] - 1), unit, (*moves, (d, step)))
                 break

@@ -36,6 +36,7 @@ _QUEUE_SHARE = 0.75
 """How much of the matrix queue's time a slice counts on."""
 _NARROWEST_PART = 4
 """The fewest registers that a part of a vector task fills."""
+_SHORT_PART = 4
 
 
 class Cut(NamedTuple):
@@ -96,17 +97,28 @@ def _vector_cut(stage: Stage, lanes: int, first: int, most: int) -> Cut:
     return Cut(stage.extents, tuple(part), first)
 
 
-def ragged_dimensions(plan: Plan, task: Task) -> list[int]:
-    """Where a computation is cut short in the last tile: along its sum, and everywhere if it could trap."""
+def ragged_dimensions(plan: Plan, task: Task, part: Sequence[int]) -> list[int]:
+    """Where a computation is cut short in the last tile: along its sum, and everywhere if it could trap.
+
+    So it is along a length that varies, unless a `part` is so short there that skipping whole ones will do.
+    """
+    whole = plan.workload.nest.stages[task.number]
     grid, places = plan.grid, plan.workload.places[task.number]
     ragged = [d for d, place in places.items() if grid.extents[place] % grid.tile[place]]
+    ragged = sorted({*ragged, *whole.varying})
     if ragged and (task.stage.body.can_trap or any(view.lookups for view in task.stage.inputs)):
         return ragged
-    return [d for d in ragged if d >= grid.loops]
+
+    def is_long(d: int) -> bool:
+        return part[d] > (plan.target.lanes if task.stage.output.strides[d] == 1 else _SHORT_PART)
+
+    return [d for d in ragged if d in whole.reduced or (d in whole.varying and is_long(d))]
 
 
 def _vector_time(plan: Plan, task: Task, sizes: Sequence[int]) -> float:
-    cycles = vector_cycles(task.stage, sizes, plan.target, ragged_dimensions(plan, task)) + _PART_CYCLES
+    cycles = (
+        vector_cycles(task.stage, sizes, plan.target, ragged_dimensions(plan, task, sizes)) + _PART_CYCLES
+    )
     if task.steps > 1:  # each step adds to the totals of those before
         totals = math.prod(
             size for size, stride in zip(sizes, task.stage.output.strides, strict=True) if stride

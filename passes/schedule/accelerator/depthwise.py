@@ -64,6 +64,11 @@ def with_diagonal_weights(nest: Nest, target: Target) -> Nest | None:
         assert target.matrix is not None and stage.contraction is not None
         batch, *sides, _ = stage.contraction
         for weights in (i for i in (0, 1) if stage.inputs[i].base in nest.constants and not sides[i]):
+            if any(
+                stage.inputs[weights].strides[d] or stage.inputs[1 - weights].strides[d] == 1
+                for d in stage.varying
+            ):
+                continue
             image, most = stage.inputs[1 - weights], min(target.matrix.rows, target.matrix.columns)
             for channel in (d for d in batch if d < len(nest.loops) and image.strides[d] == 1):
                 count = nest.loops[channel]

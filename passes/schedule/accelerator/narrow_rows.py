@@ -54,7 +54,7 @@ def with_repeated_constants(nest: Nest, target: Target) -> Nest:
         most = _REGISTERS * target.lanes // math.prod(nest.loops[row + 1 :])
         count = max((n for n in range(2, most + 1) if nest.loops[row] % n == 0), default=1)
         gaining = [count > 1 and _gains(stage, row, nest) for stage in nest.stages]
-        if not any(gaining):
+        if not any(gaining) or any(d >= row for stage in nest.stages for d in stage.varying):
             continue
         if count < nest.loops[row]:
             nest, row = nest.split(row, count), row + 1

@@ -1,23 +1,25 @@
 """A task's product or computation, built a part at a time on the tiles that are on chip.
 
 A tile at a ragged edge is computed whole, which keeps sizes static. What lies past the edge is undefined, so
-only sums and what could stop the program are cut short.
+only sums and what could stop the program are cut short. Where a length varies, the parts past its end are skipped.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import LocationAttr
 
 from twc.dialects.core.body import Body
 from twc.dialects.core.operations import identity
+from twc.dialects.core.sizes import least_of
 from twc.dialects.core.view import dot
 from twc.dialects.tile import lang as tl
-from twc.dialects.tile.lang import Int
+from twc.dialects.tile.lang import Condition, Int
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.stages import Operand
 from twc.passes.schedule.accelerator.cost_model import Cut, ragged_dimensions
 from twc.passes.schedule.accelerator.plan import Task
-from twc.passes.schedule.accelerator.positions import Position, digits
+from twc.passes.schedule.accelerator.positions import Position, digits, guarded, within
 from twc.passes.schedule.accelerator.products import Product, ProductAxis
 from twc.passes.schedule.accelerator.transfers import Transfers
 
@@ -42,7 +44,10 @@ class Parts:
         self.task, self.cut, self.position, self.location = task, cut, position, location
         self.grid, workload = transfers.grid, transfers.plan.workload
         self.roles, self.places = workload.roles[task.number], workload.places[task.number]
-        self.ragged = ragged_dimensions(transfers.plan, task)
+        self.ragged = ragged_dimensions(
+            transfers.plan, task, cut.part if task.product is None else task.stage.extents
+        )
+        self.whole = workload.nest.stages[task.number]
         self.steps_done = tl.evaluated(position.step_in_tile) if task.steps > 1 else 0
         result, *read = (view.base for view in task.stage.views)
         is_read = is_aliased or any(x and x.view.base == result.view.base for x in read)
@@ -59,10 +64,26 @@ class Parts:
             offset += sum(self.position.starts[place] * view.strides[d] for d, place in summed)
         return tl.View.of(view.on(slot.base)).strided(view.extents, view.strides, tl.evaluated(offset))
 
-    def run(self, number: Int) -> None:
-        starts = [
-            index * size for index, size in zip(digits(number, self.cut.counts), self.cut.part, strict=True)
+    def _length(self, d: int) -> Int:
+        """How much of one of the stage's dimensions this step's tile has."""
+        return self.position.size(self.places[d]) if d in self.places else tl.as_int(self.whole.lengths[d])
+
+    def _left(self, d: int, start: Int, part: int) -> Int:
+        left = self._length(d) - start
+        return tl.minimum(left, part) if d in self.whole.varying else _clamped(left, part)
+
+    def _has_work(self, starts: Iterable[tuple[int | None, Int]]) -> list[Condition]:
+        """For a part that starts there along these dimensions."""
+        varying = self.whole.varying
+        return [
+            start < self._length(d) for d, start in starts if d in varying and isinstance(start, tl.Index)
         ]
+
+    def run(self, number: Int) -> None:
+        indices = digits(number, self.cut.counts)
+        if self.position.walk.varies:
+            indices = list(map(within, indices, self.cut.counts))
+        starts = [index * size for index, size in zip(indices, self.cut.part, strict=True)]
         with tl.at(self.location):
             if self.task.product:
                 self._multiply(self.task.product, starts)
@@ -86,12 +107,12 @@ class Parts:
         tl.branch(is_whole, lambda: self._compute(starts, part), lambda: self._compute(starts, short))
 
     def _multiply(self, product: Product, starts: Sequence[Int]) -> None:
-        roles, places = self.roles, self.places
+        roles = self.roles
         assert roles is not None
 
         def measured(axis: ProductAxis, start: Int, part: int) -> tuple[Int, ProductAxis]:
             if axis.ragged is not None:
-                return _clamped(self.position.size(places[axis.ragged]) - start, part), axis
+                return self._left(axis.ragged, start, part), axis
             return tl.minimum(axis.size - start, part) if axis.size % part else part, axis
 
         def view(operand: int, role: int, shape: Sequence[tuple[Int, ProductAxis]]) -> tl.View:
@@ -100,21 +121,31 @@ class Parts:
             offset = dot(starts, [axis.strides[role] for axis in product.cut])
             return corner.strided([size for size, _ in shape], strides, offset)
 
-        rows, batch = [(axis.size, axis) for axis in product.rows], len(product.batch)
+        rows, batch = [measured(axis, 0, axis.size) for axis in product.rows], len(product.batch)
         column, *sums = list(map(measured, product.cut, starts, self.cut.part))[batch:]
-        tl.matmul(
-            view(0, 0, [*rows, column]),
-            view(1 + roles.streamed, 1, [*rows, *sums]),
-            view(2 - roles.streamed, 2, [*sums, column]),
-            accumulate=sum(starts[batch + 1 :], self.steps_done) > 0,
-        )
+        terms = math.prod(self.whole.lengths[d] for d in self.whole.reduced)
+        if least_of(terms) < 1:
+            with tl.when(tl.equal(tl.as_int(terms), 0)):
+                totals = view(0, 0, [*rows, column])
+                tl.map(Body((totals.dtype,)), totals, totals.dtype.type(0))
+        has_work = self._has_work(zip((axis.ragged for axis in product.cut), starts, strict=True))
+        for _ in guarded(least_of(terms) > 0 or tl.as_int(terms) > 0, *has_work):
+            tl.matmul(
+                view(0, 0, [*rows, column]),
+                view(1 + roles.streamed, 1, [*rows, *sums]),
+                view(2 - roles.streamed, 2, [*sums, column]),
+                accumulate=sum(starts[batch + 1 :], self.steps_done) > 0,
+            )
 
     def _compute(self, starts: Sequence[Int], part: Sequence[int]) -> None:
-        stage, grid, accumulates = self.task.stage, self.grid, self.task.steps > 1
+        for _ in guarded(*self._has_work(enumerate(starts))):
+            self._compute_part(starts, part)
+
+    def _compute_part(self, starts: Sequence[Int], part: Sequence[int]) -> None:
+        stage, accumulates = self.task.stage, self.task.steps > 1
         sizes: list[Int] = list(part)
         for d in self.ragged:
-            size = self.position.size(self.places[d])
-            sizes[d] = size if d >= grid.loops else _clamped(size - starts[d], part[d])
+            sizes[d] = self._length(d) if d in self.whole.reduced else self._left(d, starts[d], part[d])
 
         output, *inputs = (
             view.dtype.type(0) if corner is None else corner.window(starts, sizes)

@@ -14,12 +14,13 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import LocationAttr
 
+from twc.dialects.core.sizes import Size
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang import Condition, Int
 from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.parts import Parts
 from twc.passes.schedule.accelerator.plan import Task
-from twc.passes.schedule.accelerator.positions import Position, digits, guarded
+from twc.passes.schedule.accelerator.positions import Position, Walk, digits, guarded
 from twc.passes.schedule.accelerator.transfers import Transfers, carry
 
 
@@ -33,10 +34,11 @@ class Pipeline:
         self.plan, self.grid, self.is_aliased = schedule.plan, schedule.plan.grid, is_aliased
         self.lead = int(any(stream.is_loaded for stream in self.plan.streams))
         """The steps by which loads run ahead."""
+        self.walk = Walk(self.grid, self.plan.workload.lengths)
 
     def build(self) -> None:
         grid = self.grid
-        trips = grid.steps + self.lead + self.plan.lag * grid.steps_per_tile
+        trips = self.walk.steps + self.lead + self.plan.lag * self.walk.steps_per_tile
         for number in tl.loop(grid.cores, parallel=True):
             core = digits(number, grid.shares)
             self.transfers.allocate()
@@ -44,16 +46,18 @@ class Pipeline:
                 self._step(core, trip)
 
     def _step(self, core: Sequence[Int], trip: Int) -> None:
-        plan, grid = self.plan, self.grid
+        plan, grid, walk = self.plan, self.grid, self.walk
         lags = sorted({task.lag for task in plan.tasks})
         for lag in sorted({stream.lag for stream in plan.streams if stream.is_loaded}):
-            ahead = Position(grid, core, trip - lag * grid.steps_per_tile)
+            ahead = Position(walk, core, trip - tl.as_int(lag * walk.steps_per_tile))
             for _ in guarded(*ahead.exists()):
                 self.transfers.load_all(lag, ahead)
         if self.transfers.carried:
             carry(self.transfers.carried, trip, grid.steps)
 
-        positions = {lag: Position(grid, core, trip - self.lead - lag * grid.steps_per_tile) for lag in lags}
+        positions = {
+            lag: Position(walk, core, trip - tl.as_int(self.lead + lag * walk.steps_per_tile)) for lag in lags
+        }
         if plan.choice.overlapped:
             self._interleave(positions)
         else:
@@ -65,7 +69,7 @@ class Pipeline:
                 self.transfers.store(stream, position)
 
     def _ends_tile(self, position: Position) -> Condition:
-        return tl.equal(position.step_in_tile, self.grid.steps_per_tile - 1)
+        return tl.equal(position.step_in_tile, tl.as_int(self.walk.steps_per_tile - 1))
 
     def _parts(self, task: Task, position: Position) -> Parts:
         cut, location = self.schedule.cuts[task.number], self.locations[task.number]
@@ -85,6 +89,7 @@ class Pipeline:
     def _interleave(self, positions: Mapping[int, Position]) -> None:
         """Each task but a split reduction spreads its parts over all the steps of a tile."""
         slices, work = self.schedule.slices, list[tuple[Parts, Int, Int]]()
+        turns: Int = slices
         for task in sorted(self.plan.tasks, key=lambda task: task.product is None):
             position = positions[task.lag]
             parts = self._parts(task, position)
@@ -93,7 +98,9 @@ class Pipeline:
             for exists in position.exists():
                 stop = tl.select(exists, stop, 0)
             work.append((parts, start, stop))
-        for turn in tl.loop(slices):
+            if task.steps == 1 and isinstance(self.walk.steps_per_tile, Size):  # its last step may come early
+                turns = tl.maximum(turns, tl.select(self._ends_tile(position), stop, 0))
+        for turn in tl.loop(turns):
             for parts, start, stop in work:
                 for _ in guarded(turn < stop, not parts.cut.first or turn >= start):
                     parts.run(tl.evaluated(turn - start))

@@ -128,7 +128,9 @@ class Plan:
         if roles:
             places = self.workload.places[index]
             ragged = tuple(d for d in roles.sums if d in places and stage.extents[d] % extents[d])
-            product = Product.of(extents, tuple(view.strides for view in local.views), roles, ragged)
+            product = Product.of(
+                extents, tuple(view.strides for view in local.views), roles, ragged + stage.varying
+            )
         steps = self.grid.steps_per_tile if index == self.workload.split else 1
         self.tasks.append(Task(index, local, lag, steps, product))
         return True

@@ -66,7 +66,7 @@ class ProductAxis(NamedTuple):
     strides: tuple[int, ...]
     """Of the results, the streamed rows and the weights."""
     ragged: int | None = None
-    """The stage's dimension that it is, if that is summed and its last tile is short."""
+    """The stage's dimension that it is, if its length varies, or it is summed and its last tile is short."""
 
 
 class Product(NamedTuple):

@@ -73,7 +73,7 @@ def _loaded(main: tl.View, part: Sequence[int]) -> tl.View:
 def _into_resident(stage: Stage, part: Sequence[int]) -> None:
     output, on_chip, main = _staged(tl.View.of(stage.output), stage.extents)
 
-    @tl.schedule(stage.extents, part, edges="mask")
+    @tl.schedule(stage.lengths, part, edges="mask")
     def update(*spans: tl.Span) -> None:
         emit_stage(stage, output[spans], [_loaded(tl.View.of(view)[spans], part) for view in stage.inputs])
 
@@ -128,5 +128,5 @@ def build_scatter(stage: Stage, target: Target) -> str:
         else:
             plain = [replace(view, lookups=()) for view in stage.views]
             row = _largest_part(plain, row, room) or [1] * len(row)
-            tl.schedule(stage.extents, row, edges="mask")(partial(_update_row, stage, row)).run()
+            tl.schedule(stage.lengths, row, edges="mask")(partial(_update_row, stage, row)).run()
     return "in order, row by row" if part is None else "in order, with the destination on chip"

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.body import Body
-from twc.dialects.core.errors import TargetError, TooSmallError, UnsupportedError
+from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import COMMON_SPACES, KernelInfo
 from twc.dialects.core.locations import located
 from twc.dialects.core.rewriting import OneWalkPass
@@ -34,7 +34,7 @@ from twc.passes.schedule.accelerator.transfers import Buffers, Transfers
 def _in_words(schedule: Schedule) -> str:
     plan, grid = schedule.plan, schedule.plan.grid
     tile_sizes, extents = ("x".join(map(str, sizes)) or "1" for sizes in (grid.tile, grid.extents))
-    words = [f"tiles {tile_sizes} of {extents}"]
+    words = [f"tiles {tile_sizes} of {'up to ' * bool(plan.workload.nest.sizes)}{extents}"]
     if grid.loops > 1:
         words.append(f"order {' '.join(map(str, grid.order))}")
     vector = "vector" if plan.target.vector else "scalar"
@@ -79,8 +79,6 @@ class KernelBuilder:
         return KernelInfo(matrix_macs=tuple(sorted(self.matrix_macs.items())), schedule="; ".join(self.words))
 
     def build(self, nest: Nest) -> None:
-        if nest.sizes:
-            raise UnsupportedError(located(nest.stages[0].location, "a size with a range needs a CPU"))
         plain, (first, *others) = as_one_pipeline(nest), nest.stages
         if plain and is_fill(plain):
             self._fill(plain.stages[0])

@@ -140,7 +140,9 @@ class Input:
         reach = view.with_lookups_as_dimensions()
         spare = channel.burst_bytes - 1 if view.space in COMMON_SPACES else 0
         gap = None if self.unfolded or self.may_pack else spare // view.dtype.itemsize
-        box = box_of(reach.strides, extents + reach.bounds[len(extents) :], self.inner, gap)
+        box = box_of(
+            reach.strides, extents + reach.bounds[len(extents) :], self.inner, gap, self.stage.varying
+        )
         as_it_is = box_transfer(box, view, self.workload, cores)
         if self.may_pack:
             packed = transfer_of([(box.size, 1)], view.dtype.itemsize, channel, cores)

@@ -9,13 +9,14 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import ceil_divide, row_major
 from twc.dialects.core.interface import align
+from twc.dialects.core.sizes import sizes_in
 from twc.dialects.core.view import dot
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import BufferType, buffer_type
 from twc.dialects.tile.lang import Int
 from twc.passes.schedule.accelerator.boxes import Box
 from twc.passes.schedule.accelerator.plan import Plan
-from twc.passes.schedule.accelerator.positions import Position, guarded, remainder
+from twc.passes.schedule.accelerator.positions import Position, guarded, remainder, within
 from twc.passes.schedule.accelerator.streams import Stream
 from twc.passes.schedule.accelerator.workload import LaidOut
 
@@ -64,7 +65,8 @@ def _packing(plan: Plan, stream: Stream) -> tuple[list[int], list[int]]:
 
 def _packed(plan: Plan, stream: Stream, buffers: Buffers) -> tl.View:
     order, sizes = _packing(plan, stream)
-    return tl.pack(_whole(stream, buffers).permuted(order), sizes)
+    whole = _whole(stream, buffers)
+    return tl.pack(whole.strided(whole.bounds, whole.strides).permuted(order), sizes)
 
 
 def _as_tiles(plan: Plan, stream: Stream, packed: tl.View) -> tl.View:
@@ -139,7 +141,8 @@ class Transfers:
         number, count = (
             (position.counted(loops), stream.transfers) if stream.is_loaded else (position.tile, grid.tiles)
         )
-        return self.rings[stream].window([remainder(number, stream.slots, count)], [1])
+        slot = remainder(number, stream.slots, count)
+        return self.rings[stream].window([within(slot, stream.slots) if position.walk.varies else slot], [1])
 
     def load_all(self, lag: int, position: Position) -> None:
         """Load what a step of the tasks with this lag needs, unless an earlier step has."""
@@ -152,7 +155,9 @@ class Transfers:
         for dimensions, group in itertools.groupby(streams, repeats):
             with tl.when(tl.equal(position.counted(dimensions), 0)):
                 for stream in group:
-                    self._load(stream, position)
+                    may_be_empty = (x for x in sizes_in(stream.view.extents) if x.least < 1)
+                    for _ in guarded(*(tl.as_int(length) > 0 for length in may_be_empty)):
+                        self._load(stream, position)
 
     def store(self, stream: Stream, position: Position) -> None:
         on_chip, main = self._views(stream, position)

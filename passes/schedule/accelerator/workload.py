@@ -51,6 +51,14 @@ class Workload:
         return (*self.nest.loops, *(stage.extents[d] for d in stage.reduced))
 
     @cached_property
+    def lengths(self) -> tuple[int, ...]:
+        """What `extents` are the bounds of."""
+        if self.split is None:
+            return self.nest.lengths
+        stage = self.nest.stages[self.split]
+        return (*self.nest.lengths, *(stage.lengths[d] for d in stage.reduced))
+
+    @cached_property
     def places(self) -> tuple[dict[int, int], ...]:
         """For each stage, the grid's dimension for each of its own that is tiled."""
         loops = range(len(self.nest.loops))
@@ -93,7 +101,7 @@ def _with_window_apart(stage: Stage, shared: int, shortest: int) -> Stage:
     for view in stage.inputs:
         for d in stage.reduced:
             for step in view.strides[:shared]:
-                overlaps = view.strides[d] == 1 and 0 < step < stage.extents[d]
+                overlaps = view.strides[d] == 1 and 0 < step < stage.extents[d] and d not in stage.varying
                 if overlaps and (channels := math.gcd(step, stage.extents[d])) >= shortest:
                     return stage.split(d, channels)
     return stage
