@@ -105,7 +105,9 @@ def ragged_dimensions(plan: Plan, task: Task, part: Sequence[int]) -> list[int]:
     whole = plan.workload.nest.stages[task.number]
     grid, places = plan.grid, plan.workload.places[task.number]
     ragged = [d for d, place in places.items() if grid.extents[place] % grid.tile[place]]
-    ragged = sorted({*ragged, *whole.varying})
+    ragged = sorted(
+        {*ragged, *whole.varying} - {d for d in whole.varying if part[d] == 1 and d not in whole.reduced}
+    )
     if ragged and (task.stage.body.can_trap or any(view.lookups for view in task.stage.inputs)):
         return ragged
 

@@ -74,9 +74,15 @@ class Parts:
 
     def _has_work(self, starts: Iterable[tuple[int | None, Int]]) -> list[Condition]:
         """For a part that starts there along these dimensions."""
-        varying = self.whole.varying
+        whole = self.whole
+
+        def may_be_past(d: int, start: Int) -> bool:
+            return isinstance(start, tl.Index) or not (
+                d in self.places or d in whole.reduced or least_of(whole.lengths[d])
+            )
+
         return [
-            start < self._length(d) for d, start in starts if d in varying and isinstance(start, tl.Index)
+            start < self._length(d) for d, start in starts if d in whole.varying and may_be_past(d, start)
         ]
 
     def run(self, number: Int) -> None:
