@@ -73,7 +73,7 @@ class Signature(NamedTuple):
     @property
     def stored_state(self) -> tuple[TensorSpec, ...]:
         """The tensors of fixed shape in whose corners the state lies."""
-        room = {dim: max(dim.bound, *bounds_of([size])) for dim, size in self.next_sizes}
+        room: dict[int, int] = {dim: max(dim.bound, *bounds_of([size])) for dim, size in self.next_sizes}
         return tuple(x._replace(shape=tuple(room.get(size, size) for size in x.shape)) for x in self.state)
 
     @property

@@ -10,8 +10,8 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from twc.dialects.core.interface import KernelInfo
-from twc.dialects.core.module import KERNEL_INFO, calls, entry_function
+from twc.dialects.core.interface import KernelInfo, Signature
+from twc.dialects.core.module import KERNEL_INFO, SIGNATURE, calls, entry_function
 from twc.dialects.core.sizes import Dim
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
@@ -85,6 +85,13 @@ def _unaliased(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> froz
     return frozenset(arguments)
 
 
+def _given_state(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> set[SSAValue]:
+    """The arguments for which some call passes a state."""
+    signature = SIGNATURE.get(entry) or Signature()
+    state = entry.args[len(signature.inputs) + len(signature.outputs) :][: len(signature.state)]
+    return {x for call in callers for x in kernel.args if state and call.operands[x.index] in state}
+
+
 class ScheduleNest(RewritePattern):
     """Replaces a `tile.nest` by the loops that a subclass builds in Tile Lang."""
 
@@ -100,6 +107,7 @@ class ScheduleNest(RewritePattern):
     def match_and_rewrite(self, op: NestOp, rewriter: PatternRewriter) -> None:
         kernel = function_of(op)
         callers = self.callers.get(kernel.sym_name.data, ())
+        self.state = _given_state(kernel, callers, self.entry)
         self.called = [kernel.sym_name.data] * len(callers)
         nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, callers, self.entry))
         with replacing(op, self.target):

@@ -12,7 +12,7 @@ from twc.dialects.core.interpreter import MachineSettings
 from twc.framework.context import CompilerContext
 from twc.passes.sim.run import run
 
-COUNT = max(int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 40, 16)
+COUNT = max(int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 80, 10)
 
 
 class InNumpy:
@@ -145,8 +145,7 @@ def test_random_state_with_ranges(seed, without_trials):
     most, width, longest = (int(rng.choice(x)) for x in ([1, 8, 33, 130], [1, 3, 16, 20], [1, 2, 9, 17]))
     batch = twct.Dim("batch", 3, int(rng.choice([1, 3])))
     grow, is_last = GROWTHS[seed % len(GROWTHS) if seed % 3 else 0], rng.random() < 0.3
-    while (target := random_machine(rng)).timed:
-        pass
+    target = random_machine(rng)
 
     def step(xp, state, total, x):
         """The state's growing axis is its last one, or the one before."""

@@ -157,6 +157,43 @@ def quantized(name, form):
     return Model(cached(f"{name}-{form.lower()}", write), source.inputs)
 
 
+def cached_decoder():
+    """The path of distilgpt2 with its keys and values as inputs and outputs, under the names that Optimum gives."""
+
+    def write(path):
+        import torch
+        import transformers
+
+        class Step(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.model = _pretrained("AutoModelForCausalLM", "distilbert/distilgpt2")
+
+            def forward(self, ids, mask, past):
+                cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
+                logits = self.model(ids, past_key_values=cache, attention_mask=mask).logits
+                return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+        parts = [f"{layer}.{part}" for layer in range(6) for part in ("key", "value")]
+        ids, mask = torch.from_numpy(token_ids(3)), torch.ones(1, 8, dtype=torch.int64)
+        torch.onnx.export(
+            Step().eval(),
+            (ids, mask, [torch.zeros(1, 12, 5, 64) for _ in parts]),
+            path,
+            input_names=["input_ids", "attention_mask", *(f"past_key_values.{part}" for part in parts)],
+            output_names=["logits", *(f"present.{part}" for part in parts)],
+            dynamic_shapes=(
+                {1: "sequence_length"},
+                {1: "past_sequence_length + sequence_length"},
+                [{2: "past_sequence_length"} for _ in parts],
+            ),
+            external_data=False,
+            verbose=False,
+        )
+
+    return cached("distilgpt2-cached", write)
+
+
 def minilm(file, tokens=128):
     from huggingface_hub import hf_hub_download
 

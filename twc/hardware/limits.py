@@ -49,7 +49,9 @@ def check_buildable(target: Target) -> None:
     if wrong := {name: x for name, x in _pipeline(target).items() if getattr(target.pipeline, name) != x}:
         lines += ["", "[pipeline]", *(f"{name} = {show(value)}" for name, value in wrong.items())]
     if lines:
-        problem = f"the keys of {target.name} do not describe the timing of its hardware: add or change these lines"
+        problem = (
+            f"the keys of {target.name} do not describe the timing of its hardware: add or change these lines"
+        )
         raise TargetError("\n".join([problem, *lines]))
 
 

@@ -82,5 +82,5 @@ def next_values(outputs: Sequence[Tensor], updates: Any) -> list[tuple[State, Te
             raise Error(located(key.node.location, f"{state} cannot be updated with {value.form}"))
         given[key.node] = value
     nodes = ancestors([*outputs, *given, *given.values()], lambda node: node.arrays is not None)
-    states = [node.properties["state"] for node in nodes if "state" in node.properties]
+    states: list[State] = [node.properties["state"] for node in nodes if "state" in node.properties]
     return [(state, given.get(state.node, state)) for state in states]

@@ -110,7 +110,7 @@ def _longest_row(stage: Stage) -> list[int]:
     return row
 
 
-def build_scatter(stage: Stage, target: Target) -> str:
+def build_scatter(stage: Stage, target: Target, is_state: bool = False) -> str:
     """Build the loops for an ordered stage, and return a description for the profile."""
     assert target.dma is not None
     room = capacity(target, "scratchpad")
@@ -120,7 +120,9 @@ def build_scatter(stage: Stage, target: Target) -> str:
     stays = View(
         None, stage.output.dtype, tuple(x.length for x in axes), tuple(x.unit for x in axes)
     ).is_injective
-    stays = stays and stage.points > math.prod(row) and 2 * whole / target.dma.bytes_per_cycle < round_trips
+    # An update of a part of a state moves only that part.
+    stays = stays and not (is_state and stage.points * stage.output.dtype.itemsize < whole)
+    stays = stays and 2 * whole / target.dma.bytes_per_cycle < round_trips
     part = _largest_part(stage.inputs, stage.extents, room - whole) if stays else None
     for _ in tl.loop(1, parallel=True):
         if part is not None:

@@ -5,7 +5,7 @@ search.py picks each nest's tiles by cost_model.py, and pipeline.py builds the l
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -69,7 +69,8 @@ def is_fill(nest: Nest) -> bool:
 class KernelBuilder:
     """Builds the body of one kernel, and collects what its profile will say."""
 
-    def __init__(self, target: Target, called: Sequence[str] = ()) -> None:
+    def __init__(self, target: Target, called: Sequence[str] = (), state: Collection[SSAValue] = ()) -> None:
+        self.state = state
         self.called = called
         """Its function's name, once for each call."""
         self.target, self.words, self.matrix_macs = target, list[str](), Counter[str]()
@@ -91,7 +92,7 @@ class KernelBuilder:
         elif plain:
             raise self._refusal(plain, "even the smallest tiles")
         else:
-            self.words.append(build_scatter(first.simplified(), self.target))
+            self.words.append(build_scatter(first.simplified(), self.target, first.output.base in self.state))
 
     def _stage_by_stage(self, nest: Nest) -> None:
         """The stages run one after another, and pass their results through main memory."""
@@ -143,7 +144,7 @@ class KernelBuilder:
 
 class StageNest(ScheduleNest):
     def schedule(self, nest: Nest) -> KernelInfo:
-        builder = KernelBuilder(self.target, self.called)
+        builder = KernelBuilder(self.target, self.called, self.state)
         builder.build(nest)
         return builder.info
 

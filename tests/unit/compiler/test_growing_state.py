@@ -70,6 +70,15 @@ def test_vectors_have_the_sizes_of_the_next_call(program, tmp_path):
     assert described["state"][0]["shape"] == [3, 10, 16] and session.sizes["past"] == 3
 
 
+def test_an_append_on_npu16_writes_only_the_new_rows(without_trials):
+    session, total = twc.Runtime().session(appending("npu16")), 0
+    for count in (1, 4, 2):
+        profile = session.profile(*call(count, 1, total := total + count))
+        assert (profile.outputs == total).all()
+        (append,) = (x for x in profile.kernels if x["state_bytes"] and not x["macs"])
+        assert append["dram_written_bytes"] == append["state_bytes"] == 2 * count * 16
+
+
 def test_the_next_size_may_depend_on_data():
     kept, count = twct.State(PAST, name="kept"), twct.Placeholder(dtype="int64")
     longer = twct.concatenate([kept, twct.arange(1.0, 5.0)[: twct.bounded(count, 4)]])

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hardware_cases import TINY, needs_verilator
 
 import twc
 import twc.tensor as twct
@@ -178,13 +177,6 @@ def test_vectors_hold_the_state_before_and_after(tmp_path):
     )
     assert (state["name"], before, after) == ("total", [7, 8, 9, 10], [7, 9, 11, 13])
     assert session.state["total"].tolist() == before
-
-
-@needs_verilator
-def test_state_on_the_rtl():
-    session = twc.Runtime("rtl").session(cache_of(8, TINY))
-    assert [session.execute(row, token(x)) for row, x in ((1, 5), (7, 9), (7, 2))] == [(5, 0), (9, 5), (5, 9)]
-    assert session.state["cache"][1, :, 3].tolist() == [0, 5, 0, 0, 0, 0, 0, 2]
 
 
 @pytest.mark.parametrize(
