@@ -4,6 +4,7 @@ The cost model can be a fifth out on a short kernel, and two machines would then
 A long program is not tried: the errors of its many kernels cancel, and it would take too long to compile again.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -165,12 +166,11 @@ class _Trials:
         """With the decisions that change the kernels reversed, one at a time and the closest first."""
         gains: list[tuple[float, Hashable, Option]] = []
         for key, decision in best.choices.decisions.items():
-            options = {x.value: x for x in (() if decision.calls else decision.rivals(math.inf))}
-            taken = options.pop(decision.preferred.value, None) if options else None
-            for option in options.values() if taken else ():
-                gains.append(
-                    (taken.cycles - max(option.fewest, option.cycles * (1 - _DOUBT / 2)), key, option)
-                )
+            options = () if decision.calls else decision.rivals(math.inf)
+            for taken, other in itertools.permutations(options, 2):
+                if taken.value == decision.preferred.value:
+                    hope = max(other.fewest, other.cycles * (1 - _DOUBT / 2))
+                    gains.append((taken.cycles - hope, key, other))
         for gain, key, option in sorted(gains, key=lambda rival: -rival[0])[:_MOST_REGROUPINGS]:
             if gain > _LEAST_GAIN * best.cycles and key in best.choices.decisions:
                 best = _fastest([best, self.run(best.target, {**best.choices.answers, key: option})])

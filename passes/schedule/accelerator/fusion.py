@@ -65,7 +65,8 @@ def worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
 
     def option(joins: bool) -> Option:
         nests = (fused,) if joins else (group, stage)
-        return Option(joins, *(sum(time(x, target) for x in nests) for time in (_cycles, _fewest_cycles)))
+        cycles, fewest = (sum(time(x, target) for x in nests) for time in (_cycles, _fewest_cycles))
+        return Option(joins, cycles, fewest)
 
     joins = _is_faster(group, stage, fused, target)
     return decide((group, stage, fused, target), Option(joins), lambda _: [option(joins), option(not joins)])
