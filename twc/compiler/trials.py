@@ -213,7 +213,9 @@ def may_gain_on_one_core(choices: Choices, target: Target) -> bool:
     schedules = list(_schedules(choices).values())
     if target.cores == 1 or sum(len(x.calls) for x in schedules) < 2:
         return False
-    return _work(choices) < (1 + 2 * _DOUBT) * sum(map(_estimate, schedules))
+    total = sum(map(_estimate, schedules))
+    # Much of a short kernel's work is for the tiles and transfers that one core would do without.
+    return _work(choices) < total * (2 if total < _SHORT else 1 + 2 * _DOUBT)
 
 
 def fastest_trial(lower: Lower, target: Target, choices: Choices, module: ModuleOp) -> Trial:
