@@ -66,7 +66,8 @@ class ChainFinder:
     def __init__(self, program: Calls, target: Target) -> None:
         self.program, self.target, self.estimates = program, target, Estimates(target)
         spaces: list[Space] = [space for space in spaces_between_kernels(target) if space != "accumulator"]
-        self.space: Space = max(spaces, key=lambda space: capacity(target, space), default="accumulator")
+        spaces.sort(key=lambda space: -capacity(target, space))
+        self.space: Space = spaces[0] if spaces else "main"
         self.capacity = capacity(target, self.space) if spaces else 0
         self.buffers: dict[SSAValue | None, Buffer] = {x.op.result: x for x in program.buffers()}
         self.small = {key for key, x in self.buffers.items() if x.nbytes <= _FITS * self.capacity}
