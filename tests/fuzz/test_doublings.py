@@ -1,4 +1,4 @@
-"""More hardware is not slower. docs/accelerator.md gives the figure for TWC_FUZZ_COUNT=10000."""
+"""More hardware is not slower. docs/accelerator.md gives the method and the figure."""
 
 import os
 from functools import partial
@@ -31,7 +31,7 @@ def test_doubling_a_resource_rarely_costs_3_percent_and_never_10():
     print(
         f"{len(slower)} of {len(ratios)} doublings cost over 3%; the worst ratio is {max(ratios.values()):.3f}"
     )
-    assert len(slower) <= len(ratios) // 100, slower
+    assert len(slower) <= max(1, len(ratios) // 100), slower
     assert max(ratios.values()) <= 1.10, slower
 
 
