@@ -42,6 +42,5 @@ def test_a_step_on_npu16_writes_only_the_new_keys_and_values():
         appending = [x for x in profile.kernels if x["state_bytes"] and not x["macs"]]
         assert sum(x["dram_written_bytes"] for x in appending) == TOKEN_BYTES
         written.append(profile.totals["dram_written_bytes"])
-        print(length, profile.totals["dram_written_bytes"], profile.cycles)
     # Only masks and scores grow with the cache.
     assert written[1] - written[0] < 0.03 * (250 - 8) * TOKEN_BYTES

@@ -18,12 +18,13 @@ def test_a_program_with_a_range_and_state():
     tokens = twct.Placeholder(2, twct.Dim("new", 4), 16, dtype="int8")
     longer = twct.concatenate([cache, tokens], 1)
     program = twc.lower(tokens @ longer.mT + calls, TINY, updates={cache: longer, calls: calls + 1})
-    hardware, model = (twc.Runtime(engine).session(program) for engine in ("rtl", "native"))
+    hardware = twc.Runtime("rtl").session(program)
     kept = np.zeros((2, 0, 16), np.int8)
     for number, count in enumerate((1, 4, 2)):
         x = twct.random(2, count, 16, seed=number)
-        kept, measured, modelled = np.concatenate([kept, x], 1), hardware.profile(x), model.profile(x)
+        kept, measured = np.concatenate([kept, x], 1), hardware.profile(x)
         np.testing.assert_array_equal(measured.outputs, x.astype(int) @ kept.swapaxes(1, 2) + 100 + number)
         np.testing.assert_array_equal(hardware.state["state0"], kept)
         assert measured.from_rtl
-        assert measured.totals["dram_written_bytes"] == modelled.totals["dram_written_bytes"]
+        (append,) = (x for x in measured.kernels if x["state_bytes"] > 4 and not x["macs"])
+        assert append["dram_written_bytes"] == x.nbytes
