@@ -123,7 +123,15 @@ class _Product:
         *outer, row = self.rows or [Dimension(1, (0,) * len(self.columns.strides))]
 
         def panel(addresses: Sequence[sl.Value], width: Size, memory: sl.Memory) -> sl.Memory:
-            return _in_blocks(row, most_rows, partial(self.block, row, width), addresses, memory)
+            def blocks(width: Size) -> sl.Memory:
+                return _in_blocks(row, most_rows, partial(self.block, row, width), addresses, memory)
+
+            # Masked stores are slow on some CPUs.
+            return (
+                blocks(width)
+                if isinstance(width, int)
+                else sl.If(width < most(width), blocks(width), blocks(most(width)))
+            )
 
         matrix = partial(_in_blocks, self.columns, vectors * self.lanes, panel)
         return walk(outer, [buffer.base for buffer in self.buffers], (memory,), matrix)[0]

@@ -66,6 +66,8 @@ class VectorPlan(NamedTuple):
     """A block takes rows that are far apart, because the stores of neighbours would wait for each other."""
     skips_lone_trips: bool = False
     """A reduction of one trip does not start from the combiner's identity."""
+    masked_lanes: int = 0
+    """If a run-time size goes in whole SIMD values first, the lanes of the masked ones that follow."""
 
 
 def _size(dimension: Dimension) -> int:
@@ -142,7 +144,9 @@ def _plan_single_values(computation: Computation, target: Target, has_vectors: b
     unroll = _UNROLLED_STEPS // computation.steps
     if not vector.strides[0] or math.prod(map(_size, reduced)) > unroll:
         unroll = 1
-    return VectorPlan(kept, vector, [], single, reduced, lanes, rows=1, unroll={1: unroll})
+    # Masked stores are slow on some CPUs, and a short row would leave most of a wide value empty.
+    rest = 0 if target.timed else min(lanes, target.lanes)
+    return VectorPlan(kept, vector, [], single, reduced, lanes, rows=1, unroll={1: unroll}, masked_lanes=rest)
 
 
 def _plan_blocks(computation: Computation, unit: VectorUnit) -> VectorPlan | None:

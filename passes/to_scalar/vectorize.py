@@ -87,13 +87,20 @@ class _Emitter:
         self, body: Callable[..., Any], at: _Point, *carried: Any, first: Size = 0
     ) -> tuple[Any, ...]:
         """Along a vector dimension whose size is known only at run time."""
-        size, lanes = self.vector.size, self.plan.lanes
+        size, lanes = self.vector.size, self.plan.masked_lanes or self.plan.lanes
 
         def trip(start: sl.Value, *carried: Any) -> Any:
             active = sl.apply("minimum", size - start, lanes)
             return body(at.moved(self.vector, start)._replace(lanes=lanes, active=active), *carried)
 
         return sl.Range(first, size, lanes, carried, trip)
+
+    def _unmasked(self) -> Dimension:
+        """The loop over the whole SIMD values that come before the masked ones."""
+        size, lanes = self.vector.size, self.plan.lanes
+        has_any = self.plan.masked_lanes and most(size) >= lanes
+        count = sl.apply("divide", sl.apply("maximum", size, 0), lanes) if has_any else 0
+        return Dimension(count, tuple(stride * lanes for stride in self.vector.strides))
 
     def _split(self, at: _Point, memory: sl.Memory) -> sl.Memory:
         """Cut a vector dimension that the destination has into whole SIMD values and a narrower rest."""
@@ -102,7 +109,9 @@ class _Emitter:
             return self._loops(plan.inner, (self.vector,), self._neighbours, at, memory)
         if self.is_masked:
             rows = partial(self._loops, plan.inner, (plan.row,), partial(self._rows, plan.row))
-            return self._masked_loop(rows, at, memory)[0]
+            if not isinstance((whole := self._unmasked()).size, int):
+                (memory,) = at._replace(lanes=plan.lanes).walk([whole], rows, memory)
+            return self._masked_loop(rows, at, memory, first=whole.size * plan.lanes)[0]
         for start, values, lanes in _pieces(self.vector, plan.lanes):
             loops, row = (
                 (plan.inner, values) if plan.row is self.vector else ([values, *plan.inner], plan.row)
@@ -134,9 +143,8 @@ class _Emitter:
         if not isinstance(row.size, int):
             done, memory = self._whole_blocks(row, at, memory, row.size, 1)
             single = row._replace(size=1)
-            return sl.Range(done, row.size, 1, memory, lambda i, m: self._block(single, at.moved(row, i), m))[
-                0
-            ]
+            rest = sl.Range(done, row.size, 1, memory, lambda i, m: self._block(single, at.moved(row, i), m))
+            return rest[0]
         for start, blocks, count in _pieces(row, self.plan.rows):
             within = row._replace(size=count)
             if self.plan.spreads_rows and blocks.size > 1:
@@ -153,10 +161,11 @@ class _Emitter:
             parts.append(self._totals(memory, reduced, row, at))
         else:
             assert combiner is not None
-            whole = [(0, None, self.plan.lanes)]
-            for start, values, lanes in whole if self.is_masked else _pieces(self.vector, self.plan.lanes):
-                piece = at.moved(self.vector, start)._replace(lanes=lanes)
-                totals = self._totals(memory, [*reduced, values] if values else reduced, row, piece)
+            for start, values, lanes in self._reduced_pieces():
+                piece = at.moved(self.vector, start if values else 0)._replace(lanes=lanes)
+                totals = self._totals(
+                    memory, [*reduced, values] if values else reduced, row, piece, None if values else start
+                )
                 parts.append([sl.Reduce(combiner, sl.Broadcast(total, lanes)) for total in totals])
         rows = [at.moved(row, index) for index in range(row.size)]
         if self.computation.accumulate:
@@ -168,15 +177,29 @@ class _Emitter:
             memory = sl.Write(memory, self._address(memory, 0, place)[0], value, **self._options(0, place))
         return memory
 
+    def _reduced_pieces(self) -> Sequence[tuple[Any, Dimension | None, int]]:
+        """As in `_pieces`. The masked one has no loop here."""
+        plan = self.plan
+        if not self.is_masked:
+            return _pieces(self.vector, plan.lanes)
+        whole = self._unmasked()
+        masked = whole.size * plan.lanes, None, plan.masked_lanes or plan.lanes
+        return [masked] if isinstance(whole.size, int) else [(0, whole, plan.lanes), masked]
+
     def _combined(self, a: Sequence[sl.Value], b: Sequence[sl.Value]) -> tuple[sl.Value, ...]:
         assert self.computation.combiner is not None
         return tuple(map(partial(sl.apply, self.computation.combiner), a, b))
 
     def _totals(
-        self, memory: sl.Memory, over: Sequence[Dimension], row: Dimension, at: _Point
+        self,
+        memory: sl.Memory,
+        over: Sequence[Dimension],
+        row: Dimension,
+        at: _Point,
+        first: Size | None = None,
     ) -> Sequence[sl.Value]:
-        """For each row, the body combined lane by lane along `over`, and along a masked reduction."""
-        is_masked = self.is_masked and not self.vector.strides[0]
+        """For each row, the body combined lane by lane along `over`, and along a masked reduction from `first` on."""
+        is_masked = first is not None
         if not is_masked and all(self.plan.skips_lone_trips and is_one(x.size) for x in over):
             return self._evaluate(memory, row, at)
         assert self.computation.combiner is not None
@@ -188,7 +211,7 @@ class _Emitter:
             return self._combined(totals, [at.where_active(x, neutral) if is_masked else x for x in values])
 
         starts = [sl.Broadcast(sl.Constant(neutral, dtype), at.lanes)] * row.size
-        body = partial(self._masked_loop, take_in) if is_masked else take_in
+        body = take_in if first is None else partial(self._masked_loop, take_in, first=first)
         return at.walk(over, body, *starts, unroll=self.plan.unroll[row.size])
 
     def _evaluate(self, memory: sl.Memory, row: Dimension, at: _Point) -> list[sl.Value]:

@@ -13,7 +13,14 @@ from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.target.description import Target
 from twc.passes.kernel.stages import Nest, Operand, Stage
-from twc.passes.schedule.cpu.product_plan import ProductPlan, blocking, paired, plan_product
+from twc.passes.schedule.cpu.product_plan import (
+    SAMPLED_POWERS,
+    ProductPlan,
+    blocking,
+    paired,
+    plan_product,
+    sampled,
+)
 
 _FAR_BYTES_PER_CYCLE = 8
 _L2_BYTES_PER_CYCLE = 32
@@ -28,8 +35,6 @@ _PRODUCT_TILE_CYCLES = 600
 """Each tile starts its streams of panels anew, even from L2."""
 _RAGGED_PENALTY = 1.02
 """A ragged loop doubles the kernel's code."""
-_SAMPLED_POWERS = (0.3, 0.65)
-"""One tiling serves every size in a range, so it is also judged at these powers of the bounds."""
 
 
 class Tiling(NamedTuple):
@@ -59,13 +64,16 @@ def _run_length(strides: tuple[int, ...], extents: tuple[int, ...]) -> int:
 
 
 class _Model:
-    def __init__(self, nest: Nest, target: Target) -> None:
-        nest = replace(nest, stages=tuple(map(paired, nest.stages)))
+    def __init__(self, nest: Nest, target: Target, like: "_Model | None" = None) -> None:
+        """`like` is the same nest at its bounds, whose code this one would run."""
+        nest = nest if like else replace(nest, stages=tuple(map(paired, nest.stages)))
         self.nest, self.target = nest, target
         self.plans = [plan_product(stage, nest.constants, target) for stage in nest.stages]
         self.blockings = [
             plan and blocking(s, plan, target) for s, plan in zip(nest.stages, self.plans, strict=True)
         ]
+        if like:
+            self.plans, self.blockings = like.plans, like.blockings
         self.l2_room = target.cache.l2_bytes * _L2_SHARE
 
     def candidates(self, loop: int) -> list[int]:
@@ -74,6 +82,8 @@ class _Model:
         for stage, plan in zip(self.nest.stages, self.plans, strict=True):
             if plan and plan.columns == loop:
                 units.append(plan.panel)
+            elif plan and plan.rows_vary and plan.rows[-1] == loop:
+                units.append(plan.most_rows)
             elif stage.output.strides[loop] == 1 and stage.output.base not in self.nest.temporaries:
                 units.append(self.target.lanes)
         unit = math.lcm(*units)
@@ -223,14 +233,16 @@ class _Model:
 def _shrunk(nest: Nest, power: float) -> Nest:
     """With each length that varies at this power of its bound. What it reduces stays a reduction."""
     reduced = {stage.lengths[d] for stage in nest.stages for d in stage.reduced}
-    return nest.resized(lambda size: max(int(size.bound**power), size.least, 1 + (size in reduced)))
+    return nest.resized(lambda size: max(sampled(size.bound, power), size.least, 1 + (size in reduced)))
 
 
 @per_compilation
 def best_tiling(nest: Nest, target: Target) -> Tiling:
     """The cheapest tiling. Pass `nest.anonymous()`, so that equal nests share the cached result."""
-    samples = [_Model(_shrunk(nest, power), target) for power in _SAMPLED_POWERS if nest.sizes]
-    return _Model(nest, target).best(samples)
+    model = _Model(nest, target)
+    return model.best(
+        [_Model(_shrunk(model.nest, power), target, model) for power in SAMPLED_POWERS if nest.sizes]
+    )
 
 
 def _narrows_a_product(group: Nest, fused: Nest, target: Target) -> bool:

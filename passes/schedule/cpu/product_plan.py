@@ -1,6 +1,7 @@
 """How a CPU runs a contraction: which operand is broadcast, which is packed, and what stays in registers and L2."""
 
 import math
+import statistics
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ _RAGGED_WEIGHTS = 1.03
 """A narrower last panel doubles the code of the register blocks, which adds up over a model's layers."""
 _STREAMS = 8
 """How many rows of a matrix the hardware's prefetcher follows at once."""
+SAMPLED_POWERS = (0.3, 0.65)
+"""One plan serves every size in a range, so it is also judged at these powers of the bounds."""
 
 
 class ProductPlan(NamedTuple):
@@ -45,13 +48,24 @@ class ProductPlan(NamedTuple):
     """Both operands are widened to 16 bits, and a 32-bit lane takes two steps of the sum at once."""
     in_groups: bool
     """The rhs is packed at run time, several panels at once."""
+    rows_vary: bool = False
 
     def is_worth_packing(self, rows: int) -> bool:
         """Whether enough register blocks read a panel to pay for a copy at run time."""
         return rows > 2 * self.most_rows
 
+    def last_heights(self, height: int) -> list[int]:
+        """Where the number of rows varies, the heights that the last register block can have, and then 0."""
+        return [height, height // 2, 0] if height > 2 else [height, 0]
+
     def row_blocks(self, rows: int) -> list[tuple[int, int]]:
         """How many register blocks of which height: all alike if they can be, else differing by one row."""
+        if self.rows_vary:
+            whole, rest = divmod(rows - 1, self.most_rows)
+            return [
+                (whole, self.most_rows),
+                (1, min(x for x in self.last_heights(self.most_rows) if x > rest)),
+            ]
         nearly_full = range(self.most_rows, self.most_rows * 3 // 4, -1)
         fewest = math.ceil(rows / self.most_rows)
         count = next((rows // height for height in nearly_full if rows % height == 0), fewest)
@@ -76,6 +90,10 @@ class ProductPlan(NamedTuple):
 
         widths = (columns // self.panel, self.panel), (columns % self.panel > 0, columns % self.panel)
         return sum(m * n * block(height, width) for m, height in self.row_blocks(rows) for n, width in widths)
+
+
+def sampled(bound: int, power: float) -> int:
+    return max(int(bound**power), 1)
 
 
 def _is_even(length: int) -> bool:
@@ -123,17 +141,30 @@ def plan_product(stage: Stage, constants: Collection[Any], target: Target) -> Pr
     )
     row_bytes = lhs.strides[rows[-1]] * lhs.dtype.itemsize if rows else 1
     apart = min(lines_that_stay_cached(row_bytes, target), _MOST_ROWS)
+    rows_vary = bool(rows) and rows[-1] in stage.varying
     in_groups = not (is_constant or in_pairs)
     dimensions = rhs, outer, rows, columns, roles.summed
     plans = [
-        ProductPlan(*dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs, in_groups)
+        ProductPlan(
+            *dimensions, lanes, vectors * lanes, most_rows, register_bytes, in_pairs, in_groups, rows_vary
+        )
         for vectors in (4, 3, 2, 1)
         # The sums share the registers with a row of the rhs, a broadcast of the lhs and a pair's product.
         if (most_rows := min((registers - vectors - 1 - in_pairs) // vectors, apart)) > 0
     ]
     height, width = stage.extents[rows[-1]] if rows else 1, stage.extents[columns]
     ragged = _RAGGED_WEIGHTS if is_constant else 1
-    return min(plans, key=lambda x: x.cycles(height, width, depth) * (ragged if width % x.panel else 1))
+    heights = sorted({sampled(height, power) for power in (*SAMPLED_POWERS, 1)}) if rows_vary else [height]
+
+    def cost(plan: ProductPlan) -> float:
+        cycles = (
+            statistics.geometric_mean([plan.cycles(x, width, depth) for x in heights])
+            if rows_vary
+            else plan.cycles(height, width, depth)
+        )
+        return cycles * (ragged if width % plan.panel else 1)
+
+    return min(plans, key=cost)
 
 
 class Blocking(NamedTuple):

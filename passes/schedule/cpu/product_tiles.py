@@ -1,5 +1,6 @@
 """The loops of one tile of a contraction on a CPU: blocks of the sum, groups of panels, register blocks."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,10 +32,15 @@ def _row_blocks(
         # There may be few blocks, so the first ones prefetch a whole panel, and the last one can do so alone.
         height = min(plan.most_rows, most)
         shares = min(ceil_divide(most, height), _PREFETCHING_BLOCKS)
+        if not isinstance(output.shape[-1], int):  # its edge columns take a second copy of the code already
+            yield from ((own, 0, 1) for own in tl.cuts(output.extents[-2], height))
+            return
         for row in tl.loop(0, rows - height, height) if most > height else ():
             yield tl.Span(height, height, row), tl.minimum(row // height, shares - 1), shares
         last = tl.maximum(rows - 1, 0) // height * height if most > height else 0
-        yield tl.Span(tl.minimum(rows - last, height), height, last), 0, 1
+        for tallest, shortest in itertools.pairwise(plan.last_heights(height)):
+            with tl.when(shortest < rows - last), tl.when(tallest == height or rows - last <= tallest):
+                yield tl.Span(tl.minimum(rows - last, tallest), tallest, last), 0, 1
         return
     blocks = plan.row_blocks(rows)
     counts = [*row_loops, sum(count for count, _ in blocks)]
