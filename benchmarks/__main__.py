@@ -1,13 +1,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import avx2, hand_written, run_time, scaling, simulation, start_up, threads, tiny
+from benchmarks import avx2, hand_written, ranges, run_time, scaling, simulation, start_up, threads, tiny
 from benchmarks.cases import CASES
 
 BY_MODEL = {"run-time": run_time, "threads": threads, "start-up": start_up}
 SECTIONS = BY_MODEL | {
     "avx2": avx2,
     "hand-written": hand_written,
+    "ranges": ranges,
     "scaling": scaling,
     "simulation": simulation,
     "tiny": tiny,

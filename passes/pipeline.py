@@ -50,6 +50,7 @@ from twc.passes.tensor.merge_duplicates import MergeDuplicates
 from twc.passes.tensor.multiply_integers import MultiplyIntegers
 from twc.passes.tensor.shorten_integers import ShortenIntegers
 from twc.passes.tensor.simplify import Simplify
+from twc.passes.tensor.sink_reshapes import SinkReshapes
 from twc.passes.tensor.use_custom_kernels import UseCustomKernels
 from twc.passes.tensor.use_fixed_point import UseFixedPoint
 from twc.passes.to_scalar.tile_to_scalar import TileToScalar
@@ -59,7 +60,8 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 
 # fmt: off
 TO_STRUCTURED = (
-    InlineCalls(), FoldConstants(keep_quantized=True), Simplify(), KeepQuantized(), MultiplyIntegers(),
+    InlineCalls(), FoldConstants(keep_quantized=True), SinkReshapes(), Simplify(), KeepQuantized(),
+    MultiplyIntegers(),
     UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(), ShortenIntegers(),
     MergeDuplicates(), UseCustomKernels(), Decompose(),
 )

@@ -76,10 +76,18 @@ def _sum(terms: Iterable[tuple[_Term, int]]) -> Any:
     if low == high:
         return low
     (first, factor), *others = kept
-    is_dim = not others and factor == len(first) == 1 and isinstance(first[0], _Symbol)
-    size = cast(Any, object).__new__(Dim if is_dim else Size)
+    if not others and factor == len(first) == 1 and isinstance(first[0], _Symbol):
+        return _dim_of(first[0])
+    size = cast(Any, object).__new__(Size)
     size.terms, size.least, size.most, size._hash = dict(kept), low, high, hash(tuple(kept))
     return size
+
+
+def _dim_of(symbol: _Symbol) -> Dim:
+    dim = cast(Any, object).__new__(Dim)
+    dim.terms, dim.least, dim.most = {(symbol,): 1}, symbol.least, symbol.most
+    dim._hash = hash((((symbol,), 1),))
+    return dim
 
 
 def _terms(size: int) -> dict[_Term, int]:
@@ -223,7 +231,7 @@ class Size(_Number):
 
         def atom(x: _Symbol | _Call, is_alone: bool) -> str:
             if isinstance(x, _Symbol):
-                return name(_sum([((x,), 1)]))
+                return name(_dim_of(x))
             if x.function.isalpha():
                 return f"{x.function}({operand(x.lhs, True)}, {operand(x.rhs, True)})"
             text = f"{operand(x.lhs)} {x.function} {operand(x.rhs)}"
@@ -244,7 +252,7 @@ class Size(_Number):
 
         def atom(x: _Symbol | _Call) -> Any:
             if isinstance(x, _Symbol):
-                return value(_sum([((x,), 1)]))
+                return value(_dim_of(x))
             if x.function.isalpha():
                 return ((minimum or least) if x.function == "min" else (maximum or greatest))(
                     of(x.lhs), of(x.rhs)
@@ -324,7 +332,7 @@ def _proves(size: int) -> bool:
 
 def is_nonnegative(size: int) -> bool:
     """Whether it is certain to be 0 or more."""
-    return least_of(size) >= 0 or (most_of(size) >= 0 and _proves(substituted(size, {})))
+    return least_of(size) >= 0 or (most_of(size) >= 0 and _proves(detached(size)))
 
 
 def _extreme(function: Any, a: int, b: int) -> int:
@@ -367,7 +375,7 @@ def dims_in(value: Any) -> list[Dim]:
     """The dimensions that `sizes_in(value)` are made of, in the order that they come."""
     found: dict[Dim, None] = {}
     for atom in (atom for size in sizes_in(value) for term in size.terms for atom in term):
-        found |= dict.fromkeys([_sum([((atom,), 1)])] if isinstance(atom, _Symbol) else dims_in(atom[1:3]))
+        found |= dict.fromkeys([_dim_of(atom)] if isinstance(atom, _Symbol) else dims_in(atom[1:3]))
     return list(found)
 
 
@@ -385,7 +393,12 @@ def substituted(value: Any, sizes: Mapping[str, int]) -> Any:
     def of(dim: Dim) -> int:
         return sizes[dim.name] if dim.name in sizes else Dim(dim.name, dim.most, dim.least)
 
-    return with_sizes(value, lambda size: size.evaluate(of))
+    return with_sizes(value, lambda size: of(size) if isinstance(size, Dim) else size.evaluate(of))
+
+
+def detached(value: Any) -> Any:
+    """Without its dimensions' origins, so that it keeps no graph of tensors alive."""
+    return substituted(value, {}) if any(dim.origin for dim in dims_in(value)) else value
 
 
 _OPERATORS: dict[Any, Any] = {

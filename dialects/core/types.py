@@ -12,7 +12,7 @@ from twc.dialects.core.elements import DType
 from twc.dialects.core.errors import Error
 from twc.dialects.core.limits import check_shape
 from twc.dialects.core.literals import LiteralAttr, fits
-from twc.dialects.core.sizes import Size, is_static, sizes_in, substituted
+from twc.dialects.core.sizes import Size, detached, is_static, sizes_in
 
 _ELEMENT_TYPES: dict[DType, Attribute] = {
     elements.BOOL: builtin.i1,
@@ -43,7 +43,7 @@ def value_type(dtype: DType, lanes: int = 1) -> Attribute:
 
 
 def tensor_type(shape: tuple[int, ...], dtype: DType) -> TensorType[Attribute]:
-    return _tensor_type(shape if is_static(shape) else substituted(shape, {}), dtype)
+    return _tensor_type(shape if is_static(shape) else detached(shape), dtype)
 
 
 @lru_cache(maxsize=1024)

@@ -12,7 +12,7 @@ from twc.dialects.scalar.ops import ElementwiseOp, constant_of
 from twc.dialects.tile.ops import ForOp
 from twc.passes.bounds.ranges import LARGEST_LOOP_BOUND, Ranges, magnitude
 
-_MOST_TRIED = 200
+_MOST_TRIED = 400
 _DEEPEST = 40
 _Sum = Counter[SSAValue | None]
 """The factor of each value. None stands for 1."""
@@ -57,18 +57,23 @@ def is_implied(constant: int, factors: Mapping[SSAValue, int], ranges: Ranges) -
     first: _Sum = Counter({None: constant})
     for value, factor in factors.items():
         _add(first, value, factor, ranges)
-    pending, tried = [first], set[object]()
+
+    def lowest(total: _Sum) -> int:
+        return sum(k if x is None else k * ranges.bounds(x)[k < 0] for x, k in total.items())
+
+    # The sum that is nearest to being proven goes first.
+    pending, tried = [(lowest(first), first)], set[object]()
     while pending and len(tried) < _MOST_TRIED:
-        terms = {value: factor for value, factor in pending.pop(0).items() if factor}
-        if (key := frozenset(terms.items())) in tried:
-            continue
-        tried.add(key)
-        if sum(k if x is None else k * ranges.bounds(x)[k < 0] for x, k in terms.items()) >= 0:
+        pending.sort(key=lambda entry: entry[0])
+        least, terms = pending.pop()
+        if least >= 0:
             return True
         for value, factor in terms.items():
-            for limit, addend in () if value is None else _limits(value, factor < 0, ranges):
+            for limit, addend in _limits(value, factor < 0, ranges) if value is not None and factor else ():
                 total: _Sum = Counter({**terms, value: 0})
                 total[None] += factor * addend
                 _add(total, limit, factor, ranges)
-                pending.append(total)
-    return False
+                if (key := frozenset(x for x in total.items() if x[1])) not in tried:
+                    tried.add(key)
+                    pending.append((lowest(total), total))
+    return any(least >= 0 for least, _ in pending)

@@ -3,6 +3,7 @@
 As a script: `ranges.py FIRST_SEED COUNT [TARGET]`.
 """
 
+import math
 import sys
 import traceback
 from functools import cache
@@ -143,6 +144,17 @@ def product(d, x):
     return d.apply("product", tl.matmul, x, d.operand(*batch, depth, columns, dtype=x.tensor.dtype))
 
 
+def flat_product(d, x):
+    """As PyTorch spells a linear layer."""
+
+    def linear(a, weights, bias):
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return tl.relu(rows @ weights + bias).reshape(*a.shape[:-1], bias.size)
+
+    columns = d.pick(5, 32)
+    return d.apply("flat_product", linear, x, d.operand(x.tensor.shape[-1], columns), d.operand(columns))
+
+
 def attend(d, x):
     keys = d.input(*x.tensor.shape[:-2], d.size(), x.tensor.shape[-1], dtype=tl.float32)
     causal = d.pick(False, True)
@@ -172,7 +184,7 @@ def subscript(d, x):
 
 def reshape(d, x):
     shape, axis = x.tensor.shape, d.axis(x)
-    merged = (*shape[:axis], np.prod(np.array(shape[axis : axis + 2], object)), *shape[axis + 2 :])
+    merged = (*shape[:axis], math.prod(shape[axis : axis + 2]), *shape[axis + 2 :])
     new = d.pick(
         merged,
         merged,
@@ -301,7 +313,7 @@ STEPS += [
     gather,
     scatter,
 ]
-STEPS += [windows, windows, from_data, branch, loop]
+STEPS += [flat_product, windows, windows, from_data, branch, loop]
 
 
 def draw(seed):

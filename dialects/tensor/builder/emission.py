@@ -17,7 +17,7 @@ from twc.dialects.core.interpreter import Interpreter
 from twc.dialects.core.limits import MAX_TENSOR_NESTING
 from twc.dialects.core.locations import located, refusal
 from twc.dialects.core.module import SIGNATURE, entry_function, make_function
-from twc.dialects.core.sizes import is_static, substituted
+from twc.dialects.core.sizes import detached, is_static
 from twc.dialects.core.values import MOST_WRITTEN_OUT, Values
 from twc.dialects.tensor.builder.creation import Placeholder
 from twc.dialects.tensor.builder.graph import Node, Output, Region, ancestors
@@ -128,7 +128,7 @@ class _Emitter:
                 block.add_op(YieldOp.build(self._values_of(region.results), location=node.location))
             operands, properties = self._values_of(node.operands), node.properties
             if node.checks or node.op is DefineDimOp:  # the IR must not keep the graph alive
-                properties = {name: substituted(value, {}) for name, value in properties.items()}
+                properties = {name: detached(value) for name, value in properties.items()}
             op = node.op.build(operands, types, blocks=blocks, location=node.location, **properties)
         self.scopes[node].block.add_op(op)
         self.values[node] = op.results

@@ -18,7 +18,7 @@ from twc.dialects.core.sizes import Size, bounds_of, is_static
 from twc.dialects.core.view import bound_of, dot, size_of, span_of
 from twc.dialects.tile.lang.control import branch, loop, points, tiles, when
 from twc.dialects.tile.lang.emitter import FusedPart, scope
-from twc.dialects.tile.lang.index import Int, as_int, as_ints, maximum, minimum
+from twc.dialects.tile.lang.index import Int, as_int, as_ints, divided, maximum, minimum
 from twc.dialects.tile.lang.views import Axis, Span, as_axis
 
 Edges = Literal["peel", "mask", "pad"]
@@ -36,6 +36,8 @@ class Schedule:
     edges: Edges
     after: tuple[tuple[int, ...], ...]
     bodies: tuple[Callable[..., object], ...] = ()
+    units: tuple[int, ...] = ()
+    """Where an axis is a Size, its tiles shrink to about equal multiples of this, so that cores get like shares."""
 
     def __call__(self, body: Callable[..., object]) -> Schedule:
         """As a decorator: `body` gets a span for each axis."""
@@ -116,7 +118,11 @@ class Schedule:
             return
         number, extent, size = numbers[axis], self.shape[axis], self.tile[axis]
         if isinstance(extent, Size):
-            self._with_spans(numbers, (*spans, _masked(as_axis(extent), size, number)), parts)
+            unit = self.units[axis] if self.units and extent.bound > size else size
+            span = (
+                _even(extent, size, unit, number) if unit < size else _masked(as_axis(extent), size, number)
+            )
+            self._with_spans(numbers, (*spans, span), parts)
             return
         whole, ragged = divmod(extent, size)
         full = Span(size, size, number * size, number=number)
@@ -139,12 +145,19 @@ def _masked(axis: Any, size: int, number: Int) -> Span:
     return Span(minimum(axis.size - number * size, size), size, number * size, number=number)
 
 
+def _even(length: Size, size: int, unit: int, number: Int) -> Span:
+    count = as_int(ceil_divide(length, size))
+    step = divided(as_int(ceil_divide(length, unit)) + maximum(count - 1, 0), count)[0] * unit
+    start = minimum(number * step, (length.bound - 1) // unit * unit)
+    return Span(minimum(minimum(as_int(length) - start, step), size), size, start, number=number)
+
+
 def cuts(axis: Axis, size: int, *, even_if_empty: bool = False) -> Iterator[Span]:
     """The tiles of an axis: as in `tiles` if its length is known when compiling, and else masked."""
     if isinstance(length := size_of(axis), int):
         yield from (Span(own, own, start, number=start // size) for start, own in tiles(length, size))
         return
-    count = ((maximum(length, 1) if even_if_empty else length) + (size - 1)) // size
+    count = (maximum(length, int(even_if_empty)) + (size - 1)) // size
     for number in loop(1 if (bound_of(axis) or 0) <= size else count):
         yield _masked(axis, size, number)
 

@@ -44,6 +44,7 @@ class Tiling(NamedTuple):
     cycles: float
     shared: tuple[int, ...] = ()
     """The stages whose rhs is packed once for all tiles."""
+    units: tuple[int, ...] = ()
 
 
 class _Fetch(NamedTuple):
@@ -74,10 +75,11 @@ class _Model:
         ]
         if like:
             self.plans, self.blockings = like.plans, like.blockings
+        self._cycles: dict[object, float] = {}
         self.l2_room = target.cache.l2_bytes * _L2_SHARE
 
-    def candidates(self, loop: int) -> list[int]:
-        extent = self.nest.loops[loop]
+    def unit(self, loop: int) -> int:
+        """What a tile's size is a multiple of."""
         units = [1]
         for stage, plan in zip(self.nest.stages, self.plans, strict=True):
             if plan and plan.columns == loop:
@@ -86,7 +88,10 @@ class _Model:
                 units.append(plan.most_rows)
             elif stage.output.strides[loop] == 1 and stage.output.base not in self.nest.temporaries:
                 units.append(self.target.lanes)
-        unit = math.lcm(*units)
+        return math.lcm(*units)
+
+    def candidates(self, loop: int) -> list[int]:
+        extent, unit = self.nest.loops[loop], self.unit(loop)
         count = math.ceil(extent / unit)
         parts = [self.target.cores * 2**i for i in range(count.bit_length())]
         multiples = {math.ceil(count / part) for part in (2, 3, 4, 6, 7, 12, *parts)} | {1, 2}
@@ -201,12 +206,18 @@ class _Model:
                 between[buffer] *= counts[loop] if other.view.strides[loop] else 1
         return reuse
 
+    def cycles_within(self, sizes: tuple[int, ...], order: tuple[int, ...]) -> float:
+        """For tiles that may be larger than its loops."""
+        if (key := (tuple(map(min, sizes, self.nest.loops)), order)) not in self._cycles:
+            self._cycles[key] = self.tiling(*key).cycles
+        return self._cycles[key]
+
     def _tiling_for(
         self, samples: Sequence["_Model"], sizes: tuple[int, ...], order: tuple[int, ...]
     ) -> Tiling:
         """With the geometric mean of the cycles at its bounds and at these smaller sizes."""
         own = self.tiling(sizes, order)
-        others = (x.tiling(tuple(map(min, sizes, x.nest.loops)), order).cycles for x in samples)
+        others = (x.cycles_within(sizes, order) for x in samples)
         return own._replace(cycles=statistics.geometric_mean([own.cycles, *others])) if samples else own
 
     def best(self, samples: Sequence["_Model"]) -> Tiling:
@@ -227,7 +238,9 @@ class _Model:
                 before, after = current.sizes[:loop], current.sizes[loop + 1 :]
                 options = (tiling((*before, size, *after), order) for size in candidates[loop])
                 current = min(options, key=lambda option: option.cycles)
-        return min(tried.values(), key=lambda option: option.cycles)
+        return min(tried.values(), key=lambda option: option.cycles)._replace(
+            units=tuple(map(self.unit, loops))
+        )
 
 
 def _shrunk(nest: Nest, power: float) -> Nest:

@@ -77,7 +77,8 @@ class _TiledNest:
                 with tl.at(stage.location):
                     self.shared[stage] = shared_panels(stage, plan, self.target)
         loops, sizes, order = self.nest.lengths or (1,), self.tiling.sizes or (1,), self.tiling.order or (0,)
-        tl.schedule(loops, sizes, order=order, parallel=True)(self._build_tile).run()
+        schedule = tl.schedule(loops, sizes, order=order, parallel=True)
+        replace(schedule, units=self.tiling.units)(self._build_tile).run()
 
     def _build_tile(self, *spans: tl.Span) -> None:
         nest, spans = self.nest, spans[: len(self.nest.loops)]
