@@ -61,9 +61,8 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 # fmt: off
 TO_STRUCTURED = (
     InlineCalls(), FoldConstants(keep_quantized=True), SinkReshapes(), Simplify(), KeepQuantized(),
-    MultiplyIntegers(),
-    UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(), ShortenIntegers(),
-    MergeDuplicates(), UseCustomKernels(), Decompose(),
+    MultiplyIntegers(), UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(),
+    ShortenIntegers(), MergeDuplicates(), UseCustomKernels(), Decompose(),
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), RunInStripes(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), KeepOnChip(), StageTiles(), PackConstants(), Deallocate(), PlanArena(), NoteBuffers())

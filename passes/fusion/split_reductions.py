@@ -15,13 +15,11 @@ from twc.dialects.core.types import tensor_type
 from twc.dialects.core.view import View
 from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
 from twc.passes.kernel.generics import generic_of, stage_of
-from twc.passes.kernel.stages import Stage
+from twc.passes.kernel.stages import LONG_SUM, Stage
 
 _FEWEST_POINTS = 16384
 _SHORTEST_PART = 256
 _MOST_PARTS = 256
-_LONG_SUM = 16384
-"""With this many terms in one accumulator, a float32 sum can be wrong in its fourth digit."""
 _ACCUMULATORS = 16
 """About how many a sum of adjacent elements is spread over, by being vectorized."""
 
@@ -68,7 +66,7 @@ class SplitLongSum(RewritePattern):
         if isinstance(terms := math.prod(op.extents[d] for d in op.reduced), Size):
             return
         is_adjacent = any(abs(read.strides[d]) == 1 for read in op.reads for d in op.reduced)
-        if terms < _LONG_SUM * (_ACCUMULATORS if is_adjacent else 1) or (stage := stage_of(op)).contraction:
+        if terms < LONG_SUM * (_ACCUMULATORS if is_adjacent else 1) or (stage := stage_of(op)).contraction:
             return
         stage = stage.led_by([max(op.reduced, key=lambda d: op.extents[d])])
         length = stage.extents[0]

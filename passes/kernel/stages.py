@@ -19,6 +19,8 @@ from twc.dialects.tile.ops import product_type
 
 Operand = View[Any, int]
 """Its base is an SSA value, or whatever else tells one tensor or buffer from the others."""
+LONG_SUM = 16384
+"""With this many terms in one accumulator, a float32 sum can be wrong in its fourth digit."""
 
 
 class Contraction(NamedTuple):

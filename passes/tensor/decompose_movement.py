@@ -44,6 +44,10 @@ def reshaped(emit: Emitter, source: TensorView, shape: Shape) -> TensorView:
         result = source.reshaped(shape) or emit.copy(source, rows).reshaped(shape)
         assert result is not None
         return result
+    if (origin := emit.origins.get(source)) and (
+        strides := reshaped_strides(origin.shape, origin.strides, shape)
+    ):
+        return emit.fixed(origin.strided(shape, strides))
     if (strides := reshaped_strides(source.shape, source.strides, shape)) is None:
         if strides := reshaped_strides(source.shape, strides_in_order(source.shape, rows), shape):
             source = emit.copy(source, rows)

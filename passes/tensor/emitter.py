@@ -111,6 +111,8 @@ class Emitter:
     def __init__(self) -> None:
         self._constants: dict[Values, OpResult] = {}
         self._laid_out: dict[SSAValue, TensorView] = {}
+        self.origins: dict[TensorView, TensorView] = {}
+        """What each result of `fixed` is a copy of. A user that can do with that may leave the copy unused."""
         self._required: set[tuple[int, object]] = set()
         self.attributes: dict[object, dict[str, Attribute]] = {}
         """Users' attributes on constants, which are built anew where they are first needed."""
@@ -151,7 +153,9 @@ class Emitter:
         place = Place(view.permuted(axes).shape, view.permuted(axes).access)
         form = Form(bounds_of(place.extents), view.dtype)
         result = self._add(ExtractOp, [self.base_of(view)], form, place=place)
-        return TensorView(result, view.dtype, view.shape, strides_in_order(view.shape, axes))
+        copy = TensorView(result, view.dtype, view.shape, strides_in_order(view.shape, axes))
+        self.origins[copy] = view
+        return copy
 
     def resized(self, view: TensorView, shape: Shape) -> TensorView:
         """The view with sizes that are other formulas for its own, as the run checks."""
@@ -177,7 +181,11 @@ class Emitter:
     def packed(self, view: TensorView, room: int) -> TensorView:
         """A copy that is dense at its real size, in a flat tensor with this room."""
         axes = [axis for axis, size in enumerate(view.shape) if size != 1]
-        copy, strides = self.copy(view, range(len(view.shape))), dense_strides(view.shape)
+        strides, origin = dense_strides(view.shape), self.origins.get(view)
+        flat = origin and origin.strided([view.size], [1])
+        if origin and origin.strides == strides and flat and flat.is_fixed and flat.bounds == (room,):
+            return self.copy(flat, [0]).strided(view.shape, strides)
+        copy = self.copy(view, range(len(view.shape)))
         if copy.strides == strides and copy.room == room:
             return copy
         place = Place(view.permuted(axes).shape, Access(tuple(strides[axis] for axis in axes)))

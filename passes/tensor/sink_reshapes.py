@@ -1,7 +1,7 @@
 """Needs named ops. Leaves products and elementwise ops working on rows as they were before a reshape merged them.
 
 PyTorch flattens [batch, length, width] to a matrix for each linear layer. Where the length has a range, the rows of
-that matrix are not evenly spaced, so the reshape would be a copy. Moved past its users, it meets the one that undoes it.
+that matrix are not evenly spaced, so the reshape would be a copy. Moved past its users, it meets its inverse.
 """
 
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ from differential import check_seed, draw, failure
 from programs import RULE_FILES
 
 from twc.dialects.tensor import builder as tensor_lang
-from twc.dialects.tile import lang as tile_lang
+from twc.dialects.tile.lang import schedules
 from twc.passes.opcode.frames import SpillArea
 from twc.passes.schedule.cpu import tile_loops
 
@@ -28,13 +28,14 @@ def test_random_program(seed, tmp_path, request):
 
 def test_every_function_has_a_rule():
     mentioned = set(re.findall(r'[."](\w+)', "".join(map(inspect.getsource, RULE_FILES))))
+    mentioned |= {"Dim", "bounded"}  # in ranges.py
     assert set(tensor_lang.__all__) - mentioned == {"Placeholder", "State", "Tensor", "constant", "random"}
 
 
 def skip_the_ragged_tile(monkeypatch):
-    tiles = tile_lang.tiles
+    tiles = schedules.tiles
     monkeypatch.setattr(
-        tile_lang, "tiles", lambda extent, size: tiles(max(extent - extent % size, min(extent, size)), size)
+        schedules, "tiles", lambda extent, size: tiles(max(extent - extent % size, min(extent, size)), size)
     )
 
 

@@ -57,11 +57,11 @@ MACHINES = {
 """Those that `make rtl` builds."""
 
 
-def two_layers(target):
+def two_layers(target, rows=30):
     """A program of two quantized products, its input, and its output as NumPy computes it."""
     rng = np.random.default_rng(0)
     array = expected = rng.integers(-128, 128, (30, 40), np.int8)
-    x = twct.Placeholder(*array.shape, dtype="int8", name="x")
+    x = twct.Placeholder(rows, 40, dtype="int8", name="x")
     for shape in ((40, 24), (24, 10)):
         weights = rng.integers(-128, 128, shape, np.int8)
         x = twct.quantize(twct.dequantize(x, 1.0) @ twct.dequantize(weights, 1.0), 512.0)

@@ -4,7 +4,7 @@ Ragged tiles at the edges are peeled, so every size in a tile is static, unless 
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.access import row_major
+from twc.dialects.core.elements import FLOAT32
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.target.attribute import get_target
@@ -20,7 +21,7 @@ from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.passes.kernel.kernels import ScheduleNest, emit_stage
 from twc.passes.kernel.reusable_buffers import reusable_buffer, with_products_in_results
-from twc.passes.kernel.stages import Nest, Operand, Stage
+from twc.passes.kernel.stages import LONG_SUM, Nest, Operand, Stage
 from twc.passes.schedule.cpu.cache_model import Tiling, best_tiling
 from twc.passes.schedule.cpu.large_products import BlockLargeProduct
 from twc.passes.schedule.cpu.panels import shared_panels
@@ -53,6 +54,25 @@ def _with_constants_along_lanes(stage: Stage, constants: Collection[Any]) -> Sta
         return view.placed(packed.base, [strides.get(d, 0) for d in range(len(view.strides))], 0)
 
     return replace(stage, inputs=tuple(map(laid_out, stage.inputs)))
+
+
+def _long_varying_sum(stage: Stage) -> int | None:
+    """The dimension along which to cut a sum of floats that `split-reductions` could not."""
+    terms = math.prod(stage.extents[d] for d in stage.reduced)
+    if stage.combiner != "add" or stage.ordered or stage.output.dtype != FLOAT32 or terms < LONG_SUM:
+        return None
+    return (
+        max(stage.reduced, key=lambda d: stage.extents[d])
+        if set(stage.reduced) & set(stage.varying)
+        else None
+    )
+
+
+def _sum_in_blocks(stage: Stage, d: int, output: tl.View, inputs: Sequence[tl.View]) -> None:
+    tl.fill(output.permuted([each for each, stride in enumerate(output.strides) if stride]), 0)
+    for span in tl.cuts(output.extents[d], min(1 << stage.extents[d].bit_length() // 2 + 1, LONG_SUM)):
+        key = (*[slice(None)] * d, span)
+        emit_stage(stage, output[key], [view[key] for view in inputs], accumulate=True)
 
 
 class _TiledNest:
@@ -103,7 +123,9 @@ class _TiledNest:
                         tl.alloc([size], stage.output.dtype).base if dying is None else local[dying]
                     )
                 output, *inputs = map(tile_of, stage.views)
-                if plan is None:
+                if plan is None and (d := _long_varying_sum(stage)) is not None:
+                    _sum_in_blocks(stage, d, output, inputs)
+                elif plan is None:
                     is_map = not (
                         stage.combiner or stage.ordered or any(view.lookups for view in stage.views)
                     )

@@ -13,6 +13,7 @@ from hardware_cases import TINY, check_sequence, needs_verilator, two_layers
 
 import twc
 import twc.scalar as sl
+import twc.tensor as twct
 from twc.dialects.core.interface import Signature
 from twc.engines.rtl import processes
 from twc.engines.rtl.engine import RtlExecutable
@@ -37,6 +38,14 @@ def test_a_network_gives_its_values_and_about_the_modelled_cycles(network):
     assert measured.totals["dram_read_bytes"] >= modelled.totals["dram_read_bytes"]
     for track, cycles in (measured.busy_cycles | {"kernel": measured.cycles}).items():
         assert sum(event.busy for event in measured.timeline if event.track == track) == cycles > 0
+
+
+def test_a_size_with_a_range_travels_as_an_argument():
+    program, x, expected = two_layers(TINY, twct.Dim("rows", 64))
+    few, many = (twc.Runtime("rtl").profile(program, x[:rows]) for rows in (1, 29))
+    np.testing.assert_array_equal(few.outputs, expected[:1], strict=True)
+    np.testing.assert_array_equal(many.outputs, expected[:29], strict=True)
+    assert 3 * few.cycles < many.cycles
 
 
 def test_what_the_hardware_does_not_count_is_left_out(network, tmp_path, capsys):
