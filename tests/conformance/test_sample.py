@@ -16,6 +16,7 @@ reduce_log_sum_exp_empty_set reflect_pad resize_downsample_sizes_cubic_antialias
 reversesequence_batch roialign_aligned_true rotary_embedding_interleaved scan9_sum scan_sum scatternd_mean
 sce_mean_weight_ii_3d slice_neg_steps split_1d_uneven_split_opset18 stft_with_window tensorscatter_circular
 top_k_same_values tril_neg if_seq if_opt split_to_sequence_1 split_to_sequence_nokeepdims ai_onnx_ml_binarizer
+compress_default_axis nonmaxsuppression_two_batches unique_not_sorted_without_axis
 """.split()  # noqa: SIM905
 
 REFUSALS = {
@@ -23,7 +24,6 @@ REFUSALS = {
     "cast_FLOAT_to_FLOAT8E4M3FN": "float8e4m3fn",
     "identity_sequence": "sequences",
     "string_concat": "strings",
-    "unique_sorted_without_axis": "shape depends on data",
 }
 
 

@@ -310,6 +310,38 @@ def quantized_weights(d):
     return one_node(name, 13, *inputs, domain=MICROSOFT, **attributes)
 
 
+def selection(d):
+    x = d.whole(d.shape(1, 3), -1, d.pick(0, 1, 9), d.pick(np.float32, np.int64, np.int8))
+    axis = d.pick({}, {"axis": d.axis(x.ndim, 11)})
+    condition = d.whole(d.int(1, x.shape[axis["axis"]] if axis else x.size), 0, 1, bool)
+    return d.pick(
+        one_node("NonZero", 13, x.astype(d.pick(bool, np.float32, np.int64))),
+        one_node("Compress", 11, x, condition, **axis),
+        one_node("Unique", 11, x, outputs=4, sorted=d.flag(), **axis),
+        one_node("Unique", 11, d.whole(d.int(1, 70), -9, 9), outputs=4, sorted=d.flag()),
+    )
+
+
+def suppression(d):
+    images, classes, count, centred = d.int(1, 3), d.int(1, 3), d.int(5, 30), d.flag()
+    boxes = abs(d.real(images, count, 4)) if centred else d.real(images, count, 4)
+    given = d.pick(Stored, np.asarray)
+    limits = np.array([d.pick(0, 2, 7, 2**63 - 1)]), np.float32([d.pick(0, 0.2, 0.6)]), d.real(1)
+    inputs = boxes, d.real(images, classes, count), *map(given, limits[: d.pick(1, 2, 3, 3)])
+    return one_node("NonMaxSuppression", 11, *inputs, center_point_box=centred)
+
+
+def run_time_sizes(d):
+    """Operands that say a shape, as inputs."""
+    x, sizes = d.real(d.int(1, 3), d.pick(6, 9, 600)), d.ints(2, 0, 3)
+    bounds = (d.whole(1, -11, 11) for _ in range(2))
+    return d.pick(
+        one_node("Slice", 13, x, *bounds, ints(1), ints(d.pick(-2, -1, 1, 3))),
+        one_node("TopK", 11, x, d.whole(1, 1, x.shape[1]), outputs=2, largest=d.flag()),
+        one_node("Split", 13, x, np.array([*sizes, x.shape[1] - sum(sizes)]), outputs=3, axis=1),
+    )
+
+
 KINDS = {
     draw.__name__: draw
     for draw in (
@@ -332,5 +364,8 @@ KINDS = {
         integer_product,
         quantized_layer,
         quantized_weights,
+        selection,
+        suppression,
+        run_time_sizes,
     )
 }

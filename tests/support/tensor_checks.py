@@ -8,7 +8,9 @@ from xdsl.context import Context
 
 import twc
 import twc.tensor as twct
+from twc.dialects.core.binding import Binder
 from twc.dialects.core.elements import is_float
+from twc.dialects.core.entry import signature_of
 from twc.dialects.core.interpreter import Interpreter
 from twc.dialects.core.module import entry_function
 from twc.dialects.tensor.builder import build_module
@@ -36,7 +38,10 @@ def run_passes(module, passes=TO_STRUCTURED):
 
 
 def interpret(module, arrays):
-    return Interpreter(module, TensorFunctions()).call(entry_function(module), arrays)
+    main = entry_function(module)
+    signature = signature_of(main)
+    sizes = Binder(signature.inputs).sizes([x.shape for x in arrays]) if signature and signature.dims else {}
+    return Interpreter(module, TensorFunctions(sizes)).call(main, arrays)
 
 
 def ops_of(module, name):

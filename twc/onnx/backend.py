@@ -18,6 +18,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.target.description import Target
 from twc.frontends.onnx.model.inputs import declared_type, run_time_inputs
 from twc.frontends.onnx.model.loading import load_whole_model
+from twc.onnx.bounds import Bounds
 from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
 from twc.support.arguments import as_array, check_type, whole_number
@@ -72,7 +73,7 @@ class _MustSpecialize(Exception):
 
 
 class PreparedModel(base.BackendRep):
-    """Compiles on first use, once for each set of input shapes and of values that decide a shape.
+    """Compiles on first use, when a size outgrows its bound, and for each set of values that decide a shape.
 
     The compiler is imported only for what the cache does not hold.
     """
@@ -80,15 +81,19 @@ class PreparedModel(base.BackendRep):
     def __init__(self, model: _Model, target: Any, runtime: Runtime, cache: bool = True) -> None:
         model, self._digests = _own_copy(model, cache)
         self._model, self._target, self._runtime = model, Target.load(target), runtime
-        self._question = f"inputs that specialize {self._digests} {compiler_version()}"
-        if (specialized := recall(self._question) if self._digests else None) is None:
+        self._question = (
+            f"inputs that specialize {self._digests} {self._target.to_dict()} {compiler_version()}"
+        )
+        if (learned := recall(self._question) if self._digests else None) is None:
             from twc.frontends.onnx.importer import check_support  # which fills the table of operators
 
             check_support(model)
         self._types = {value.name: declared_type(value) for value in run_time_inputs(model.graph)}
         self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
         self._program = lru_cache(MOST_PROGRAMS)(self._compile)
-        self.specialized: frozenset[str] = frozenset(specialized or ())
+        self._bounds = Bounds(run_time_inputs(model.graph))
+        self._takes_ranges, specialized = learned or (True, ())
+        self.specialized: frozenset[str] = frozenset(specialized)
         """The inputs that have turned out to decide a shape or an axis."""
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -96,18 +101,34 @@ class PreparedModel(base.BackendRep):
         if kwargs:
             raise Error(f"run takes no keyword {next(iter(kwargs))!r}: give it to prepare")
         arrays = _by_name("model", list(self._types), inputs)
-        shapes = tuple(array.shape for array in arrays.values())
-        while True:
-            fixed = {name: self._bytes_of(name, arrays[name]) for name in sorted(self.specialized)}
-            try:
-                program = self._program(shapes, tuple(fixed.items()))
-                break
-            except _MustSpecialize as error:
-                self.specialized |= set(error.args)
-        results = self._runtime.execute(program, {k: v for k, v in arrays.items() if k not in fixed})
+        try:
+            program, data = self._program_for(arrays, self._takes_ranges)
+        except Error:
+            if not self._takes_ranges:
+                raise
+            program, data = self._program_for(arrays, False)
+            self._takes_ranges = False
+        results = self._runtime.execute(program, data)
         listed = results if isinstance(results, tuple) else [results]
         named = {spec.name: array for spec, array in zip(program.outputs, listed, strict=True)}
         return self._outputs(*(_output(named, value.name) for value in self._model.graph.output))
+
+    def _program_for(self, arrays: Mapping[str, Array], ranged: bool) -> tuple[Program, dict[str, Array]]:
+        """The program, and those of the inputs that it takes."""
+        specialized = self.specialized
+        while True:
+            fixed = tuple((name, self._bytes_of(name, arrays[name])) for name in sorted(specialized))
+            data = {name: array for name, array in arrays.items() if name not in specialized}
+            shapes = {name: array.shape for name, array in arrays.items()}
+            if ranged:
+                shapes |= self._bounds.around({name: shapes[name] for name in data})
+            try:
+                program = self._program(tuple(shapes.values()), fixed, ranged)
+            except _MustSpecialize as error:
+                specialized |= set(error.args)
+            else:
+                self.specialized = specialized
+                return program, data
 
     def _bytes_of(self, name: str, array: Array) -> bytes:
         as_dtype(array.dtype)
@@ -116,24 +137,27 @@ class PreparedModel(base.BackendRep):
             raise Error(f"input {name!r} has values that {converted.dtype} cannot hold")
         return converted.tobytes()
 
-    def _compile(self, shapes: _Shapes, fixed: tuple[tuple[str, bytes], ...]) -> Program:
+    def _compile(self, shapes: _Shapes, fixed: tuple[tuple[str, bytes], ...], ranged: bool) -> Program:
         by_name = dict(zip(self._types, shapes, strict=True))
         key = None
         if self._digests and is_in_use():
             values = (f"{name} {digest_of(data)}" for name, data in fixed)
-            key = key_of([*self._digests, *values], self._target, by_name)
+            key = key_of([*self._digests, *values, f"ranged {ranged}"], self._target, by_name)
         constants = {k: np.frombuffer(data, self._types[k]).reshape(by_name[k]) for k, data in fixed}
-        program = cached(key, lambda: self._lower(by_name, constants))
-        if key and recall(self._question) != list(constants):
-            remember(self._question, list(constants))
+        program = cached(key, lambda: self._lower(by_name, constants, ranged))
+        if key and recall(self._question) != (learned := [ranged, list(constants)]):
+            remember(self._question, learned)
         return program
 
-    def _lower(self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Array]) -> Program:
+    def _lower(
+        self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Array], ranged: bool
+    ) -> Program:
         from twc.frontends.onnx.conversion.static import NotConstantError
         from twc.frontends.onnx.importer import import_model
 
         try:
-            return lower(import_model(self._model, shapes, constants=constants), target=self._target)
+            module = import_model(self._model, shapes, constants=constants, specializes=not ranged)
+            return lower(module, target=self._target)
         except NotConstantError as error:
             if not error.inputs:
                 raise

@@ -40,7 +40,7 @@ __all__ = [
     "square", "subtract", "tan", "tanh", "trunc", "where",
     "broadcast_to", "concatenate", "expand_dims", "flip", "moveaxis", "pad", "repeat", "reshape", "roll",
     "sliding_window_view", "split", "squeeze", "stack", "swapaxes", "tile", "transpose", "tril", "triu",
-    "gather", "one_hot", "put_along_axis", "scatter", "take", "take_along_axis",
+    "gather", "nonzero", "one_hot", "put_along_axis", "scatter", "take", "take_along_axis",
     "all", "any", "argmax", "argmin", "cumprod", "cumsum", "logsumexp", "max", "mean", "min", "prod", "std",
     "sum", "var",
     "einsum", "matmul", "outer", "tensordot",

@@ -50,7 +50,7 @@ def _needs_new_dims(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and a != b and not is_static(a + b)
 
 
-def _choose_with_sizes(condition: Tensor, first: Sequence[Tensor], second: Sequence[Tensor]) -> list[Tensor]:
+def choose_with_sizes(condition: Tensor, first: Sequence[Tensor], second: Sequence[Tensor]) -> list[Tensor]:
     """Each pair of sizes that differ becomes a new dimension, which the branches pad to its bound."""
     pairs = [list(zip(a.shape, b.shape, strict=False)) for a, b in zip(first, second, strict=True)]
     unlike = list(dict.fromkeys(pair for axes in pairs for pair in axes if pair[0] != pair[1]))
@@ -87,7 +87,7 @@ def If(condition: TensorLike, then: Any, otherwise: Any) -> Any:
     pairs = [promote(a, b) for a, b in zip(_listed(then), _listed(otherwise), strict=True)]
     first, second = (tuple(pair[side] for pair in pairs) for side in (0, 1))
     if any(_needs_new_dims(a.shape, b.shape) for a, b in pairs):
-        return _shaped_like(then, _choose_with_sizes(condition, first, second))
+        return _shaped_like(then, choose_with_sizes(condition, first, second))
     if any(a.shape != b.shape for a, b in pairs):
         raise refusal(f"If: one branch gives {_describe(first)} and the other {_describe(second)}")
     node = Node(

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from twc.dialects.core.elements import BOOL
+from twc.dialects.core.elements import BOOL, INT32, INT64
 from twc.dialects.core.locations import refusal
 from twc.dialects.core.operations import Combiner
-from twc.dialects.core.sizes import Size, least_of, most_of, one_if_positive
+from twc.dialects.core.sizes import Size, bounds_of, least_of, most_of, one_if_positive
 from twc.dialects.tensor.builder.arguments import Axis, along, as_axis, as_size
-from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, make
+from twc.dialects.tensor.builder.arithmetic import where
+from twc.dialects.tensor.builder.checks import bounded, check
+from twc.dialects.tensor.builder.creation import arange, as_tensor, constant, make, zeros
 from twc.dialects.tensor.builder.promotion import as_indices
+from twc.dialects.tensor.builder.reductions import cumsum
 from twc.dialects.tensor.builder.shapes import (
     Positions,
     broadcast_to,
@@ -28,7 +31,7 @@ from twc.dialects.tensor.builder.shapes import (
 )
 from twc.dialects.tensor.builder.tensor import Tensor, TensorLike
 from twc.dialects.tensor.ops import GatherOp, ScatterOp
-from twc.dialects.tensor.ops.named import with_rank
+from twc.dialects.tensor.ops.named import may_match, with_rank
 
 _Entry: TypeAlias = "int | Size | Positions | Tensor | None"
 """What an index says of one axis; None adds an axis."""
@@ -106,6 +109,24 @@ def one_hot(indices: TensorLike, classes: int, dtype: Any = "float32") -> Tensor
     return (as_indices(indices)[..., None] == arange(as_size(classes))).astype(dtype)
 
 
+def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
+    """For each axis, the positions of the elements that are not 0. Their number is a size with a range."""
+    if not (x := as_tensor(x)).ndim:
+        raise refusal("nonzero needs a tensor with axes")
+    if x.is_constant or not x.size:
+        return tuple(map(constant, (x.numpy() if x.size else np.zeros(bounds_of(x.shape))).nonzero()))
+    flags = x.astype(BOOL).flatten()
+    # Those that are 0 all go to one more place at the end.
+    places = where(flags, cumsum(flags) - 1, x.size)
+    packed = scatter(zeros(x.size + 1, dtype=INT32), [places], arange(x.size, dtype=INT32))
+    flat = select_ranges(packed, {0: Positions(0, bounded(flags.sum(), x.size))})
+    positions: list[Tensor] = []
+    for size in x.shape[:0:-1]:
+        positions.append(flat % size)
+        flat = flat // size
+    return tuple(each.astype(INT64) for each in (flat, *reversed(positions)))
+
+
 class _Index(NamedTuple):
     entries: list[_Entry]
     is_split: bool
@@ -124,10 +145,8 @@ def _as_item(item: Any) -> Any:
     tensor = as_tensor(item)
     if tensor.dtype != BOOL:
         return as_indices(tensor)
-    if not tensor.is_constant or not tensor.ndim:
-        raise refusal(
-            "a mask must be a constant with axes, since it sets the result's shape; use where instead"
-        )
+    if not tensor.ndim:
+        raise refusal("a mask must have axes; use where or If instead")
     return tensor
 
 
@@ -151,9 +170,12 @@ def _as_entries(item: Any, sizes: Sequence[int]) -> list[_Entry]:
         return [item + sizes[0] * one_if_positive(-item)]
     if item.dtype != BOOL:
         return [item]
-    if item.shape != tuple(sizes):
+    if not may_match(item.shape, tuple(sizes)):
         raise refusal(f"a mask of shape {item.shape} does not match the axes {tuple(sizes)}")
-    return [constant(positions) for positions in item.numpy().nonzero()]
+    if item.shape != tuple(sizes):
+        misfit = sum(abs(a - b) for a, b in zip(item.shape, sizes, strict=True))
+        item = check(item, as_tensor(misfit) == 0, f"a mask of shape {item.shape} does not match its axes")
+    return list(nonzero(item))
 
 
 def _parse(x: Tensor, index: Any) -> _Index:

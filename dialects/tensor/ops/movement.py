@@ -1,5 +1,6 @@
 """Ops that rearrange elements and compute nothing."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,7 +39,8 @@ class ReshapeOp(NamedOp):
 
     @staticmethod
     def rule(given: Form, source: Form, *, prefix: bool = False) -> Form:
-        fits = most_of(given.size) <= least_of(source.size) if prefix else may_equal(given.size, source.size)
+        most = math.prod(map(most_of, given.shape))
+        fits = most <= least_of(source.size) if prefix else may_equal(given.size, source.size)
         require(fits, f"cannot reshape {source.shape} to {given.shape}")
         return Form(given.shape, source.dtype)
 

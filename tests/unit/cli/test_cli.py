@@ -129,7 +129,17 @@ def test_targets_prints_files_that_load(run):
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("n=3", 3), ("n=3,", (3,)), ("n=(1, 3)", (1, 3)), ("n=[3]", (3,)), ("n=1x3", (1, 3)), ("n=()", ())],
+    [
+        ("n=3", 3),
+        ("n=3,", (3,)),
+        ("n=(1, 3)", (1, 3)),
+        ("n=[3]", (3,)),
+        ("n=1x3", (1, 3)),
+        ("n=()", ()),
+        ("n=1..8", range(1, 9)),
+        ("n=0..2x3", (range(3), 3)),
+        ("n=1..2, a+x", (range(1, 3), "a+x")),
+    ],
 )
 def test_shapes_are_read_as_people_type_them(text, value):
     assert parse_shape(text) == ("n", value)

@@ -59,7 +59,7 @@ REFUSALS = [
     (lambda: A[3], "index 3 is outside an axis of size 3"),
     (lambda: A[0, 0, 0], "too many indices"),
     (lambda: A[A], "indices must be integers"),
-    (lambda: A[A > 0], "a mask must be a constant"),
+    (lambda: A[A.any()], "a mask must have axes"),
     (lambda: A[:0].argmax(0), "the empty axis 0"),
     (lambda: A.__setitem__(0, 1), "x.at[index].set"),
     (lambda: A & A, "and is not defined on f32"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.frontends.layers.tracing import Trace
@@ -15,6 +16,8 @@ def accumulate(count: int, initial: Sequence[Tensor], step: Step) -> tuple[list[
     trace = Trace(twct.constant(0), *initial)
     with trace.recording():
         state, emitted = step(*trace.arguments)
+    if trace.defines_sizes_of(emitted):
+        raise UnsupportedError("a loop cannot stack results whose sizes depend on each iteration's data")
     stacks = [twct.zeros(count, *x.shape, dtype=x.dtype) for x in emitted]
     if not count:
         return list(initial), stacks

@@ -23,4 +23,4 @@ def determinant(x: Tensor) -> Tensor:
 
     wide = widened(x)
     ones = twct.ones(x.shape[:-2], dtype=wide.dtype)
-    return (twct.For(len(rows), (wide, ones), eliminate)[1] if len(rows) else ones).astype(x.dtype)
+    return (twct.For(rows.size, (wide, ones), eliminate)[1] if rows.size else ones).astype(x.dtype)

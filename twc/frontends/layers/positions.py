@@ -12,7 +12,9 @@ import numpy as np
 
 from twc.dialects.core.elements import FLOAT32, FLOAT64, Array, DType
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.sizes import exact_quotient, is_static
 from twc.dialects.tensor import builder as twct
+from twc.dialects.tensor.builder import Tensor
 
 
 class Resized(NamedTuple):
@@ -34,34 +36,33 @@ def _counting(axis: Resized, dtype: DType) -> Array:
 class _Numbers(NamedTuple):
     """The fields of a `Resized` in the precision of the positions."""
 
-    old: Array
-    new: Array
-    scale: Array
-    start: Array
-    end: Array
+    old: Tensor
+    new: Tensor
+    scale: Tensor
+    start: Tensor
+    end: Tensor
 
 
-def _half_pixel(i: Array, a: _Numbers) -> Array:
+def _half_pixel(i: Tensor, a: _Numbers) -> Tensor:
     return (i + 0.5) / a.scale - 0.5
 
 
-def _symmetric(i: Array, a: _Numbers) -> Array:
+def _symmetric(i: Tensor, a: _Numbers) -> Tensor:
     offset = a.old / 2 * (1 - a.new / (a.scale * a.old))
     return offset + (i.astype(FLOAT64) + 0.5) / a.scale - 0.5
 
 
-def _cropped(i: Array, a: _Numbers) -> Array:
-    if a.new == 1:
-        return i + (a.start + a.end) / 2 * (a.old - 1)
-    return a.start * (a.old - 1) + i * (a.end - a.start) * (a.old - 1) / (a.new - 1)
+def _cropped(i: Tensor, a: _Numbers) -> Tensor:
+    spread = a.start * (a.old - 1) + i * (a.end - a.start) * (a.old - 1) / (a.new - 1)
+    return twct.where(a.new > 1, spread, i + (a.start + a.end) / 2 * (a.old - 1))
 
 
-ONNX_COORDINATES: dict[str, Callable[[Array, _Numbers], Array]] = {
-    "align_corners": lambda i, a: i * (a.old - 1) / (a.new - 1) if a.new > 1 else i,
+ONNX_COORDINATES: dict[str, Callable[[Tensor, _Numbers], Tensor]] = {
+    "align_corners": lambda i, a: twct.where(a.new > 1, i * (a.old - 1) / (a.new - 1), i),
     "asymmetric": lambda i, a: i / a.scale,
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
-    "pytorch_half_pixel": lambda i, a: _half_pixel(i, a) if a.new > 1 else i,
+    "pytorch_half_pixel": lambda i, a: twct.where(a.new > 1, _half_pixel(i, a), i),
     "tf_crop_and_resize": _cropped,
     "tf_half_pixel_for_nn": lambda i, a: (i + 0.5) / a.scale,
 }
@@ -69,21 +70,27 @@ ONNX_COORDINATES: dict[str, Callable[[Array, _Numbers], Array]] = {
 _TIE = np.float32(1e-6)
 """A position this near to the middle between two elements counts as the middle."""
 
-ONNX_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "ceil": np.ceil,
-    "floor": np.floor,
-    "round_prefer_ceil": lambda x: np.floor(x) + (x - np.floor(x) - 0.5 >= -_TIE),
-    "round_prefer_floor": lambda x: np.floor(x) + (x - np.floor(x) - 0.5 > _TIE),
+ONNX_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "ceil": twct.ceil,
+    "floor": twct.floor,
+    "round_prefer_ceil": lambda x: twct.floor(x) + (x - twct.floor(x) - 0.5 >= -_TIE),
+    "round_prefer_floor": lambda x: twct.floor(x) + (x - twct.floor(x) - 0.5 > _TIE),
 }
 
 
-def onnx_scale(axis: Resized, dtype: DType) -> float:
-    return float(np.asarray(axis.scale or axis.new / axis.old, dtype))
+def onnx_scale(axis: Resized, dtype: DType) -> Tensor:
+    if axis.scale or is_static((axis.old, axis.new)):
+        return twct.constant(axis.scale or axis.new / axis.old, dtype)
+    if type(factor := exact_quotient(axis.new, axis.old)) is int:
+        return twct.constant(factor, dtype)
+    return twct.astype(axis.new, dtype) / axis.old
 
 
-def onnx_positions(axis: Resized, coordinates: str, dtype: DType) -> Array:
-    numbers = _Numbers(*np.array(axis._replace(scale=onnx_scale(axis, dtype)), dtype))
-    return ONNX_COORDINATES[coordinates](_counting(axis, dtype), numbers).astype(dtype)
+def onnx_positions(axis: Resized, coordinates: str, dtype: DType) -> Tensor:
+    """A constant, unless the axis has a range."""
+    old, new, start, end = (twct.full((), x, dtype) for x in (axis.old, axis.new, axis.start, axis.end))
+    numbers = _Numbers(old, new, onnx_scale(axis, dtype), start, end)
+    return ONNX_COORDINATES[coordinates](twct.arange(axis.new, dtype=dtype), numbers).astype(dtype)
 
 
 def pytorch_step(axis: Resized, align_corners: bool, dtype: DType) -> Array:

@@ -94,7 +94,7 @@ def run_cell(
     order = slice(None, None, -1 if reverse else 1)
 
     def step(i: Tensor, *state: Tensor) -> tuple[Sequence[Tensor], list[Tensor]]:
-        time = len(inputs) - 1 - i if reverse else i
+        time = inputs.shape[0] - 1 - i if reverse else i
         following = cell(inputs[time], *state)
         if lengths is None:
             return following, [following[0]]
@@ -102,5 +102,5 @@ def run_cell(
         kept = [twct.where(running, new, old) for new, old in zip(following, state, strict=True)]
         return kept, [twct.where(running, following[0], 0)]
 
-    last, (outputs,) = accumulate(len(inputs), state, step)
+    last, (outputs,) = accumulate(inputs.shape[0], state, step)
     return [outputs[order], *last]

@@ -76,5 +76,5 @@ def pool_regions(x: Tensor, images: Tensor, sides: Sequence[Side], per_bin: int,
         )
         return pooled.at[box].set(_pool_box(x, images[box], rows, columns, maximum))
 
-    empty = twct.zeros(len(images), x.shape[1], sides[0].bins, sides[1].bins, dtype=x.dtype)
-    return twct.For(len(images), empty, add_box) if x.size and empty.size else empty
+    empty = twct.zeros(images.size, x.shape[1], sides[0].bins, sides[1].bins, dtype=x.dtype)
+    return twct.For(images.size, empty, add_box) if x.size and empty.size else empty

@@ -8,8 +8,10 @@ import numpy as np
 
 from twc.dialects.core.elements import FLOAT64, INT32, INT64, Array
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import Size
 from twc.dialects.tensor import builder as twct
-from twc.dialects.tensor.builder import Tensor, along, as_shape, widened
+from twc.dialects.tensor.builder import Tensor, along, widened
+from twc.dialects.tensor.ops.named import may_match
 
 
 class Kernel(NamedTuple):
@@ -39,10 +41,13 @@ CUBIC = cubic_kernel(-0.75)
 LANCZOS = Kernel(_windowed_sinc, 3)
 
 
-def pick(x: Tensor, axis: int, positions: Array) -> Tensor:
+def pick(x: Tensor, axis: int, positions: Array | Tensor) -> Tensor:
     """The elements at whole positions along an axis. One outside it stands for the nearer end."""
     size = x.shape[axis]
-    indices = positions.clip(0, size - 1).astype(INT64)
+    clipped = twct.clip(twct.as_tensor(positions), 0, size - 1).astype(INT64)
+    if not clipped.is_constant:
+        return twct.take(x, clipped, axis)
+    indices = clipped.numpy()
     if size and np.array_equal(indices, np.arange(size).repeat(len(indices) // size)):
         return twct.repeat(x, len(indices) // size, axis)
     return twct.take(x, indices, axis)
@@ -51,29 +56,37 @@ def pick(x: Tensor, axis: int, positions: Array) -> Tensor:
 class Filter(NamedTuple):
     """For each element of a resized axis, a row of the elements that it sums and a row of their weights."""
 
-    taps: Array
-    weights: Array
+    taps: Any
+    weights: Any
+    """Both are arrays, or tensors for an axis with a range."""
     is_ragged: bool = False
     """Whether taps without weight only fill their rows, and so must not spread a NaN or an infinity."""
 
     @classmethod
     def at(
-        cls, positions: Array, size: int, kernel: Kernel, stretch: float = 1, exclude_outside: bool = False
+        cls,
+        positions: Array | Tensor,
+        size: int,
+        kernel: Kernel,
+        stretch: float = 1,
+        exclude_outside: bool = False,
     ) -> "Filter":
         """Interpolation in an axis of this size. `stretch` widens the kernel, against aliasing.
 
         Beyond the axis its ends repeat, unless `exclude_outside` leaves those taps out.
         """
         reach = math.ceil(kernel.radius * stretch)
-        as_shape((len(positions), 2 * reach))
-        centres = positions.astype(FLOAT64)[:, None]
-        taps = np.floor(centres) + np.arange(1 - reach, 1 + reach)
-        weights = kernel.weight(twct.constant(abs(taps - centres) / stretch)).numpy()
+        positions = twct.as_tensor(positions)
+        is_known = positions.is_constant and not isinstance(size, Size)
+        centres = positions.astype(FLOAT64 if is_known else positions.dtype)[:, None]
+        taps = twct.floor(centres) + twct.arange(1 - reach, 1 + reach)
+        weights = kernel.weight(abs(taps - centres) / stretch)
         if exclude_outside:
-            weights = np.where((taps >= 0) & (taps < size), weights, 0)
+            weights = twct.where((taps >= 0) & (taps < size), weights, 0)
         totals = weights.sum(1, keepdims=True)
-        weights = weights / np.where(totals == 0, 1, totals)
-        return cls(taps.clip(0, size - 1).astype(INT32), weights, exclude_outside or stretch > 1)
+        rows = twct.clip(taps, 0, size - 1).astype(INT32), weights / twct.where(totals == 0, 1, totals)
+        taps, weights = (x.numpy() if is_known else x for x in rows)
+        return cls(taps, weights, exclude_outside or stretch > 1)
 
     def merged(self) -> "Filter":
         """With all the weight of an end that repeats in one tap."""
@@ -86,16 +99,22 @@ class Filter(NamedTuple):
     def apply(self, x: Tensor, axis: int) -> Tensor:
         """The weighted sums, in x's type."""
         weights = self.weights.reshape(self.weights.shape + (1,) * (x.ndim - 1 - axis))
-        terms = twct.take(x, self.taps, axis) * twct.constant(weights, x.dtype)
+        terms = twct.take(x, self.taps, axis) * twct.astype(weights, x.dtype)
         return twct.sum(twct.where(weights != 0, terms, 0) if self.is_ragged else terms, axis + 1)
 
 
-def _reflected(position: Tensor, low: float, high: float) -> Tensor:
-    if low == high:
+def _number(size: int, like: Tensor) -> Any:
+    """A size for arithmetic with fractions."""
+    return twct.astype(size, widened(like).dtype) if isinstance(size, Size) else size
+
+
+def _reflected(position: Tensor, low: float, high: Any) -> Tensor:
+    if not isinstance(high, Tensor) and low == high:
         return twct.zeros_like(position)
     period = 2 * (high - low)
     phase = twct.fmod(abs(position - low), period)
-    return twct.minimum(phase, period - phase) + low
+    reflected = twct.minimum(phase, period - phase) + low
+    return twct.where(period == 0, 0, reflected) if isinstance(high, Tensor) else reflected
 
 
 def weighted_taps(
@@ -110,14 +129,14 @@ def weighted_taps(
     """The terms that `sample` sums: (channel, batch, *points), then an axis of taps for each spatial axis."""
     rank, points = len(positions), positions[0].ndim - 1
     tap_count = {"nearest": 1, "linear": 2, "cubic": 4}[mode]
-    entries = twct.arange(len(x)) if images is None else images
-    indices: list[Tensor] = [entries.reshape(along(0, 1 + points + rank, len(entries)))]
+    entries = twct.arange(x.shape[0]) if images is None else images
+    indices: list[Tensor] = [entries.reshape(along(0, 1 + points + rank, entries.size))]
     weight: Any = 1
     inside: Any = True
     for axis, (position, size) in enumerate(zip(positions, x.shape[2:], strict=True)):
         position = position.reshape(position.shape + (1,) * rank)
         if padding == "reflection" and mode != "cubic":
-            position = _reflected(position, -margin, size - 1 + margin)
+            position = _reflected(position, -margin, _number(size - 1, position) + margin)
         if padding != "zeros" and mode != "cubic":
             position = twct.where(position > 0, twct.minimum(position, size - 1), 0)  # NaN gives 0 too
         if mode == "nearest":
@@ -130,7 +149,7 @@ def weighted_taps(
         if padding == "zeros":
             inside = inside & (taps >= 0) & (taps < size)
         elif padding == "reflection" and mode == "cubic":
-            taps = _reflected(taps, -margin, size - 1 + margin)
+            taps = _reflected(taps, -margin, _number(size - 1, position) + margin)
         indices.append(twct.clip(taps.astype(INT32), 0, size - 1))
     gathered = twct.where(
         inside, twct.gather(twct.moveaxis(x, 1, 0), indices, 1), twct.zeros((), dtype=x.dtype)
@@ -155,11 +174,16 @@ def grid_sample(
 
     With `round_first`, the nearest element is found before a position is reflected, which decides ties.
     """
-    if x.ndim < 3 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
+    if (
+        x.ndim < 3
+        or grid.ndim != x.ndim
+        or not may_match(grid.shape[:: x.ndim - 1], (x.shape[0], x.ndim - 2))
+    ):
         raise Error(f"a grid of shape {grid.shape} does not suit the shape {x.shape}")
+    grid = grid.reshape(x.shape[0], *grid.shape[1:-1], x.ndim - 2)
     margin = 0.0 if align_corners else 0.5
     positions = [
-        (widened(grid[..., -1 - axis]) + 1) * ((size - 1) / 2 + margin) - margin
+        (widened(grid[..., -1 - axis]) + 1) * (_number(size - 1, grid) / 2 + margin) - margin
         for axis, size in enumerate(x.shape[2:])
     ]
     if round_first and mode == "nearest":

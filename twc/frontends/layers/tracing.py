@@ -4,12 +4,14 @@ import math
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
+from twc.dialects.core.sizes import Dim, dims_in, with_sizes
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.checks import collected_checks, require_all
 from twc.dialects.tensor.builder.graph import RUN_TIME, Node, Output, Region, ancestors, next_serial
-from twc.dialects.tensor.ops import CheckOp
+from twc.dialects.tensor.ops import CheckOp, DefineDimOp
 
 
 class Trace:
@@ -25,6 +27,11 @@ class Trace:
         with collected_checks() as self._checks:
             yield
 
+    def defines_sizes_of(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether their shapes depend on data in the body."""
+        dims = dims_in(tuple(x.shape for x in tensors))
+        return any(dim.origin and dim.origin.serial >= self._start for dim in dims)
+
     def replay(
         self, tensors: Sequence[Tensor], arguments: Sequence[Tensor], *, checked: bool = False
     ) -> list[Tensor]:
@@ -32,6 +39,15 @@ class Trace:
         given = {old.node: new for old, new in zip(self.arguments, arguments, strict=True)}
         checks = self._checks if checked else []
         copies: dict[Node, Node] = {}
+        dims: dict[str, Dim] = {}
+
+        def renamed(value: Any) -> Any:
+            """With the copies' own dimensions for those that the body takes from data."""
+            return (
+                with_sizes(value, lambda size: size.evaluate(lambda d: dims.get(d.name, d)))
+                if dims
+                else value
+            )
 
         def moved(old: Sequence[Output]) -> tuple[Tensor, ...]:
             return tuple(
@@ -42,13 +58,20 @@ class Trace:
         for node in self._built_for([*(x.node for x in tensors), *checks]):
             copies[node] = copy = replace(
                 node,
+                forms=renamed(node.forms),
+                properties={name: renamed(value) for name, value in node.properties.items()},
                 operands=moved(node.operands),
                 regions=tuple(Region(*map(moved, region)) for region in node.regions),
-                checks=tuple(copies[check] for check in node.checks),
+                checks=tuple(copies.get(check, check) for check in node.checks),
                 serial=next_serial(),
                 first_variable=math.inf,
             )
             copy.first_variable = _first_variable(copy)
+            if node.op is DefineDimOp:
+                old = node.properties["dim"]
+                dims[old.name] = copy.properties["dim"] = Dim(
+                    f"count{copy.serial}", old.most, old.least, origin=copy
+                )
         if checks:
             require_all([copies[check] for check in checks])
         return list(moved(tensors))
@@ -68,7 +91,7 @@ def _first_variable(node: Node) -> float:
     """Loops and checks are the exceptions to a node's depending on whatever its operands do."""
     if node.op is None:
         return node.serial
-    if node.op is CheckOp:
+    if node.op in (CheckOp, DefineDimOp):
         return RUN_TIME
     bound = [x.node.serial for region in node.regions for x in region.arguments]
     return math.inf if bound and node.first_variable >= bound[0] else node.first_variable

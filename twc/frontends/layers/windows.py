@@ -54,7 +54,7 @@ def fold(columns: Tensor, space: Sequence[int], windows: Windows) -> Tensor:
     counts, taps = [len(each) for each in places], math.prod(windows.sizes)
     if columns.ndim != 3 or columns.shape[1] % taps or columns.shape[2] != math.prod(counts):
         raise Error(f"columns of shape {columns.shape} do not make {counts} windows of {list(windows.sizes)}")
-    planes = len(columns), columns.shape[1] // taps
+    planes = columns.shape[0], columns.shape[1] // taps
     blocks = columns.reshape(*planes, taps, columns.shape[2]).mT.reshape(*planes, *counts, *windows.sizes)
     padded = twct.pad(twct.zeros(*planes, *space, dtype=columns.dtype), [0, 0, *windows.pads])
     indices = [_spread(places[axis] + before, axis, rank) for axis, (before, _) in enumerate(windows.pads)]

@@ -10,11 +10,13 @@ from xdsl.dialects.builtin import ModuleOp
 from twc.dialects.core.elements import Array
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
+from twc.dialects.core.sizes import dims_in
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import at, build_module, carrying, collected_checks
+from twc.frontends.layers.formulas import formulas_of
 from twc.frontends.onnx import microsoft, operators  # noqa: F401 (they fill the table)
 from twc.frontends.onnx.conversion.graph import Scope, Walk
-from twc.frontends.onnx.conversion.static import specializing
+from twc.frontends.onnx.conversion.static import NotConstantError, Symbolic, specializing
 from twc.frontends.onnx.conversion.support import check_support, local_functions, model_opsets
 from twc.frontends.onnx.conversion.values import EmptyOptional, TensorSequence, Value
 from twc.frontends.onnx.model.inputs import input_specs
@@ -61,10 +63,9 @@ def import_model(
         with collected_checks() as required:
             results = Scope(walk, model_opsets(model)).run_graph(graph, values)
     except Error as error:
-        error.args = (_at_node(walk, str(error)),)
-        raise
+        raise _explained(walk, error) from error.__cause__
     except _MISFITS as error:
-        raise Error(_at_node(walk, f"its inputs and attributes do not fit together ({error})")) from error
+        raise _explained(walk, Error(f"its inputs and attributes do not fit together ({error})")) from error
     finally:
         specializing.reset(token)
     outputs = [
@@ -83,8 +84,18 @@ def _outputs(name: str, value: Value) -> list[tuple[str, twct.Tensor]]:
     return [(name, value)]
 
 
-def _at_node(walk: Walk, message: str) -> str:
+def _explained(walk: Walk, error: Error) -> Error:
+    """The error with its node, and with the dimensions whose ranges may be its cause."""
     if walk.place is None:
-        return message
+        return error
     name, op_type = walk.place
-    return f"node {name!r} ({op_type}): {message.removeprefix(f'{name}: ')}"
+    message = f"node {name!r} ({op_type}): {str(error).removeprefix(f'{name}: ')}"
+    tensors = [x for x in walk.inputs if isinstance(x, twct.Tensor)]
+    formulas = (tuple(formulas_of(x) or ()) for x in tensors if isinstance(x, Symbolic))
+    dims = dims_in((*(x.shape for x in tensors), *formulas))
+    is_unrelated = isinstance(error, UnsupportedError) and not any(dim.name in message for dim in dims)
+    if dims and not is_unrelated and not isinstance(error, NotConstantError):
+        names = " or ".join(repr(dim.name) for dim in dims)
+        return UnsupportedError(f"{message}; try one size for {names} in place of a range")
+    error.args = (message,)
+    return error

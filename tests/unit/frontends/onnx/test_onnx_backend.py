@@ -6,9 +6,10 @@ import onnx
 import pytest
 from command_line import expected, save_model
 from onnx import helper
-from onnx_models import one_node, parse
+from onnx_models import Stored, one_node, parse
 
 import twc
+import twc.tensor as twct
 from twc.onnx import backend
 
 X = np.arange(6, dtype=np.float32)
@@ -36,7 +37,36 @@ def test_specializes_only_on_what_decides_a_shape(programs):
     assert [[spec.name for spec in program.inputs] for program in programs] == [["x", "gain"]] * 2
 
 
-def test_compiles_again_for_a_new_shape():
+def test_compiles_only_when_a_size_outgrows_its_bound(programs):
+    prepared = backend.prepare(
+        parse("g (float[n] x, float[n] w) => (float[] y) { y = Mul(x, w) }"), cache=False
+    )
+    for size in (3, 4, 1, 2, 6, 3, 5):
+        np.testing.assert_array_equal(prepared.run([X[:size], X[:size]])[0], X[:size] ** 2, strict=True)
+    assert [program.dims for program in programs] == [(twct.Dim("n", 4),), (twct.Dim("n", 8),)]
+    for size in (5, 2):  # one name for sizes that differ
+        np.testing.assert_array_equal(prepared.run([X[:size], X[2:3]])[0], X[:size] * 2, strict=True)
+    assert prepared.run([X[:0], X[:0]])[0].shape == (0,)
+    assert len(programs) == 4
+
+
+def test_a_model_that_cannot_take_ranges_gets_exact_sizes(programs):
+    prepared = backend.prepare(parse("g (float[n, 2] x) => (float[] y) { y = Squeeze(x) }"), cache=False)
+    assert [prepared.run([np.zeros((n, 2))])[0].shape for n in (3, 1, 3)] == [(3, 2), (2,), (3, 2)]
+    assert [program.dims for program in programs] == [(), ()]
+
+
+def test_programs_share_their_weights(programs):
+    example = one_node("MatMul", 13, np.ones((1, 256), np.float32), Stored(np.eye(256, dtype=np.float32)))
+    example.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    prepared = backend.prepare(example.model, cache=False)
+    for rows in (30, 60):
+        assert prepared.run([np.ones((rows, 256))])[0].sum() == rows * 256
+    first, second = (max(program.constant_parts, key=len) for program in programs)
+    assert np.shares_memory(first, second)
+
+
+def test_a_specialized_program_follows_other_sizes():
     prepared = backend.prepare(RESHAPE, target="npu16")
     for size in (6, 4):
         (y,) = prepared.run({"gain": np.float32(1), "shape": np.array([2, -1]), "x": X[:size]})
@@ -51,7 +81,7 @@ def test_run_node_follows_the_opset():
 
 def test_compatibility():
     assert backend.is_compatible(RESHAPE) and backend.supports_device("CPU")
-    assert not backend.is_compatible(one_node("Unique", 11, X).model)
+    assert not backend.is_compatible(one_node("Bernoulli", 15, X).model)
     assert not backend.supports_device("CUDA:0")
 
 

@@ -81,9 +81,9 @@ def test_constant_condition_imports_one_branch():
     assert_same(interpreted(model, {"x": X}), np.maximum(X, 0))
 
 
-def test_branches_of_different_shapes_are_refused():
+def test_branches_of_different_ranks_are_refused():
     with pytest.raises(twc.UnsupportedError, match="'cond' depends on the values of 'c'"):
-        import_model(parse(BRANCH.replace("Neg(x)", "Transpose(x)")))
+        import_model(parse(BRANCH.replace("Neg(x)", "ReduceSum<keepdims = 0>(x)")))
 
 
 def test_a_branch_that_does_not_suit_the_shapes_fails_only_if_the_backend_takes_it():

@@ -69,15 +69,14 @@ def test_ops_are_located_at_their_nodes():
 
 def test_all_unsupported_operators_are_listed_at_once():
     model = parse("""g (float[2] x, bool c) => (float[] y) {
-        a = Unique(x)  b = RandomNormalLike(x)  d = local.Mine(x)  e = local.Mine(x)  f = NonZero(x)  h = Gelu(x)
+        b = RandomNormalLike(x)  d = local.Mine(x)  e = local.Mine(x)  h = Gelu(x)
         y = If(c) <then_branch = t () => (float[] s) { s = Bernoulli(x) },
                    else_branch = u () => (float[] r) { r = Identity(x) }> }""")
     with pytest.raises(twc.UnsupportedError) as caught:
         import_model(model)
     assert str(caught.value) == (
         "the model uses operators that are not supported: Bernoulli (random), Gelu (not in opset 18), "
-        "NonZero (its shape depends on data), RandomNormalLike (random), Unique (its shape depends on data), "
-        "local.Mine (2 nodes)"
+        "RandomNormalLike (random), local.Mine (2 nodes)"
     )
 
 
@@ -89,7 +88,6 @@ def test_all_unsupported_operators_are_listed_at_once():
         (one_node("Cast", 21, X, to=TensorProto.FLOAT8E5M2), "the element type float8e5m2 is not supported"),
         (one_node("Identity", 13, X.astype(np.complex64)), "input 'x0': the element type complex64"),
         (one_node("Reshape", 13, X, np.array([3, 2])), "'shape' depends on the values of 'x1'"),
-        (one_node("NonZero", 13, X), "its shape depends on data"),
         (one_node("Dropout", 13, X, floats(0.5), Stored(np.array(True))), "random"),
     ],
 )

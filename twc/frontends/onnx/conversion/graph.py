@@ -44,6 +44,8 @@ class Walk:
     functions: Mapping[FunctionKey, FunctionProto]
     place: Place | None = None
     """The node being imported. An exception leaves it at the culprit."""
+    inputs: Sequence[Value | None] = ()
+    """Those of the last node that was started."""
     node_count: int = 0
 
     def constant(self, stored: Stored) -> Tensor:
@@ -119,6 +121,7 @@ class Scope:
 
     def _run_node(self, node: NodeProto) -> None:
         inputs = [self._value(name) if name and name not in self.omitted else None for name in node.input]
+        self.walk.inputs = inputs
         results = self._apply(self._with_call_attributes(node), inputs)
         if any(isinstance(x, Symbolic) for x in inputs):
             results = [symbolic(y) if type(y) is Tensor else y for y in results]

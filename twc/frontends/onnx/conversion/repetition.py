@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
 from twc.dialects.core.memo import cached_property
+from twc.dialects.core.sizes import greatest
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.frontends.layers.loops import accumulate
 from twc.frontends.layers.tracing import Trace
-from twc.frontends.onnx.conversion.static import NotConstantError, guessing, is_surely
+from twc.frontends.onnx.conversion.static import NotConstantError, guessing, is_surely, known_ints
 
 MOST_UNROLLED = 1024
 MOST_RUN_AHEAD = 100_000
@@ -105,6 +106,9 @@ def repeat(
     loop = _TracedLoop(initial, step)
     needs_count, never_stops = bool(loop.emitted or loop.guesses), is_surely(loop.goes_on)
     if not (count.is_constant and going.is_constant):
+        if loop.emitted and never_stops and is_surely(going) and not loop.guesses:
+            (size,) = known_ints(count, "M")
+            return loop.run_counted(greatest(size, 0))
         if needs_count:
             raise NotConstantError("its count depends on data")
         return loop.run_while(count, going), []

@@ -7,7 +7,7 @@ from typing import Any
 
 from twc.dialects.core.elements import is_float
 from twc.dialects.core.errors import Error, UnsupportedError
-from twc.dialects.core.sizes import Size, dims_in
+from twc.dialects.core.sizes import Dim, Size, dims_in
 from twc.dialects.tensor.builder import Tensor, bounded, placeholders
 from twc.dialects.tensor.builder.graph import ancestors
 from twc.frontends.layers.formulas import formulas_of, from_formulas, is_small
@@ -92,7 +92,7 @@ def known(tensor: Tensor, name: str, form: Static) -> Any:
 def _not_constant(tensor: Tensor, name: str) -> UnsupportedError:
     variables = placeholders(tensor)
     if not variables and (dims := dims_in(tuple(_sizes_behind(tensor)))):
-        return UnsupportedError(f"{name!r} is no formula of the sizes {', '.join(map(str, dims))}")
+        return UnsupportedError(f"{name!r} follows {_listed(dims)} in a way that no formula of sizes gives")
     inputs = tuple(x.name for x in variables if x.name is not None)
     source = f"the values of {', '.join(map(repr, inputs))}" if inputs else "a loop's variables"
     return NotConstantError(
@@ -122,6 +122,18 @@ def may_bound() -> bool:
 
 def known_int(tensor: Tensor, name: str) -> int:
     return known(tensor, name, Static(int, single=True))
+
+
+def known_flag(tensor: Tensor, name: str) -> bool:
+    if isinstance(flag := known_int(tensor, name), Size):
+        raise UnsupportedError(
+            f"{name!r} depends on {_listed(dims_in(flag))}, and it decides a rank or a count"
+        )
+    return bool(flag)
+
+
+def _listed(dims: Sequence[Dim]) -> str:
+    return f"the dimension{'s' * (len(dims) > 1)} {', '.join(repr(dim.name) for dim in dims)}"
 
 
 def known_ints(tensor: Tensor, name: str) -> list[int]:

@@ -20,11 +20,10 @@ REFUSED = {
     for reason, names in {
         "strings": "RegexFullMatch StringConcat StringNormalizer StringSplit",
         "random": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
-        "its shape depends on data": "Compress ImageDecoder NonMaxSuppression NonZero Unique",
+        "its shape depends on data": "ImageDecoder",
     }.items()
     for name in names.split()
 }
-"""Those that also have a converter work on constants."""
 
 
 def local_functions(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
@@ -80,7 +79,6 @@ def check_support(model: ModelProto) -> None:
     check_size(model.graph.node, functions)
     waiting = [(model.graph.node, opsets)]
     unsupported: Counter[tuple[str, str, str]] = Counter()
-    doubtful: Counter[tuple[str, str, str]] = Counter()
     unseen = dict(functions)
     while waiting:
         nodes, imported = waiting.pop()
@@ -91,10 +89,8 @@ def check_support(model: ModelProto) -> None:
                     waiting.append((function.node, opsets_of(function.opset_import, opsets)))
             elif (reason := why_unsupported(domain, name, imported)) is not None:
                 unsupported[domain, name, reason] += count
-            elif not domain and name in REFUSED:
-                doubtful[domain, name, REFUSED[name]] += count
     if unsupported:
-        entries = sorted(describe(*key, count) for key, count in (unsupported + doubtful).items())
+        entries = sorted(describe(*key, count) for key, count in unsupported.items())
         raise UnsupportedError(f"the model uses operators that are not supported: {', '.join(entries)}")
 
 

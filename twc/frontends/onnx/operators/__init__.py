@@ -16,6 +16,7 @@ from twc.frontends.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    selection,
     sequences,
     shapes,
     signal,

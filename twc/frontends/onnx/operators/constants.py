@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from twc.dialects.core.elements import FLOAT32, INT64, is_float
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.sizes import Size, greatest, is_static
@@ -68,11 +66,3 @@ def _whole_number(x: Tensor, name: str) -> int:
     if x.is_constant and x.item() != number:
         raise UnsupportedError(f"{name!r} must be whole where another input is a size with a range")
     return number
-
-
-@operator("NonZero")
-def non_zero(x: Tensor) -> Tensor:
-    """Old exporters spell a range as the NonZero of ones."""
-    if not x.is_constant:
-        raise UnsupportedError("its shape depends on data, which is not supported")
-    return twct.constant(np.argwhere(x.numpy()).T, INT64)

@@ -1,7 +1,7 @@
 """Operators that read or write at positions which may come from data."""
 
 from twc.dialects.core.elements import INT64, is_float
-from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.errors import Error
 from twc.dialects.core.operations import Combiner
 from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as twct
@@ -64,14 +64,6 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
         raise Error(message)
     require_shape(x.shape[:batch_dims], [indices.shape[:batch_dims]], message)
     return twct.gather(x, [counting(indices.shape[:-1], i) for i in range(batch_dims)] + _columns(indices))
-
-
-@operator("Compress")
-def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    if not condition.is_constant:
-        raise UnsupportedError("its shape depends on data, which is not supported")
-    x, axis = (x.flatten(), 0) if axis is None else (x, axis)
-    return twct.take(x, condition.numpy()[: x.shape[as_axis(x, axis)]].nonzero()[0], axis)
 
 
 @operator("Scatter", "ScatterElements")

@@ -12,7 +12,7 @@ from twc.dialects.tensor.builder import Tensor, collected_checks
 from twc.frontends.onnx.conversion.graph import Subgraph
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.conversion.repetition import MOST_UNROLLED, NO_COUNT, Iteration, repeat
-from twc.frontends.onnx.conversion.static import NotConstantError, is_surely, known_int
+from twc.frontends.onnx.conversion.static import NotConstantError, is_surely, known_flag, known_int
 from twc.frontends.onnx.conversion.values import TensorSequence, Value, as_tensors, layout
 from twc.frontends.onnx.model.inputs import declared_shape
 
@@ -71,7 +71,7 @@ def loop(
             raise NotConstantError(
                 "a loop that runs until data tells it to stop can have neither scan outputs nor shapes that change"
             )
-        if known_int(most, "M") <= done or not known_int(going, "cond"):
+        if known_int(most, "M") <= done or not known_flag(going, "cond"):
             break
         if done == MOST_UNROLLED:
             raise UnsupportedError(f"a loop whose shapes change runs at most {MOST_UNROLLED:,} times")
@@ -111,7 +111,7 @@ def _rolled(
     except NotConstantError:
         return None
     grown = {
-        k: start.extended(x.reshape(len(x) * x.shape[1], *x.shape[2:]))
+        k: start.extended(x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]))
         for (k, start), x in zip(growing.items(), stacks, strict=False)
     }
     return state_with(grown, last), stacks[len(growing) :]

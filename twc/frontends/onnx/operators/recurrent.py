@@ -7,6 +7,7 @@ from typing import Any
 from twc.dialects.core.errors import Error
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, widened
+from twc.frontends.layers.formulas import require_shape
 from twc.frontends.layers.recurrent import Activation, Cell, gru_cell, lstm_cell, rnn_cell, run_cell
 from twc.frontends.onnx.conversion.registry import operator
 from twc.frontends.onnx.operators.attributes import choose
@@ -71,7 +72,14 @@ def _layer(
         zeros(count, 2, gates * size) if biases is None else widened(biases).reshape(count, 2, gates * size)
     )
     initial = initial or (None,)
-    states = [zeros(count, steps.shape[1], size) if s is None else widened(time_first(s)) for s in initial]
+    shape = count, steps.shape[1], size
+    states = [zeros(shape) if s is None else widened(time_first(s)) for s in initial]
+    for state in states:
+        require_shape(
+            state.shape, [shape], f"an initial state must have the shape {shape}, not {state.shape}"
+        )
+    states = [state.reshape(shape) for state in states]
+    lengths = None if lengths is None else lengths.reshape(shape[1])
     runs: list[Sequence[Tensor]] = []
     for d, reverse in enumerate(reversals):
         cell = make_cell(d, widened(recurrence[d]), biases[d, 1], functions[d * each : (d + 1) * each], clip)

@@ -9,6 +9,7 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, as_axes, as_axis, widened
 from twc.frontends.layers.ranking import top_k
 from twc.frontends.onnx.conversion.registry import Int, Ints, operator
+from twc.frontends.onnx.conversion.static import known_or_bounded
 
 
 def _real(x: Tensor) -> Tensor:
@@ -76,5 +77,9 @@ operator("CumProd")(_cumulative(twct.cumprod, 1))
 
 
 @operator("TopK")
-def top_k_(x: Tensor, k: Int, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
+def top_k_(
+    x: Tensor, k: Tensor | int, *, axis: int, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    if isinstance(k, Tensor):
+        (k,) = known_or_bounded(k.reshape(1), "k", [x.shape[as_axis(x, axis)]])
     return top_k(x, k, axis, largest=bool(largest))

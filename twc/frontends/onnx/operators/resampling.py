@@ -8,8 +8,10 @@ import numpy as np
 
 from twc.dialects.core.elements import FLOAT32, FLOAT64, is_integer
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import Size, may_equal, most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, along, as_axes, per_channel, widened
+from twc.frontends.layers.formulas import require_shape
 from twc.frontends.layers.positions import (
     ONNX_COORDINATES,
     ONNX_ROUNDINGS,
@@ -20,26 +22,46 @@ from twc.frontends.layers.positions import (
 from twc.frontends.layers.regions import Side, pool_regions
 from twc.frontends.layers.resampling import LINEAR, Filter, cubic_kernel, grid_sample, pick, sample
 from twc.frontends.onnx.conversion.registry import Floats, Ints, operator
-from twc.frontends.onnx.conversion.static import known_floats
+from twc.frontends.onnx.conversion.static import is_surely, known_floats
 from twc.frontends.onnx.operators.attributes import choose, one_of
 from twc.frontends.onnx.operators.windows import conv_settings
 
 
+def _scaled(size: int, scale: float) -> int:
+    """The product is taken in float32, as the scales were meant: 0.6 times 5 is 3."""
+    numerator, denominator = scale.as_integer_ratio()
+    if isinstance(size, Size) and size.most * numerator <= 2**24:  # so nothing is rounded
+        return size * numerator // denominator
+    return int(np.float32(size * scale))
+
+
 def _resized_axes(olds: list[int], scales: Floats | None, sizes: Ints | None, policy: str) -> list[Resized]:
     given = sizes or scales or []
-    if bool(scales) == bool(sizes) or len(given) != len(olds) or not all(0 < n < math.inf for n in given):
+    if (
+        bool(scales) == bool(sizes)
+        or len(given) != len(olds)
+        or not all(0 < most_of(n) < math.inf for n in given)
+    ):
         raise Error(f"needs either {len(olds)} positive scales or as many sizes")
     if not sizes:
-        # The product is taken in float32, as the scales were meant: 0.6 times 5 is 3.
-        return [Resized(old, int(np.float32(old * s)), s) for old, s in zip(olds, given, strict=True)]
+        return [Resized(old, _scaled(old, s), s) for old, s in zip(olds, given, strict=True)]
     if 0 in olds:
         raise Error("an empty axis cannot be resized to a size")
     axes = [Resized(old, new) for old, new in zip(olds, sizes, strict=True)]
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     if (common := choose("keep_aspect_ratio_policy", policy, policies)) is None:
         return axes
-    scale = common(onnx_scale(axis, FLOAT32) for axis in axes)
+    scale = common(float(np.float32(axis.new / axis.old)) for axis in axes)
     return [Resized(old, int(float(np.float32(old * scale)) + 0.5), scale) for old in olds]
+
+
+def _is_power_of_two(scale: Tensor) -> bool:
+    return scale.is_constant and float(scale) > 1 and math.frexp(float(scale))[0] == 0.5
+
+
+def _fixed(scale: Tensor, axis: Resized) -> float:
+    """For sizes with a range that give no fixed scale, the division raises the error that names them."""
+    return float(scale) if scale.is_constant else axis.new / axis.old
 
 
 def _resize(
@@ -64,18 +86,26 @@ def _resize(
     precision = FLOAT64 if x.dtype == FLOAT64 and not picks else FLOAT32
     holds_x = FLOAT64 if x.dtype.itemsize > 2 and x.dtype != FLOAT32 else FLOAT32
     y, outside = x if picks else x.astype(holds_x), twct.constant(False)
+    is_unchanged = (twct.as_tensor(sum(abs(a.new - a.old) for a in axes.values())) == 0) & (not crops)
     for number, axis in axes.items():
         scale = onnx_scale(axis, precision)
-        if (axis.new == axis.old if antialias else scale == 1) and (axis.start, axis.end) == (0, 1):
+        stays = twct.as_tensor(axis.new - axis.old) == 0 if antialias else scale == 1
+        stays &= (axis.start, axis.end) == (0, 1)
+        if is_surely(stays):
+            continue
+        if picks and (coordinates, rounding(axis)) == ("asymmetric", "floor") and _is_power_of_two(scale):
+            y = twct.repeat(y, int(scale), number)
             continue
         positions = onnx_positions(axis, coordinates, precision)
+        if may_equal(axis.new, axis.old) and not (skips := stays | is_unchanged).is_constant:
+            positions = twct.where(skips, twct.arange(axis.new), positions)
         if crops:
             outside |= ((positions < 0) | (positions > axis.old - 1)).reshape(along(number, x.ndim, axis.new))
         if picks:
             y = pick(y, number, choose("nearest_mode", rounding(axis), ONNX_ROUNDINGS)(positions))
         else:
             kernel = cubic_kernel(cubic_coeff_a) if mode == "cubic" else LINEAR
-            stretch = max(1 / scale, 1) if antialias else 1
+            stretch = max(1 / _fixed(scale, axis), 1) if antialias else 1
             y = Filter.at(positions, axis.old, kernel, stretch, bool(exclude_outside)).apply(y, number)
     if y.dtype != x.dtype and is_integer(x.dtype):
         y = twct.elementwise("saturate", y, dtype=x.dtype)
@@ -114,7 +144,7 @@ def resize(
 def upsample(x: Tensor, scales: Floats, *, mode: str) -> Tensor:
     axes = dict(enumerate(_resized_axes(list(x.shape), scales, None, "stretch")))
     mode = one_of("mode", mode, "nearest", "linear")
-    return _resize(x, axes, mode, "asymmetric", lambda axis: "ceil" if axis.new < axis.old else "floor")
+    return _resize(x, axes, mode, "asymmetric", lambda axis: "ceil" if (axis.scale or 1) < 1 else "floor")
 
 
 @operator("GridSample")
@@ -169,8 +199,10 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Tensor:
-    if x.ndim != 4 or images.ndim != 1 or rois.shape != (len(images), 4):
-        raise Error(f"boxes of shape {rois.shape} and indices of shape {images.shape} do not suit {x.shape}")
+    message = f"boxes of shape {rois.shape} and indices of shape {images.shape} do not suit {x.shape}"
+    if x.ndim != 4 or images.ndim != 1:
+        raise Error(message)
+    require_shape(rois.shape, [(images.size, 4)], message)
     if min(output_height, output_width) < 1 or sampling_ratio < 0:
         raise Error(
             "output_height and output_width must be positive, and sampling_ratio must not be negative"

@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import greatest
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, Windows, widened
 from twc.frontends.layers.windows import fold, max_pool_positions
@@ -63,15 +62,23 @@ def conv_transpose(
     **attributes: Any,
 ) -> Tensor:
     settings = conv_settings(x, weights, auto_pad=auto_pad, **attributes)
-    space, extra = np.array(x.shape[2:]), output_padding or 0
+    space, extra = x.shape[2:], output_padding or [0] * (x.ndim - 2)
     if not output_shape and "SAME" in auto_pad:
-        output_shape = list(space * settings["stride"])
+        output_shape = [size * step for size, step in zip(space, settings["stride"], strict=True)]
     if output_shape:
-        spans = (np.array(weights.shape[2:]) - 1) * settings["dilation"] + 1
-        totals = (space - 1) * settings["stride"] + spans + extra - output_shape[-len(space) :]
-        # An output larger than the filters reach grows at its end.
-        befores = np.maximum(totals // 2 if auto_pad == "SAME_UPPER" else totals - totals // 2, 0)
-        settings["padding"] = np.stack([befores, totals - befores], 1).tolist()
+        layout = (
+            weights.shape[2:],
+            settings["stride"],
+            settings["dilation"],
+            extra,
+            output_shape[-len(space) :],
+        )
+        settings["padding"] = []
+        for size, taps, step, gap, more, wanted in zip(space, *layout, strict=True):
+            total = (size - 1) * step + (taps - 1) * gap + 1 + more - wanted
+            # An output larger than the filters reach grows at its end.
+            before = greatest(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+            settings["padding"].append((before, total - before))
     return twct.conv_transpose(widened(x), widened(weights), bias, output_padding=extra, **settings).astype(
         x.dtype
     )

@@ -10,6 +10,7 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.frontends.layers.loops import accumulate
 from twc.frontends.layers.ranking import top_k
+from twc.frontends.layers.selection import overlaps
 from twc.frontends.tflite.conversion.registry import operator
 from twc.frontends.tflite.model.operand import Operand, require_rank, require_same_type
 
@@ -26,23 +27,12 @@ def _corners(encoded: Tensor, anchors: Tensor, scales: Sequence[float]) -> Tenso
     return twct.concatenate([centres - halves, centres + halves], 1)
 
 
-def _overlaps(chosen: Tensor, boxes: Tensor) -> Tensor:
-    """The intersection over the union of each chosen box with every box."""
-
-    def area(top: Tensor, left: Tensor, bottom: Tensor, right: Tensor) -> Tensor:
-        return twct.Relu(bottom - top) * twct.Relu(right - left)
-
-    own, other = list(chosen.T[..., None]), list(boxes.T)
-    shared = area(*map(twct.maximum, own[:2], other[:2]), *map(twct.minimum, own[2:], other[2:]))
-    return shared / (area(*own) + area(*other) - shared)
-
-
 def _suppressed(boxes: Tensor, scores: Tensor, count: int, least: float, most_overlap: float) -> list[Tensor]:
     """For each row of scores, the `count` best boxes that overlap no better one, and their scores, or -inf."""
 
     def take_best(_: Tensor, left: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         best = left.argmax(1).astype(INT32)
-        is_out = (_overlaps(twct.take(boxes, best, 0), boxes) > most_overlap) | (
+        is_out = (overlaps(twct.take(boxes, best, 0)[:, None], boxes) > most_overlap) | (
             twct.arange(len(boxes), dtype=INT32) == best[:, None]
         )
         return [twct.where(is_out, -np.inf, left)], [best, left.max(1)]
