@@ -136,6 +136,10 @@ GROWTHS = [
     lambda xp, old, new: xp.concatenate([old, new], 1)[:, -5:],
     lambda xp, old, new: xp.concatenate([old + 1, new], 1),
     lambda xp, old, new: new,
+    lambda xp, old, new: xp.branch(new[0, 0, 0] > -6, lambda: xp.concatenate([old, new], 1), lambda: new + 1),
+    lambda xp, old, new: xp.branch(
+        new[0, 0, 0] > 0, lambda: new[:, :1], lambda: xp.concatenate([new, old], 1)
+    ),
 ]
 
 

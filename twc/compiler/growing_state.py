@@ -4,7 +4,7 @@ The state is a slice of that tensor, and a concatenation that appends to it writ
 """
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.core.binding import Binder
@@ -16,7 +16,7 @@ from twc.dialects.core.types import tensor_type
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.ops import form_of
+from twc.dialects.tensor.ops import constant_of, form_of
 from twc.dialects.tensor.ops.named import Shape
 
 
@@ -68,26 +68,88 @@ def _written(room: SSAValue, piece: SSAValue, starts: dict[int, int], before: Op
     return _built(twct.scatter(twct.lift(room), indices, twct.lift(piece)), InsertPoint.before(before))
 
 
-def _give_room(block: Block, old: BlockArgument, stored: TensorSpec) -> None:
+def _appended(room: SSAValue, op: ops.ConcatOp) -> SSAValue:
+    """With the pieces after the first, which it holds already. The op's users then read the result there."""
+    shape, start = form_of(op.result).shape, 0
+    for number, piece in enumerate(op.pieces):
+        own = form_of(piece).shape
+        for axis in set(range(len(shape))) - {op.axis}:
+            _require_equal(own[axis], shape[axis], f"cannot join {own} into {shape}", op)
+        room = _written(room, piece, {op.axis: start}, op) if number else room
+        start += own[op.axis]
+    Rewriter.replace_op(op, [], [_built(_corner(room, shape), InsertPoint.before(op))])
+    return room
+
+
+def _size_in_branch(size: int, end: Operation) -> int | None:
+    """What a dimension that an `If` defines is, when the branch that has this end is taken."""
+    branch = end.parent_op()
+    for position, result in enumerate(branch.results if branch else ()):
+        if any(isinstance(x.operation, ops.DefineDimOp) and x.operation.dim == size for x in result.uses):
+            count = _origin(end.operands[position])
+            known = constant_of(count)
+            return (
+                count.owner.size
+                if isinstance(count.owner, ops.SizeOp)
+                else None
+                if known is None
+                else known.item()
+            )
+    return None
+
+
+def _chosen(value: SSAValue) -> tuple[OpResult, list[tuple[SSAValue, Operation]]] | None:
+    """If it is what an `If` gives in sizes of each branch's own: that result, and each tensor with its yield.
+
+    The branches pad such tensors to one shape, and the value is a slice of that.
+    """
+    cut = _origin(value).owner
+    if not isinstance(cut, ops.SliceOp) or any(cut.starts) or set(cut.steps) != {1}:
+        return None
+    if not (
+        isinstance(result := cut.source, OpResult)
+        and isinstance(result.op, ops.IfOp)
+        and result.has_one_use()
+    ):
+        return None
+    found: list[tuple[SSAValue, Operation]] = []
+    for end in filter(None, (region.block.last_op for region in result.op.regions)):
+        given = _origin(end.operands[result.index])
+        if isinstance(pad := given.owner, ops.PadOp) and not any(before for before, _ in pad.pads):
+            given = pad.source
+        pairs = zip(form_of(value).shape, form_of(given).shape, strict=True)
+        if any(own not in (size, _size_in_branch(size, end)) for size, own in pairs):
+            return None
+        found.append((given, end))
+    return result, found
+
+
+def _updated(room: SSAValue, old: SSAValue, new: SSAValue, end: Operation) -> SSAValue:
+    """The room, which holds `old`, with `new` in its place by the time of `end`."""
+    if (appends := _appends(old, new)) is not None:
+        for op in appends:
+            with twct.at(op.location):
+                room = _appended(room, op)
+        return room
+    with twct.at((new.owner if isinstance(new.owner, Operation) else end).location):
+        if not (chosen := _chosen(new)):
+            return _written(room, new, {}, end)
+        result, branches = chosen
+        for given, own_end in branches:
+            own_end.operands[result.index] = _updated(room, old, given, own_end)
+        return Rewriter.replace_value_with_new_type(result, room.type)
+
+
+def _give_room(block: Block, argument: BlockArgument, stored: TensorSpec) -> None:
     end = block.last_op
     assert end is not None
-    position = old.index - len(block.args) + len(end.operands)
-    appends = _appends(old, end.operands[position])
-    room: SSAValue = block.insert_arg(tensor_type(stored.shape, stored.dtype), old.index)
-    source = appends[-1] if appends else end.operands[position].owner
-    with twct.at((source if isinstance(source, Operation) else end).location):
-        old.replace_all_uses_with(_built(_corner(room, form_of(old).shape), InsertPoint.at_start(block)))
-        block.erase_arg(old)
-        for op in appends or ():
-            shape, start = form_of(op.result).shape, 0
-            for number, piece in enumerate(op.pieces):
-                own = form_of(piece).shape
-                for axis in set(range(len(shape))) - {op.axis}:
-                    _require_equal(own[axis], shape[axis], f"cannot join {own} into {shape}", op)
-                room = _written(room, piece, {op.axis: start}, op) if number else room
-                start += own[op.axis]
-            Rewriter.replace_op(op, [], [_built(_corner(room, shape), InsertPoint.before(op))])
-        end.operands[position] = _written(room, end.operands[position], {}, end) if appends is None else room
+    position = argument.index - len(block.args) + len(end.operands)
+    room = block.insert_arg(tensor_type(stored.shape, stored.dtype), argument.index)
+    with twct.at(end.location):
+        old = _built(_corner(room, form_of(argument).shape), InsertPoint.at_start(block))
+    argument.replace_all_uses_with(old)
+    block.erase_arg(argument)
+    end.operands[position] = _updated(room, old, end.operands[position], end)
 
 
 def _next_sizes(signature: Signature, end: Operation) -> dict[Dim, int]:

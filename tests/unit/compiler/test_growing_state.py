@@ -79,6 +79,25 @@ def test_an_append_on_npu16_writes_only_the_new_rows(without_trials):
         assert append["dram_written_bytes"] == append["state_bytes"] == 2 * count * 16
 
 
+def test_a_branch_appends_in_place_and_the_other_starts_again(without_trials):
+    """As in a merged decoder."""
+    cache, tokens = twct.State(2, twct.Dim("past", 500, least=0), 16), twct.Placeholder(2, NEW, 16)
+
+    def with_sum(x):
+        return x.sum(1), x
+
+    total, longer = twct.If(
+        twct.Placeholder(dtype=bool),
+        lambda: with_sum(twct.concatenate([cache, tokens], 1)),
+        lambda: with_sum(tokens),
+    )
+    session = twc.Runtime().session(twc.lower(total, "npu16", updates={cache: longer}))
+    for count, goes_on, length in ((3, False, 3), (1, True, 4), (4, True, 8), (2, False, 2), (1, True, 3)):
+        profile = session.profile(np.ones((2, count, 16)), goes_on)
+        assert (profile.outputs == length).all() and session.sizes == {"past": length}
+        assert profile.totals["dram_written_bytes"] < 1500  # the cache has room for 64,512
+
+
 def test_the_next_size_may_depend_on_data():
     kept, count = twct.State(PAST, name="kept"), twct.Placeholder(dtype="int64")
     longer = twct.concatenate([kept, twct.arange(1.0, 5.0)[: twct.bounded(count, 4)]])
