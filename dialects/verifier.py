@@ -9,6 +9,8 @@
 - No op uses a version of memory that is superseded, or a buffer that is freed.
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import ModuleOp, TensorType, UnregisteredOp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -166,7 +168,7 @@ def _check_signature(function: FuncOp) -> None:
     ):
         problem = "needs a Quantization or none for every input, or for every output"
     elif any(isinstance(type, TensorType | BufferType) for type in types):
-        expected: list[object] = [spec[1:] for spec in specs]
+        expected: Sequence[object] = [spec[1:] for spec in specs]
         if not results:  # buffers have their bounds, and the sizes follow them
             expected = [(bounds_of(x.shape), x.dtype) for x in specs] + [INDEX] * len(signature.dims)
         forms = [

@@ -340,7 +340,8 @@ def _extreme(function: Any, a: int, b: int) -> int:
         if is_nonnegative(high - low):
             return low if function is min else high
     ends = function(least_of(a), least_of(b)), function(most_of(a), most_of(b))
-    return _call(function.__name__, *sorted((a, b), key=lambda x: (not isinstance(x, Size), str(x))), *ends)
+    lhs, rhs = sorted((a, b), key=lambda x: (not isinstance(x, Size), str(x)))
+    return _call(function.__name__, lhs, rhs, *ends)
 
 
 def least(*sizes: int) -> int:

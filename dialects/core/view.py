@@ -46,7 +46,7 @@ def bound_of(extent: object) -> int | None:
     return extent.bound if isinstance(extent, _BOUNDED) else extent if isinstance(extent, int) else None
 
 
-def dot(indices: Iterable[Any], strides: Iterable[int], start: Any = 0) -> Any:
+def dot(indices: Iterable[Any], strides: Iterable[Any], start: Any = 0) -> Any:
     """The position of a point. Missing indices are 0."""
     return sum((index * stride for index, stride in zip(indices, strides, strict=False)), start)
 

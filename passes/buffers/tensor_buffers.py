@@ -159,8 +159,8 @@ class TensorBuffers:
 
     def move(self, destination: Place, source: Place) -> None:
         """Copy between places of tensors whose offsets or strides are sizes."""
-        buffers = (x.on(x.base if is_buffer(x.base) else self.of(x.base)) for x in (destination, source))
-        self.outliner.call_move(*buffers, self.names)
+        written, read = (x.on(self.of(x.base)) for x in (destination, source))
+        self.outliner.call_move(written, read, self.names)
 
     def copy_to_place(self, place: Place, source: SSAValue) -> None:
         read, location = laid_out(source, place), scope().location or UNKNOWN_LOC

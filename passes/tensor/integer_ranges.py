@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import INT64, value_range
+from twc.dialects.core.sizes import least_of, most_of
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.ops import constant_of, form_of
 from twc.passes.tensor.views import compacted
@@ -51,6 +52,11 @@ def summed_axes(op: ops.MatmulOp | ops.ConvOp) -> tuple[int, ...]:
 
 
 def summed_count(op: _AlongAxes | ops.PoolOp | ops.MatmulOp | ops.ConvOp) -> int:
+    """The most terms that a result has."""
+    return most_of(summed_size(op))
+
+
+def summed_size(op: _AlongAxes | ops.PoolOp | ops.MatmulOp | ops.ConvOp) -> int:
     if isinstance(op, ops.PoolOp):
         return math.prod(op.window)
     if isinstance(op, _AlongAxes):
@@ -73,6 +79,8 @@ def unwrapped_range(value: SSAValue, depth: int = _DEPTH) -> Range:
     op = value.owner
     if (array := constant_of(value)) is not None:
         return (int(compacted(array).min()), int(compacted(array).max())) if array.size else (0, 0)
+    if isinstance(op, ops.SizeOp):
+        return least_of(op.size), most_of(op.size)
     if not depth or not isinstance(op, ops.NamedOp) or form_of(op.operands[0]).dtype.kind not in "biu":
         return type_range(value)
     if isinstance(op, ops.MatmulOp | ops.ConvOp):

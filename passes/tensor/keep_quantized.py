@@ -12,12 +12,13 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.elements import INT32, STORAGE_ONLY
 from twc.dialects.core.rewriting import PatternPass
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.arguments import along
 from twc.dialects.tensor.builder.quantized import is_zero
-from twc.dialects.tensor.builder.shapes import select_ranges
+from twc.dialects.tensor.builder.shapes import Positions, select_ranges
 from twc.dialects.tensor.ops import form_of
 from twc.passes.tensor.quantization import Quantized, has_empty_windows
 from twc.passes.tensor.rewriting import operands_of, rebuild, tensor_rewrite_pattern
@@ -70,7 +71,7 @@ class SinkPastSlice(RewritePattern):
         if not (source := Quantized.of(op.source)):
             return None
         axes = zip(op.starts, op.steps, form_of(op.result).shape, strict=True)
-        ranges = [range(start, start + step * count, step) for start, step, count in axes]
+        ranges = [Positions(start, count, step) for start, step, count in axes]
 
         def move(x: Tensor) -> Tensor:
             return select_ranges(x, {axis: ranges[axis] for axis, size in enumerate(x.shape) if size != 1})
@@ -119,7 +120,7 @@ class SinkPastSum(RewritePattern):
         source = Quantized.of(op.source)
         if not source or op.combiner != "add" or source.varying_axes:
             return None
-        if (count := math.prod(source.integers.shape[axis] for axis in op.axes)) >= 2**23:
+        if most_of(count := math.prod(source.integers.shape[axis] for axis in op.axes)) >= 2**23:
             return None
         return tl.dequantize(
             rebuild(op, source.integers), source.scale, source.zero_point.astype(INT32) * count

@@ -10,6 +10,7 @@ import math
 from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.rewriting import PatternPass
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.builder.quantized import is_zero
@@ -31,7 +32,7 @@ class UseIntegerMatmul(RewritePattern):
     @tensor_rewrite_pattern
     def match_and_rewrite(self, op: MatmulOp) -> Tensor | None:
         a, b = Quantized.of(op.lhs), Quantized.of(op.rhs)
-        if not a or not b or a.integers.shape[-1] > MOST_TERMS:
+        if not a or not b or most_of(a.integers.shape[-1]) > MOST_TERMS:
             return None
         if a.integers.ndim - 1 in a.varying_axes or b.integers.ndim - 2 in b.varying_axes:
             return None

@@ -6,6 +6,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import FLOAT64, Array
+from twc.dialects.core.sizes import least_of, most_of
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -72,7 +73,9 @@ def has_empty_windows(op: ops.NamedOp) -> bool:
     if not isinstance(op, ops.PoolOp):
         return False
     axes = zip(op.pads, op.window, op.dilations, form_of(op.source).shape[2:], strict=True)
-    return any(max(pads) > (taps - 1) * gap or gap > size for pads, taps, gap, size in axes)
+    return any(
+        max(map(most_of, pads)) > (taps - 1) * gap or gap > least_of(size) for pads, taps, gap, size in axes
+    )
 
 
 def without_repeats(values: Array) -> Array:

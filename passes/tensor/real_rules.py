@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import INT8, INT16, INT32, INT64, Array, DType, value_range
+from twc.dialects.core.sizes import dims_in, is_static
 from twc.dialects.tensor import builder as tl
 from twc.dialects.tensor import ops
 from twc.dialects.tensor.builder import Tensor
@@ -13,10 +15,18 @@ from twc.dialects.tensor.builder.arguments import along
 from twc.dialects.tensor.builder.products import as_factors
 from twc.dialects.tensor.ops import Form, form_of
 from twc.dialects.tensor.ops.named import with_rank
-from twc.passes.tensor.integer_ranges import MOVEMENTS, corners, magnitude, summed_axes, summed_count
+from twc.passes.tensor.integer_ranges import (
+    MOVEMENTS,
+    corners,
+    magnitude,
+    range_of,
+    summed_axes,
+    summed_count,
+    summed_size,
+)
 from twc.passes.tensor.quantization import has_empty_windows, without_repeats
 from twc.passes.tensor.reals import BITS, Real, Term, in_one_unit
-from twc.passes.tensor.rewriting import rebuild
+from twc.passes.tensor.rewriting import producer_operands, rebuild
 
 MOST_ERROR = 1 / 8
 """In steps of a result, before it is rounded. What might be further off needs floats."""
@@ -83,11 +93,17 @@ def _whole(term: Term, op: ops.NamedOp, operand: int = 0) -> Tensor:
 
 def _moved(op: ops.NamedOp, x: Real) -> Real:
     """The constants move with the elements."""
+    if dims_in(
+        (form_of(op.operands[0]), form_of(op.result), *op.literals.values())
+    ):  # NumPy could not move them
+        x = x.collapsed() if x.offset.ndim or any(term.factor.ndim for term in x.terms) else x
 
     def move(values: Array) -> Array:
+        if not values.ndim:
+            return values
         spread = np.broadcast_to(values, form_of(op.operands[0]).shape)
         result = Form(form_of(op.result).shape, values.dtype)
-        return without_repeats(op.compute(result, [spread], op.literals)) if values.ndim else values
+        return without_repeats(op.compute(result, [spread], op.literals))
 
     terms = (Term(rebuild(op, _whole(term, op)), term.ends, move(term.factor)) for term in x.terms)
     return Real(tuple(terms), move(x.offset), x.error)
@@ -107,10 +123,16 @@ def _picked(op: ops.GatherOp | ops.ReduceOp | ops.PoolOp, x: Real) -> Real:
 
 def _summed(op: ops.ReduceOp | ops.PoolOp, x: Real) -> Real:
     count, x = summed_count(op), x if len(x.terms) == 1 else x.collapsed()
-    if x.only.factor.size > 1 or x.offset.size > 1 or magnitude(x.only.ends) * count >= 2**BITS:
+    varies = not is_static(form_of(op.source).shape[2:] if isinstance(op, ops.PoolOp) else [summed_size(op)])
+    if (
+        x.only.factor.size > 1
+        or x.offset.size > 1
+        or (varies and x.offset.any())
+        or magnitude(x.only.ends) * count >= 2**BITS
+    ):
         x = x.collapsed(BITS - count.bit_length())
     term, counts = x.only, np.asarray(count)
-    if isinstance(op, ops.PoolOp):  # its padding has no offset
+    if isinstance(op, ops.PoolOp) and not varies:  # its padding has no offset
         counts = rebuild(op, tl.ones(1, 1, *form_of(op.source).shape[2:], dtype=INT32)).numpy()
     ends = corners(int.__mul__, term.ends, (0, count))
     total = Term(rebuild(op, _whole(term, op)), ends, term.factor)
@@ -184,7 +206,7 @@ def _layer_norm(op: ops.LayerNormOp, x: Real) -> Real | None:
     term, n = (x := x.increasing()).only, summed_count(op)
     epsilon = op.epsilon * (n / float(term.factor)) ** 2
     spare = (62 - math.frexp((n * magnitude(term.ends)) ** 2 + epsilon)[1]) // 2
-    if x.error or spare < n.bit_length() // 2 or not 0 <= epsilon < math.inf:
+    if x.error or n != summed_size(op) or spare < n.bit_length() // 2 or not 0 <= epsilon < math.inf:
         return None
     integers = _whole(term, op).astype(INT64)
     total, squares = (each.sum(op.axes, keepdims=True) for each in (integers, integers * integers))
@@ -196,11 +218,33 @@ def _layer_norm(op: ops.LayerNormOp, x: Real) -> Real | None:
     return Real.of(scaled, ends, 2.0 ** (spare - 60), most * (2 / least + 2**-29))
 
 
+def _is_count(value: SSAValue) -> bool:
+    """Whether it is a size that is never 0, as a mean divides by."""
+    return (
+        isinstance(op := value.owner, ops.ConvertOp)
+        and isinstance(op.operands[0].owner, ops.SizeOp)
+        and (ends := range_of(op.operands[0]))[0] > 0
+        and ends[1] < 2**BITS
+    )
+
+
+def _inverse(count: SSAValue) -> Real:
+    size = tl.lift(producer_operands(count)[0]).astype(INT32)
+    return Real.of(
+        tl.elementwise("divide", 2 ** (BITS - 1), size),
+        (0, 2 ** (BITS - 1)),
+        2.0 ** (1 - BITS),
+        2.0 ** (1 - BITS),
+    )
+
+
 def real_result(op: ops.NamedOp, reals: Sequence[Real]) -> Real | None:
     """`reals` stand for the op's float operands, of which it has some."""
     match op:
         case ops.SelectOp():
             return _joined(reals, lambda a, b: tl.where(tl.lift(op.condition), a, b))
+        case ops.DivideOp() if _is_count(op.operands[1]):
+            return reals[0].product(_inverse(op.operands[1]))
         case ops.ElementwiseOp():
             return rule(*reals) if (rule := _ELEMENTWISE.get(op.operation.name)) else None
         case _ if isinstance(op, MOVEMENTS):

@@ -155,6 +155,18 @@ def flat_product(d, x):
     return d.apply("flat_product", linear, x, d.operand(x.tensor.shape[-1], columns), d.operand(columns))
 
 
+def quantized(d, x):
+    """Its scales are powers of two, so integer arithmetic gives what floats do."""
+
+    def requantized(a, weights):
+        return tl.quantize(
+            tl.dequantize(a.astype(tl.int8), 0.5, np.int8(1)) @ tl.dequantize(weights, 0.25), 1.0
+        )
+
+    weights = d.operand(x.tensor.shape[-1], d.pick(d.size(), 20), dtype=tl.int8)
+    return d.apply("quantized", requantized, x, weights) if x.is_exact else x
+
+
 def attend(d, x):
     keys = d.input(*x.tensor.shape[:-2], d.size(), x.tensor.shape[-1], dtype=tl.float32)
     causal = d.pick(False, True)
@@ -313,7 +325,7 @@ STEPS += [
     gather,
     scatter,
 ]
-STEPS += [flat_product, windows, windows, from_data, branch, loop]
+STEPS += [quantized, flat_product, windows, windows, from_data, branch, loop]
 
 
 def draw(seed):

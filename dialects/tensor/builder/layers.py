@@ -4,6 +4,7 @@ import math
 
 from twc.dialects.core.elements import BOOL
 from twc.dialects.core.locations import refusal
+from twc.dialects.core.sizes import is_static
 from twc.dialects.tensor.builder import reductions
 from twc.dialects.tensor.builder.arguments import Axes, as_axes, as_flag, as_float
 from twc.dialects.tensor.builder.arithmetic import (
@@ -180,6 +181,8 @@ def attention(
 
 
 def _share_heads(x: Tensor, query: Tensor) -> Tensor:
-    if min(x.ndim, query.ndim) < 3 or not 1 < x.shape[-3] < query.shape[-3] or query.shape[-3] % x.shape[-3]:
+    if min(x.ndim, query.ndim) < 3 or not is_static((x.shape[-3], query.shape[-3])):
+        return x
+    if not 1 < x.shape[-3] < query.shape[-3] or query.shape[-3] % x.shape[-3]:
         return x
     return repeat(x, query.shape[-3] // x.shape[-3], -3)

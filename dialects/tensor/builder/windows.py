@@ -216,6 +216,8 @@ def avg_pool(
     windows = Windows.over(x, kernel_size, kernel_size if stride is None else stride, padding, dilation)
     sums = _pool("add", widened(x), windows, ceil_mode)
     if not is_static(x.shape[2:]):
+        if not as_flag(ceil_mode) and (as_flag(count_include_pad) or not any(map(any, windows.pads))):
+            return astype(sums * (1 / math.prod(windows.sizes)), x.dtype)
         pads = windows.pads if as_flag(count_include_pad) else ((0, 0),) * len(windows.pads)
         inside = ones(1, 1, *padded_shape(x.shape[2:], pads), dtype=sums.dtype)
         whole = windows.rounded_up(x.shape[2:]).pads if as_flag(ceil_mode) else windows.pads

@@ -129,3 +129,13 @@ def test_an_encoder_on_npu16_works_in_proportion_with_every_access_proven():
     assert ours.macs == static.macs
     assert ours.bound_cycles == pytest.approx(static.bound_cycles, rel=0.01)
     assert ours.cycles <= 1.25 * static.cycles
+
+
+@pytest.mark.parametrize("layer", [tl.softmax, lambda x: x.mean(1), lambda x: x.T @ x / 100])
+def test_a_machine_without_floats_follows_a_length_that_varies(layer):
+    def model(x):
+        return tl.quantize(layer(tl.dequantize(x, 0.05, np.int8(3))), 0.02)
+
+    x = tl.random(2, 7, seed=0)
+    program = twc.lower(model(tl.Placeholder(2, ROWS, dtype=tl.int8)), "micro256")
+    np.testing.assert_allclose(RUNTIME.execute(program, x), model(tl.constant(x)).numpy().astype(int), atol=1)
