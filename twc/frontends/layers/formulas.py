@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twc.dialects.core.elements import BOOL, Array, DType, is_float, value_range
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.operations import Operation
-from twc.dialects.core.sizes import Size, dims_in, greatest, is_static, least, least_of, most_of
+from twc.dialects.core.sizes import Size, dims_in, greatest, is_static, least, least_of, may_equal, most_of
 from twc.dialects.core.sizes import one_if_positive as is_positive
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor import ops
@@ -206,3 +206,15 @@ def require_shape(shape: Sequence[int], options: Sequence[Sequence[int]], messag
         raise Error(message)
     misfits = (sum(abs(a - b) for a, b in zip(shape, option, strict=True)) for option in possible)
     twct.require(twct.as_tensor(least(*misfits)) == 0, message)
+
+
+def squeezed(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Without these axes, which may be 1 only at run time. With none given, without all that are 1."""
+    if not axes:
+        for size in (size for size in x.shape if size != 1 and may_equal(size, 1)):
+            raise UnsupportedError(f"without axes, its rank depends on whether the size {size} is 1")
+        return twct.squeeze(x)
+    dropped = twct.as_axes(x, axes)
+    ones = tuple(1 if axis in dropped else size for axis, size in enumerate(x.shape))
+    require_shape(x.shape, [ones], f"cannot squeeze axis {axes} of {x.shape}: its size is not 1")
+    return twct.squeeze(x.reshape(ones), axes)

@@ -25,7 +25,7 @@ from twc.support.arguments import UnknownShapeError, as_sizes
 def import_model(path: str | os.PathLike[str], shapes: Mapping[str, Any] | None = None) -> ModuleOp:
     """The model as a module of named tensor ops, each located at its operator.
 
-    `shapes` gives inputs other sizes along the axes that the model leaves open.
+    `shapes` gives inputs other sizes, or ranges, along the axes that the model leaves open.
     """
     subgraphs, shapes = read_model(path), shapes or {}
     graph = subgraphs[0]

@@ -63,6 +63,33 @@ def test_floats_have_no_quantization_and_channels_have_their_own(tmp_path):
     assert twc.Runtime().execute(program, np.full((3, 2), 3, "int8")).tolist() == [[1, 8]] * 3
 
 
+def test_an_open_axis_takes_a_range(model):
+    program = twc.lower(model, "micro256", shapes={"x": (range(1, 5), 8)})
+    expected = [run_micro(model, [row[None]])[0][0].tolist() for row in X]
+    assert [twc.Runtime().execute(program, X[:n]).tolist() for n in (3, 1)] == [expected, expected[:1]]
+
+
+def test_a_reshape_follows_the_shape_of_an_input_with_a_range(tmp_path):
+    x = Tensor((1, 2, 3), "float32", name="x", signature=(-1, 2, 3))
+    sizes, rows, shape = Tensor((3,), "int32"), Tensor((), "int32"), Tensor((2,), "int32")
+    y = Tensor((1, 6), "float32", signature=(-1, 6))
+    operators = [
+        Op("SHAPE", [x], [sizes]),
+        Op(
+            "STRIDED_SLICE",
+            [sizes, *map(constant, ([0], [1], [1]))],
+            [rows],
+            "StridedSlice",
+            shrink_axis_mask=1,
+        ),
+        Op("PACK", [rows, constant(6)], [shape]),
+        Op("RESHAPE", [x, shape], [y]),
+    ]
+    path = save(tmp_path / "m.tflite", Graph(*operators))
+    program, values = twc.lower(path, shapes={"x": (range(1, 5), 2, 3)}), np.arange(18.0)
+    assert twc.Runtime().execute(program, values.reshape(3, 2, 3)).tolist() == values.reshape(3, 6).tolist()
+
+
 def test_an_open_axis_takes_another_size(model):
     y = twc.Runtime().execute(twc.lower(model, shapes={"x": (3, 8)}), X)
     assert y.tolist() == [run_micro(model, [row[None]])[0][0].tolist() for row in X]

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 
 from twc.dialects.core.elements import INT64
-from twc.dialects.core.errors import Error, UnsupportedError
-from twc.dialects.core.sizes import greatest, least, may_equal, most_of
+from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import greatest, least, most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import (
     Positions,
@@ -18,7 +18,7 @@ from twc.dialects.tensor.builder import (
     select_ranges,
 )
 from twc.dialects.tensor.ops import broadcast_shapes
-from twc.frontends.layers.formulas import formulas_of, require_shape
+from twc.frontends.layers.formulas import formulas_of, require_shape, squeezed
 from twc.frontends.onnx.conversion.registry import Ints, operator, operators
 from twc.frontends.onnx.conversion.static import known_or_bounded
 from twc.frontends.onnx.operators.attributes import choose, paired
@@ -47,14 +47,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @operator("Squeeze")
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    if not axes:
-        for size in (size for size in x.shape if size != 1 and may_equal(size, 1)):
-            raise UnsupportedError(f"without axes, its rank depends on whether the size {size} is 1")
-        return twct.squeeze(x)
-    dropped = as_axes(x, axes)
-    ones = tuple(1 if axis in dropped else size for axis, size in enumerate(x.shape))
-    require_shape(x.shape, [ones], f"cannot squeeze axis {axes} of {x.shape}: its size is not 1")
-    return twct.squeeze(x.reshape(ones), axes)
+    return squeezed(x, axes or ())
 
 
 @operator("Unsqueeze")

@@ -1,9 +1,12 @@
 """What an operator's function gets for an input."""
 
+import numpy as np
+
 from twc.dialects.core.elements import INT8, INT16, Array, is_integer
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.limits import MAX_RANK
 from twc.dialects.tensor.builder import Tensor
+from twc.frontends.layers.formulas import formulas_of
 from twc.frontends.tflite.model.records import Declared, Scaled
 
 
@@ -21,14 +24,20 @@ class Operand(Tensor, Scaled):
         return self.dtype in (INT8, INT16)
 
     def known(self) -> Array:
-        """The values of an input that decides a shape or an axis."""
+        """The values of an input that decides a shape or an axis. Some may be sizes with a range."""
         if not is_integer(self.dtype) or self.size > 64 * MAX_RANK:
             raise Error(f"the input {self.name!r} should be a few integers, not {self.form}")
-        if not self.is_constant:
+        if self.is_constant:
+            return self.numpy()
+        if (formulas := formulas_of(self)) is None:
             raise UnsupportedError(
                 f"the input {self.name!r} decides a shape, so it must follow from constants"
             )
-        return self.numpy()
+        return np.array(formulas, object).reshape(self.shape)
+
+    @property
+    def is_known(self) -> bool:
+        return self.is_constant or formulas_of(self) is not None
 
     def ints(self) -> list[int]:
         return self.known().reshape(-1).tolist()

@@ -94,7 +94,7 @@ def strided_slice(
 ) -> Tensor:
     if not begin.shape == end.shape == strides.shape == (strides.size,):
         raise Error("its starts, ends and strides must be lists of one length")
-    if not (begin.is_constant and end.is_constant) and not (ellipsis_mask or new_axis_mask):
+    if not (begin.is_known and end.is_known) and not (ellipsis_mask or new_axis_mask):
         return _moving_slice(x, begin, strides.ints(), begin_mask, shrink_axis_mask, out)
     index: list[Any] = []
     for i, (start, stop, step) in enumerate(zip(begin.ints(), end.ints(), strides.ints(), strict=True)):

@@ -10,6 +10,7 @@ from twc.dialects.core.elements import INT32, INT64
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, as_axis, require
+from twc.frontends.layers.formulas import from_formulas, squeezed
 from twc.frontends.tflite.conversion.registry import operator
 from twc.frontends.tflite.model.operand import Operand, require_rank, require_same_type
 from twc.frontends.tflite.model.records import Declared
@@ -20,14 +21,14 @@ def reshape(
     x: Operand, shape: Operand | None = None, *, out: Declared, new_shape: Sequence[int] = ()
 ) -> Tensor:
     """Micro goes by the output's shape alone. The others still hold when the model's inputs are resized."""
-    if shape is not None and shape.is_constant and shape.ndim == 1 and shape.dtype == INT32:
+    if shape is not None and shape.is_known and shape.ndim == 1 and shape.dtype == INT32:
         return x.reshape(shape.ints())
     return x.reshape(new_shape if new_shape and tuple(new_shape) != (0,) else out.shape)
 
 
 @operator("SQUEEZE")
 def squeeze(x: Operand, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
-    return twct.squeeze(x, sorted({as_axis(x, axis) for axis in squeeze_dims}) or None)
+    return squeezed(x, sorted({as_axis(x, axis) for axis in squeeze_dims}))
 
 
 @operator("EXPAND_DIMS")
@@ -52,7 +53,7 @@ def broadcast_to(x: Operand, shape: Operand) -> Tensor:
 
 @operator("SHAPE")
 def shape_of(x: Operand, *, out: Declared) -> Tensor:
-    return twct.constant(x.shape, out.dtype)
+    return from_formulas(x.shape, [x.ndim], out.dtype)
 
 
 @operator("BROADCAST_ARGS", on=[INT32, INT64])
@@ -169,17 +170,17 @@ def space_to_batch(x: Operand, block: Operand, widths: Operand, *, out: Declared
     sizes, rank = list(map(_positive, block.ints())), x.ndim - 2
     padded = twct.pad(x, [(0, 0), *_pairs(widths, rank), (0, 0)], constant_values=_zero_of(out))
     pairs = [(length // size, size) for length, size in zip(padded.shape[1:-1], sizes, strict=True)]
-    blocks = padded.reshape(len(x), *chain(*pairs), x.shape[-1])
+    blocks = padded.reshape(x.shape[0], *chain(*pairs), x.shape[-1])
     moved = twct.moveaxis(blocks, range(2, 2 * rank + 1, 2), range(rank))
-    return moved.reshape(math.prod(sizes) * len(x), *moved.shape[rank + 1 :])
+    return moved.reshape(math.prod(sizes) * x.shape[0], *moved.shape[rank + 1 :])
 
 
 @operator("BATCH_TO_SPACE_ND")
 def batch_to_space(x: Operand, block: Operand, crops: Operand) -> Tensor:
     require_rank(x, 3, 4)
     sizes, rank = list(map(_positive, block.ints())), x.ndim - 2
-    blocks = x.reshape(*sizes, len(x) // math.prod(sizes), *x.shape[1:])
+    blocks = x.reshape(*sizes, x.shape[0] // math.prod(sizes), *x.shape[1:])
     moved = twct.moveaxis(blocks, range(rank), range(2, 2 * rank + 1, 2))
     lengths = [length * size for length, size in zip(x.shape[1:-1], sizes, strict=True)]
     cut = [(-before, -after) for before, after in _pairs(crops, rank)]
-    return twct.pad(moved.reshape(len(moved), *lengths, x.shape[-1]), [(0, 0), *cut, (0, 0)])
+    return twct.pad(moved.reshape(moved.shape[0], *lengths, x.shape[-1]), [(0, 0), *cut, (0, 0)])
