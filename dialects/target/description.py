@@ -126,6 +126,7 @@ class Pipeline:
 
     queue_latency: int = key(int, "cycles from an opcode's issue until it can start", 0, _MOST_CYCLES, 0)
     dma_latency: int = key(int, "cycles that DMA adds to a memory's latency", 0, _MOST_CYCLES, 0)
+    dma_lookahead: int = key(int, "beats of the bus that DMA asks for ahead", 0, _MOST_CYCLES, 0)
     matrix_latency: int | None = key(int, "cycles from a multiply's end to its sums", 0, _MOST_CYCLES, None)
     span_hazards: bool = key(bool, "whether an access's gaps count for hazards", default=False)
     aligned_bursts: bool = key(bool, "whether bursts start at multiples of their size", default=False)

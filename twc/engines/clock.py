@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from twc.dialects.opcode.instruction import UNITS
-from twc.dialects.opcode.timing import LINE_OPCODES, Channel, channel_of
+from twc.dialects.opcode.timing import LINE_OPCODES, Channel, bus_bytes, channel_of
 from twc.dialects.target.description import Target
 from twc.engines.protocol import (
     ACCUMULATOR,
@@ -46,6 +46,9 @@ STATE = (
     "streamed",  # when the latest multiply's last row entered,
     "arrived",  # when the latest transfer's data was there,
     "read",  # that of the latest one from main memory,
+    "taken",  # when the latest one left the queue,
+    "last_start",  # when it started,
+    "start_before",  # when the one before it did,
     "held",  # and until when the latest one waited for those in the other direction
     "line",  # for fetch: the line that the core is in, counted from 1,
     "frontier",  # how many lines have been asked for, or passed over,
@@ -56,7 +59,7 @@ STATE = (
 
 
 _PIPELINE_SETTINGS = ("queue_latency", "span_hazards", "aligned_bursts", "local_fills")
-SETTINGS = (*_PIPELINE_SETTINGS, "queue_depth", "overlap", "cache_lines", "fetch_latency")
+SETTINGS = (*_PIPELINE_SETTINGS, "queue_depth", "overlap", "cache_lines", "fetch_latency", "lookahead")
 
 
 def settings_of(target: Target) -> dict[str, int]:
@@ -66,6 +69,7 @@ def settings_of(target: Target) -> dict[str, int]:
         "overlap": bool(target.matrix and target.matrix.overlap),
         "cache_lines": target.fetch.cache_opcodes // LINE_OPCODES if target.fetch else 0,
         "fetch_latency": channel_of(target).latency,
+        "lookahead": channel_of(target).transfer_cycles(1, target.pipeline.dma_lookahead * bus_bytes(target)),
     }
 
 
@@ -246,7 +250,19 @@ class Clock(ABC):
             self._note_direction(second, granted)
         for _ in self.when(select(is_local, 0, state["cache_lines"]) > 0):
             self._keep_from_fetch(start, end)
-        return self.enqueue(DMA, issue, ready, end - start, arrived - end, False)
+        place = state["queue_depth"] * DMA + self.queue_heads[DMA]
+        times = self.enqueue(DMA, issue, ready, end - start, arrived - end, False)
+        for _ in self.when(state["lookahead"] > 0):
+            self._take_early(place, ready >> 3, start, select(first.is_write > 0, 0, state["lookahead"]))
+        return times
+
+    def _take_early(self, place: Integer, ready: Integer, start: Integer, lookahead: Integer) -> None:
+        """DMA asks for a read's first bursts while the bus still has earlier ones, which frees its place."""
+        state = self.state
+        issued = (state["next_issue"] >> 3) - 1 + state["queue_latency"]
+        state["taken"] = self.max(ready, issued, start - lookahead, state["start_before"], state["taken"])
+        state["start_before"], state["last_start"] = state["last_start"], start
+        self.queues[place] = state["taken"] * 8 + DMA
 
     def _wait_for_other_direction(self, side: Side) -> None:
         """A bus keeps no order between reads and writes, so DMA holds back those that could meet."""

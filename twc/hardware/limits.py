@@ -17,6 +17,7 @@ _MOST_WEIGHT_PORTS = 4
 _PIPELINE = {
     "queue_latency": 1,
     "dma_latency": 5,
+    "dma_lookahead": 32,
     "span_hazards": True,
     "aligned_bursts": True,
     "local_fills": True,

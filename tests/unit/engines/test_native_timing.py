@@ -55,6 +55,7 @@ def random_target(rng):
             "pipeline": {
                 "queue_latency": pick(0, 1, 3),
                 "dma_latency": pick(0, 5),
+                "dma_lookahead": pick(0, 32),
                 "matrix_latency": pick(None, 0, 4),
                 "span_hazards": pick(True, False),
                 "aligned_bursts": pick(True, False),

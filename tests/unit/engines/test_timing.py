@@ -219,6 +219,12 @@ CASES = {
     # The pipeline's keys
     "a queue's latency": ([fetch(160), HALT], {"pipeline.queue_latency": 3}, 3 + 10 + 100),
     "DMA's own latency": ([fetch(160), HALT], {"pipeline.dma_latency": 5}, 10 + 105),
+    # The second transfer leaves the queue in cycle 6, four beats before it starts.
+    "DMA looks ahead": (
+        [*(fetch(160, 256 * i) for i in range(4)), *[SCALAR] * 200, HALT],
+        {"queue_depth": 2, "pipeline.dma_lookahead": 4},
+        6 + 1 + 200 + 1,
+    ),
     "the array's latency": ([weights(), multiply(100), HALT], {"pipeline.matrix_latency": 4}, 16 + 100 + 4),
     "gaps count in a span": (
         [fetch(64, inner_count=2, dst_inner_stride=128), vector_load(64), HALT],
