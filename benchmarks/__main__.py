@@ -1,12 +1,24 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import avx2, hand_written, ranges, run_time, scaling, simulation, start_up, threads, tiny
+from benchmarks import (
+    avx2,
+    generation,
+    hand_written,
+    ranges,
+    run_time,
+    scaling,
+    simulation,
+    start_up,
+    threads,
+    tiny,
+)
 from benchmarks.cases import CASES
 
 BY_MODEL = {"run-time": run_time, "threads": threads, "start-up": start_up}
 SECTIONS = BY_MODEL | {
     "avx2": avx2,
+    "generation": generation,
     "hand-written": hand_written,
     "ranges": ranges,
     "scaling": scaling,

@@ -14,7 +14,7 @@ LENGTH = 32
 
 
 class NextToken(torch.nn.Module):
-    """Shapes are static, so it takes all LENGTH tokens. Attention is causal: those after `last` do not matter."""
+    """It takes all LENGTH tokens. Attention is causal: those after `last` do not matter."""
 
     def __init__(self, model):
         super().__init__()

@@ -68,3 +68,22 @@ def estimated_and_simulated(monkeypatch, without_trials):
         ]
 
     return measure
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Those that the test compiles through torch.compile."""
+    import torch
+
+    import twc.torch.specialization
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    compiled = []
+
+    def lower(*arguments):
+        compiled.append(twc.lower(*arguments))
+        return compiled[-1]
+
+    monkeypatch.setattr(twc.torch.specialization, "lower", lower)
+    return compiled

@@ -214,7 +214,7 @@ class Size(_Number):
     def refuse(self) -> NoReturn:
         raise UnsupportedError(f"the size {self} is known only at run time, and this needs a fixed number")
 
-    __index__ = __int__ = __float__ = refuse
+    __index__ = __int__ = __float__ = bit_length = refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_json, (to_json(self),)

@@ -89,3 +89,30 @@ def test_compiled(name, target):
     compiled = torch.compile(model, backend="twc", fullgraph=True, options={"target": target})
     with torch.no_grad():
         assert_close(compiled(**inputs)[0].numpy(), expected)
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2", "bloom", "opt", "mpnet", "t5"])
+def test_exported_with_a_range_of_lengths(name):
+    model, inputs, _ = seeded(name)
+    shapes = {key: None if "decoder" in key else {1: torch.export.Dim.DYNAMIC} for key in inputs}
+    exported = torch.export.export(model, (), inputs, dynamic_shapes=shapes)
+    program = twc.lower(exported, shapes={"input_ids": (2, range(5, 41))})
+    for length in 5, 17, 40:
+        mask = torch.ones(2, length).tril(length - 2).long()
+        inputs |= {"input_ids": torch.randint(3, 99, (2, length)), "attention_mask": mask}
+        results = twc.Runtime().execute(program, inputs)
+        with torch.no_grad():
+            assert_close(results[0] if isinstance(results, tuple) else results, model(**inputs)[0].numpy())
+
+
+def test_a_padded_batch_generates_with_a_cache(programs):
+    settings = transformers.AutoConfig.for_model("llama", **DECODER | {"use_cache": True})
+    model = transformers.AutoModelForCausalLM.from_config(settings).eval()
+    inputs = text() | {"attention_mask": torch.ones(2, 11).triu().long()}
+    options = {"do_sample": False, "min_new_tokens": 20, "max_new_tokens": 20}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    expected = model.generate(**inputs, **options)
+    model.forward = torch.compile(model.forward, backend="twc", fullgraph=True)
+    ours = model.generate(**inputs, **options)
+    assert_close(torch.stack(ours.logits).numpy(), torch.stack(expected.logits).numpy())
+    assert len(programs) <= 4

@@ -59,9 +59,9 @@ def work(groups, position, settled, options):
                 log.write(json.dumps([*key, *STARTED]) + "\n")
                 signal.alarm(MOST_SECONDS)
                 if kind == ERRORS:
-                    outcome = judge_error_input(samples[number], options.target)
+                    outcome = judge_error_input(samples[number], options.target, options.ranges)
                 else:
-                    outcome = judge(name, samples[number], options.target)
+                    outcome = judge(name, samples[number], options.target, options.ranges)
                 signal.alarm(0)
                 log.write(json.dumps([*key, *outcome]) + "\n")
             position.value += 1
@@ -107,6 +107,7 @@ def main():
     parser.add_argument("--kind", action="append", choices=KINDS, help="by default all")
     parser.add_argument("--most", type=int, help="samples of each operator and kind, evenly spread")
     parser.add_argument("--target", default="host")
+    parser.add_argument("--ranges", action="store_true", help="give every size a range")
     parser.add_argument("--jobs", type=int, default=available_cores(), help="processes")
     parser.add_argument("--log", type=Path, help="by default build/opinfo-TARGET.jsonl")
     parser.add_argument(
@@ -116,7 +117,8 @@ def main():
         help="the samples that the log lacks; also those that failed; also those that were refused; or all",
     )
     options = parser.parse_args()
-    options.log = options.log or Path(__file__).parents[2] / f"build/opinfo-{Path(options.target).stem}.jsonl"
+    name = Path(options.target).stem + "-ranges" * options.ranges
+    options.log = options.log or Path(__file__).parents[2] / f"build/opinfo-{name}.jsonl"
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.touch()
     warnings.simplefilter("ignore")

@@ -58,12 +58,12 @@ def _attempt(sample, call=_call, seed=0):
 class _Compiled:
     """A sample on Dynamo's `eager` back end and on twc's. Tracing takes long, so they share one graph."""
 
-    def __init__(self, sample, target):
+    def __init__(self, sample, target, ranges=False):
         torch._dynamo.reset()
         self.sample, self.options = sample, {"target": target, "threads": 1}
         self.functions, self.chosen = {}, "eager"
         self.call = torch.compile(
-            _call, backend=lambda *graph: self._both(*graph), fullgraph=True, dynamic=False
+            _call, backend=lambda *graph: self._both(*graph), fullgraph=True, dynamic=ranges
         )
 
     def _both(self, module, examples):
@@ -134,10 +134,10 @@ def _internal(error):
     return Outcome(INTERNAL, f"{error!r:.400} at {place.filename}:{place.lineno}")
 
 
-def judge_error_input(sample, target):
+def judge_error_input(sample, target, ranges=False):
     if not isinstance(expected := _attempt(sample), Exception):
         return Outcome(NOT_COUNTED, "eager mode does not raise")
-    compiled = _Compiled(sample, target)
+    compiled = _Compiled(sample, target, ranges)
     if not isinstance(compiled.attempt("eager"), Exception):
         return Outcome(NOT_COUNTED, "Dynamo's eager back end does not raise")
     if "eager" not in compiled.functions:
@@ -149,12 +149,12 @@ def judge_error_input(sample, target):
     return Outcome(RIGHT) if isinstance(error, twc.Error) else _internal(error)
 
 
-def judge(name, sample, target):
+def judge(name, sample, target, ranges=False):
     if isinstance(expected := _attempt(sample), Exception):
         return Outcome(NOT_COUNTED, "eager mode raises")
     if OPERATORS[name].has_nondeterministic_output or _difference(_attempt(sample, seed=1), expected):
         return Outcome(NOT_COUNTED, "not repeatable")
-    compiled = _Compiled(sample, target)
+    compiled = _Compiled(sample, target, ranges)
     if difference := _difference(compiled.attempt("eager"), expected):
         return Outcome(NOT_COUNTED, f"Dynamo's eager back end: {difference:.100}")
     results = compiled.attempt("twc")

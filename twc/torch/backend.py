@@ -1,23 +1,27 @@
 """The back end of `torch.compile(model, backend="twc")`, which PyTorch finds through an entry point."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 import torch._dynamo
 from torch.fx import GraphModule, Node
 
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.target.description import Target
 from twc.frontends.torch.memory.layouts import Layout, share_memory
 from twc.frontends.torch.tracing.autograd import Histories, check_no_tangents
 from twc.frontends.torch.tracing.tracer import storage_id
 from twc.runtime.execution import Runtime
+from twc.torch.bounds import Bounds, Ranges
 from twc.torch.modes import mode_changes
 from twc.torch.specialization import NeedsWholeStorages, Specialization
-from twc.torch.weights import Watch
+from twc.torch.weights import Watch, is_read_once
 
 __all__ = ["compile_graph"]
 
@@ -64,10 +68,16 @@ class _Entry(NamedTuple):
     watches: dict[int, Watch]
     captured: list[Watch]
     """Of the tensors that the graph holds itself."""
+    model: frozenset[int]
+    """The ids of its parameters."""
 
     def is_unchanged(self, arguments: Sequence[Any]) -> bool:
         weights = (watch.is_unchanged(arguments[i]) for i, watch in self.watches.items())
         return all(weights) and all(map(Watch.is_current, self.captured))
+
+
+_graphs: "WeakSet[_CompiledGraph]" = WeakSet()
+_graphs_lock = threading.Lock()
 
 
 class _CompiledGraph:
@@ -77,6 +87,8 @@ class _CompiledGraph:
         self.numbers = [i for i, node in enumerate(nodes) if _is_number(node)]
         self.weights = [i for i, node in enumerate(nodes) if _is_weight(node, examples[i])]
         self.others = sorted(set(range(len(nodes))) - set(self.weights))
+        self.read_once = {i for i in self.weights if is_read_once(nodes[i], examples[i])}
+        self.bounds = Bounds(module)
         self.histories, self.change_modes = Histories(module), mode_changes(module)
         self.whole_storages = False
         """Set for good once a call depends on offsets, or writes memory that its arguments share."""
@@ -84,6 +96,9 @@ class _CompiledGraph:
         self.entries: dict[tuple[Any, ...], _Entry] = {}
         self.lock = threading.Lock()
         self.runtime: Runtime
+        self.tensor_names = [node.name for node, x in zip(nodes, examples, strict=True) if torch.is_tensor(x)]
+        with _graphs_lock:
+            _graphs.add(self)
 
     def run(self, *arguments: Any) -> Sequence[Any]:
         check_no_tangents(arguments)
@@ -95,22 +110,49 @@ class _CompiledGraph:
             self.change_modes()
         return tuple(results)
 
-    def _key(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    def _key(self, arguments: Sequence[Any], ranges: Ranges | None = None) -> tuple[Any, ...]:
         # Instances of one class share a graph, so the weights are part of the key.
-        others = [arguments[i] for i in self.others]
+        others = [arguments[i] for i in self.others if not (ranges and i in self.bounds.formulas)]
         return (
+            ranges,
             *[(x.shape, x.stride()) if isinstance(x, torch.Tensor) else repr(x) for x in others],
             *[repr(arguments[i].item()) for i in self.numbers],
             *[(id(arguments[i]), arguments[i].shape) for i in self.weights],
             _placement(arguments) if self.whole_storages else None,
         )
 
+    def _find(self, arguments: Sequence[Any]) -> _Entry | None:
+        for key, entry in reversed(self.entries.items()) if self.bounds.positions else ():
+            if (ranges := key[0]) and ranges.sizes_in(arguments) and key == self._key(arguments, ranges):
+                return entry
+        return self.entries.get(self._key(arguments))
+
+    def _add(self, entry: _Entry, arguments: Sequence[Any]) -> None:
+        key = self._key(arguments, ranges := entry.specialization.ranges)
+        if ranges and entry.model and not self._has_ranges_for(entry.model):
+            # Dynamo leaves its graph for the first sizes behind, whose weights may be packed another way.
+            for graph in self._variants():
+                entries = graph.entries.copy().items()
+                graph.entries = {key: x for key, x in entries if key[0] or x.model != entry.model}
+        for old in list(self.entries):
+            if ranges and old[0] and old[1:] == key[1:] and ranges.replaces(old[0]):
+                del self.entries[old]
+        self.entries[key] = entry
+
+    def _variants(self) -> "list[_CompiledGraph]":
+        """The other graphs that take the same tensors, as those of one function at other sizes do."""
+        with _graphs_lock:
+            return [x for x in _graphs if x is not self and x.tensor_names == self.tensor_names]
+
+    def _has_ranges_for(self, model: frozenset[int]) -> bool:
+        return any(key[0] and x.model == model for key, x in self.entries.copy().items())
+
     def _specialization(self, arguments: Sequence[Any]) -> Specialization:
         try:
-            entry = self.entries.get(self._key(arguments))
+            entry = self._find(arguments)
             if not (entry and entry.is_unchanged(arguments)):
                 self._forget_old_entries(arguments)
-                entry = self.entries[self._key(arguments)] = self._compile(arguments)
+                self._add(entry := self._compile(arguments), arguments)
             else:
                 self._check_sharing(entry.specialization, arguments)
             return entry.specialization
@@ -151,27 +193,58 @@ class _CompiledGraph:
         if unknown := [name for name in self.options if name not in OPTIONS]:
             raise Error(f"the twc back end has no option {unknown[0]!r}; it has {', '.join(OPTIONS)}")
         self.runtime = Runtime(self.options.get("engine", "native"), self.options.get("threads"))
-        weights = _alone_in_storage(arguments, self.weights) if self.whole_storages else self.weights
+        if self.whole_storages:
+            return self._entry(arguments, _alone_in_storage(arguments, self.weights))
+        if entry := self._entry_for_ranges(arguments):
+            return entry
+        # A size of 1 gets a graph of its own, which should not cost another copy of the weights.
+        has_ranges = any(graph._has_ranges_for(_model_of(arguments)) for graph in self._variants())
+        return self._entry(arguments, self._packed_weights() if has_ranges else self.weights)
+
+    def _packed_weights(self) -> list[int]:
+        """On a CPU, packing gains nothing for a weight that is read once, and an input needs no checksum."""
+        is_timed = Target.load(self.options.get("target", "host")).timed
+        return [i for i in self.weights if is_timed or i not in self.read_once]
+
+    def _entry_for_ranges(self, arguments: Sequence[Any]) -> _Entry | None:
+        """None if this call's sizes must be compiled as they are."""
+        fixed: list[Any] = []
+        while self.bounds.are_usable and (ranges := self.bounds.choose(arguments, self.weights, fixed)).dims:
+            try:
+                return self._entry(arguments, self._packed_weights(), ranges)
+            except Error as error:
+                logging.getLogger("twc.torch").info("a graph is compiled for exact sizes: %s", error)
+                fixed += ranges.fixed
+                self.bounds.are_usable = bool(ranges.fixed)
+        return None
+
+    def _entry(
+        self, arguments: Sequence[Any], weights: Sequence[int], ranges: Ranges | None = None
+    ) -> _Entry:
         # Watching starts before the weights are read, so no later write goes unseen.
         watches = {i: self._watch(i, arguments[i]) for i in weights}
         specialization = Specialization(
-            self.module, arguments, {*weights, *self.numbers}, self.whole_storages
+            self.module, arguments, {*weights, *self.numbers}, self.whole_storages, ranges
         )
         if specialization.written & watches.keys():  # what the model writes is state, not a constant
             watches = {i: watch for i, watch in watches.items() if i not in specialization.written}
             specialization = Specialization(
-                self.module, arguments, {*watches, *self.numbers}, self.whole_storages
+                self.module, arguments, {*watches, *self.numbers}, self.whole_storages, ranges
             )
         self._check_sharing(specialization, arguments)
         captured = [Watch(x, self.options.get("checksums", True)) for x in specialization.captured]
         specialization.compile(self.options.get("target", "host"))
-        return _Entry(specialization, watches, captured)
+        return _Entry(specialization, watches, captured, _model_of(arguments))
 
     def _watch(self, position: int, x: torch.Tensor) -> Watch:
         for entry in self.entries.values():
             if (watch := entry.watches.get(position)) and watch.tensor() is x:
                 return watch
         return Watch(x, by_checksum=self.options.get("checksums", True))
+
+
+def _model_of(arguments: Sequence[Any]) -> frozenset[int]:
+    return frozenset(id(x) for x in arguments if isinstance(x, torch.nn.Parameter))
 
 
 def _placement(arguments: Sequence[Any]) -> tuple[Any, ...]:

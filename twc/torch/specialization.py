@@ -1,24 +1,29 @@
-"""One of Dynamo's graphs, compiled for certain shapes, numbers and weights."""
+"""One of Dynamo's graphs, compiled for certain weights, and for certain shapes and numbers or ranges of them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.fx import GraphModule
 
 from twc.compiler.api import lower
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
+from twc.dialects.core.sizes import Dim, dims_in, substituted
 from twc.dialects.target.description import TargetLike
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, at, build_module, carrying
 from twc.frontends.torch.aten.arrays import TORCH_TYPES, as_array, check_plain
+from twc.frontends.torch.aten.symbols import as_size
 from twc.frontends.torch.memory.layouts import Layout
 from twc.frontends.torch.memory.storage import Storage
 from twc.frontends.torch.tracing.graph import placeholder, run_graph, tracing
 from twc.frontends.torch.tracing.numbers import Number
 from twc.frontends.torch.tracing.tracer import Tracer, storage_id
 from twc.runtime.execution import Runtime
+from twc.torch.bounds import Ranges
 
 
 class NeedsWholeStorages(Exception):
@@ -65,6 +70,13 @@ class _Result(NamedTuple):
         return layout.on(x.untyped_storage())
 
 
+class _Formula(NamedTuple):
+    """A result that is a number, and follows from the sizes."""
+
+    size: int
+    kind: type
+
+
 def _memories(arguments: Sequence[Any], constants: Collection[int], whole: bool) -> list[_Memory]:
     positions = [i for i, x in enumerate(arguments) if isinstance(x, torch.Tensor) and i not in constants]
     for i in positions:
@@ -88,17 +100,28 @@ class Specialization:
     """Results have the strides and offsets that PyTorch would give them, and share memory where they would.
 
     The program takes each argument's own elements or, with `whole_storages`, all the memory that it lies in.
+    With `ranges`, it takes every size in them.
     """
 
     def __init__(
-        self, module: GraphModule, arguments: Sequence[Any], constants: Collection[int], whole_storages: bool
+        self,
+        module: GraphModule,
+        arguments: Sequence[Any],
+        constants: Collection[int],
+        whole_storages: bool,
+        ranges: Ranges | None = None,
     ) -> None:
+        self.ranges, self._unseen = ranges, list[Dim]()
+        """The dimensions that no tensor has. Each reaches the program as an axis of an empty input."""
         self._memories = _memories(arguments, constants, whole_storages)
         self._argument_count = len(arguments)
         self._inputs: list[Tensor] = []
         self._outputs: list[Tensor] = []
         self._output_layouts: list[Layout] = []
-        with tracing(exact_strides=True, autocast=torch.is_autocast_enabled("cpu")) as tracer:
+        symbols = ranges and ranges.new_trace()
+        with tracing(
+            exact_strides=True, autocast=torch.is_autocast_enabled("cpu"), symbols=symbols
+        ) as tracer:
             fakes = self._fakes(tracer, module, arguments, constants)
             given = {i: (tracer.storage(x), Layout.of(x)) for i, x in enumerate(fakes) if torch.is_tensor(x)}
             try:
@@ -122,6 +145,10 @@ class Specialization:
             ]
             sources = {storage: _Result(i, None, layout.offset) for i, (storage, layout) in given.items()}
             self._results = [self._plan(tracer, x, fakes, sources) for x in results]
+            planned = tuple(x for x in self._results if isinstance(x, _Result | _Formula))
+            counted = [dim for dim in dims_in((planned, tuple(self._output_layouts))) if dim.origin]
+            self._counts = {dim.name: self._add_number(twct.as_tensor(dim)) for dim in counted}
+            """The source of each size that depends on data."""
             if tracer.checks and not self._outputs:
                 self._add_number(twct.constant(True))
             self._outputs = carrying(self._outputs, tracer.checks)
@@ -136,12 +163,16 @@ class Specialization:
                 fakes[i] = tracer.constant(arguments[i])
         for memory in self._memories:
             real, first = memory.of(arguments), memory.positions[0]
-            self._inputs.append(placeholder(Layout.of(real), names[first]))
-            fake = tracer.new(
-                Layout.of(real), self._inputs[-1], real.untyped_storage().nbytes() // real.itemsize
-            )
+            layout = self.ranges.layout(first, real) if self.ranges else Layout.of(real)
+            self._inputs.append(placeholder(layout, names[first]))
+            fake = tracer.new(layout, self._inputs[-1], real.untyped_storage().nbytes() // real.itemsize)
             for i in memory.positions:
                 fakes[i] = fake if memory.whole is None else tracer.view(fake, Layout.of(arguments[i]))
+        if self.ranges and (symbols := tracer.symbols):
+            for i in (i for i, x in enumerate(arguments) if type(x) is int):
+                fakes[i] = symbols.symbolic(self.ranges.number(i, arguments[i]))
+            self._unseen = [dim for dim in self.ranges.dims if not any(dim in x.shape for x in self._inputs)]
+            self._inputs += [twct.Placeholder(dim, 0, name=f"size of {dim}") for dim in self._unseen]
         return fakes
 
     def _add_output(self, value: Tensor, layout: Layout) -> int:
@@ -169,6 +200,8 @@ class Specialization:
     def _plan(self, tracer: Tracer, x: Any, fakes: list[Any], sources: dict[Storage, _Result]) -> Any:
         if isinstance(x, Number):
             return _Result(self._add_number(x.value()), is_number=True)
+        if isinstance(x, torch.SymInt | torch.SymBool):
+            return _Formula(as_size(x), int if isinstance(x, torch.SymInt) else bool)
         if not isinstance(x, torch.Tensor):
             return x
         if not x.is_cpu:
@@ -197,17 +230,42 @@ class Specialization:
 
     def run(self, runtime: Runtime, arguments: Sequence[Any]) -> list[Any]:
         """The graph's results, after its writes to the arguments. Autograd records nothing of it."""
-        # PyTorch can resize only the memory that it has allocated itself.
-        outputs = [layout.allocated() for layout in self._output_layouts]
-        if self.program is not None:
-            inputs = [as_array(memory.of(arguments)) for memory in self._memories]
-            out = [as_array(x).transpose(order) for x, order in zip(outputs, self._orders, strict=True)]
-            runtime.execute(self.program, *inputs, out=out)
-        sources = [*arguments, *outputs]
+        sizes = (self.ranges and self.ranges.sizes_in(arguments)) or {}
+        sources = [*arguments, *self._execute(runtime, arguments, sizes)]
         for memory, source in self._writes:
             target = memory.of(arguments)
             with torch.inference_mode(target.is_inference()), torch.no_grad():
                 target.copy_(sources[source])
             if memory.whole is not None:
                 torch.autograd.graph.increment_version([arguments[i] for i in memory.positions])
-        return [x.of(sources) if isinstance(x, _Result) else x for x in self._results]
+        return [_made(x, sources, sizes) for x in self._results]
+
+    def _execute(
+        self, runtime: Runtime, arguments: Sequence[Any], sizes: dict[str, int]
+    ) -> list[torch.Tensor]:
+        """The program's outputs. Adds the sizes that depend on data to `sizes`."""
+        if self.program is None:
+            return []
+        inputs = [as_array(memory.of(arguments)) for memory in self._memories]
+        inputs += [np.empty((sizes[dim.name], 0), np.float32) for dim in self._unseen]
+        results = runtime.execute(self.program, *inputs) if self._counts else None
+        if results is not None:
+            results = results if isinstance(results, tuple) else (results,)
+            sizes |= {name: int(results[i - self._argument_count]) for name, i in self._counts.items()}
+        sized = cache(partial(substituted, sizes=sizes))
+        # PyTorch can resize only the memory that it has allocated itself.
+        outputs = [(sized(layout) if sizes else layout).allocated() for layout in self._output_layouts]
+        out = [as_array(x).transpose(order) for x, order in zip(outputs, self._orders, strict=True)]
+        if results is None:
+            runtime.execute(self.program, *inputs, out=out)
+        for array, result in zip(out, results or (), strict=False):
+            array[...] = result
+        return outputs
+
+
+def _made(planned: Any, sources: Sequence[Any], sizes: Mapping[str, int]) -> Any:
+    if isinstance(planned, _Formula):
+        return planned.kind(substituted(planned.size, sizes))
+    if not isinstance(planned, _Result):
+        return planned
+    return (substituted(planned, sizes) if sizes and planned.layout else planned).of(sources)

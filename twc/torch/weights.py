@@ -5,9 +5,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import Node
 from xxhash import xxh3_64_intdigest
 
 from twc.frontends.torch.aten.arrays import as_array
+
+
+def is_read_once(node: Node, weight: torch.Tensor) -> bool:
+    """Whether it is a matrix that the graph only picks rows from, or combines with a single row."""
+
+    def reads_once(user: Node) -> bool:
+        if not isinstance(result := user.meta.get("example_value"), torch.Tensor):
+            return False
+        is_row = all(isinstance(size, int) and size == 1 for size in result.shape[:-1])
+        return is_row or user.target in (torch.embedding, torch.nn.functional.embedding)
+
+    is_plain = weight.ndim == 2 and weight.dtype == torch.float32 and weight.is_contiguous()
+    return isinstance(weight, torch.nn.Parameter) and is_plain and all(map(reads_once, node.users))
 
 
 def _stamp(x: torch.Tensor) -> tuple[Any, ...]:

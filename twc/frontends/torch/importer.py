@@ -16,9 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
-from twc.dialects.tensor.builder import Tensor, at, build_module, carrying
+from twc.dialects.core.sizes import dims_in
+from twc.dialects.tensor.builder import Tensor, at, build_module, carrying, require
 from twc.frontends.torch.aten.arrays import check_strided
-from twc.frontends.torch.guards import check_guards, input_names
+from twc.frontends.torch.aten.symbols import Symbols
+from twc.frontends.torch.guards import check_guards, guarded_ranges, input_names
 from twc.frontends.torch.memory.layouts import Layout, share_memory
 from twc.frontends.torch.memory.storage import Storage
 from twc.frontends.torch.shapes import input_shapes
@@ -37,7 +39,7 @@ def import_program(
 ) -> ModuleOp:
     """The program, or the one in a .pt2 file, as a module of named tensor ops, each located at its module.
 
-    `shapes` gives sizes to symbolic dimensions and shapes to inputs. Without `copy`, the module's constants
+    `shapes` gives sizes or ranges to symbolic dimensions and shapes to inputs. Without `copy`, the module's constants
     share the memory of the parameters, so it must be compiled before anything happens to those.
     """
     if not isinstance(program, ExportedProgram):
@@ -49,31 +51,38 @@ def import_program(
         for node, spec in zip(nodes, specs, strict=True)
         if spec.kind == InputKind.USER_INPUT and isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)
     }
-    sizes = input_shapes(program, examples, shapes or {})
+    sizes, hints = input_shapes(program, examples, shapes or {})
     stored = {**program.state_dict, **program.constants}
     operators, originals = _operators(program), _example_inputs(program)
     addresses_memory = any("as_strided" in op.__name__ or op.namespace != "aten" for op in operators)
     writes = any(op._schema.is_mutable for op in operators)
+    given = {
+        spec.arg.name: getattr(spec.arg, "value", None) for spec in specs if spec.kind == InputKind.USER_INPUT
+    }
+    for name, x in examples.items():
+        is_tensor = isinstance(x, torch.Tensor)
+        given[name] = (
+            _input_layout(name, x, originals.get(name), sizes[name], operators)
+            if is_tensor
+            else sizes[name][0]
+        )
+    symbols = guarded_ranges(program, given, hints) if dims_in(tuple(given.values())) else None
+    if shapes and not symbols:
+        check_guards(program, given)
     # A caller's autocast must not change what was exported.
-    with tracing(exact_strides=addresses_memory or writes, autocast=False) as tracer:
+    with tracing(exact_strides=addresses_memory or writes, autocast=False, symbols=symbols) as tracer:
         inputs: list[Tensor] = []
         arguments: list[Any] = []
         for node, spec in zip(nodes, specs, strict=True):
-            if isinstance(example := examples.get(node.name), torch.Tensor):
-                layout = _input_layout(
-                    node.name, example, originals.get(node.name), sizes[node.name], operators
-                )
-                inputs.append(placeholder(layout, node.name))
-                arguments.append(tracer.new(layout, inputs[-1]))
+            if node.name not in examples:
+                arguments.append(_fixed(tracer, spec, stored, copy))
+            elif isinstance(x := given[node.name], Layout):
+                inputs.append(placeholder(x, node.name))
+                arguments.append(tracer.new(x, inputs[-1]))
             else:
-                arguments.append(
-                    _fixed(tracer, spec, stored, copy) if example is None else sizes[node.name][0]
-                )
-        if shapes:
-            by_name = {spec.arg.name: x for spec, x in zip(specs, arguments, strict=True)}
-            check_guards(program, {name: by_name[name] for name in input_names(program)})
+                arguments.append(symbols.symbolic(x) if symbols else x)
         storages = [tracer.storage(x) if isinstance(x, torch.Tensor) else None for x in arguments]
-        results = run_graph(tracer, program.graph_module, arguments)
+        results = _run(tracer, program, arguments)
         if tracer.uses_offsets and inputs and not originals:
             raise UnsupportedError(
                 "the model depends on its inputs' offsets, but has no example_inputs to tell them"
@@ -81,6 +90,29 @@ def import_program(
         outputs = _outputs(program, tracer, results)
         _check_writes(program, _written(program, tracer, storages, results), list(outputs.values()))
     return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs))
+
+
+def _run(tracer: Tracer, program: ExportedProgram, arguments: Sequence[Any]) -> list[Any]:
+    if not (symbols := tracer.symbols):
+        return run_graph(tracer, program.graph_module, arguments)
+    names = list(symbols.examples)
+    _require_guards(symbols)  # first, so that no operator's own check hides the reason
+    try:
+        results = run_graph(tracer, program.graph_module, arguments)
+    except UnsupportedError as error:
+        advice = f"`shapes` can give {' and '.join(map(repr, names))} one size in place of a range"
+        raise UnsupportedError(f"{error}\n{advice}") from None
+    _require_guards(symbols)
+    return results
+
+
+def _require_guards(symbols: Symbols) -> None:
+    while symbols.conditions:
+        text, holds = symbols.conditions.popitem()
+        message = f"the model was exported under the guard {text}, which these sizes do not meet"
+        if not holds:
+            raise Error(message)
+        require(holds, message)
 
 
 def _operators(program: ExportedProgram) -> set[OpOverload]:

@@ -1,7 +1,7 @@
-"""Sizes for the symbolic dimensions of an exported program."""
+"""Sizes and ranges for the symbolic dimensions of an exported program."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -9,6 +9,8 @@ from torch.export import ExportedProgram
 from torch.utils._sympy.numbers import int_oo
 
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import Dim, Size, least_of, most_of
+from twc.frontends.torch.aten.symbols import size_of
 from twc.frontends.torch.guards import guards_on, input_names
 from twc.support.arguments import Shapes, UnknownShapeError, as_sizes
 
@@ -35,9 +37,13 @@ def _symbol_names(sizes: Sequence[torch.SymInt]) -> dict[str, Any]:
     return names
 
 
+def _numbers(known: Mapping[Any, int]) -> dict[Any, int]:
+    return {symbol: size for symbol, size in known.items() if not isinstance(size, Size)}
+
+
 def _solve(expression: Any, size: int, known: dict[Any, int]) -> bool:
     """Whether the expression can have this size. Adds what follows from that to `known`."""
-    rest = expression.subs(known)
+    rest = expression.subs(_numbers(known))
     if len(rest.free_symbols) != 1:
         return bool(rest.free_symbols) or rest == size
     (symbol,) = rest.free_symbols
@@ -48,37 +54,72 @@ def _solve(expression: Any, size: int, known: dict[Any, int]) -> bool:
     return bool(solutions)
 
 
-def input_shapes(
-    program: ExportedProgram, examples: Mapping[str, Any], shapes: Shapes
-) -> dict[str, list[int]]:
-    """By name, the shape of each tensor and the value of each symbolic integer among `examples`.
+def _solve_range(expression: Any, given: Size, known: dict[Any, int], labels: Mapping[Any, Any]) -> bool:
+    """As `_solve`. Of a range for `2 * n`, the dimension is `n`, with the sizes that keep within it."""
+    if expression.free_symbols <= known.keys():
+        size = size_of(expression, known)
+        return (least_of(size), most_of(size)) == (given.least, given.most)
+    symbol, *others = expression.free_symbols
+    if expression == symbol:
+        known[symbol] = given
+        return True
+    factor = expression.coeff(symbol)
+    if others or not (factor.is_Integer and factor > 0 and (rest := expression - factor * symbol).is_Integer):
+        return False
+    low, high = -int((rest - given.least) // factor), int((given.most - rest) // factor)
+    if max(low, 0) <= high:
+        known[symbol] = Dim(str(labels[symbol]), high, max(low, 0))
+    return symbol in known
 
-    What `shapes` leaves open is as in the example that the program was exported with.
-    """
+
+class InputShapes(NamedTuple):
+    shapes: dict[str, list[int]]
+    """By name, the shape of each tensor and the value of each symbolic integer."""
+    hints: dict[str, int]
+    """For each dimension with a range, by its name, the size in the exported example."""
+
+
+def input_shapes(program: ExportedProgram, examples: Mapping[str, Any], shapes: Shapes) -> InputShapes:
+    """What `shapes` leaves open has its exported range if that is bounded, and else the example's size."""
     dimensions = {name: _dimensions(example) for name, example in examples.items()}
     symbolic = [size for sizes in dimensions.values() for size in sizes if isinstance(size, torch.SymInt)]
     symbols = _symbol_names(symbolic)
     labels = {symbol: sympy.Symbol(name) for name, symbol in symbols.items()}
     known: dict[Any, int] = {}
+
+    def fits(expression: Any, size: int) -> bool:
+        if isinstance(size, Size):
+            return _solve_range(expression, size, known, labels)
+        return not any(isinstance(known.get(x), Size) for x in expression.free_symbols) and _solve(
+            expression, size, known
+        )
+
     for name, given in shapes.items():
-        sizes = list(as_sizes(name, given))
-        if name in symbols and (len(sizes) == 1 or name not in dimensions):
+        if name in symbols and (len(as_sizes(name, given)) == 1 or name not in dimensions):
             expressions = [symbols[name]]
         elif name in dimensions:
             expressions = [_expression(size) for size in dimensions[name]]
         else:
             raise UnknownShapeError(name, [*map(str, labels.values()), *dimensions])
-        wanted = [expression.subs(known).subs(labels) for expression in expressions]
-        if len(sizes) != len(wanted) or not all(map(_solve, expressions, sizes, [known] * len(sizes))):
+        sizes = list(as_sizes(name, given, [str(labels.get(x, "")) for x in expressions]))
+        wanted = [expression.subs(_numbers(known)).subs(labels) for expression in expressions]
+        if len(sizes) != len(wanted) or not all(map(fits, expressions, sizes)):
             raise Error(f"{name!r} is {wanted}, which {sizes} does not fit; {_why_fixed(program, name)}")
+    hints: dict[Any, int] = {}
     for size in symbolic:
         if size.node.hint is not None:
-            _solve(_expression(size), size.node.hint, known)
+            _solve(_expression(size), size.node.hint, hints)
+    axes = [_expression(size) for x in examples.values() if torch.is_tensor(x) for size in x.shape]
     for symbol, label in labels.items():
-        _check_range(str(label), known.get(symbol), program.range_constraints.get(symbol))
-    return {
-        name: [int(_expression(size).subs(known)) for size in sizes] for name, sizes in dimensions.items()
-    }
+        bounds = program.range_constraints.get(symbol)
+        if bounds is not None and bounds.upper != int_oo and any(x.has(symbol) for x in axes):
+            known.setdefault(symbol, Dim(str(label), int(bounds.upper), max(int(bounds.lower), 1)))
+        _check_range(str(label), known.get(symbol, hints.get(symbol)), bounds)
+    known = hints | known
+    return InputShapes(
+        {name: [size_of(_expression(size), known) for size in sizes] for name, sizes in dimensions.items()},
+        {dim.name: hints[x] for x, dim in known.items() if isinstance(dim, Dim) and x in hints},
+    )
 
 
 def _why_fixed(program: ExportedProgram, name: str) -> str:
@@ -95,7 +136,8 @@ def _check_range(name: str, size: int | None, bounds: Any) -> None:
             f"the model leaves a size open: pass --shape {name}=N (in Python, shapes={{{name!r}: N}})"
         )
     # PyTorch traces as if sizes were at least 2, so `Dim.AUTO` says nothing of what the model does below that.
-    if bounds is not None and not bounds.lower <= size <= bounds.upper:
-        advice = "; export it at that size, or with a Dim(name) that allows it" if size < 2 else ""
+    if bounds is not None and not bounds.lower <= least_of(size) <= most_of(size) <= bounds.upper:
+        advice = "; export it at that size, or with a Dim(name) that allows it" if least_of(size) < 2 else ""
+        given = f"{size.least} to {size.most}" if isinstance(size, Size) else size
         upper = "any size" if bounds.upper == int_oo else bounds.upper
-        raise Error(f"the dimension {name!r} was exported for {bounds.lower} to {upper}, not {size}{advice}")
+        raise Error(f"the dimension {name!r} was exported for {bounds.lower} to {upper}, not {given}{advice}")

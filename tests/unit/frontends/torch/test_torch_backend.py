@@ -9,32 +9,16 @@ from torch.testing import assert_close
 from torch_checks import on_twc, randn
 
 import twc
-import twc.torch.specialization
+
+pytestmark = pytest.mark.usefixtures("programs")
 
 
-@pytest.fixture(autouse=True)
-def programs(monkeypatch):
-    """Those that the test compiles."""
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    compiled = []
-
-    def lower(*arguments):
-        compiled.append(twc.lower(*arguments))
-        return compiled[-1]
-
-    monkeypatch.setattr(twc.torch.specialization, "lower", lower)
-    return compiled
-
-
-def test_twelve_shapes_are_each_compiled_once(programs):
+def test_twelve_shapes_take_two_programs(programs):
     model = nn.Linear(4, 3)
     compiled = on_twc(lambda x: model(x).reshape(len(x) * 3) / len(x))
     for rows in [*range(1, 13), *range(3, 13)]:
         assert_close(compiled(randn(rows, 4)), model(randn(rows, 4)).flatten() / rows)
-    assert [[spec.shape for spec in program.inputs] for program in programs] == [
-        [(n, 4)] for n in range(1, 13)
-    ]
+    assert [[(dim.least, dim.most) for dim in program.dims] for program in programs] == [[], [(2, 16)]]
 
 
 def test_numbers_that_change():

@@ -56,7 +56,7 @@ def test_wrong_shapes(pairs, shapes, message):
 def test_files(pairs, tmp_path):
     model, exported = pairs
     torch.export.save(exported, path := tmp_path / "pairs.pt2")
-    assert [spec.shape for spec in twc.lower(path).inputs] == [(3, 10), (6, 10)]
+    assert [(dim.least, dim.most) for dim in twc.lower(path).dims] == [(1, 8)]
     inputs = randn(2, 10), randn(4, 10)
     assert_same(twc.Runtime().execute(twc.lower(path, shapes={"x": (2, 10)}), *inputs), model(*inputs))
     path.write_bytes(path.read_bytes()[:1000])
@@ -87,12 +87,17 @@ def test_nested_inputs_and_outputs_are_flattened():
 
 def test_every_unsupported_operator_is_named():
     def model(x):
-        return torch.lgamma(x) @ torch.linalg.cholesky(x) + torch.rand(2), x.nonzero() + 1, x[x > 0]
+        return torch.lgamma(x) @ torch.linalg.cholesky(x) + torch.rand(2), x[0].repeat_interleave(x[1].long())
 
     with pytest.raises(twc.UnsupportedError) as refusal:
         twc.lower(export(model, torch.eye(2)))
     lines = str(refusal.value).splitlines()[1:]
-    assert [line.split(".")[1] for line in lines] == ["lgamma", "linalg_cholesky", "rand", "nonzero", "index"]
+    assert [line.split(".")[1] for line in lines] == [
+        "lgamma",
+        "linalg_cholesky",
+        "rand",
+        "repeat_interleave",
+    ]
     assert "random" in lines[2] and "depend on data" in lines[3]
 
 

@@ -8,6 +8,7 @@ import torch
 from twc.dialects.core.elements import SHORT_NAMES, Array, DType
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.tensor.ops import Form
+from twc.frontends.torch.aten.symbols import as_size
 
 TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in SHORT_NAMES}
 _ELEMENT_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
@@ -28,7 +29,8 @@ def check_strided(x: torch.Tensor) -> None:
 def form_of(x: torch.Tensor) -> Form:
     """A complex tensor is held as a real one with a last axis of two."""
     check_strided(x)
-    return Form((*x.shape, 2) if x.is_complex() else tuple(x.shape), element_type(x.dtype))
+    shape = tuple(map(as_size, x.shape))
+    return Form((*shape, 2) if x.is_complex() else shape, element_type(x.dtype))
 
 
 def check_plain(x: torch.Tensor) -> None:

@@ -1,7 +1,9 @@
 """Operators that are written in terms of other operators, or computed from known values."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch._decomp
 import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from twc.dialects.core.errors import UnsupportedError
 from twc.frontends.torch.aten.margin_losses import multi_margin_loss, multilabel_margin_loss
@@ -60,7 +63,7 @@ def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, *_
         return NotImplemented
     (axis, mask), *others = ((axis, index) for axis, index in enumerate(indices) if index is not None)
     after = x.ndim - axis - mask.ndim
-    if others or values.shape[: max(values.ndim - after, 0)].numel() != 1:
+    if others or not statically_known_true(math.prod(values.shape[: max(values.ndim - after, 0)]) == 1):
         return aten.index_put(x, _without_masks(indices), values, accumulate)
     # Every chosen place gets the same values, so it does not matter how many there are.
     values = values.reshape(values.shape[max(values.ndim - after, 0) :])
@@ -117,7 +120,7 @@ def _batch_norm(
 def _split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     if sum(sizes) != x.shape[axis]:
         raise ValueError(f"the sizes {sizes} do not add up to {x.shape[axis]}")
-    ends = np.cumsum(sizes, dtype=int).tolist()
+    ends = accumulate(sizes)
     return [aten.slice(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
 

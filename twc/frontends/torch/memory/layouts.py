@@ -8,16 +8,19 @@ import numpy as np
 import torch
 
 from twc.dialects.core.elements import Array
+from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.sizes import is_nonnegative, is_static, most_of
 from twc.frontends.torch.aten.arrays import as_array, check_strided
+from twc.frontends.torch.aten.symbols import as_size, stride_of
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
     """The axes from the outermost in memory to the innermost."""
-    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    return sorted(range(len(strides)), key=lambda axis: -most_of(strides[axis]))
 
 
 class Layout(NamedTuple):
-    """All that tells apart the tensors on one storage. Strides and offset count elements."""
+    """All that tells apart the tensors on one storage. Strides and offset count elements. All may be Sizes."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -29,15 +32,22 @@ class Layout(NamedTuple):
     @staticmethod
     def of(x: torch.Tensor) -> "Layout":
         check_strided(x)
-        return Layout(tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype, x.is_conj(), x.is_neg())
+        shape, strides, offset = tuple(x.shape), x.stride(), x.storage_offset()
+        if x._has_symbolic_sizes_strides:
+            shape, strides = tuple(map(as_size, shape)), tuple(as_size(n, stride_of) for n in strides)
+        return Layout(shape, strides, as_size(offset, stride_of), x.dtype, x.is_conj(), x.is_neg())
 
     @staticmethod
     def dense(shape: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None) -> "Layout":
         """With the axes in this order in memory, by default row-major."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(order or range(len(shape))):
-            strides[axis], step = step, step * max(shape[axis], 1)
+            strides[axis], step = step, step * (shape[axis] or 1)
         return Layout(tuple(shape), tuple(strides), 0, dtype)
+
+    @property
+    def is_static(self) -> bool:
+        return is_static((*self.shape, *self.strides, self.offset))
 
     @property
     def count(self) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -56,8 +66,9 @@ class Layout(NamedTuple):
     def _gaps(self) -> list[int]:
         """For each axis from the innermost, by how much its stride exceeds what the axes within it span."""
         gaps, span = list[int](), 1
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if size > 1 and self.count:
+        axes = zip(self.strides, self.shape, strict=True)
+        for stride, size in sorted(axes, key=lambda pair: (most_of(pair[0]), most_of(pair[1]))):
+            if most_of(size) > 1 and self.count:
                 gaps.append(stride - span)
                 span += stride * (size - 1)
         return gaps
@@ -78,7 +89,13 @@ class Layout(NamedTuple):
 
     @property
     def overlaps_itself(self) -> bool:
-        return min(self._gaps(), default=0) < 0 and np.unique(self.positions()).size < self.count
+        if all(map(is_nonnegative, self._gaps())):
+            return False
+        if not self.is_static:
+            raise UnsupportedError(
+                "whether its tensor's elements share memory depends on a size with a range"
+            )
+        return np.unique(self.positions()).size < self.count
 
     def compacted(self) -> "Layout":
         """The whole layout with the same order of axes."""

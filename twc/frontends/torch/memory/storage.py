@@ -8,8 +8,10 @@ import torch
 
 from twc.dialects.core.elements import BOOL, Array, DType
 from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.sizes import is_nonnegative
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
+from twc.frontends.layers.indexing import counting
 from twc.frontends.torch.aten.arrays import TORCH_TYPES, element_type
 from twc.frontends.torch.memory.layouts import Layout
 
@@ -47,6 +49,16 @@ class Storage:
         """Offer what `read` would give, as a view operator spells it: slices compile faster than positions."""
         self._values.setdefault(layout, value)
 
+    def check_within(self, layout: Layout) -> None:
+        """For a layout that is no view of a known one. With fixed sizes, each access checks this itself."""
+        is_inside = is_nonnegative(layout.offset - self.base.offset) and is_nonnegative(
+            self.base.end - layout.end
+        )
+        if not (is_inside or (layout.is_static and self.base.is_static)):
+            raise UnsupportedError(
+                "it may reach memory outside its tensor's elements, whose size has a range"
+            )
+
     def read(self, layout: Layout) -> Tensor:
         if layout not in self._values:
             part = _common_part(self.base, layout)
@@ -80,8 +92,13 @@ class Storage:
             whole = _from_parts(_from_memory_order(memory, base), self.base)
         self._values, self.is_written = {layout: value, self.base: whole}, True
 
-    def _places(self, base: Layout, other: Layout) -> Array:
+    def _places(self, base: Layout, other: Layout) -> Array | Tensor:
         """For each element of the other layout, its number among those of the base in memory order."""
+        if not (base.is_static and other.is_static):
+            if not base.is_dense:
+                raise UnsupportedError("it addresses memory that has gaps and a size with a range")
+            steps = (counting(other.shape, axis) * stride for axis, stride in enumerate(other.strides))
+            return sum(steps, twct.full((), other.offset - base.offset))
         wanted = other.positions()
         if base.is_dense and base.offset <= other.offset and other.end <= base.end:
             return np.asarray(wanted - base.offset)

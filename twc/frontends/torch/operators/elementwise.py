@@ -7,6 +7,7 @@ from typing import Any
 
 from twc.dialects.core.elements import BOOL, FLOAT32, DType, is_float
 from twc.dialects.core.errors import Error
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, require
 from twc.dialects.tensor.ops import Form, working_type
@@ -37,7 +38,9 @@ def _with_exact_numbers(function: Callable[..., Tensor]) -> Callable[..., Tensor
 
     def convert(first: Any, *others: Any, out: Form) -> Tensor:
         operands = (
-            _operand(x, out.dtype if isinstance(x, Tensor) and x.size > 1 else working_type(out.dtype))
+            _operand(
+                x, out.dtype if isinstance(x, Tensor) and most_of(x.size) > 1 else working_type(out.dtype)
+            )
             for x in others
         )
         return function(_first_operand(first, out.dtype), *operands)

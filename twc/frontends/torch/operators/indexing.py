@@ -6,6 +6,7 @@ from typing import Any
 from twc.dialects.core.elements import BOOL, INT32, INT64, is_float
 from twc.dialects.core.errors import Error
 from twc.dialects.core.operations import Combiner, identity
+from twc.dialects.core.sizes import most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, replaced, require, require_in_range, widened
 from twc.dialects.tensor.ops import Form
@@ -130,7 +131,7 @@ def _search(boundaries: Tensor, values: Any, right: bool) -> Tensor:
     values = values if isinstance(values, Tensor) else twct.constant(values, boundaries.dtype)
     count = boundaries.shape[-1]
     start, end = twct.zeros_like(values, INT64), twct.full_like(values, count, INT64)
-    for _ in range(count.bit_length()):
+    for _ in range(most_of(count).bit_length()):
         middle = (start + end) >> 1
         place = twct.minimum(middle, count - 1)
         found = boundaries[place] if boundaries.ndim == 1 else twct.take_along_axis(boundaries, place)
@@ -161,10 +162,10 @@ def embedding_bag(
 ) -> Tensor:
     _, factors, _, padding = rest
     count, rows = out.shape[0], widened(_take(weight, 0, indices))
-    rising = (offsets[:1] == 0) & (offsets[:-1] <= offsets[1:]).all() & (offsets <= len(indices))
+    rising = (offsets[:1] == 0) & (offsets[:-1] <= offsets[1:]).all() & (offsets <= indices.size)
     require(rising, "the offsets must rise from 0 to at most the number of indices")
     # One more bag takes the padding, and what lies beyond the last offset.
-    bags = twct.where(indices == padding, count, _search(offsets, twct.arange(len(indices)), True) - 1)
+    bags = twct.where(indices == padding, count, _search(offsets, twct.arange(indices.size), True) - 1)
     empty = twct.zeros(count + 1, weight.shape[1], dtype=rows.dtype)
     rows = rows if factors is None else rows * factors[:, None]
     return _combine(empty, [bags], 0, rows, ("sum", "mean", "amax")[mode], include_self=mode == 0)[:count]

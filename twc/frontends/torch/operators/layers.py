@@ -41,12 +41,12 @@ def add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> T
 
 @operator("_grouped_mm", "transformers::grouped_mm_fallback")
 def grouped_product(x: Tensor, weights: Tensor, ends: Tensor | None, *_: Any) -> Tensor:
-    """Of a mixture of experts. Shapes are static, so every expert computes every row."""
+    """Of a mixture of experts. Every expert computes every row."""
     if ends is None:
         return x @ weights
     if (x.ndim, weights.ndim) != (2, 3):
         raise UnsupportedError("only the rows of its first operand may be in groups")
-    rows = twct.arange(len(x))
+    rows = twct.arange(x.shape[0])
     groups = twct.sum(ends[:-1] <= rows[:, None], -1)
     return twct.where((rows < ends[-1])[:, None], (x @ weights)[groups, rows], 0)
 
@@ -74,7 +74,10 @@ def native_layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, e
 @operator("native_group_norm")
 def native_group_norm(x: Tensor, weight: Any, bias: Any, *sizes: Any) -> list[Tensor]:
     *_, groups, eps = sizes
-    return [group_norm(x, groups, weight, bias, eps), *_statistics(x.reshape(len(x), groups, -1), [2], eps)]
+    return [
+        group_norm(x, groups, weight, bias, eps),
+        *_statistics(x.reshape(x.shape[0], groups, -1), [2], eps),
+    ]
 
 
 @operator("rms_norm")

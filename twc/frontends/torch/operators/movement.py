@@ -28,7 +28,8 @@ def arange(*arguments: Any, out: Form) -> Tensor:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     dtype = FLOAT64 if is_float(out.dtype) else INT64
     values = twct.arange(out.size, dtype=dtype) * cast(step, dtype) + cast(start, dtype)
-    return twct.constant(values.astype(out.dtype).numpy())
+    values = values.astype(out.dtype)
+    return twct.constant(values.numpy()) if values.is_constant else values
 
 
 @operator("linspace")

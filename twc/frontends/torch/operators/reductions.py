@@ -30,6 +30,7 @@ def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _with_elements(x: Tensor) -> Tensor:
     if not x.size:
         raise Error(f"a tensor of the shape {x.shape} has no element to choose")
+    require(x.size, "an empty tensor has no element to choose")
     return x
 
 

@@ -12,6 +12,7 @@ from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, with_checks
 from twc.frontends.layers.loops import accumulate
+from twc.frontends.torch.aten.symbols import as_size
 from twc.frontends.torch.tracing.numbers import Number
 from twc.frontends.torch.tracing.tracer import Tracer
 
@@ -53,7 +54,7 @@ def _body(walk: Walk, body: GraphModule, *operands: Any) -> list[Any]:
 
 
 def _cond(walk: Walk, condition: Any, then: GraphModule, otherwise: GraphModule, operands: Any) -> Any:
-    if not isinstance(condition, torch.Tensor | Number):
+    if not isinstance(condition, torch.Tensor | torch.SymBool | Number):
         return walk.call(then if condition else otherwise, *operands)
     outcomes: list[list[Any]] = []
 
@@ -68,7 +69,7 @@ def _cond(walk: Walk, condition: Any, then: GraphModule, otherwise: GraphModule,
 
 
 def _scan(walk: Walk, body: GraphModule, initial: Any, sequences: Any, others: Any) -> list[Any]:
-    carried, count = len(initial), len(sequences[0])
+    carried, count = len(initial), sequences[0].shape[0]
     with walk.tracer.paused():
         rows = [fake.new_empty(fake.shape[1:]) for fake in sequences]
     emitted: list[Any] = []
@@ -79,7 +80,7 @@ def _scan(walk: Walk, body: GraphModule, initial: Any, sequences: Any, others: A
         emitted[:] = results[carried:]
         return _values(walk, results[:carried]), _values(walk, emitted)
 
-    last, stacks = accumulate(count, _values(walk, initial), step)
+    last, stacks = accumulate(as_size(count), _values(walk, initial), step)
     with walk.tracer.paused():
         stacked = [None if fake is None else fake.new_empty((count, *fake.shape)) for fake in emitted]
     return _like(walk, [*initial, *stacked], [*last, *stacks])

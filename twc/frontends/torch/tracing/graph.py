@@ -9,6 +9,7 @@ import torch
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from twc.dialects.core.errors import Error, ExecutionError, UnsupportedError
 from twc.dialects.core.float_mode import standard_floats
@@ -18,11 +19,12 @@ from twc.dialects.tensor.builder import Tensor, at, collected_checks
 from twc.frontends.torch.aten.arrays import element_type
 from twc.frontends.torch.aten.decompositions import aten
 from twc.frontends.torch.aten.schemas import mapped
+from twc.frontends.torch.aten.symbols import Symbols
 from twc.frontends.torch.memory.layouts import Layout
 from twc.frontends.torch.tracing.autograd import NO_GRADIENTS
 from twc.frontends.torch.tracing.control import HIGHER_ORDER
 from twc.frontends.torch.tracing.number_operands import call_with_numbers, numbers_in
-from twc.frontends.torch.tracing.numbers import METHODS, Number
+from twc.frontends.torch.tracing.numbers import ARITHMETIC, METHODS, Number
 from twc.frontends.torch.tracing.tracer import Tracer
 
 _UNKNOWN = object()
@@ -30,14 +32,16 @@ _UNKNOWN = object()
 
 # What PyTorch and Python raise about arguments that do not fit together.
 _MISFITS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
+_NEEDS_DATA = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 
+_ASSERTING = ("_assert", "_assert_scalar", "_check")
 # These concern only autograd, which tracing has switched off.
 _FOR_AUTOGRAD = ("_enter_inference_mode", "_exit_inference_mode", "_lower_version_count_by_1")
 _DIFFERENTIATING = ("_autograd_grad", "backward", "grad")
 
 
 @contextmanager
-def tracing(*, exact_strides: bool, autocast: bool) -> Generator[Tracer]:
+def tracing(*, exact_strides: bool, autocast: bool, symbols: Symbols | None = None) -> Generator[Tracer]:
     """Afterwards the modes of autograd and autocast are as before, whatever the graph has set."""
     # Without autograd, composite operators such as linear and layer_norm reach the tracer whole.
     with (
@@ -46,7 +50,7 @@ def tracing(*, exact_strides: bool, autocast: bool) -> Generator[Tracer]:
         standard_floats(),
         collected_checks() as checks,
     ):
-        yield Tracer(checks, exact_strides)
+        yield Tracer(checks, exact_strides, symbols)
 
 
 def run_graph(tracer: Tracer, module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
@@ -69,6 +73,14 @@ def _place_of(node: Node) -> str:
     return re.sub(r"\['?", ".", path).lstrip(".") or node.name
 
 
+def _gives_float(function: Any, args: Sequence[Any]) -> bool:
+    """Whether it is arithmetic that makes a float of a size with a range. The run computes that."""
+    kinds = set(map(type, args))
+    if torch.SymInt not in kinds or not kinds <= {torch.SymInt, int, float} or function not in ARITHMETIC:
+        return False
+    return isinstance(function(*args), torch.SymFloat)
+
+
 class Walk(Interpreter):
     """`always` says whether every run of the program gets to this graph, unlike to a branch."""
 
@@ -87,8 +99,10 @@ class Walk(Interpreter):
         try:
             with at(node_location(place)):
                 result = super().run_node(n)
+                if self.tracer.symbols:
+                    self.tracer.symbols.note_guards()
                 return mapped(self.tracer.capture, result) if n.op == "get_attr" else result
-        except (UnsupportedError, DataDependentOutputException, DynamicOutputShapeException) as error:
+        except (UnsupportedError, *_NEEDS_DATA) as error:
             if len(self.tracer.refusals) == known_refusals and isinstance(error, UnsupportedError):
                 self.tracer.refuse(str(name), error)
             elif not self.tracer.refusals:
@@ -126,6 +140,11 @@ class Walk(Interpreter):
         if name in ("item", "_local_scalar_dense") and isinstance(args[0], torch.Tensor):
             value = self.tracer.value(args[0])
             return args[0].item() if value.is_constant else Number.of(value)
+        if name in _ASSERTING and args and isinstance(args[0], torch.SymBool):
+            torch._check(args[0])  # so that later operators can rely on it
+            args = [Number.of(args[0]), *args[1:]]
+        if _gives_float(function, args):
+            args = list(map(Number.of, args))
         picks_result = name == "getitem" and isinstance(args[0], list | tuple) and isinstance(args[1], int)
         if not picks_result and numbers_in([args, kwargs]):
             return call_with_numbers(self.tracer, name, function, args, kwargs)

@@ -77,7 +77,7 @@ def _filled(tracer: Tracer, layout: Layout, given: Any) -> torch.Tensor:
     numbers = [Number.of(x) for x in tree_leaves(given)]
     wide = [x.as_float() if is_float(dtype) or x.kind is float else x.as_int() for x in numbers]
     values = twct.stack([_narrowed(x, dtype) for x in wide])
-    values = values.reshape(shape) if values.size > 1 else twct.broadcast_to(values[0], shape)
+    values = values.reshape(shape) if len(wide) > 1 else twct.broadcast_to(values[0], shape)
     return tracer.new(layout, values)
 
 

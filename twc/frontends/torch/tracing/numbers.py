@@ -13,6 +13,7 @@ from twc.dialects.core.elements import BOOL, FLOAT64, INT64, UINT64, is_float
 from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, require
+from twc.frontends.torch.aten.symbols import as_size
 
 _LIMIT = 2.0**63
 """Integers from -_LIMIT to below _LIMIT fit int64."""
@@ -36,6 +37,8 @@ class Number:
         """From a Python number or a tensor of one element."""
         if isinstance(x, Number):
             return x
+        if isinstance(x, torch.SymInt | torch.SymBool):
+            return Number(twct.as_tensor(as_size(x)).astype(BOOL if isinstance(x, torch.SymBool) else INT64))
         if isinstance(x, int) and not -_LIMIT <= x < _LIMIT:
             return Number(twct.constant(0), twct.constant(float(x), FLOAT64), twct.constant(False))
         if isinstance(x, int | float):

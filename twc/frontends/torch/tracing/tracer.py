@@ -5,16 +5,18 @@ table only has to say what the values are.
 """
 
 from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.sizes import Dim, Size, dims_in, least_of, most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Node, Tensor, require_in_range
 from twc.frontends.torch.aten.arrays import as_array, form_of
@@ -27,6 +29,7 @@ from twc.frontends.torch.aten.decompositions import (
 from twc.frontends.torch.aten.preconditions import PRECONDITIONS
 from twc.frontends.torch.aten.registry import look_up
 from twc.frontends.torch.aten.schemas import functional_form, in_schema_order, mapped, tensors_in
+from twc.frontends.torch.aten.symbols import Symbols, as_sizes
 from twc.frontends.torch.memory.kernel_layouts import KernelLayouts
 from twc.frontends.torch.memory.layouts import Layout
 from twc.frontends.torch.memory.overlaps import check_overlaps
@@ -78,6 +81,15 @@ def _casts_to_out(op: OpOverload, result: torch.dtype, out: torch.dtype) -> bool
     return torch.Tag.pointwise in op.tags and not result.is_complex and torch.can_cast(result, out)
 
 
+def _check_squeeze(op: OpOverload, arguments: list[Any]) -> None:
+    """PyTorch traces as if a size with a range were at least 2."""
+    if op.overloadpacket is torch.ops.aten.squeeze and (shape := Layout.of(arguments[0]).shape):
+        axes = arguments[1] if arguments[1:] else range(len(shape))
+        for size in (shape[axis] for axis in ([axes] if isinstance(axes, int) else axes)):
+            if isinstance(size, Size) and least_of(size) < 2 and any(x.least < 2 for x in dims_in(size)):
+                raise UnsupportedError(f"the number of its axes depends on whether {size} is 1")
+
+
 def storage_id(x: torch.Tensor) -> int:
     return x.untyped_storage()._cdata
 
@@ -86,10 +98,10 @@ class Tracer(TorchDispatchMode):
     """While it is active, the memory of each fake tensor that PyTorch makes gets a Storage.
 
     With `exact_strides`, results have the strides of eager mode. They matter where memory is written, addressed
-    or handed back to PyTorch.
+    or handed back to PyTorch. `symbols` has the dimensions with ranges, if there are any.
     """
 
-    def __init__(self, checks: list[Node], exact_strides: bool) -> None:
+    def __init__(self, checks: list[Node], exact_strides: bool, symbols: Symbols | None) -> None:
         super().__init__()
         self.checks = checks
         self.place = ""
@@ -99,7 +111,8 @@ class Tracer(TorchDispatchMode):
         """Whether the values depend on where in their storages the tensors start."""
         self.captured: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """The real tensors that the graph holds itself, each with its fake one."""
-        self._fakes = FakeTensorMode()
+        self.symbols = symbols
+        self._fakes = FakeTensorMode(shape_env=symbols)
         self._kernel_layouts = KernelLayouts() if exact_strides else None
         self._storages: dict[int, tuple[torch.Tensor, Storage]] = {}
         """Each with a fake tensor that keeps its id in use."""
@@ -109,7 +122,13 @@ class Tracer(TorchDispatchMode):
     @contextmanager
     def paused(self) -> Generator[None]:
         """Operators make fake tensors without values."""
-        with _disable_current_modes(), self._fakes:
+        with _disable_current_modes(), self._faking():
+            yield
+
+    @contextmanager
+    def _faking(self) -> Generator[None]:
+        # Many of PyTorch's kernels take symbolic sizes only in their Python versions.
+        with self._fakes, enable_python_dispatcher() if self.symbols else nullcontext():
             yield
 
     @contextmanager
@@ -127,7 +146,15 @@ class Tracer(TorchDispatchMode):
 
     def on_new(self, storage: Storage, layout: Layout, size: int | None = None) -> torch.Tensor:
         with self.paused():
-            return self._bind(layout.allocated(size), storage)
+            if layout.is_static or not self.symbols:
+                return self._bind(layout.allocated(size), storage)
+            shape, strides, offset = self.symbols.symbolic(layout[:3])
+            if layout.offset:
+                memory = torch.empty(self.symbols.symbolic(layout.end), dtype=layout.dtype)
+                fake = memory.as_strided(shape, strides, offset)
+            else:
+                fake = torch.empty_strided(shape, strides, dtype=layout.dtype)
+            return self._bind(layout.with_signs(fake), storage)
 
     def view(self, fake: torch.Tensor, layout: Layout) -> torch.Tensor:
         """Another fake tensor on the same storage."""
@@ -154,7 +181,7 @@ class Tracer(TorchDispatchMode):
 
     def selected(self, fake: torch.Tensor, axis: int, index: Tensor) -> torch.Tensor:
         """`fake.select(axis, index)` for an index from data."""
-        size = fake.shape[axis]
+        size = form_of(fake).shape[axis % fake.ndim]
         require_in_range(index, size, "an index", lowest=-size)
         with self.paused():
             first = Layout.of(fake.select(axis, 0))
@@ -208,7 +235,7 @@ class Tracer(TorchDispatchMode):
             self._pending.pop()
 
     def _infer(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
-        with self._fakes:
+        with self._faking():
             return op(*args, **kwargs)
 
     def _dispatch(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
@@ -219,17 +246,20 @@ class Tracer(TorchDispatchMode):
         arguments = in_schema_order(op, args, kwargs)
         if not op._schema.is_mutable:
             if assertion := look_up(ASSERTIONS, op):
-                return assertion(*mapped(self.value, arguments))
+                return assertion(*as_sizes(mapped(self.value, arguments)))
             if op.namespace == "aten" and op.__name__ in _BY_LAYOUT:
                 return self._by_layout(op, args, kwargs)
             if op is torch.ops.aten.as_strided_scatter.default:
                 return self._as_strided_scatter(*arguments)
+            if op is torch.ops.aten.nonzero.default and not self.value(args[0]).is_constant:
+                return self._nonzero(args[0])
             if function := look_up(FROM_VALUES, op):
                 return self._from_values(function, arguments)
             self._decompose(look_up(PRECONDITIONS, op), arguments, {})
             if (results := self._decompose(look_up(DECOMPOSITIONS, op), arguments, {})) is not NotImplemented:
                 return results
             if is_convertible(op):
+                _check_squeeze(op, arguments)
                 return self._convert(op, arguments, self._infer(op, args, kwargs))
         if torch.Tag.nondeterministic_seeded in op.tags and not is_composite(op):
             raise UnsupportedError("it is random; if the model is in training mode, call its eval()")
@@ -250,9 +280,9 @@ class Tracer(TorchDispatchMode):
         fakes, taken = tensors_in(results), set(map(storage_id, tensors_in([args, kwargs])))
         if _may_alias(op) and any(storage_id(fake) in taken for fake in fakes):
             return results
-        is_exact = self._kernel_layouts and len(self._pending) == 1 and not op._schema.is_mutable
-        layouts = self._kernel_layouts.of(op, args, kwargs, fakes) if is_exact else map(Layout.of, fakes)  # pyright: ignore[reportOptionalMemberAccess]
-        wanted = iter(layouts)
+        is_exact = len(self._pending) == 1 and not op._schema.is_mutable
+        layouts = self._kernel_layouts if is_exact else None
+        wanted = iter(layouts.of(op, args, kwargs, fakes, self.symbols) if layouts else map(Layout.of, fakes))
 
         def settled(fake: torch.Tensor) -> torch.Tensor:
             layout, is_shared = next(wanted), storage_id(fake) in taken and not _may_alias(op)
@@ -276,8 +306,17 @@ class Tracer(TorchDispatchMode):
         result = function(*mapped(lambda fake: self.value(fake).numpy(), arguments))
         return result if isinstance(result, int | float) else self.constant(torch.from_numpy(result))
 
+    def _nonzero(self, fake: torch.Tensor) -> torch.Tensor:
+        chosen = self.value(fake) != 0
+        chosen = chosen.any(-1) if fake.is_complex() else chosen
+        positions = twct.stack(twct.nonzero(chosen if fake.ndim else chosen[None]))[: fake.ndim]
+        if isinstance(count := positions.shape[1], Dim):
+            self.symbols = self._fakes.shape_env = self.symbols or Symbols()
+            self.symbols.add_from_data(count)
+        return self.new(Layout.dense([count, fake.ndim], torch.int64, [1, 0]), positions.T)
+
     def _convert(self, op: OpOverload, arguments: list[Any], results: Any) -> Any:
-        values = iter(convert(op, arguments, self.value, tensors_in(results)))
+        values = iter(convert(op, as_sizes(arguments), self.value, tensors_in(results)))
 
         def valued(fake: torch.Tensor) -> torch.Tensor:
             if (value := next(values, None)) is None:
@@ -303,7 +342,10 @@ class Tracer(TorchDispatchMode):
             self.uses_offsets = True
             if self.storage(args[0]).shift is not None:
                 raise UnsupportedError("the tensor's offset depends on data")
-        self.value(result := self._infer(op, args, kwargs))
+        result = self._infer(op, args, kwargs)
+        if op.__name__.startswith("as_strided"):
+            self.storage(result).check_within(Layout.of(result))
+        self.value(result)
         return result
 
     def _change_layout(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
@@ -311,13 +353,19 @@ class Tracer(TorchDispatchMode):
         if (functional := functional_form(op)) and functional.is_view:
             self._dispatch(functional, args, kwargs)
         self.uses_offsets |= op.overloadpacket is torch.ops.aten.set_
-        self.value(result := self._infer(op, args, kwargs))
+        result = self._infer(op, args, kwargs)
+        if not (functional and functional.is_view):
+            self.storage(result).check_within(Layout.of(result))
+        self.value(result)
         return result
 
     def _as_strided_scatter(self, x: torch.Tensor, values: torch.Tensor, *place: Any) -> torch.Tensor:
         """PyTorch copies all of the storage, unless the tensor is an expanded one."""
         layout, storage = Layout.of(x), self.storage(x)
-        if any(size > 1 and not stride for size, stride in zip(layout.shape, layout.strides, strict=True)):
+        if any(
+            most_of(size) > 1 and not stride
+            for size, stride in zip(layout.shape, layout.strides, strict=True)
+        ):
             result = self._decompose(torch.clone, [x], {})
         elif storage.shift is not None:
             raise UnsupportedError("the tensor's offset depends on data")
