@@ -15,6 +15,8 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.module import entry_function, functions
 from twc.dialects.scalar.ops import MEMORY
 from twc.dialects.tile.buffer_type import BufferType
+from twc.passes.attention.attend_in_blocks import AttendInBlocks
+from twc.passes.attention.share_heads import ShareHeads
 from twc.passes.bounds.check_bounds import CheckBounds
 from twc.passes.bounds.prove_initialized import ProveInitialized
 from twc.passes.buffers.bufferize import Bufferize
@@ -62,7 +64,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 TO_STRUCTURED = (
     InlineCalls(), FoldConstants(keep_quantized=True), SinkReshapes(), Simplify(), KeepQuantized(),
     MultiplyIntegers(), UseFixedPoint(), FoldConstants(), FoldScales(), FuseRequantization(),
-    ShortenIntegers(), MergeDuplicates(), UseCustomKernels(), Decompose(),
+    ShortenIntegers(), MergeDuplicates(), UseCustomKernels(), AttendInBlocks(), ShareHeads(), Decompose(),
 )
 TO_TILE = (FuseElementwise(), SplitReductions(), FuseLoops(), Bufferize(), RunInStripes(), ReuseInPlace())
 FINISH_TILE = (TileLoops(), KeepOnChip(), StageTiles(), PackConstants(), Deallocate(), PlanArena(), NoteBuffers())

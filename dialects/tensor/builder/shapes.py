@@ -206,6 +206,8 @@ def _repeat_axis(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
     size = x.shape[axis]
     sides = x.shape[:axis], x.shape[axis + 1 :]
     before, after = (([math.prod(side)] if is_static(side) else side) for side in sides)
+    if len(sides[1]) == 2:  # matrices stay whole, so that a product can broadcast them instead
+        after = sides[1]
     filled = broadcast_to(reshape(x, (*before, 1, size, 1, *after)), (*before, outer, size, inner, *after))
     return reshape(filled, replaced(x.shape, axis, outer * size * inner)).named(x.axes)
 
