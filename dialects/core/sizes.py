@@ -259,7 +259,9 @@ class Size(_Number):
                 )
             steps = 0 if isinstance(x.rhs, Size) else max(-(least_of(x.lhs) // x.rhs), 0)
             lhs, rhs = of(x.lhs + steps * x.rhs), of(x.rhs)
-            return lhs // rhs - steps if x.function == "//" else lhs % rhs
+            if x.function == "//":
+                return lhs // rhs - steps
+            return minimum(maximum(lhs % rhs, 0), x.most) if minimum else lhs % rhs  # shows its range
 
         return sum(math.prod(map(atom, term), start=factor) for term, factor in self.terms.items())
 

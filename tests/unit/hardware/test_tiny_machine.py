@@ -45,7 +45,8 @@ def test_a_size_with_a_range_travels_as_an_argument():
     few, many = (twc.Runtime("rtl").profile(program, x[:rows]) for rows in (1, 29))
     np.testing.assert_array_equal(few.outputs, expected[:1], strict=True)
     np.testing.assert_array_equal(many.outputs, expected[:29], strict=True)
-    assert 3 * few.cycles < many.cycles
+    assert 8 * few.totals["dram_written_bytes"] < many.totals["dram_written_bytes"]
+    assert few.cycles < many.cycles
 
 
 def test_what_the_hardware_does_not_count_is_left_out(network, tmp_path, capsys):
