@@ -128,7 +128,8 @@ class _Loops:
             if self.ceiling is None:
                 return updated
             # The block adds nothing if its powers would all be 0 even with the highest possible products.
-            highest = {found.scores.result: self.ceiling.astype(form_of(found.scores.result).dtype)}
+            products: SSAValue = found.scores.result
+            highest: dict[SSAValue, Tensor] = {products: self.ceiling.astype(form_of(products).dtype)}
             gap = (scores_from(Blocks(self.area, highest)).max(-1, keepdims=True) - peak).max()
             is_masked = (gap < math.log(limits.smallest_subnormal) - 1) & tl.isfinite(self.ceiling)
             return tl.If(is_masked, (peak, total, sums), updated)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -43,7 +43,7 @@ def area_of(value: SSAValue) -> int:
     return math.prod(map(most_of, form_of(value).shape[-2:]))
 
 
-def scaled_operand(op: object) -> SSAValue | None:
+def scaled_operand(op: Any) -> SSAValue | None:
     """What an op converts, or multiplies or divides by one number."""
     if not isinstance(op, ops.ConvertOp | ops.MultiplyOp | ops.DivideOp):
         return None

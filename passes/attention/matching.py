@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from twc.dialects.core.elements import is_float
 from twc.dialects.tensor import builder as tl
@@ -19,14 +20,14 @@ class Attention:
     scores: ops.MatmulOp
     softmax: ops.SoftmaxOp
     result: ops.MatmulOp
-    zeroing: ops.SelectOp | None
-    """Replaces some whole rows of weights by zeros."""
+    zeroing: Any
+    """The select, if any, that replaces some whole rows of weights by zeros."""
 
     @property
     def can_skip(self) -> bool:
         """Whether something lowers scores, and a higher product never gives a lower score."""
         path = _from_product(self.softmax.source)
-        made = {self.scores.result, *(op.result for op in path)}
+        made = set[SSAValue](op.result for op in path)
         lowers = any(isinstance(op, ops.AddOp | ops.SubtractOp | ops.SelectOp) for op in path)
         return lowers and all(op is self.scores or _rises(op, made) for op in path)
 
@@ -46,7 +47,7 @@ class Attention:
         return facts
 
 
-def _users(value: SSAValue) -> list[Operation]:
+def _users(value: SSAValue) -> list[Any]:
     return list(dict.fromkeys(use.operation for use in value.uses))
 
 
@@ -95,7 +96,7 @@ def _from_product(value: SSAValue) -> list[ops.NamedOp]:
     return found
 
 
-def _rises(op: ops.NamedOp, made: set[SSAValue]) -> bool:
+def _rises(op: Any, made: set[SSAValue]) -> bool:
     """Whether the op's result never falls as the product rises. Nothing else in it may come from the product."""
     rising = [x for x in op.operands if x in made]
     others = [x for x in op.operands if x not in made]
@@ -122,7 +123,7 @@ def _depends(values: list[SSAValue], made: set[SSAValue]) -> bool:
 
 
 def _is_by_row(condition: SSAValue, weights: SSAValue) -> bool:
-    op = condition.owner
+    op: Any = condition.owner
     if isinstance(op, ops.BroadcastOp):
         condition = op.source
     is_nan_test = isinstance(weights.owner, ops.SoftmaxOp) and op in _nan_tests(weights)
@@ -135,7 +136,7 @@ def find_attention(result: ops.MatmulOp) -> Attention | None:
     if not is_float(dtype) or form_of(weights).shape[:-2] != shape[:-2]:
         return None
     while True:
-        op = weights.owner
+        op: Any = weights.owner
         if len(_users(weights)) != 1 + len(_nan_tests(weights)) or not _is_alike(weights, result.lhs):
             return None
         if isinstance(op, ops.SoftmaxOp):
