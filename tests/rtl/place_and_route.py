@@ -11,11 +11,12 @@ from pathlib import Path
 
 import twc
 
-# The package has too few pins for every port. These are constant, unused or only for a bench.
-OPEN_PORTS = "w:trace_* w:?_axi_a?prot w:m_axi_a?burst w:m_axi_a?lock w:m_axi_a?cache"
+# The package has too few pins for every port. These are constant, or only for a bench.
+OPEN_PORTS = "w:trace_* w:m_axi_a?prot w:m_axi_a?burst w:m_axi_a?lock w:m_axi_a?cache"
 SYNTHESIS = (
     f"read_verilog twc_machine.v; cd twc_machine; delete -port {OPEN_PORTS}; cd; "
-    "synth_ecp5 -top twc_machine -nowidelut -json netlist.json; check -assert"
+    "synth_ecp5 -top twc_machine -noflatten -nowidelut; "  # mapping it whole takes several times as long
+    "flatten; opt_clean -purge; write_json netlist.json; check -assert"
 )
 SMALL = Path(__file__).with_name("ecp5.toml")
 IN_BLOCK_RAM = ("memories.scratchpad", "memories.sums", "memories.copy", "fetch.headers", "fetch.operands")
