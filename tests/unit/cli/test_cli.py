@@ -145,6 +145,19 @@ def test_shapes_are_read_as_people_type_them(text, value):
     assert parse_shape(text) == ("n", value)
 
 
+def test_every_command_takes_a_range(run):
+    np.save("five.npy", np.ones((5, 20), np.float32))
+    ranged, given = ["my modèl.onnx", "--shape", "batch=1..8"], ["--input", "x=five.npy"]
+    assert run("compile", *ranged, "-o", "m.twx").status == 0
+    assert twc.load("m.twx").inputs[0].shape[0].most == 8
+    assert "[8, " in run("run", *ranged).out
+    assert "[5, " in run("run", *ranged, *given).out and "[5, " in run("run", "m.twx", *given).out
+    timed = [*ranged, *given, "--target", "npu16"]
+    assert "cycles" in run("profile", *timed).out
+    assert run("vectors", *timed, "-o", "vectors").status == 0
+    assert run("sweep", *timed, "--vary", "matrix.rows=8", "--workers", "1").status == 0
+
+
 MODEL = ["my modèl.onnx", "--shape", "batch=3"]
 
 

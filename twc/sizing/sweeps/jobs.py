@@ -11,6 +11,7 @@ from twc.dialects.core.elements import Array
 from twc.dialects.core.entry import signature_of
 from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.core.module import entry_function
+from twc.dialects.core.sizes import is_static
 from twc.dialects.sim.data import random_array
 from twc.dialects.target.description import Target
 from twc.framework.ir_module import IR
@@ -58,9 +59,11 @@ def pack(
     signature = signature_of(entry_function(ir.module))
     if signature is None:
         raise Error("a sweep takes tensor programs, not those of Scalar Lang")
-    own_inputs = {
-        spec.name: conform(spec, inputs[spec.name]).copy() for spec in signature.inputs if spec.name in inputs
-    }
+    own_inputs: dict[str, Array] = {}
+    for spec in (spec for spec in signature.inputs if spec.name in inputs):
+        array = inputs[spec.name]  # each run checks the sizes that have a range
+        expected = spec if is_static(spec.shape) else spec._replace(shape=array.shape)
+        own_inputs[spec.name] = conform(expected, array).copy()
     return Bundle(ir, own_shapes, passes, own_inputs, seed)
 
 
