@@ -364,8 +364,6 @@ KINDS = {
         integer_product,
         quantized_layer,
         quantized_weights,
-        selection,
-        suppression,
-        run_time_sizes,
     )
 }
+WITH_SIZES_FROM_DATA = {draw.__name__: draw for draw in (selection, suppression, run_time_sizes)}

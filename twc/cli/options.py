@@ -31,9 +31,9 @@ def parse_shape(text: str) -> tuple[str, Any]:
     inside = value[1:-1].strip() if is_bracketed else value
     if name and value and len(value) <= 1000:
         parts = inside.split("x") if _CROSSED.fullmatch(inside) else inside.removesuffix(",").split(",")
-        sizes = tuple(_parse_size(part.strip()) for part in parts) if inside else ()
+        sizes = [_parse_size(part.strip()) for part in parts if inside]
         if None not in sizes:
-            return name, sizes if is_bracketed or len(sizes) > 1 or "," in value else sizes[0]
+            return name, tuple(sizes) if is_bracketed or len(sizes) > 1 or "," in value else sizes[0]
     raise Error(
         f"--shape {text}: write a size, as in batch=1, a range, as in batch=1..8, "
         "or a shape, as in pixels=1,3,224,224"

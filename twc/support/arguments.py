@@ -50,8 +50,9 @@ def as_sizes(
         own = axis_names[axis] if axis < len(axis_names) else None
         return Dim(own or (f"{name}[{axis}]" if is_shape else name), entry.stop - 1, entry.start)
 
+    entries: Any = given if is_shape else [given]
     try:
-        sizes = tuple(size_of(*pair) for pair in enumerate(given if is_shape else [given]))
+        sizes = tuple(size_of(*pair) for pair in enumerate(entries))
         if min(map(most_of, sizes), default=0) >= 0:
             return sizes
     except Error as error:

@@ -36,7 +36,7 @@ def _truncated(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 - 2 * is_positive(-a)) * (1 - 2 * is_positive(-b))
 
 
-_ON_WHOLE_NUMBERS: dict[str, Callable[..., int]] = {
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "add": operator.add,
     "equal": lambda a, b: 1 - is_positive(abs(a - b)),

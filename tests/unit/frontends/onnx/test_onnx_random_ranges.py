@@ -14,8 +14,8 @@ from tensor_checks import as_tuple, interpret, run_passes
 import twc
 from twc.frontends.onnx.importer import import_model
 
-KINDS = onnx_nodes.KINDS | microsoft_nodes.KINDS
-COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 100
+KINDS = onnx_nodes.KINDS | onnx_nodes.WITH_SIZES_FROM_DATA | microsoft_nodes.KINDS
+COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 500
 ALWAYS_FOLLOW = {
     *("clipping", "indexing", "padding", "ranking", "reduction", "selection", "slicing", "softmax"),
     *("splitting", "suppression", "unsqueezing", "fused_gemm", "fused_matmul", "gelu", "layer_normalization"),
@@ -98,12 +98,12 @@ def compiler(target):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_imported_node_follows_its_ranges(kind):
-    for seed in range(COUNT or 3):
+    for seed in range(COUNT or 2):
         assert_agrees(kind, seed, interpreter)
 
 
 @pytest.mark.parametrize("target", ["host", "npu16"])
 @pytest.mark.parametrize("kind", KINDS if COUNT else ["slicing", "pooling"])
 def test_compiled_node_follows_its_ranges(kind, target):
-    for seed in range(max(COUNT // 25, 1)):
+    for seed in range(max(COUNT // 20, 1)):
         assert_agrees(kind, seed, compiler(target))

@@ -72,7 +72,7 @@ def _given_shape(
     if len(dims) != len(shape) or not all(
         f is None or _suits(s, f) for f, s in zip(fixed, shape, strict=True)
     ):
-        shown = ", ".join(f"{d}={named[d]}" if d in named else str(d).replace("None", "?") for d in dims)
+        shown = ", ".join(f"{d}={named[str(d)]}" if d in named else str(d).replace("None", "?") for d in dims)
         raise Error(f"input {name!r} has the shape [{shown}], which {list(shape)} does not fit")
     # Exporters reuse a name for sizes that differ, so only a size given by that name binds every input.
     seen = dict(sizes)

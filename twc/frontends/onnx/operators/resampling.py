@@ -36,7 +36,7 @@ def _scaled(size: int, scale: float) -> int:
 
 
 def _resized_axes(olds: list[int], scales: Floats | None, sizes: Ints | None, policy: str) -> list[Resized]:
-    given = sizes or scales or []
+    given: list[Any] = sizes or scales or []
     if (
         bool(scales) == bool(sizes)
         or len(given) != len(olds)
