@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from twc.dialects.core.access import row_major
 from twc.dialects.core.elements import Array, DType, Number
 from twc.dialects.core.memo import cached_property
-from twc.dialects.core.sizes import bounds_of, exact_quotient, is_static
+from twc.dialects.core.sizes import bounds_of, exact_quotient, is_static, most_of
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import View
 from twc.dialects.tensor.ops import form_of
@@ -100,7 +100,7 @@ class TensorView(View[SSAValue | Values, int]):
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those without a stride keep their place."""
         moving = [axis for axis, size in enumerate(self.shape) if self.strides[axis] and size != 1]
-        ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        ranked = iter(sorted(moving, key=lambda axis: -most_of(abs(self.strides[axis]))))
         return [next(ranked) if axis in moving else axis for axis in range(len(self.shape))]
 
     @property
