@@ -3,6 +3,8 @@
 import time
 from functools import partial
 
+import numpy as np
+
 import twc
 from benchmarks.cases import Case, minilm_at
 from benchmarks.measuring import check_close, interleaved, show, verdict
@@ -33,7 +35,7 @@ def main() -> None:
         for threads in THREADS:
             ours = partial(twc.Runtime(threads=threads).execute, program, case.inputs)
             theirs = partial(case.session(threads).run, None, case.inputs)
-            check_close(name, ours(), theirs()[0])
+            check_close(name, ours(), np.asarray(theirs()[0]))
             own, peer = interleaved([ours, theirs])
             rows.append(
                 [name, str(threads), f"{own * 1e3:.4g}", f"{peer * 1e3:.4g}", verdict(own / peer, 1.0)]

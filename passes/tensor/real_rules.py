@@ -220,12 +220,11 @@ def _layer_norm(op: ops.LayerNormOp, x: Real) -> Real | None:
 
 def _is_count(value: SSAValue) -> bool:
     """Whether it is a size that is never 0, as a mean divides by."""
-    return (
-        isinstance(op := value.owner, ops.ConvertOp)
-        and isinstance(op.operands[0].owner, ops.SizeOp)
-        and (ends := range_of(op.operands[0]))[0] > 0
-        and ends[1] < 2**BITS
-    )
+    source = producer_operands(value)[0] if isinstance(value.owner, ops.ConvertOp) else value
+    if source is value or not isinstance(source.owner, ops.SizeOp):
+        return False
+    low, high = range_of(source)
+    return low > 0 and high < 2**BITS
 
 
 def _inverse(count: SSAValue) -> Real:
