@@ -73,7 +73,8 @@ class Bounds:
                 groups.setdefault(tuple(call[symbol] for call in self._history), []).append(symbol)
         sizes = dict(now)
         for seen, group in groups.items():
-            largest = _MOST if self._lengths.isdisjoint(group) else min(max(seen), _MOST)
+            # A mask is one longer than its cache. With one to spare, they do not outgrow a bound in turn.
+            largest = min(max(seen) + (len(groups) > 1), _MOST) if self._lengths & {*group} else _MOST
             most = min(_bound_for(largest), *(self._limits[symbol] for symbol in group))
             sizes |= dict.fromkeys(group, Dim(str(group[0]), max(int(most), seen[-1]), _LEAST))
         return Ranges(self, sizes, now)

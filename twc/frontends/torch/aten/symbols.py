@@ -22,7 +22,7 @@ from twc.dialects.core.sizes import (
 from twc.dialects.tensor.builder import require
 
 # A condition is a size too, which is 1 where it holds and 0 elsewhere.
-_FUNCTIONS: dict[Any, Callable[..., int]] = {
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sympy.Add: lambda *terms: sum(terms),
     sympy.Mul: lambda *factors: math.prod(factors),
     **dict.fromkeys((functions.FloorDiv, functions.CleanDiv), lambda a, b: a // b),
