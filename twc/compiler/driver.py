@@ -83,7 +83,7 @@ def _fastest(module: ModuleOp, level: str | None) -> ModuleOp:
 
     with choices.in_force():
         _lowered(module, level, target)
-    if not (trials.is_doubtful(choices, target) or trials.may_gain_on_one_core(choices, target)):
+    if not (trials.is_doubtful(choices, target) or trials.fewer_cores(choices, target)):
         return module
     if level == "opcode":
         return trials.fastest_trial(lower, target, choices, module).module

@@ -36,12 +36,14 @@ _FEW_KERNELS = 4
 _LEAST_WORK = 300
 """A kernel with fewer cycles than this, besides DMA's latency, leaves nothing to choose."""
 _MOST_REGROUPINGS = 2
-_MOST_ROUNDS = 4
-_PATIENCE = 3
+_MOST_ROUNDS = 7
+_PATIENCE = 4
 """A kernel keeps its schedule once this many in a row have not beaten it, unless it is far above its estimate."""
 
 _DOUBT = 0.15
 """How much faster than its estimate an option may be, if none like it has been timed."""
+_FAR = 0.22
+"""How much faster a program may get through its trials."""
 _UNLIKE = 3.0
 """Options whose traits are this far apart say little about each other."""
 _LEAST_GAIN = 0.02
@@ -208,14 +210,20 @@ def _work(choices: Choices) -> float:
     return sum(x.preferred.value.work * len(x.calls) for x in _schedules(choices).values())
 
 
-def may_gain_on_one_core(choices: Choices, target: Target) -> bool:
-    """One core needs no barriers, and can keep a result in its scratchpad for the next kernel."""
+def fewer_cores(choices: Choices, target: Target) -> list[int]:
+    """The counts among half the cores, half of those and so on, that could run the program as fast.
+
+    A machine thus makes the trials of the one with half its cores. One core also needs no barriers, and can keep a
+    result in its scratchpad for the next kernel.
+    """
     schedules = list(_schedules(choices).values())
-    if target.cores == 1 or sum(len(x.calls) for x in schedules) < 2:
-        return False
+    halves = [target.cores >> shift for shift in range(1, target.cores.bit_length())]
+    if not is_doubtful(choices, target):
+        halves = halves[-1:] if sum(len(x.calls) for x in schedules) > 1 else []
     total = sum(map(_estimate, schedules))
-    # Much of a short kernel's work is for the tiles and transfers that one core would do without.
-    return _work(choices) < total * (2 if total < _SHORT else 1 + 2 * _DOUBT)
+    # Much of a short kernel's work is for the tiles and transfers that fewer cores would do without.
+    most = total * (2 if total < _SHORT else 1 + 2 * _DOUBT)
+    return [cores for cores in halves if _work(choices) < most * cores]
 
 
 def fastest_trial(lower: Lower, target: Target, choices: Choices, module: ModuleOp) -> Trial:
@@ -223,6 +231,7 @@ def fastest_trial(lower: Lower, target: Target, choices: Choices, module: Module
     trials, first = _Trials(lower), Trial(target, choices, module, _timed(module, target))
     if not first.kernels:
         return first
-    alone = trials.run(on_cores(target, 1), {}) if may_gain_on_one_core(choices, target) else None
-    least = _fastest([first, alone]).cycles
-    return _fastest(trials.improved(x) for x in (alone, first) if x and x.cycles * (1 - _DOUBT) < least)
+    smaller = (trials.run(on_cores(target, cores), {}) for cores in reversed(fewer_cores(choices, target)))
+    starts = [*filter(None, smaller), first]
+    least = _fastest(starts).cycles
+    return _fastest(trials.improved(x) for x in starts if x.cycles * (1 - _FAR) < least)
