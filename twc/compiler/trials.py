@@ -33,6 +33,8 @@ _MOST_CYCLES = 20_000_000
 _SHORT = 20_000
 _FEW_KERNELS = 4
 """A program is tried if its estimate is `_SHORT`, or it has no more kernels than this."""
+_MOST_KERNELS = 8
+"""A long program with more kernels than this is tried on one core only, and not on each half."""
 _LEAST_WORK = 300
 """A kernel with fewer cycles than this, besides DMA's latency, leaves nothing to choose."""
 _MOST_REGROUPINGS = 2
@@ -218,8 +220,8 @@ def fewer_cores(choices: Choices, target: Target) -> list[int]:
     """
     schedules = list(_schedules(choices).values())
     halves = [target.cores >> shift for shift in range(1, target.cores.bit_length())]
-    if not is_doubtful(choices, target):
-        halves = halves[-1:] if sum(len(x.calls) for x in schedules) > 1 else []
+    if len(schedules) > _MOST_KERNELS and not is_doubtful(choices, target):
+        halves = halves[-1:]
     total = sum(map(_estimate, schedules))
     # Much of a short kernel's work is for the tiles and transfers that fewer cores would do without.
     most = total * (2 if total < _SHORT else 1 + 2 * _DOUBT)
