@@ -41,14 +41,15 @@ func.func private @product(%out: !tile.buffer<2x16xf32>, %a: !tile.buffer<2x7xf3
 
 // -----
 
-// A length that is known only at run time masks the accesses, and the idle lanes divide by 1.
+// A length that is known only at run time masks the accesses at its edge, where the idle lanes divide by 1.
 func.func private @masked(%x: !tile.buffer<64xi32>, %n: i64) {
   %part = tile.view(%x, %n) : !tile.buffer<?xi32, [1]>
   tile.compute(%part, %part, %part, body = Body(x0: i32, x1: i32) {t2 = divide(x0, x1)})
   func.return
 }
 // CHECK-LABEL: @masked
-// CHECK: [[X:%.*]] = scalar.load({{.*}} masked = true) : vector<32xi32>
+// CHECK: scalar.divide({{.*}}) : vector<32xi32>
+// CHECK: [[X:%.*]] = scalar.load({{.*}} masked = true) : vector<8xi32>
 // CHECK: [[DIVISOR:%.*]] = scalar.select({{%.*}}, [[X]],
 // CHECK: scalar.divide([[X]], [[DIVISOR]])
 // CHECK: scalar.store({{.*}} masked = true)

@@ -33,7 +33,9 @@ def model(tmp_path):
 def compiles(monkeypatch):
     """Lowers a model, checks the program, and says whether the compiler ran."""
     calls, original = [], driver.compile_program
-    monkeypatch.setattr(driver, "compile_program", lambda *args: calls.append(1) or original(*args))
+    monkeypatch.setattr(
+        driver, "compile_program", lambda *args, **kw: calls.append(1) or original(*args, **kw)
+    )
 
     def lower(model, target="host", *, batch=3, seed=0, **options):
         calls.clear()
