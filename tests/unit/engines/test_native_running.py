@@ -238,13 +238,9 @@ def trusted_nest():
 def test_ctrl_c_stops_a_run(code):
     program, runtime = program_of(code), Runtime(threads=2)
     native.precompile(program)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-            runtime.execute(program)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        runtime.execute(program)
     assert relay(runtime, relay_program(), 1) == 20
 
 

@@ -98,10 +98,7 @@ def test_an_interrupted_sweep_resumes(model, rows, tmp_path, monkeypatch, no_use
         "--workers=1",
         f"--csv={tmp_path}/s.csv",
     ]
-    # A shell's background jobs ignore SIGINT, and so would the command.
-    with subprocess.Popen(
-        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as running:
+    with subprocess.Popen(command) as running:
         while not kept():
             assert running.poll() is None
             time.sleep(0.01)
