@@ -277,7 +277,10 @@ def from_data(d, x):
     def first(a, votes):
         return a[: tl.bounded(tl.minimum((votes > 0).sum(), 3), 3)]
 
-    return d.apply("from_data", first, x, d.input(4))
+    def picked(a, votes):
+        return a[: tl.nonzero(votes[:3] > 0)[0].shape[0]]
+
+    return d.apply("from_data", d.pick(first, picked), x, d.input(4))
 
 
 def branch(d, x):

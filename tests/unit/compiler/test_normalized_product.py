@@ -24,7 +24,7 @@ def expected(a, b, c):
 
 @pytest.mark.parametrize("target", ["host", "simd8", "scalar", "npu16"])
 @pytest.mark.parametrize("dtype", [twct.int8, twct.float32])
-def test_matches_numpy_on_both_engines(target, dtype):
+def test_matches_numpy_on_both_engines(target, dtype, without_trials):
     result, inputs = build(30, 40, 30, dtype)
     program = twc.lower(result, target)
     for engine in ("native", "reference"):

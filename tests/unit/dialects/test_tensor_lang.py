@@ -16,6 +16,6 @@ def test_at_the_tensor_level(name, way):
 
 
 @pytest.mark.parametrize(("name", "target"), with_targets(CASES))
-def test_compiled(name, target):
+def test_compiled(name, target, without_trials):
     case = CASES[name]
     assert_same(COMPILED[target](case.function, case.arrays), case.expected)

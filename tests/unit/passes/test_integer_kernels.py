@@ -18,8 +18,8 @@ def layer(d, x, filters, side, groups=1, stride=1):
     return twct.elementwise("saturate", twct.clip(steps + -128, -128, 127), dtype="int8")
 
 
-def profile(d, result):
-    found = twc.Runtime().profile(d.lower(result, "micro256"), *d.arrays)
+def profile(d, result, target="micro256"):
+    found = twc.Runtime().profile(d.lower(result, target), *d.arrays)
     assert (found.outputs == d.expected(result)[0]).all()
     return found
 
@@ -30,7 +30,9 @@ def profile(d, result):
 )
 def test_few_filters_share_the_columns_with_the_next_pixels(channels, filters, groups, stride, blocks):
     d, side = Draw(0), 31 * stride + 3
-    found = profile(d, layer(d, d.input(1, side, side, channels, dtype="int8"), filters, 3, groups, stride))
+    result = layer(d, d.input(1, side, side, channels, dtype="int8"), filters, 3, groups, stride)
+    # With a stride, the narrow bus would limit the layer, and the larger weights would not pay.
+    found = profile(d, result, twc.Target.load("micro256").replace({"dma.bytes_per_cycle": 8 * stride**2}))
     assert found.busy_cycles["matrix"] <= 1.2 * blocks * 32 * 32
     assert found.macs == 32 * 32 * filters * 9 * channels // groups
 

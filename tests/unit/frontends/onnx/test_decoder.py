@@ -11,7 +11,6 @@ import twc
 HEADS, DEPTH, WORDS, ROOM = 2, 16, 50, 40
 WIDTH = HEADS * DEPTH
 STATE = {"past_key_values.*": "present.*"}
-pytestmark = pytest.mark.usefixtures("without_trials")
 
 # The cache grows, as exporters write it; or it has its full size, and the position is an input.
 GROWING = """

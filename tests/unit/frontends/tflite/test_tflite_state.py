@@ -10,7 +10,6 @@ from tflite_models import Graph, Op, Tensor, constant, has_floats, micro_session
 import twc
 
 SEEDS = range(2 + int(os.environ.get("TWC_FUZZ_COUNT", 0)) // 1000)
-pytestmark = pytest.mark.usefixtures("without_trials")
 
 
 def draw(rng, shape, dtype, most=None):

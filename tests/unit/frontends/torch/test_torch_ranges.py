@@ -14,8 +14,6 @@ from torch_checks import assert_same, check, check_compiled, export, on_twc, ran
 
 import twc
 
-pytestmark = pytest.mark.usefixtures("without_trials")
-
 
 def ranges(program):
     return [(dim.least, dim.most) for dim in program.dims]
