@@ -14,7 +14,7 @@ from rich.progress import track
 
 from twc.support.files import write_atomically
 
-LEAST_PASSED = {"host": 1750, "npu16": 1600}
+LEAST_PASSED = {"host": 1969, "npu16": 1969}
 TABLE = Path(__file__).parents[2] / "docs" / "onnx-operators.md"
 
 
