@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 import onnx
 from node_tests import DISPUTED, DISPUTED_TESTS, FAILED, PASSED, REFUSED, node_tests
 
+import twc.frontends.onnx.importer  # noqa: F401 (fills the table)
 from twc.frontends.onnx.conversion.registry import CONVERTERS
 from twc.frontends.onnx.conversion.support import why_unsupported
 
