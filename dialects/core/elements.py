@@ -82,3 +82,14 @@ def value_range(dtype: DType) -> tuple[Number, Number]:
         return -np.inf, np.inf
     limits = np.iinfo(dtype)
     return int(limits.min), int(limits.max)
+
+
+def product_type(lhs: DType, rhs: DType) -> DType | None:
+    """The type in which `tile.matmul` sums products of these, if it takes them."""
+    if lhs in (INT8, UINT8, INT16) and rhs in (INT8, UINT8, INT16):
+        return INT32
+    if lhs in (FLOAT32, *STORAGE_ONLY) and rhs in (FLOAT32, *STORAGE_ONLY):
+        return FLOAT32
+    if {lhs, rhs} in ({FLOAT32, INT8}, {FLOAT32, UINT8}):
+        return FLOAT32
+    return lhs if lhs == rhs and lhs.itemsize >= FLOAT32.itemsize else None

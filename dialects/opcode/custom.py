@@ -22,7 +22,8 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode.instruction import Instruction, Opcode, Operand
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, OPCODES
-from twc.dialects.target.description import InstructionCost, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import InstructionCost
 
 MOST_OPERANDS = 6
 MOST_STEPS = 256

@@ -12,11 +12,7 @@ from typing import Any, get_args
 import numpy as np
 
 from twc.dialects.core.elements import (
-    BFLOAT16,
-    FLOAT16,
     FLOAT32,
-    INT8,
-    INT16,
     INT32,
     INT64,
     SHORT_NAMES,
@@ -31,12 +27,11 @@ from twc.dialects.core.limits import MAX_MEMORY_BYTES
 from twc.dialects.core.operations import FLOAT, INTEGER, NUMERIC, OPERATIONS, Combiner, Operation
 from twc.dialects.opcode.core import Core
 from twc.dialects.opcode.instruction import REQUIRED, Instruction, Opcode, Operand, OperandType
-from twc.dialects.target.description import LARGEST_MATRIX_SIDE
+from twc.dialects.opcode.operand_rules import CHECK_FAILED, check_block, checked_index
+from twc.dialects.target.tables import LARGEST_MATRIX_SIDE
 
 FIRST_CUSTOM_CODE = 0x8000
 """Codes from here on are for the opcodes that a program defines for itself."""
-
-MOST_NESTED_CALLS = 1024
 
 OPCODES: dict[str, Opcode] = {}
 
@@ -145,9 +140,6 @@ def Barrier(core: Core, _: Instruction) -> None:
     core.wait_at_barrier()
 
 
-CHECK_FAILED = "a check failed"
-
-
 @_opcode(0x08, _source("condition", "scalar"), **_CONTROL)
 def Check(core: Core, _: Instruction, condition: Any) -> None:
     """It is an error if the condition is zero."""
@@ -245,13 +237,6 @@ def Slice(core: Core, instruction: Instruction, src: Any, start: int, length: in
     return np.full(instruction.lanes, src)[start : start + length]
 
 
-def checked_index(index: Any, size: int) -> Array:
-    outside = (index < -size) | (index >= size)
-    if outside.any():
-        raise ExecutionError(f"index {np.extract(outside, index)[0]} is out of range for a size of {size}")
-    return np.where(index < 0, index.astype(INT64) + size, index).astype(index.dtype)
-
-
 @_opcode(0x26, _destination(), _source("index"), _index("size"), kinds=INTEGER, has_effects=True)
 def CheckIndex(core: Core, _: Instruction, index: Any, size: int) -> Array:
     """The index, plus size if it is negative. One outside [-size, size) is an error."""
@@ -329,15 +314,7 @@ def Prefetch(core: Core, _: Instruction, address: int, offset: int) -> None:
 
 # Transfers
 
-MOST_REWRITTEN_BYTES = 1 << 20
 _BLOCK = (_index("run"), _index("outer_count", 1), _index("inner_count", 1))
-
-
-def check_block(run: int, outer: int, inner: int, dst_outer_stride: int, dst_inner_stride: int) -> None:
-    """One opcode is one step, so the work that it does must be bounded by the memory that it writes."""
-    spanned = run + (outer - 1) * abs(dst_outer_stride) + (inner - 1) * abs(dst_inner_stride)
-    if min(run, outer, inner) > 0 and run * outer * inner > spanned + MOST_REWRITTEN_BYTES:
-        raise ExecutionError(f"a transfer writes {run * outer * inner} bytes into a span of only {spanned}")
 
 
 def _side(name: str) -> tuple[Operand, ...]:
@@ -393,14 +370,6 @@ def DmaFill(
 
 
 # The matrix unit
-
-MATRIX_TYPES = (INT8, UINT8, INT16, BFLOAT16, FLOAT16, FLOAT32)
-
-
-def weights_suit(weights: DType, rows: DType) -> bool:
-    """Float rows need weights of their own type, and integer rows take any integers that are no wider."""
-    return weights == rows if is_float(rows) or is_float(weights) else weights.itemsize <= rows.itemsize
-
 
 _MATRIX: dict[str, Any] = {"unit": "matrix", "kinds": NUMERIC, **_ACCESS}
 

@@ -19,6 +19,7 @@ from twc.dialects.opcode.instruction import (
     Register,
     group_size,
 )
+from twc.dialects.opcode.operand_rules import check_block
 from twc.dialects.opcode.timing import matrix_type, weights_type
 from twc.dialects.target.description import Target
 
@@ -72,7 +73,7 @@ def check_instruction(instruction: Instruction, target: Target) -> None:
     if instruction.opcode in (isa.Dma, isa.DmaFill):
         block = [instruction.get(name) for name in _BLOCK_OPERANDS]
         if Register not in map(type, block):
-            isa.check_block(*block)
+            check_block(*block)
 
 
 def _check_unit(instruction: Instruction, target: Target) -> None:

@@ -14,7 +14,8 @@ from twc.dialects.opcode.custom import CustomOpcode
 from twc.dialects.opcode.encoding import WORD_BYTES, words_of
 from twc.dialects.opcode.instruction import Instruction, Register, Unit, group_size
 from twc.dialects.opcode.instruction_set import Slice
-from twc.dialects.target.description import MatrixUnit, Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit, VectorUnit
 
 DMA_DIMENSIONS = 2
 """How many dimensions one transfer covers besides its contiguous run."""

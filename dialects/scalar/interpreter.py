@@ -20,6 +20,7 @@ from twc.dialects.core.interpreter import Halted
 from twc.dialects.core.types import dtype_of, lanes_of
 from twc.dialects.opcode import instruction_set
 from twc.dialects.opcode.instruction import Instruction, Opcode
+from twc.dialects.opcode.operand_rules import checked_index
 from twc.dialects.scalar import ops
 from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
@@ -73,7 +74,7 @@ class ScalarFunctions(InterpreterFunctions):
 
     @impl(ops.CheckIndexOp)
     def check_index(self, _: Interpreter, op: ops.CheckIndexOp, args: PythonValues) -> PythonValues:
-        return (instruction_set.checked_index(args[0], int(args[1])),)
+        return (checked_index(args[0], int(args[1])),)
 
     @impl(ops.AddressOp)
     def address(self, _: Interpreter, op: ops.AddressOp, args: PythonValues) -> PythonValues:

@@ -9,7 +9,7 @@ from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import MemoryPlan, Segment, Space
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import span_of
-from twc.dialects.opcode.instruction_set import weights_suit
+from twc.dialects.opcode.operand_rules import weights_suit
 from twc.dialects.target.description import Target
 
 Ints = Sequence[int]

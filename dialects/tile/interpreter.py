@@ -20,6 +20,7 @@ from twc.dialects.sim.memory import Memory
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
+from twc.dialects.tile.nest import NestOp
 from twc.dialects.vec.interpreter import VecFunctions
 
 _JUNK = 0x7B
@@ -98,8 +99,8 @@ class TileFunctions(InterpreterFunctions):
             raise ExecutionError(op.message)
         return ()
 
-    @impl(ops.NestOp)
-    def run_nest(self, interpreter: Interpreter, op: ops.NestOp, args: PythonValues) -> PythonValues:
+    @impl(NestOp)
+    def run_nest(self, interpreter: Interpreter, op: NestOp, args: PythonValues) -> PythonValues:
         _run_block(interpreter, op.block)
         return ()
 

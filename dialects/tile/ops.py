@@ -32,18 +32,7 @@ from xdsl.traits import (
 
 from twc.dialects.core.access import Lookup
 from twc.dialects.core.body import Body
-from twc.dialects.core.elements import (
-    BOOL,
-    FLOAT32,
-    INT8,
-    INT16,
-    INT32,
-    STORAGE_ONLY,
-    UINT8,
-    Array,
-    DType,
-    is_integer,
-)
+from twc.dialects.core.elements import BOOL, Array, DType, is_integer, product_type
 from twc.dialects.core.errors import Error
 from twc.dialects.core.module import Annotation
 from twc.dialects.core.op import Op, literal_def, require
@@ -55,15 +44,6 @@ from twc.dialects.scalar.ops import MEMORY, ParallelOp
 from twc.dialects.tile.buffer_type import BufferType, is_buffer, layout_of
 
 _View = TypeVar("_View", bound=View[Any, Any])
-
-CONSTANT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.constants", tuple[int, ...], ())
-"""On a kernel: the positions of the arguments for which every call passes a `tile.constant`."""
-
-SHARED_ARGUMENTS = Annotation[tuple[int, ...]]("tile.shared", tuple[int, ...], ())
-"""On a kernel: those of its constant arguments that other kernels read too, and that it should not lay out anew."""
-
-SEVEN_BIT_ARGUMENTS = Annotation[tuple[int, ...]]("tile.seven_bits", tuple[int, ...], ())
-"""On a kernel: those of its constant arguments that are always int8 from -64 to 64, or uint8 up to 128."""
 
 HOLDS_CONSTANT = Annotation("tile.holds_constant", bool, False)
 """On an allocation that a constant is loaded into, which a profile then counts as that constant."""
@@ -464,66 +444,8 @@ class CallScalarOp(WritingOp):
         require(not forks, "its function runs on one core and calls no other; use a parallel tile loop")
 
 
-@irdl_op_definition
-class NestOp(Op):
-    """A fused kernel that is not tiled yet: computes on whole views, which all start with the dimensions `loops`.
-
-    They run in order. At a point of `loops` each needs only what the others wrote at that point, so a schedule
-    may run them tile by tile and keep only a tile of each allocation in the block. `tiles` pins their
-    sizes and the loops' order. Its operands are the `?` sizes of the views, each within its entry of `ranges`;
-    `loops` has the bounds of those.
-    """
-
-    name = "tile.nest"
-    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
-    body = region_def("single_block")
-    sizes = var_operand_def(INDEX)
-    loops = literal_def(tuple[int, ...])
-    ranges = literal_def(tuple[tuple[int, int], ...], ())
-    tiles = literal_def(tuple[int, ...], ())
-
-    def verify_(self) -> None:
-        pairs = zip(self.tiles, self.loops, strict=False)
-        fits = len(self.tiles) == len(self.loops) and all(0 < size <= extent for size, extent in pairs)
-        require(fits or not self.tiles, "needs no tiles, or a size within each loop")
-        require(not self.block.args, "its block takes no arguments")
-        is_ranged = len(set(self.sizes)) == len(self.sizes) == len(self.ranges)
-        require(is_ranged and all(0 <= a < b for a, b in self.ranges), "needs a range for each of its sizes")
-        bounds = {size: max(most, 2) for size, (_, most) in zip(self.sizes, self.ranges, strict=True)}
-        leading: set[tuple[object, ...]] = set()
-        for op in self.block.ops:
-            plain_view = isinstance(op, ViewOp) and not op.steps and not isinstance(op.source.owner, ViewOp)
-            plain_view = plain_view and all(size in bounds for size in op.operands[1:])
-            require(
-                plain_view or isinstance(op, AllocOp | ComputeOp),
-                "holds only allocs, static views and computes",
-            )
-            if isinstance(op, ComputeOp):
-                require(all(map(is_buffer, op.inputs)), "its computes take only buffers")
-                layout, count = layout_of(op.destination), len(self.loops)
-                lengths = lengths_of(op.destination)[:count]
-                leading.add(tuple(lengths))
-                shares = tuple(x if isinstance(x, int) else bounds.get(x) for x in lengths) == self.loops
-                shares = shares and len(leading) == 1 and all(layout.strides[:count])
-                require(
-                    shares and 0 not in layout.shape,
-                    "each compute must start with the loops, and not reduce them",
-                )
-
-
 def element_type(value: SSAValue) -> DType:
     return layout_of(value).dtype if is_buffer(value) else dtype_of(value.type)
-
-
-def product_type(lhs: DType, rhs: DType) -> DType | None:
-    """The type in which `tile.matmul` sums products of these, if it takes them."""
-    if lhs in (INT8, UINT8, INT16) and rhs in (INT8, UINT8, INT16):
-        return INT32
-    if lhs in (FLOAT32, *STORAGE_ONLY) and rhs in (FLOAT32, *STORAGE_ONLY):
-        return FLOAT32
-    if {lhs, rhs} in ({FLOAT32, INT8}, {FLOAT32, UINT8}):
-        return FLOAT32
-    return lhs if lhs == rhs and lhs.itemsize >= FLOAT32.itemsize else None
 
 
 def inside_parallel_loop(op: Operation) -> bool:

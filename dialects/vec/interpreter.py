@@ -3,7 +3,7 @@
 import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 
-from twc.dialects.opcode.instruction_set import checked_index
+from twc.dialects.opcode.operand_rules import checked_index
 from twc.dialects.vec import ops
 
 

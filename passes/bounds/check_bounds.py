@@ -34,12 +34,13 @@ from twc.dialects.tile.buffer_type import is_buffer, layout_of
 from twc.dialects.tile.dialect import Tile
 from twc.dialects.tile.lang.emitter import emit, emit_pure, inserting_before
 from twc.dialects.tile.lang.index import Index, index_value
+from twc.dialects.tile.nest import NestOp
 from twc.passes.bounds.overflow import cannot_overflow
 from twc.passes.bounds.ranges import FAR, Ranges, Walker
 from twc.passes.bounds.requirements import Requirement, requirements, spell_out_moves
 
 _INDEX_OPS = (scalar.ConstantOp, scalar.CheckIndexOp, *scalar.ELEMENTWISE.values())
-_KNOWN_OPS = {*Tile.operations, *_INDEX_OPS, CallOp, ReturnOp} - {ops.NestOp, ops.PackOp}
+_KNOWN_OPS = {*Tile.operations, *_INDEX_OPS, CallOp, ReturnOp} - {NestOp, ops.PackOp}
 _LONG_LOOP = 1 << 28
 """Trips."""
 

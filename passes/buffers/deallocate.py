@@ -6,7 +6,8 @@ from xdsl.rewriter import InsertPoint
 from xdsl.traits import IsTerminator
 
 from twc.dialects.core.rewriting import OneWalkPass
-from twc.dialects.tile.ops import AllocOp, DeallocOp, NestOp
+from twc.dialects.tile.nest import NestOp
+from twc.dialects.tile.ops import AllocOp, DeallocOp
 from twc.passes.buffers.lifetimes import Lifetimes
 
 

@@ -18,7 +18,8 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile.buffer_type import layout_of
 from twc.dialects.tile.lang.emitter import inserting_before, scope
-from twc.dialects.tile.ops import AllocOp, ConstantOp, NestOp
+from twc.dialects.tile.nest import NestOp
+from twc.dialects.tile.ops import AllocOp, ConstantOp
 from twc.passes.buffers.outlining import Outliner
 from twc.passes.kernel.kernels import read_nest
 from twc.passes.kernel.stages import Nest, Stage

@@ -24,7 +24,7 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang.emitter import Kernel, building, emit, nested, scope
-from twc.dialects.tile.ops import CONSTANT_ARGUMENTS, SEVEN_BIT_ARGUMENTS, SHARED_ARGUMENTS, NestOp
+from twc.dialects.tile.nest import CONSTANT_ARGUMENTS, SEVEN_BIT_ARGUMENTS, SHARED_ARGUMENTS, NestOp
 from twc.passes.kernel.decoding import factor_type_of
 from twc.passes.kernel.kernels import emit_stage
 from twc.passes.kernel.moves import build_move

@@ -14,14 +14,8 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.locations import located
 from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.core.values import Values
-from twc.dialects.tile.ops import (
-    CONSTANT_ARGUMENTS,
-    SEVEN_BIT_ARGUMENTS,
-    ConstantOp,
-    PackOp,
-    ViewOp,
-    static_view,
-)
+from twc.dialects.tile.nest import CONSTANT_ARGUMENTS, SEVEN_BIT_ARGUMENTS
+from twc.dialects.tile.ops import ConstantOp, PackOp, ViewOp, static_view
 from twc.passes.kernel.kernels import calls_by_callee, function_of
 
 

@@ -7,7 +7,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from twc.dialects.core.module import functions
 from twc.dialects.core.rewriting import OneWalkPass
-from twc.dialects.tile.ops import AllocOp, NestOp
+from twc.dialects.tile.nest import NestOp
+from twc.dialects.tile.ops import AllocOp
 from twc.passes.buffers.lifetimes import Lifetimes
 from twc.passes.kernel.kernels import read_nest
 from twc.passes.kernel.stages import Nest, Operand

@@ -12,9 +12,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from twc.dialects.core.body import BodyBuilder, Step
-from twc.dialects.core.elements import FLOAT32, INT32, DType
+from twc.dialects.core.elements import FLOAT32, INT32, DType, product_type
 from twc.dialects.core.memo import per_compilation
-from twc.dialects.tile.ops import product_type
 from twc.passes.kernel.stages import Operand, Stage
 
 _LONGEST_BLOCK = 1 << 15

@@ -18,17 +18,8 @@ from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.lang.emitter import inserting_before
 from twc.dialects.tile.lang.operations import Input
-from twc.dialects.tile.ops import (
-    CONSTANT_ARGUMENTS,
-    SEVEN_BIT_ARGUMENTS,
-    SHARED_ARGUMENTS,
-    AllocOp,
-    ComputeOp,
-    NestOp,
-    ViewOp,
-    root_buffer,
-    static_view,
-)
+from twc.dialects.tile.nest import CONSTANT_ARGUMENTS, SEVEN_BIT_ARGUMENTS, SHARED_ARGUMENTS, NestOp
+from twc.dialects.tile.ops import AllocOp, ComputeOp, ViewOp, root_buffer, static_view
 from twc.passes.kernel.stages import Nest, Operand, Stage
 
 

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 
 from twc.dialects.core.body import Body, BodyBuilder
-from twc.dialects.core.elements import DType
+from twc.dialects.core.elements import DType, product_type
 from twc.dialects.core.memo import cached_property, hashed_once, value_class
 from twc.dialects.core.operations import Combiner
 from twc.dialects.core.sizes import Size, bounds_of, sizes_in, with_sizes
 from twc.dialects.core.view import View, dimensions, merged
-from twc.dialects.tile.ops import product_type
 from twc.passes.kernel.unrolled import UnrolledProduct, unrolled_product
 
 Operand = View[Any, int]

@@ -19,7 +19,8 @@ from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.core.view import Dimension, View, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.timing import reduction_cycles
-from twc.dialects.target.description import Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import VectorUnit
 from twc.passes.kernel.stages import Stage
 
 _MOST_ROWS = 8

@@ -17,7 +17,8 @@ from twc.dialects.opcode.lines import DEAD_ENDS, JUMPS, Invoke, Label, Line, Par
 from twc.dialects.opcode.ops import read_lines, unallocated_functions, write_lines
 from twc.dialects.opcode.timing import ignored_unit, timing_of
 from twc.dialects.target.attribute import get_target
-from twc.dialects.target.description import Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import VectorUnit
 from twc.passes.opcode.demand import UNLIMITED, Demand, File
 from twc.passes.opcode.dependences import Dependences
 from twc.passes.opcode.flow import Flow

@@ -4,14 +4,13 @@ from itertools import product
 
 import numpy as np
 
-from twc.dialects.core.elements import FLOAT32, INT8, STORAGE_ONLY, UINT8, DType
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES, weights_suit
+from twc.dialects.core.elements import FLOAT32, INT8, STORAGE_ONLY, UINT8, DType, product_type
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES, weights_suit
 from twc.dialects.opcode.timing import matrix_type
 from twc.dialects.target.attribute import get_target
 from twc.dialects.tensor.ops import ConstantOp
 from twc.dialects.tensor.ops.named import working_type
 from twc.dialects.tensor.structured import GenericOp
-from twc.dialects.tile.ops import product_type
 from twc.passes.tensor.emitter import Emitter
 from twc.passes.tensor.views import TensorView, compacted
 

@@ -10,9 +10,9 @@ from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.errors import TargetError, UnsupportedError
 from twc.dialects.core.interface import COMMON_SPACES
 from twc.dialects.core.view import Dimension, sorted_dimensions
-from twc.dialects.opcode.instruction_set import weights_suit
+from twc.dialects.opcode.operand_rules import weights_suit
 from twc.dialects.opcode.timing import DMA_DIMENSIONS, matrix_type, row_cycles
-from twc.dialects.target.description import MatrixUnit
+from twc.dialects.target.tables import MatrixUnit
 from twc.dialects.tile import ops
 from twc.passes.to_scalar.conversion import ConversionPattern
 from twc.passes.to_scalar.loops import Buffer, Size, byte_strides, is_one, most, walk

@@ -25,6 +25,7 @@ from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile import ops
 from twc.dialects.tile.buffer_type import buffer_type, is_buffer, layout_of
+from twc.dialects.tile.nest import NestOp
 from twc.passes.kernel.kernels import calls_by_callee
 from twc.passes.to_scalar.conversion import Conversion, ConversionPattern, OneCoreOp
 from twc.passes.to_scalar.descriptors import Descriptor, sliced, whole
@@ -166,7 +167,7 @@ class RefuseTheRest(ConversionPattern):
     def lower(self, op: Operation, *_: Any) -> NoReturn:
         reasons: dict[type[Operation], str] = {
             ops.AllocOp: "has no address; run plan-arena first",
-            ops.NestOp: "is not tiled; run tile-loops or stage-tiles first",
+            NestOp: "is not tiled; run tile-loops or stage-tiles first",
             ops.PackOp: "is left over; run pack-constants first",
             CallOp: "cannot be inside a parallel loop or give results",
         }

@@ -17,7 +17,8 @@ from twc.dialects.core.interface import ALIGNMENT, COMMON_SPACES
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.view import Dimension, merged_dimensions, sorted_dimensions
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP, NEIGHBOURING_COLUMNS
-from twc.dialects.target.description import Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import VectorUnit
 from twc.passes.kernel.vector_cost import AtMost, best_blocking, lookups_of, loops_of
 from twc.passes.scalar.float_functions import PERIODIC_FUNCTIONS
 from twc.passes.to_scalar.loops import Buffer, byte_strides

@@ -33,7 +33,8 @@ from twc.dialects.opcode.ops import read_lines
 from twc.dialects.opcode.syntax import ALL_OPCODES
 from twc.dialects.scalar.ops import InstructionOp, constant_of
 from twc.dialects.target.attribute import TARGET_KEY, TargetAttr, get_target
-from twc.dialects.target.description import Dma, Scratchpad, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import Dma, Scratchpad
 from twc.dialects.tile import ops as tile
 from twc.framework.context import CompilerContext
 from twc.framework.pass_manager import LowerToOpcodes, apply_steps

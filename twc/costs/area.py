@@ -6,7 +6,8 @@ from typing import Any
 from twc.costs.logic import gates_of
 from twc.costs.technologies import FLOAT_UNIT_GATES, TECHNOLOGIES
 from twc.dialects.core.errors import TargetError
-from twc.dialects.target.description import AREA_PARTS, Area, Target, TargetLike
+from twc.dialects.target.description import Target, TargetLike
+from twc.dialects.target.tables import AREA_PARTS, Area
 from twc.hardware.core import sizes
 
 INTERFACES = ("dram", "flash")

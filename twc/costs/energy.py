@@ -8,7 +8,8 @@ from twc.costs.area import INTERFACES, area
 from twc.costs.technologies import DDR_PJ, TECHNOLOGIES, Technology
 from twc.dialects.opcode.encoding import WORD_BYTES
 from twc.dialects.opcode.instruction import UNITS
-from twc.dialects.target.description import Energy, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import Energy
 from twc.hardware.core import sizes
 
 POWER_PARTS: tuple[str, ...] = (*UNITS, "scratchpad", "accumulator", "shared_memory", *INTERFACES, "static")

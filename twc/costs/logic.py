@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from twc.dialects.opcode.timing import BLOCK_SHIFT, LINE_OPCODES
-from twc.dialects.target.description import MatrixUnit, Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit, VectorUnit
 from twc.hardware.bus.sizes import BusSizes
 from twc.hardware.core import sizes
 

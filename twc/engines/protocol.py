@@ -15,7 +15,7 @@ from twc.dialects.core.elements import INT64, Array, DType, Number
 from twc.dialects.core.interface import Segment, Space
 from twc.dialects.opcode.assembly import Assembly
 from twc.dialects.opcode.instruction import UNITS, Opcode
-from twc.dialects.target.description import MAC_TYPES
+from twc.dialects.target.tables import MAC_TYPES
 
 BELOW_SPILLS = "the scratchpad below the spilled registers"
 """What an error calls the part that checked accesses reach, where the memory plan reserves the rest."""

@@ -15,7 +15,8 @@ from twc.dialects.core.interface import KernelInfo
 from twc.dialects.core.sizes import most_of, substituted
 from twc.dialects.opcode.instruction import UNITS, Instruction
 from twc.dialects.opcode.timing import channel_of
-from twc.dialects.target.description import AREA_PARTS, MAC_TYPES, Energy, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import AREA_PARTS, MAC_TYPES, Energy
 from twc.engines import protocol as column
 from twc.engines.protocol import MEMORIES, STATES, CounterLayout, Timeline
 from twc.runtime.buffers import buffer_records, memories_of

@@ -22,7 +22,7 @@ from twc.dialects.core.interface import Segment, Space
 from twc.dialects.core.misuse import refuses_other_operators
 from twc.dialects.core.types import INDEX, value_type
 from twc.dialects.core.values import Values
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES
 from twc.dialects.scalar import ops
 from twc.dialects.scalar.lang.control import BODY, If, new_counter
 from twc.dialects.scalar.lang.folding import split_constant

@@ -9,7 +9,7 @@ from twc.dialects.core.elements import INT32, INT64, DType
 from twc.dialects.core.interface import Space
 from twc.dialects.core.op import literal_def, require
 from twc.dialects.core.types import CONDITION, INDEX, dtype_of, lanes_of, value_type
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES
 from twc.dialects.scalar.ops.memory import MemoryType
 from twc.dialects.scalar.ops.values import ScalarOp
 

@@ -12,7 +12,8 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import ceil_divide, row_major
 from twc.dialects.core.elements import is_integer
-from twc.dialects.target.description import MatrixUnit, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit
 from twc.dialects.tile import lang as tl
 from twc.passes.kernel.stages import Nest, Operand, Stage
 from twc.passes.schedule.accelerator.depthwise import Diagonal

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from twc.dialects.core.access import ceil_divide
 from twc.dialects.core.memo import per_sweep
 from twc.dialects.opcode.timing import drain_cycles
-from twc.dialects.target.description import MatrixUnit
+from twc.dialects.target.tables import MatrixUnit
 from twc.passes.kernel.stages import Stage
 from twc.passes.kernel.vector_cost import vector_cycles
 from twc.passes.schedule.accelerator.plan import Plan, Task

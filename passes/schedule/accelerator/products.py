@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from twc.dialects.core.elements import DType, is_float
 from twc.dialects.core.memo import per_compilation, per_sweep
-from twc.dialects.opcode.instruction_set import weights_suit
+from twc.dialects.opcode.operand_rules import weights_suit
 from twc.dialects.opcode.timing import drain_cycles, matrix_type, row_cycles, weights_cycles
-from twc.dialects.target.description import MatrixUnit, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit
 from twc.passes.kernel.stages import Stage
 
 # Cycles that the scalar unit needs to issue an opcode from its loop.

@@ -10,7 +10,7 @@ from twc.dialects.core.elements import BFLOAT16
 from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.sizes import is_static
 from twc.dialects.core.view import dimensions
-from twc.dialects.opcode.instruction_set import weights_suit
+from twc.dialects.opcode.operand_rules import weights_suit
 from twc.dialects.opcode.timing import matrix_type, row_cycles
 from twc.dialects.target.description import Target
 from twc.passes.kernel.lane_products import ONE_STEP, LaneProduct, lane_products

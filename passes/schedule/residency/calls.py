@@ -10,7 +10,8 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from twc.dialects.core.module import entry_function, functions
 from twc.dialects.tile.buffer_type import is_buffer, layout_of
-from twc.dialects.tile.ops import AllocOp, ForOp, NestOp, ViewOp, root_buffer
+from twc.dialects.tile.nest import NestOp
+from twc.dialects.tile.ops import AllocOp, ForOp, ViewOp, root_buffer
 from twc.passes.buffers.lifetimes import Lifetimes
 from twc.passes.kernel.kernels import read_nest
 from twc.passes.kernel.stages import Nest

@@ -22,7 +22,8 @@ from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import buffer_type, is_buffer, layout_of
 from twc.dialects.tile.lang.emitter import inserting_before, scope
 from twc.dialects.tile.lang.views import buffer_value
-from twc.dialects.tile.ops import HOLDS_CONSTANT, AllocOp, NestOp, ViewOp
+from twc.dialects.tile.nest import NestOp
+from twc.dialects.tile.ops import HOLDS_CONSTANT, AllocOp, ViewOp
 from twc.passes.kernel.kernels import describe_calls, replacing
 from twc.passes.schedule.accelerator.cost_model import Schedule
 from twc.passes.schedule.accelerator.stage_tiles import KernelBuilder

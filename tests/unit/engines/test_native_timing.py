@@ -9,7 +9,8 @@ from native_programs import byte_signature, cpu_named, program_of, r, v
 from twc.dialects.core.elements import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, is_float
 from twc.dialects.core.interface import KernelInfo
 from twc.dialects.opcode import instruction_set as isa
-from twc.dialects.target.description import MAC_TYPES, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MAC_TYPES
 from twc.engines.native import engine as native
 from twc.engines.protocol import CYCLES, KERNEL_TRACK, NANOSECONDS, CounterLayout, Timeline
 from twc.engines.reference import engine as reference

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from twc.dialects.core.elements import FLOAT32, INT16, INT32, SHORT_NAMES, DType, is_float
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES
 from twc.engines.native.conversions import ELEMENTS, convert
 from twc.engines.native.cpu import Cpu
 from twc.engines.native.ir import I1, I64, PTR, VOID, Function, Module, Operand, Value, type_of

@@ -11,7 +11,7 @@ import llvmlite
 from twc.dialects.core.elements import SHORT_NAMES, DType
 from twc.dialects.core.memo import collector_paused
 from twc.dialects.core.shelf import Shelf
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES
 from twc.engines.image import Image
 from twc.engines.native import accelerator, arbiter, meter, threads, tiles, timing
 from twc.engines.native.cpu import Cpu

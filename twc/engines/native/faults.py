@@ -4,7 +4,7 @@ import ctypes
 
 from twc.dialects.core.elements import SHORT_NAMES, UINT64
 from twc.dialects.core.errors import ExecutionError
-from twc.dialects.opcode.instruction_set import CHECK_FAILED, MATRIX_TYPES
+from twc.dialects.opcode.operand_rules import CHECK_FAILED, MATRIX_TYPES
 from twc.engines.image import Image
 from twc.engines.native.layout import Layout
 from twc.engines.native.state import SEGMENT_TABLE, Core, Fault

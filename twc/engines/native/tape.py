@@ -11,7 +11,8 @@ from enum import IntEnum
 from twc.dialects.core.interface import COMMON_SPACES, Space
 from twc.dialects.opcode.instruction import UNITS, Instruction
 from twc.dialects.opcode.timing import LINE_OPCODES, fetch_cycles, ignored_unit, matrix_type, timing_of
-from twc.dialects.target.description import MAC_TYPES, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MAC_TYPES
 from twc.engines.native.ir import I64, VOID, Operand, Value
 from twc.engines.native.pieces import LaneRange, first_lanes
 from twc.engines.native.state import Record, fields

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from twc.dialects.core.elements import BFLOAT16, INT8, UINT8, DType
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES, weights_suit
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES, weights_suit
 from twc.dialects.target.description import Target
 from twc.dialects.target.host import AMX
 from twc.engines.native.accelerator import define_matrix_functions

@@ -1,6 +1,6 @@
 """The DMA and matrix opcodes: their checks, and a call to the support code in accelerator.py."""
 
-from twc.dialects.opcode.instruction_set import MATRIX_TYPES, MOST_REWRITTEN_BYTES, weights_suit
+from twc.dialects.opcode.operand_rules import MATRIX_TYPES, MOST_REWRITTEN_BYTES, weights_suit
 from twc.engines.native.accelerator import COPY, FILL, LOAD_WEIGHTS, MULTIPLY
 from twc.engines.native.bounds import reach
 from twc.engines.native.conversions import to_stored

@@ -8,7 +8,7 @@ from twc.dialects.core.elements import SHORT_NAMES, UINT8, Array, DType, Number
 from twc.dialects.core.errors import ExecutionError
 from twc.dialects.core.interface import MemoryPlan, Segment, Space
 from twc.dialects.opcode.instruction import Instruction, Register
-from twc.dialects.opcode.instruction_set import MOST_NESTED_CALLS, weights_suit
+from twc.dialects.opcode.operand_rules import MOST_NESTED_CALLS, weights_suit
 from twc.dialects.target.description import Target
 from twc.engines.protocol import BELOW_SPILLS, ON_CHIP_NAMES
 from twc.engines.reference.collisions import SHARED_MEMORY_START, Block, Touched

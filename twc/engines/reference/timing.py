@@ -21,7 +21,8 @@ from twc.dialects.opcode.timing import (
     matrix_type,
     timing_of,
 )
-from twc.dialects.target.description import MAC_TYPES, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MAC_TYPES
 from twc.engines.clock import STATE, Clock, Side, settings_of
 from twc.engines.protocol import (
     BYTES_READ,

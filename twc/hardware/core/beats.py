@@ -9,7 +9,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
-from twc.dialects.target.description import Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import VectorUnit
 from twc.hardware.core.alu import TASK, Function, divides
 from twc.hardware.core.decoder import OPERAND, REGISTER_BITS
 from twc.hardware.core.parts import ELEMENT, Bits, Unit, any_of, low_ones, wire

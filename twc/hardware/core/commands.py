@@ -4,7 +4,8 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from twc.dialects.opcode import instruction_set as isa
-from twc.dialects.target.description import MatrixUnit, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit
 from twc.hardware.core.alu import Function
 from twc.hardware.core.beats import Form, vector_command
 from twc.hardware.core.blocks import Bounds, range_layout

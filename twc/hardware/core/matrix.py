@@ -10,7 +10,8 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from twc.dialects.target.description import MatrixUnit, Target
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit
 from twc.hardware.core.parts import ELEMENT, Bits, Unit, delayed, low_bytes, low_ones, wire
 from twc.hardware.core.ports import memory_port
 from twc.hardware.core.sizes import on_chip_bits, operand_bits, operand_bytes, weight_ports

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from twc.dialects.core.interface import Segment
 from twc.dialects.opcode import instruction_set as isa
+from twc.dialects.opcode.operand_rules import MOST_NESTED_CALLS
 from twc.dialects.target.description import Target
 from twc.hardware.core import ports
 from twc.hardware.core.alu import MOST_SLOW_CYCLES, Alu, divides, fault_of
@@ -93,13 +94,13 @@ class Scalar(Unit):
     def _jump(self, m: Module, alu: Alu) -> None:
         decoded, runs = self.opcodes.payload, self.opcodes.ready
         calls, returns = wire(m, is_one_of(decoded, isa.Call)), wire(m, is_one_of(decoded, isa.Return))
-        m.submodules.return_stack = stack = Ram(shape=POSITION_BITS, depth=isa.MOST_NESTED_CALLS, init=[])
+        m.submodules.return_stack = stack = Ram(shape=POSITION_BITS, depth=MOST_NESTED_CALLS, init=[])
         push = stack.write_port()
         top = stack.read_port(transparent_for=[push])
-        depth = Signal(range(isa.MOST_NESTED_CALLS + 1))
+        depth = Signal(range(MOST_NESTED_CALLS + 1))
         next_depth = wire(m, depth + (runs & calls) - (runs & returns), depth.shape())
         m.d.sync += depth.eq(next_depth)
-        with m.If(calls & (depth == isa.MOST_NESTED_CALLS) | returns & (depth == 0)):
+        with m.If(calls & (depth == MOST_NESTED_CALLS) | returns & (depth == 0)):
             m.d.comb += self.fault.eq(Fault.RETURN_STACK)
 
         holds = {

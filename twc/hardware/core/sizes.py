@@ -4,7 +4,8 @@ import math
 
 from twc.dialects.opcode.instruction import MOST_REGISTERS_IN_GROUP
 from twc.dialects.opcode.timing import bus_bytes
-from twc.dialects.target.description import MatrixUnit, Target, VectorUnit
+from twc.dialects.target.description import Target
+from twc.dialects.target.tables import MatrixUnit, VectorUnit
 
 ROUTES = {
     "vector": ("first", "write_sums", "read_copy"),

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from twc.dialects.opcode.instruction_set import CHECK_FAILED
+from twc.dialects.opcode.operand_rules import CHECK_FAILED
 
 
 class Fault(Enum):
