@@ -27,7 +27,6 @@ from twc.dialects.target.keys import (
     write_table,
 )
 from twc.dialects.target.tables import (
-    MAC_TYPES,
     SLOW_CYCLES,
     Area,
     Cache,
@@ -66,6 +65,7 @@ _MOST_FILE_BYTES = 1 << 20
 _MOST_BASES = 16
 _PARTS_OF_TIMED = ("dma", "flash", "shared_memory", "fetch", "pipeline", "technology", "area")
 _KEYS_OF_TIMED = (*_PARTS_OF_TIMED, "clock_mhz", "queue_depth")
+_OPTIONAL_PARTS = ("vector", "matrix", "shared_memory", "flash")
 _KEYS_OF_DOTS = ("dot_bytes", "dot_mixed_bytes", "dot_byte_pairs", "dot_bfloat16")
 
 
@@ -295,22 +295,21 @@ def _check_applies(path: str, target: Target) -> None:
         raise UnknownKeyError(
             f"{path} does not apply to {target.name}: only a machine {side} a scratchpad uses it"
         )
-    if path == "vector.dot_bfloat16" and not target.floats:
+    if path in ("vector.dot_bfloat16", "energy.mac_pj.float32") and not target.floats:
         raise UnknownKeyError(f"{path} does not apply to {target.name}, which has floats = false")
     if path in ("pipeline.matrix_latency", "pipeline.adjacent_weights") and not target.matrix:
         raise UnknownKeyError(f"{path} does not apply to {target.name}, which has no [matrix]")
     table, _, event = path.rpartition(".")
-    lacks = {"flash": not target.flash, "shared_memory": not target.shared_memory}
-    # The vector unit's multiply-adds are counted as int8 or float32.
-    array_types = target.matrix.cycles_per_row if target.matrix else ()
-    lacks |= {name: name not in array_types for name in MAC_TYPES if name not in ("int8", "float32")}
-    if table == "area.unit_mm2":
+    if table == "area.unit_mm2" or table.startswith("energy."):
         part = "matrix" if event == "accumulator" else event
-        if getattr(target, part, True) is None and part != "fetch":
+        if part in _OPTIONAL_PARTS and getattr(target, part) is None:
             raise UnknownKeyError(f"{path} does not apply to {target.name}, which has no [{part}]")
-    if table.startswith("energy.") and lacks.get(event):
-        missing = f"matrix.cycles_per_row.{event}" if event in MAC_TYPES else f"[{event}]"
-        raise UnknownKeyError(f"{path} does not apply to {target.name}, which has no {missing}")
+    # The vector unit's multiply-adds are counted as int8 or float32.
+    counted = ("int8", "float32", *(target.matrix.cycles_per_row if target.matrix else ()))
+    if table == "energy.mac_pj" and event not in counted:
+        raise UnknownKeyError(
+            f"{path} does not apply to {target.name}, which has no matrix.cycles_per_row.{event}"
+        )
 
 
 def _check_machine(target: Target) -> None:

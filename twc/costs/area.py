@@ -39,7 +39,8 @@ def area(target: TargetLike) -> dict[str, float]:
         if memory:
             mm2[part] = memory.bytes_per_cycle * target.clock_mhz / 1000 * interface
     # A file may give the area of a part that only its variants have.
-    mm2 |= {part: each for part, each in own.unit_mm2.items() if mm2[part] or part == "dram"}
+    present = {"dram", *["flash"] * bool(target.flash), *(part for part, each in mm2.items() if each)}
+    mm2 |= {part: each for part, each in own.unit_mm2.items() if part in present}
     return {part: each * (1 if part in _COMMON_PARTS else target.cores) for part, each in mm2.items()}
 
 

@@ -80,6 +80,13 @@ def test_the_targets_own_figures_override_the_technologys():
     assert twc.area(target.replace({"vector": None}))["vector"] == 0
 
 
+def test_an_interfaces_own_area_counts_though_bandwidth_is_free():
+    own = {"interface_mm2_per_gb_s": 0, "unit_mm2": {"flash": 3, "dram": 2}}
+    target = MICRO.replace(MORE | {"area": own})
+    assert (twc.area(target)["flash"], twc.area(target)["dram"]) == (3, 2)
+    assert twc.area(target.replace({"flash": None}))["flash"] == 0
+
+
 def test_a_rows_fields_add_up_and_need_a_technology():
     total, *parts = area_figures(MICRO).values()
     assert total == pytest.approx(sum(parts))
@@ -97,6 +104,9 @@ def test_a_rows_fields_add_up_and_need_a_technology():
         ("npu16", {"area.gate_um2": 1}, r"\[area\] changes the figures of a technology"),
         (MICRO, {"area.gate_um2": 0}, "area.gate_um2 must be a number from"),
         (MICRO, {"area.unit_mm2.flash": 1}, r"has no \[flash\]"),
+        (MICRO, {"matrix": None, "energy.read_pj.accumulator": 1}, r"has no \[matrix\]"),
+        (MICRO, {"vector": None, "energy.opcode_pj.vector": 1}, r"has no \[vector\]"),
+        (MICRO, {"energy.mac_pj.float32": 1}, "has floats = false"),
         (MICRO, {"area.unit_mm2.matrx": 1}, "did you mean area.unit_mm2.matrix"),
     ],
 )
