@@ -19,6 +19,10 @@ class UnsupportedError(Error):
     """Valid input that twc cannot compile."""
 
 
+class NeedsFloatsError(UnsupportedError):
+    """A model that only a target with floats can run."""
+
+
 class VerificationError(Error):
     """IR that breaks a rule of its dialect."""
 

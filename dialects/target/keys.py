@@ -20,6 +20,10 @@ class UnknownKeyError(TargetError):
     """A key that is not there to set, unlike a value that makes a machine impossible."""
 
 
+class WrongTypeError(TargetError):
+    """A value that is not even of its key's type, such as "32K" for a number."""
+
+
 class Key(NamedTuple):
     """What may stand under one key."""
 
@@ -81,7 +85,7 @@ def _check_names(table: Any, known: Collection[str], prefix: str, everywhere: Ma
     """With no `known` names, any identifier will do. `everywhere` is `_all_keys` of the whole file."""
     if not isinstance(table, Mapping):
         name = prefix[:-1]
-        raise TargetError(f"{name} must be a table, not {show(table)}: write [{name}] and its keys")
+        raise WrongTypeError(f"{name} must be a table, not {show(table)}: write [{name}] and its keys")
     for name in table:
         if not known and not (isinstance(name, str) and _IDENTIFIER.fullmatch(name)):
             raise TargetError(f"{prefix}{name} is no valid name: use letters, digits and underscores")
@@ -115,12 +119,15 @@ def _read_value(declared: Key, value: Any, path: str, root: type) -> Any:
         if isinstance(value, declared.kind):
             return value
         wanted = "true or false" if declared.kind is bool else "a string in quotes"
+        is_of_type = False
     else:
-        if type(value) in (int, declared.kind) and declared.least <= value <= declared.most:
+        is_of_type = type(value) in (int, declared.kind)
+        if is_of_type and declared.least <= value <= declared.most:
             return value
         number = "a whole number" if declared.kind is int else "a number"
         wanted = f"{number} from {declared.least} to {declared.most}"
-    raise TargetError(f"{path} must be {wanted}, not {show(value)} ({declared.meaning})")
+    error = TargetError if is_of_type else WrongTypeError
+    raise error(f"{path} must be {wanted}, not {show(value)} ({declared.meaning})")
 
 
 def write_table(instance: Any) -> Table:

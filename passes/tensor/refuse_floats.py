@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Attribute, Operation
 
 from twc.dialects.core.elements import is_float
-from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.errors import NeedsFloatsError
 from twc.dialects.core.interface import TensorSpec
 from twc.dialects.core.locations import sources
 from twc.dialects.core.module import SIGNATURE, entry_function
@@ -66,6 +66,6 @@ def refuse_floats(module: ModuleOp) -> None:
         fix = (
             "Take these nodes out of the model, and quantize its inputs and dequantize its outputs yourself:"
         )
-        raise UnsupportedError("\n".join([f"{problem}. {fix}", *nodes]) if nodes else problem)
+        raise NeedsFloatsError("\n".join([f"{problem}. {fix}", *nodes]) if nodes else problem)
     fix = "Quantize them, or use a target that has floats:"
-    raise UnsupportedError("\n".join([f"{problem}. These nodes need floats. {fix}", *nodes]))
+    raise NeedsFloatsError("\n".join([f"{problem}. These nodes need floats. {fix}", *nodes]))

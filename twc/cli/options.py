@@ -67,10 +67,14 @@ def load_plugins(args: Namespace) -> None:
 
 
 def parse_variation(text: str) -> tuple[str, list[Any]]:
-    keys, _, values = (part.strip() for part in text.partition("="))
-    if not keys or not all(value.strip() for value in values.split(",")):
+    keys, _, listed = (part.strip() for part in text.partition("="))
+    values: list[str] = []
+    for part in listed.split(","):
+        is_in_table = values and values[-1].count("{") > values[-1].count("}")
+        values.append(f"{values.pop()},{part}" if is_in_table else part)
+    if not keys or not all(value.strip() for value in values):
         raise Error(f"--vary {text}: write a key and its values, as in matrix.rows=8,16,32")
-    return keys, [parse_value(value.strip()) for value in values.split(",")]
+    return keys, [parse_value(value.strip()) for value in values]
 
 
 def chosen_target(args: Namespace) -> Target | None:

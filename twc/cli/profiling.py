@@ -33,6 +33,10 @@ _TIMELINE_EVENTS = 3000
 """For each unit, over all cores. It bounds the size of a page or a trace."""
 
 
+def _events(args: Namespace, target: Target) -> int:
+    return max(_TIMELINE_EVENTS // target.cores, 100) if args.html or args.trace else 0
+
+
 class _Compiled:
     """A .twx file, which cannot be compiled again."""
 
@@ -49,8 +53,7 @@ class _Compiled:
             self._inputs = complete_inputs(program, self.given, args)
         if not program.target.timed:  # wall time should not include the first touch of each page
             runtime.profile(program, *self._inputs)
-        events = max(_TIMELINE_EVENTS // program.target.cores, 100) if args.html or args.trace else 0
-        return program, runtime.profile(program, *self._inputs, timeline=events)
+        return program, runtime.profile(program, *self._inputs, timeline=_events(args, program.target))
 
     def tile_texts(self, program: Program) -> dict[str, str]:
         return {}
@@ -134,7 +137,7 @@ class _Language:
 
     def run(self, target: Target | None, runtime: Runtime) -> tuple[Program, Profile]:
         args, target = self.args, target or Target.load("host")
-        events = max(_TIMELINE_EVENTS // target.cores, 100) if args.html or args.trace else 0
+        events = _events(args, target)
         program, measured = self.workload.run(target, events, runtime.threads, cache=not args.no_cache)
         if args.trace and not measured.totals["has_values"]:
             raise Error("--trace records a whole run, so it needs the model's weights")
@@ -169,7 +172,9 @@ def _check_flags(args: Namespace) -> None:
         raise Error(f"{'--trace' if args.trace else '--waves'} records one run: give one --target")
 
 
-def _write_figures(args: Namespace, profiles: Mapping[str, Profile]) -> None:
+def _write_figures(
+    args: Namespace, profiles: Mapping[str, Profile], changes: Mapping[str, list[Record]]
+) -> None:
     first, *others = profiles.values()
     if args.csv:
         named = [{"target": name, **kernel} for name, each in profiles.items() for kernel in each.kernels]
@@ -177,11 +182,12 @@ def _write_figures(args: Namespace, profiles: Mapping[str, Profile]) -> None:
     if args.trace:
         twc.write_trace(args.trace, first)
     if args.json:
-        several = {
-            "format": JSON_FORMAT,
-            "profiles": [x.to_dict() | {"target": name} for name, x in profiles.items()],
-        }
-        write_text(args.json, json.dumps(several, indent=2) if others else first.to_json(), Format.JSON)
+        figures = {name: profile.to_dict() for name, profile in profiles.items()}
+        for name in filter(changes.get, figures):
+            figures[name]["changes"] = changes[name]
+        several = {"format": JSON_FORMAT, "profiles": [x | {"target": name} for name, x in figures.items()]}
+        whole = several if others else next(iter(figures.values()))
+        write_text(args.json, json.dumps(whole, indent=2), Format.JSON)
 
 
 def _print_tables(
@@ -222,8 +228,9 @@ def profile(args: Namespace) -> None:
         raise Error(
             "--changes needs a model of tensors that is not compiled yet, and a target with a scratchpad"
         )
+    changes = {name: [row | {"target": name} for row in rows] for name, rows in changes.items()}
     with together():
-        _write_figures(args, profiles)
+        _write_figures(args, profiles, changes)
         if args.html:
             from twc.sizing.reports.profile_page import Run, write_runs  # Plotly is slow to load
 
@@ -233,6 +240,4 @@ def profile(args: Namespace) -> None:
             }
             write_runs(args.html, runs, os.path.basename(args.model))
     if args.json != "-":
-        _print_tables(
-            args.top, profiles, {name: [x | {"target": name} for x in rows] for name, rows in changes.items()}
-        )
+        _print_tables(args.top, profiles, changes)

@@ -14,6 +14,7 @@ import twc
 import twc.tensor as twct
 from twc.cli.main import main
 from twc.sizing.reports.layers import common_name, layers_of
+from twc.sizing.reports.profile_charts import timeline
 
 HOSTILE = "</script><b>x", "=1+1"
 
@@ -102,6 +103,14 @@ def test_a_page_tries_changes_once_and_then_uses_the_cache(
     page = (tmp_path / "2.html").read_text()
     assert page == (tmp_path / "1.html").read_text()
     assert advice in page and "tile.matmul" in page
+    changes = json.loads(run(capsys, "profile", *flags, "--changes", "--json=-").out)["changes"]
+    assert (changes[0]["change"], changes[0]["cycles"]) == ("dma.bytes_per_cycle=2", fast)
+
+
+def test_the_timeline_has_the_units_that_worked():
+    bare = twc.Target.load("npu16").replace({"vector": None, "matrix": None})
+    profile = twc.Runtime().profile(twc.lower(twct.Placeholder(4) + 1, bare), np.ones(4), timeline=10)
+    assert timeline(profile).layout.yaxis.ticktext == ("dma", "scalar")
 
 
 def test_several_targets_compare_side_by_side(tmp_path, capsys, without_trials):

@@ -207,6 +207,8 @@ def test_the_failed_requirement_and_the_nearest_machine_are_named(model, capsys,
         ({"vary": {"matrix.row": [8]}}, "unknown key matrix.row"),
         ({"vary": {"cores": range(10**30)}}, "more than 100,000 values"),
         ({"vary": {"cores": [0]}}, "no machine can run every model.*cores must be"),
+        ({"vary": {"scratchpad.bytes": ["32K", 65536]}}, 'bytes must be a whole number .* not "32K"'),
+        ({"vary": {"matrix.rows": [8], "matrix": [None]}}, "matrix.rows is varied twice"),
         ({"output": "best.onnx"}, "end its name in .toml"),
         ({"target": []}, "at least one target"),
     ],
@@ -214,3 +216,55 @@ def test_the_failed_requirement_and_the_nearest_machine_are_named(model, capsys,
 def test_mistakes_are_named(model, options, message):
     with pytest.raises(twc.Error, match=message):
         twc.search(**{"models": model, "vary": {"cores": [1]}, "shapes": {"batch": 8}} | options)
+
+
+def searched(vary, require, runs):
+    """The verdict of a search in which only some machines can run the model."""
+
+    def measure(machines):
+        for machine in machines:
+            result = {"cycles": 100} if runs(machine.target) else {"cycles": None, "error": "too small"}
+            machine.rows.append(machine.known | {"model": "m"} | result)
+
+    grid, goal = Grid("npu16", vary), Goal.parse(require, None, None, "cycles")
+    return Verdict(goal, explore(grid, goal, 40, 0, measure), [], grid, is_search=True)
+
+
+@pytest.mark.parametrize(("budget", "ending"), [(1, "."), (66_000, " and can run every model.")])
+def test_the_nearest_machine_is_one_that_runs_the_model(budget, ending):
+    vary, require = {"scratchpad.bytes": [256, 512, 1024, 2048]}, f"on_chip_bytes<={budget}"
+    verdict = searched(vary, require, lambda target: target.scratchpad.bytes >= 1024)
+    assert str(verdict).splitlines() == [
+        f"No machine that was tried meets {require}{ending}",
+        "The nearest is npu16 with scratchpad.bytes=1024, which has on_chip_bytes = 66,560.",
+    ]
+    assert len(verdict.machines) == 3
+
+
+def test_a_search_says_that_it_left_out_impossible_machines():
+    verdict = searched({"vector.lanes": [8, 12]}, [], bool)
+    assert "left out, such as npu16 with vector.lanes=12: vector.lanes must be a power" in str(verdict)
+
+
+def equally_fast(grid, require=()):
+    machines = [grid[point] for point in grid.points()]
+    for machine in machines:
+        machine.rows = [machine.known | {"model": "m", "cycles": 100}]
+    goal = Goal.parse(require, None, None, "cycles")
+    return Verdict(goal, machines, grid.base_machines(machines), grid, is_search=False)
+
+
+@pytest.mark.parametrize("require", [[], ["cycles<=100"]])
+def test_a_machine_without_a_technology_is_not_taken_for_the_smallest(require):
+    small = twc.Target.load("npu16").replace({"technology": "7nm", "scratchpad.bytes": 16384})
+    assert equally_fast(Grid({"large": "npu16", "small": small}, {}), require).winner.base == "small"
+
+
+def test_the_verdict_says_what_the_base_fails():
+    verdict = equally_fast(Grid("npu16", {"matrix.rows": [8, 16]}), "multipliers<200")
+    assert "Against npu16, which fails multipliers<200, it has 1.00x the cycles" in str(verdict)
+
+
+def test_a_cpus_matrix_unit_counts_among_its_multipliers():
+    grid = Grid("simd8", {"cpu_matrix.rows+cpu_matrix.columns": [16]})
+    assert grid[0, 0].known["multipliers"] == grid.bases["simd8"].cores * (8 + 16 * 16)

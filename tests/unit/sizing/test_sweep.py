@@ -2,6 +2,7 @@
 
 import csv
 import json
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import twc.tensor as twct
 from twc.cli.main import main
 from twc.sizing.choice.machines import named_targets
 from twc.sizing.reports.sweep_charts import pareto_front
+from twc.sizing.sweeps.workers import choose_workers
 
 VARY = {"matrix.rows+matrix.columns": [8, 16, 32], "dma.bytes_per_cycle": [4, 16]}
 FLAGS = [f"--vary={keys}={','.join(map(str, values))}" for keys, values in VARY.items()]
@@ -55,6 +57,40 @@ def test_an_impossible_machine_is_a_row_and_a_wrong_key_an_error():
     assert small.keys() == fine.keys()
     with pytest.raises(twc.Error, match=r"unknown key matrix\.row:"):
         twc.sweep(x @ x, {"matrix.row": [8]})
+
+
+def test_a_machine_without_the_floats_that_a_model_needs_is_a_row(without_trials):
+    rows = twc.sweep(twct.Placeholder(4) + 1, {}, ["micro256", "npu16"], workers=1)
+    assert "needs floats" in rows[0]["error"] and rows.target.name == "npu16"
+
+
+def test_a_fault_names_its_model_and_machine(without_trials):
+    x = twct.Placeholder(4, dtype="int32")
+    with pytest.raises(twc.ExecutionError, match=r"^ratio on npu16 with cores=1: .*division by zero"):
+        twc.sweep({"ratio": x // x}, {"cores": [1]}, inputs={"input0": [1, 2, 0, 4]})
+
+
+def test_a_base_outside_the_grid_need_not_have_what_is_required(tmp_path, without_trials):
+    page = tmp_path / "s.html"
+    rows = twc.sweep(twct.Placeholder(4) + 1, {"technology": ["7nm"]}, require="area_mm2<5", html=page)
+    assert rows.target.technology == "7nm" and 'id="area_mm2-0"' in page.read_text()
+
+
+def test_a_varied_value_may_be_a_table(tmp_path, capsys, without_trials):
+    twc.ir(twct.Placeholder(4) + 1).save(tmp_path / "m.mlir")
+    flags = ["--vary=shared_memory=none,{bytes=512,latency=4}", f"--csv={tmp_path}/s.csv"]
+    assert run(capsys, "sweep", tmp_path / "m.mlir", *flags).status == 0
+    with (tmp_path / "s.csv").open(newline="") as file:
+        found = [(row["shared_memory"], row["error"]) for row in csv.DictReader(file)]
+    assert found == [("", ""), ("{ bytes = 512, latency = 4 }", "")]
+
+
+def test_the_end_of_a_sweep_leaves_the_programs_other_children_alone():
+    with choose_workers(1, None)({}, 1):
+        (child := multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))).start()
+    child.terminate()
+    child.join()
+    assert child.exitcode == -signal.SIGTERM
 
 
 def test_the_pareto_front():
@@ -215,6 +251,7 @@ def test_each_model_takes_the_shapes_that_it_has(tmp_path):
         ({"inputs": {"y": [1]}}, "no model has an input 'y'"),
         ({"vary": {"cache.l2_bytes": [4096]}}, "cache.l2_bytes does not apply to npu16"),
         ({"passes": "set-target{target=simd8}"}, "the passes set another"),
+        ({"vary": {"cores": range(1, 1001), "dma.latency": range(1000)}}, "1,000,000 machines.*search it"),
         ({"workers": 1, "scheduler": "unused"}, "either a number of local workers or"),
         ({"csv": "same", "html": "same"}, "named for two outputs"),
     ],

@@ -24,7 +24,7 @@ _COMPARISONS = {
 }
 _REQUIREMENT = re.compile(rf"([\w.]+)\s*({'|'.join(_COMPARISONS)})\s*([^\s<>=].*)")
 _LEAST = 1e-30
-_SIZES = ("area_mm2", "multipliers", "on_chip_bytes", "dram_gb_per_second")
+_SIZES = ("multipliers", "on_chip_bytes", "dram_gb_per_second")
 
 
 def logarithm(value: float) -> float:
@@ -72,9 +72,9 @@ class Requirement(NamedTuple):
         return above if "<" in self.comparison else -above
 
 
-def size_of(machine: Machine) -> tuple[float, ...]:
-    """Orders machines by area, or where that is not known by what they have."""
-    return tuple(machine.known.get(name) or 0 for name in _SIZES)
+def size_of(machine: Machine, by_area: bool) -> tuple[float, ...]:
+    """Orders machines by area, or if some have none by what they have."""
+    return tuple(machine.known.get(name) or 0 for name in ("area_mm2",) * by_area + _SIZES)
 
 
 @dataclass(frozen=True)
@@ -145,9 +145,10 @@ class Goal:
         mean = machine.mean(self.field)
         return math.inf if mean is None else self.sign * logarithm(mean)
 
-    def rank(self, machine: Machine) -> tuple[Any, ...]:
+    def rank(self, machine: Machine, by_area: bool = True) -> tuple[Any, ...]:
         """The best comes first. Of equals, that is the smallest, and then the fastest."""
-        return self.miss(machine), self.score(machine), size_of(machine), machine.mean(self.time) or math.inf
+        time = machine.mean(self.time) or math.inf
+        return self.miss(machine), self.score(machine), size_of(machine, by_area), time
 
     @property
     def superlative(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from twc.costs.area import area_figures
 from twc.dialects.core.errors import Error, TargetError
 from twc.dialects.target.description import Target, TargetLike
-from twc.dialects.target.keys import UnknownKeyError, show
+from twc.dialects.target.keys import UnknownKeyError, WrongTypeError, show
 from twc.runtime.tables import Record
 from twc.support.arguments import check_type
 
@@ -47,8 +47,14 @@ def spelled(value: Any) -> str:
     return value if isinstance(value, str) else "none" if value is None else show(value)
 
 
+def time_field(targets: Iterable[Target]) -> str:
+    """Cycles can be compared only at one clock rate."""
+    clocks = {target.clock_mhz if target.timed else None for target in targets}
+    return "cycles" if len(clocks) == 1 and None not in clocks else "seconds"
+
+
 def _costs(target: Target) -> Record:
-    matrix, sizes = target.matrix, target.on_chip_bytes
+    matrix, sizes = target.matrix_unit, target.on_chip_bytes
     multipliers = target.lanes + (matrix.rows * matrix.columns if matrix else 0)
     on_chip = target.cores * (sizes["scratchpad"] + sizes["accumulator"]) + sizes["shared_memory"]
     return {
@@ -71,6 +77,8 @@ class Machine:
     """The fields of its rows that take no compilation."""
     rows: list[Record] = field(default_factory=list)
     """One for each model, once it has been measured."""
+    is_on_grid: bool = True
+    """False for a base that is only there to be compared with."""
 
     @staticmethod
     def of(name: str, base: Target, settings: dict[str, Any]) -> "Machine":
@@ -150,6 +158,9 @@ class Grid:
         keys = [key for axis in vary for key in keys_in(axis)]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise Error(f"{repeated[0]} is varied twice")
+        for position, key in enumerate(keys):
+            if inner := [x for x in keys[:position] if x.startswith(f"{key}.")]:
+                raise Error(f"{inner[0]} is varied twice: it is also part of {key}")
         self.bases = named_targets(targets)
         self.axes = {
             axis: [value.item() if isinstance(value, np.generic) else value for value in values]
@@ -173,6 +184,17 @@ class Grid:
                 self.bases[name] = base.replace({"technology": USUAL_TECHNOLOGY})
                 self.assumes_technology = True
 
+    def check_types(self) -> None:
+        """A search shows no row for an impossible machine, so a slip such as 32K would go unseen."""
+        for base, (axis, values) in itertools.product(self.bases.values(), self.axes.items()):
+            for value in {type(value): value for value in values}.values():
+                try:
+                    base.replace(dict.fromkeys(keys_in(axis), value))
+                except WrongTypeError:
+                    raise
+                except TargetError:
+                    pass  # it may make a machine together with the other axes
+
     def _varies(self, name: str) -> bool:
         """A key, or any key of a table."""
         return any(key.partition(".")[0] == name for axis in self.axes for key in keys_in(axis))
@@ -195,6 +217,7 @@ class Grid:
         among, found = list(among), list[Machine]()
         for name, base in self.bases.items():
             plain = Machine.of(name, base, {})
+            plain.is_on_grid = False
             for axis in self.axes:
                 first, *others = own = [value_of(base, key) for key in keys_in(axis)]
                 is_alike = all(other == first for other in others)
@@ -205,10 +228,4 @@ class Grid:
 
     @property
     def time_field(self) -> str:
-        """Cycles can be compared only at one clock rate."""
-        clocks = {base.clock_mhz if base.timed else None for base in self.bases.values()}
-        return (
-            "cycles"
-            if len(clocks) == 1 and None not in clocks and not self._varies("clock_mhz")
-            else "seconds"
-        )
+        return "seconds" if self._varies("clock_mhz") else time_field(self.bases.values())

@@ -185,12 +185,18 @@ class _Search:
 def explore(
     grid: Grid, goal: Goal, trials: int, seed: int, measure: Callable[[Sequence[Machine]], None]
 ) -> list[Machine]:
-    """The machines that were measured. If none could qualify, that is only the nearest."""
+    """The machines that were measured. If none within the budget runs the models, the nearest that does is added."""
     search = _Search(grid, goal, seed)
     while (left := trials - len(search.tried)) and (batch := search.next_batch()[:left]):
         measure([grid[point] for point in batch])
         search.tell(batch)
-    if search.tried:
-        return [grid[point] for point in search.tried]
-    measure(nearest := [min(grid.made.values(), key=goal.rank)])
-    return nearest
+    tried = [grid[point] for point in search.tried]
+    if all(machine.error for machine in tried):
+        for nearest in sorted((x for x in grid.made.values() if not x.rows), key=goal.rank)[:left]:
+            if tried and nearest.target is None:
+                break
+            measure([nearest])
+            tried.append(nearest)
+            if not nearest.error:
+                break
+    return tried

@@ -36,8 +36,12 @@ class Verdict:
     is_search: bool
 
     @cached_property
+    def _by_area(self) -> bool:
+        return all(machine.known["area_mm2"] is not None for machine in self.machines if machine.target)
+
+    @cached_property
     def ranked(self) -> list[Machine]:
-        return sorted(self.machines, key=self.goal.rank)
+        return sorted(self.machines, key=lambda machine: self.goal.rank(machine, self._by_area))
 
     @cached_property
     def qualified(self) -> list[Machine]:
@@ -47,7 +51,8 @@ class Verdict:
     def frugal(self) -> Machine | None:
         """The smallest that is about as good as the best."""
         most = self.goal.score(self.ranked[0]) + math.log1p(_CLOSE)
-        return min((x for x in self.qualified if self.goal.score(x) <= most), key=size_of, default=None)
+        close = (machine for machine in self.qualified if self.goal.score(machine) <= most)
+        return min(close, key=lambda machine: size_of(machine, self._by_area), default=None)
 
     @property
     def _is_asked(self) -> bool:
@@ -80,16 +85,24 @@ class Verdict:
     def headline(self) -> str:
         if self.winner:
             return f"Recommended: {self.winner}"
-        if self.shown.error:
-            return "No machine can run every model"
-        failed = {each.text: None for row in self.shown.rows for each in self.goal.unmet(row)}
         tried = " that was tried" * self.is_search
+        if self.shown.error:
+            return f"No machine{tried * (len(self.machines) < self.grid.size)} can run every model"
+        failed = {each.text: None for row in self.shown.rows for each in self.goal.unmet(row)}
         others = " together with the other requirements" * (len(failed) < len(self.goal.requirements))
-        return f"No machine{tried} meets {listed(list(failed))}{others}"
+        cannot_run = any(x.error and not self.goal.miss(x, unmeasured=True) for x in self.machines)
+        return (
+            f"No machine{tried} meets {listed(list(failed))}{others}{' and can run every model' * cannot_run}"
+        )
 
     @property
     def reasons(self) -> list[str]:
         reasons = list(self._for_winner(self.winner) if self.winner else self._for_nearest(self.shown))
+        impossible = [x for x in self.grid.made.values() if x.target is None and not x.rows]
+        if impossible and self.shown.target:
+            reasons.append(
+                f"Impossible machines were left out, such as {impossible[0]}: {impossible[0].error}."
+            )
         assumed = f"A target without a technology was taken to be in {USUAL_TECHNOLOGY}."
         return reasons + [assumed] * self.grid.assumes_technology
 
@@ -130,7 +143,9 @@ class Verdict:
                     yield f"That is {other.base} as it stands."
             elif ratios := self._ratios(winner, other):
                 name = other.base if "base" in roles else f"the {roles[0]}"
-                yield f"Against {name}, it has {ratios}."
+                unmet = (x for row in other.rows for x in goal.unmet(row) if row.get(x.field) is not None)
+                failed = listed(list(dict.fromkeys(each.text for each in unmet)))
+                yield f"Against {name}, {failed and f'which fails {failed}, '}it has {ratios}."
         if units := Counter(filter(None, winner.values("limiting_unit"))):
             counts = [unit + f" for {n} of the models" * (len(units) > 1) for unit, n in units.most_common()]
             yield f"Its busiest unit is {listed(counts)}."
@@ -138,7 +153,8 @@ class Verdict:
             yield "These are cycles without values: a language model was sized without its weights."
 
     def _ratios(self, machine: Machine, other: Machine) -> str:
-        costs = ("area_mm2", "power_mw") if machine.most("area_mm2") else ("multipliers", "on_chip_bytes")
+        have_areas = machine.most("area_mm2") and other.most("area_mm2")
+        costs = ("area_mm2", "power_mw") if have_areas else ("multipliers", "on_chip_bytes")
         ratios: list[str] = []
         for name in dict.fromkeys((self.goal.field, self.goal.time, *costs)):
             ours, theirs = (x.most(name) if name in costs else x.mean(name) for x in (machine, other))

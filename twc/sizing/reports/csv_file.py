@@ -6,12 +6,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from twc.dialects.target.keys import show
 from twc.support.file_formats import Format
 from twc.support.files import write_text
 
 
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, unless a quote comes first."""
+    if isinstance(value, Mapping):  # a table of a target, which a sweep varied
+        return show(value)
     is_risky = isinstance(value, str) and (
         value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
     )

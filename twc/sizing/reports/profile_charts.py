@@ -132,7 +132,8 @@ def _busy_shares(events: list[Event], edges: np.ndarray) -> np.ndarray:
 def timeline(profile: Profile) -> go.Figure:
     """Shades rather than bars, since a bar thinner than a pixel would be drawn a pixel wide."""
     cores, names = range(min(profile.target.cores, _MOST_CORES)), _names(profile)
-    tracks = [(core, unit) for core in cores for unit in ("dma", "matrix", "vector")]
+    working = {event.track for event in profile.timeline}
+    tracks = [(core, unit) for core in cores for unit in reversed(UNITS) if unit in working]
     edges = np.linspace(0, profile.cycles or 1, _TIME_STEPS + 1)
     ends = np.cumsum([kernel["cycles"] for kernel in profile.kernels])
     running = [names[i] for i in np.searchsorted(ends, edges[:-1], "right").clip(max=len(names) - 1)]

@@ -9,14 +9,14 @@ from twc.dialects.opcode.listing import listing
 from twc.runtime.profile import Profile
 from twc.runtime.program import Program
 from twc.runtime.tables import Record, summary
-from twc.sizing.choice.machines import told_apart
+from twc.sizing.choice.machines import time_field, told_apart
 from twc.sizing.choice.verdict import listed
 from twc.sizing.reports import profile_charts as charts
 from twc.sizing.reports import profile_tables as tables
 from twc.sizing.reports.cost_table import cost_table
 from twc.sizing.reports.layers import Layer, aligned_layers, layers_of
 from twc.sizing.reports.page import Markup, chart, folded, heading_of, section, table, tag, tiles, write_page
-from twc.sizing.reports.terminal import advice, compared_totals, time_field
+from twc.sizing.reports.terminal import advice, compared_totals
 from twc.support.arguments import check_type
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def _comparison(runs: Mapping[str, Run]) -> Iterator[Markup]:
     yield tag("section", tag("h2", f"{fastest} is the fastest: {listed(speeds)}"), *advised, class_="answer")
     totals = section("Side by side", "", table(["", *profiles], compared_totals(profiles), sorts=False))
     yield tag("div", totals, *cost_table({name: x.totals for name, x in profiles.items()}), class_="pair")
-    field = time_field(profiles)
+    field = time_field(each.target for each in profiles.values())
     layers = aligned_layers(list(profiles.values()), field)
     rows = [
         [number, name, *(time or None for time in times)] for number, (name, times) in enumerate(layers, 1)

@@ -75,10 +75,10 @@ class Charts:
             hover = {"hovertext": list(map(self._hover, machines)), "hoverinfo": "text"}
             drawing.add_scatter(**{"mode": "markers", **coordinates, **hover, **style})
 
-    def _mark(self, drawing: go.Figure, x: Value) -> None:
+    def _mark(self, drawing: go.Figure, x: Value, bases: Sequence[Machine]) -> None:
         verdict = self.verdict
         ring = {"symbol": "square-open", "size": 17, "color": _INK, "line_width": 1.5}
-        self._add(drawing, self.drawable(verdict.bases), x, name="base", marker=ring)
+        self._add(drawing, self.drawable(bases), x, name="base", marker=ring)
         star = {"symbol": "star", "size": 17, "color": "#ffd500", "line": {"width": 1, "color": _INK}}
         self._add(
             drawing, self.drawable([verdict.shown]), x, name=verdict.roles[verdict.shown][0], marker=star
@@ -102,17 +102,18 @@ class Charts:
             return self.value(machine, cost)
 
         verdict, drawing = self.verdict, go.Figure()
-        machines = self.drawable(list(dict.fromkeys([*verdict.machines, *verdict.bases])))
+        bases = [base for base in verdict.bases if x(base)]  # one may lack what the grid gives the others
+        machines = self.drawable(list(dict.fromkeys([*verdict.machines, *bases])))
         front = [machines[i] for i in pareto_front([(x(m), self.sign * self.value(m)) for m in machines])]
         line = {"color": GREY, "shape": "hv", "width": 1.5}
         self._add(drawing, front, x, name="Pareto front", mode="lines", line=line, hoverinfo="skip")
         for name, (colour, own) in self._groups(machines).items():
             opacities = [0.25 if verdict.goal.miss(machine) else 0.85 for machine in own]
             self._add(drawing, own, x, name=name, marker={"color": colour, "size": 8, "opacity": opacities})
-        self._mark(drawing, x)
+        self._mark(drawing, x, bases)
 
         # Where labels would overlap, the page keeps the earlier one.
-        marked = self.drawable([verdict.shown, *verdict.bases])
+        marked = self.drawable([verdict.shown, *bases])
         labelled = list(dict.fromkeys([*marked, *front, *machines * (len(machines) <= _MOST_ALL_LABELLED)]))
         xs, ys = ([value(machine) for machine in machines] for value in (x, self.value))
         self._add(
@@ -168,7 +169,7 @@ class Charts:
             if len(best) > 1 and not set(best.values()) <= set(alike):
                 name = f"{whose}the best{' that qualifies' * bool(verdict.goal.requirements)}"
                 self._add(drawing, sorted(best.values(), key=x), x, name=name, line_dash="dot", **style)
-        self._mark(drawing, x)
+        self._mark(drawing, x, verdict.bases)
         ticks = list(range(0, len(order), math.ceil(len(order) / 10)))
         texts = [label(short(values[order[tick]]), 20) for tick in ticks]
         drawing.update_xaxes(tickvals=ticks, ticktext=texts, zeroline=False, range=[-0.4, len(order) - 0.6])

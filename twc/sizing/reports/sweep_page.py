@@ -90,7 +90,8 @@ def _fronts(charts: Charts, machines: Sequence[Machine], suffix: str) -> Markup:
         return all(charts.value(machine, cost) for machine in machines)
 
     def differs(cost: str) -> bool:
-        return len({charts.value(machine, cost) for machine in machines}) > 1
+        shown = [*machines, *charts.drawable(charts.verdict.bases)]
+        return len({charts.value(machine, cost) for machine in shown}) > 1
 
     sizes = ["area_mm2"] if is_known("area_mm2") else ["multipliers", "on_chip_bytes"]
     # Machines with one bandwidth still differ in how much they move.
@@ -113,7 +114,7 @@ def _views(verdict: Verdict, model: int | None) -> Iterator[Markup]:
     is_cost = goal.field in _COSTS or goal.field in verdict.shown.known
     charts = Charts(verdict, *((goal.time, 1) if is_cost else (goal.field, goal.sign)), model)
     if machines := charts.drawable(verdict.machines):
-        yield _fronts(charts, [*machines, *charts.drawable(verdict.bases)], suffix)
+        yield _fronts(charts, machines, suffix)
         axes = enumerate(verdict.shown.settings)
         if curves := [
             chart(f"key{number}-{suffix}", axis, "", charts.curve(axis), 240 + 140 * charts.has_several_bases)

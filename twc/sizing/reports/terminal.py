@@ -7,7 +7,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.opcode.instruction import UNITS
 from twc.runtime.profile import Profile
 from twc.runtime.tables import Column, Record, format_table, printable
-from twc.sizing.choice.machines import keys_in, spelled
+from twc.sizing.choice.machines import keys_in, spelled, time_field
 from twc.sizing.choice.verdict import figure
 from twc.sizing.reports.layers import aligned_layers
 
@@ -86,7 +86,10 @@ def advice(changes: Sequence[Record]) -> str:
     best = min(working, key=lambda row: row["cycles"])
     if (gain := 1 - best["cycles"] / now["cycles"]) < _LEAST_GAIN:
         return f"No single change saves {_LEAST_GAIN:.0%} of the cycles"
-    area = f", for {best['area_mm2'] / now['area_mm2'] - 1:.0%} more area" if now.get("area_mm2") else ""
+    area = ""
+    if now.get("area_mm2"):
+        growth = best["area_mm2"] / now["area_mm2"] - 1
+        area = f", for {abs(growth):.0%} {'less' if growth < 0 else 'more'} area"
     return f"{best['change']} would help most: it saves {gain:.0%} of the cycles{area}"
 
 
@@ -99,14 +102,10 @@ def compared_totals(profiles: Mapping[str, Profile]) -> list[list[str]]:
     return [["speed", *speeds], *map(list, zip(*rows, strict=True))]
 
 
-def time_field(profiles: Mapping[str, Profile]) -> str:
-    clocks = {each.target.clock_mhz if each.target.timed else None for each in profiles.values()}
-    return "cycles" if len(clocks) == 1 and None not in clocks else "seconds"
-
-
 def format_comparison(profiles: Mapping[str, Profile], top: int | None) -> str:
     """A column for each target: first the layers, the slowest first, and then the totals."""
-    heading, field, show = _SWEPT[0] if time_field(profiles) == "cycles" else _MILLISECONDS
+    in_cycles = time_field(each.target for each in profiles.values()) == "cycles"
+    heading, field, show = _SWEPT[0] if in_cycles else _MILLISECONDS
     rows = [[f"{heading} by layer", *map(printable, profiles)]]
     for name, times in aligned_layers(list(profiles.values()), field)[:top]:
         short = name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"

@@ -9,7 +9,7 @@ from twc.compiler import api
 from twc.dialects.core.binding import sample_shapes
 from twc.dialects.core.elements import Array
 from twc.dialects.core.entry import signature_of
-from twc.dialects.core.errors import Error, TargetError
+from twc.dialects.core.errors import Error, NeedsFloatsError, TargetError
 from twc.dialects.core.interface import Precision
 from twc.dialects.core.module import entry_function
 from twc.dialects.core.sizes import is_static
@@ -94,9 +94,25 @@ def pack(
     return Bundle(ir, own_shapes, passes, own_inputs, seed, cache)
 
 
-def measure(workload: Workload, target: Target) -> Record:
+class Job(NamedTuple):
+    model: str
+    target: Target
+    machine: str
+    """What messages call the target."""
+
+
+def measure(workload: Workload, job: Job) -> Record:
     """The totals of a profile, or why the machine cannot run the model."""
     try:
-        return workload.measure(target)
+        return workload.measure(job.target)
     except TargetError as error:
         return {"error": str(error)}
+    except NeedsFloatsError:
+        return {"error": "the model needs floats, which this machine lacks: twc compile names the nodes"}
+    except Exception as error:
+        place = f"{job.model} on {job.machine}"
+        if isinstance(error, Error):
+            error.args = (f"{place}: {error}",)
+        else:
+            error.add_note(f"while measuring {place}")
+        raise

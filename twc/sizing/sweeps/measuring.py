@@ -8,8 +8,9 @@ from twc.compiler.cache import is_compiler_unchanged
 from twc.runtime.profile import Record
 from twc.sizing.choice.goal import Goal
 from twc.sizing.choice.machines import Machine, keys_in
+from twc.sizing.sweeps.jobs import Job
 from twc.sizing.sweeps.models import Model
-from twc.sizing.sweeps.workers import Job, Run, Start
+from twc.sizing.sweeps.workers import Run, Start
 from twc.support.cache_folder import recall, remember
 from twc.support.progress import progress_bar
 
@@ -35,10 +36,11 @@ def measuring(models: Mapping[str, Model], start: Start, goal: Goal, most_machin
     def workers() -> Run:
         return stack.enter_context(start({name: model.workload for name, model in models.items()}, total))
 
-    def finish(row: Record, result: Record) -> None:
+    def finish(machine: Machine, row: Record, result: Record) -> None:
         nonlocal done
         row.update(result)
-        goal.check(row)
+        if machine.is_on_grid:
+            goal.check(row)
         if goal.requirements:
             row["unmet"] = ", ".join(each.text for each in goal.unmet(row)) or None
         done += 1
@@ -46,23 +48,23 @@ def measuring(models: Mapping[str, Model], start: Start, goal: Goal, most_machin
 
     def measure(machines: Sequence[Machine]) -> None:
         jobs: list[Job] = []
-        waiting: list[tuple[Record, str | None]] = []
+        waiting: list[tuple[Machine, Record, str | None]] = []
         # Workers then have different models at a time, and find what the last machine left in the cache.
         for machine in machines:
             for name, model in models.items():
                 machine.rows.append(row := _blank_row(name, machine))
                 if machine.target is None:
-                    finish(row, {})
+                    finish(machine, row, {})
                 elif (key := model.key(machine.target)) and (result := recall(key)):
-                    finish(row, result)
+                    finish(machine, row, result)
                 else:
-                    jobs.append((name, machine.target))
-                    waiting.append((row, key))
+                    jobs.append(Job(name, machine.target, str(machine)))
+                    waiting.append((machine, row, key))
         for position, result in workers()(jobs) if jobs else ():
-            row, key = waiting[position]
+            machine, row, key = waiting[position]
             if key and is_compiler_unchanged():
                 remember(key, result)
-            finish(row, result)
+            finish(machine, row, result)
 
     with progress_bar(also_piped=True) as progress, ExitStack() as stack:
         progress.update(f"0 of {total} rows", 0, total)

@@ -12,11 +12,10 @@ from typing import Any
 from twc.compiler.cache import source_digest
 from twc.dialects.core.errors import Error
 from twc.dialects.opcode.custom import DEFINED
-from twc.dialects.target.description import Target
 from twc.dialects.tile.lang.registry import KERNELS
 from twc.framework.pass_manager import is_users, unnested
 from twc.runtime.profile import Record
-from twc.sizing.sweeps.jobs import Bundle, Workload, measure
+from twc.sizing.sweeps.jobs import Bundle, Job, Workload, measure
 
 _CACHED = type(lru_cache(len))
 
@@ -68,11 +67,11 @@ def seal(workload: Workload) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def measure_apart(sealed: bytes, target: Target, source: str) -> Record:
+def measure_apart(sealed: bytes, job: Job, source: str) -> Record:
     """`source` is the digest of the twc that asks."""
     done = subprocess.run(
         [sys.executable, "-P", "-m", __name__, source],
-        input=pickle.dumps(target) + sealed,
+        input=pickle.dumps(job) + sealed,
         capture_output=True,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
     )
@@ -89,12 +88,12 @@ def _serve(source: str) -> None:
         sys.exit("it has another version of twc")
     with open(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # for what the user's code prints
-        target = pickle.load(sys.stdin.buffer)
+        job = pickle.load(sys.stdin.buffer)
         workload, kernels, instructions = pickle.load(sys.stdin.buffer)
         KERNELS.update(kernels)
         DEFINED.update(instructions)
         try:
-            pickle.dump(measure(workload, target), answer)
+            pickle.dump(measure(workload, job), answer)
         except Error as error:
             pickle.dump(error, answer)
 

@@ -55,6 +55,7 @@ def search(
     start, grid = choose_workers(workers, scheduler), Grid(target, vary)
     goal = Goal.parse(require, minimize, maximize, grid.time_field)
     grid.provide(goal.fields)
+    grid.check_types()
     trials = whole_number("trials", trials, 1, _MOST_TRIALS)
     seed = whole_number("seed", seed, 0, 2**32 - 1)
     for base in range(len(grid.bases)):  # so that a wrong key is refused before anything is imported

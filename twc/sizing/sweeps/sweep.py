@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Precision
 from twc.framework.pass_manager import PassLike
 from twc.sizing.choice.goal import Goal
@@ -13,6 +14,8 @@ from twc.sizing.sweeps.models import prepare
 from twc.sizing.sweeps.results import Outputs, Rows, rows_of
 from twc.sizing.sweeps.workers import choose_workers
 from twc.support.files import FilePath
+
+_MOST_MACHINES = 100_000
 
 
 def sweep(
@@ -49,6 +52,10 @@ def sweep(
     start, grid = choose_workers(workers, scheduler), Grid(target, vary)
     goal = Goal.parse(require, minimize, maximize, grid.time_field)
     grid.provide(goal.fields)
+    if grid.size > _MOST_MACHINES:
+        raise Error(
+            f"this grid has {grid.size:,} machines, and a sweep takes at most {_MOST_MACHINES:,}: search it instead"
+        )
     machines = [grid[point] for point in grid.points()]
     for machine in machines:
         goal.check(machine.known, is_whole=False)

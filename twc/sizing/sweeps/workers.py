@@ -15,15 +15,11 @@ from functools import partial
 from twc.compiler.cache import source_digest
 from twc.dialects.core.errors import Error
 from twc.dialects.core.memo import start_sweeping
-from twc.dialects.target.description import Target
 from twc.dialects.target.host import available_cores
 from twc.runtime.profile import Record
-from twc.sizing.sweeps.jobs import Workload, measure
+from twc.sizing.sweeps.jobs import Job, Workload, measure
 from twc.sizing.sweeps.remote import measure_apart, seal
 from twc.support.arguments import check_type, whole_number
-
-Job = tuple[str, Target]
-"""A model's name and a machine."""
 
 Run = Callable[[Sequence[Job]], Iterator[tuple[int, Record]]]
 """Yields a job's position and its result as soon as there is one."""
@@ -63,27 +59,28 @@ def _start_worker(workloads: Mapping[str, Workload]) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _measure_inherited(name: str, target: Target) -> Record:
-    return measure(_inherited[name], target)
+def _measure_inherited(job: Job) -> Record:
+    return measure(_inherited[job.model], job)
 
 
 @contextmanager
 def _on_processes(count: int, workloads: Mapping[str, Workload], most_jobs: int) -> Iterator[Run]:
     def run(jobs: Sequence[Job]) -> Iterator[tuple[int, Record]]:
         try:
-            futures = {pool.submit(_measure_inherited, *job): position for position, job in enumerate(jobs)}
+            futures = {pool.submit(_measure_inherited, job): position for position, job in enumerate(jobs)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
         except BrokenProcessPool:
             raise Error(f"a worker was killed, perhaps for lack of memory; {_RESUME}") from None
 
     # Forked workers have the models, and the ops and passes that a script or a notebook has defined.
-    others, fork = set(multiprocessing.active_children()), multiprocessing.get_context("fork")
+    fork = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(min(count, most_jobs), fork, _start_worker, (workloads,))
     try:
         yield run
     finally:
-        for worker in set(multiprocessing.active_children()) - others:
+        # Only the pool knows which of the program's children are its own, and it cannot kill them before 3.14.
+        for worker in list(pool._processes.values()):
             worker.kill()
         pool.shutdown(cancel_futures=True)
 
@@ -101,8 +98,8 @@ def _on_dask(scheduler: str, workloads: Mapping[str, Workload], _most_jobs: int)
 
     def run(jobs: Sequence[Job]) -> Iterator[tuple[int, Record]]:
         futures = {
-            client.submit(measure_apart, sent[name], target, source_digest(), pure=False): position
-            for position, (name, target) in enumerate(jobs)
+            client.submit(measure_apart, sent[job.model], job, source_digest(), pure=False): position
+            for position, job in enumerate(jobs)
         }
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
