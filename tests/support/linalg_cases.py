@@ -14,13 +14,14 @@ class Case(NamedTuple):
     types: str
     body: str
     meaning: Any
+    preamble: str = ""
 
     @property
     def text(self):
         *inputs, result = (f"tensor<{each}>" for each in self.types.split())
         names = dict(zip("ABCDE", inputs, strict=False)) | {"Y": result}
         arguments = ", ".join(f"%{name.lower()}: {name}" for name in names if name != "Y")
-        text = f"func.func @main({arguments}) -> Y {{\n{self.body}\nreturn %y : Y\n}}\n"
+        text = f"{self.preamble}func.func @main({arguments}) -> Y {{\n{self.body}\nreturn %y : Y\n}}\n"
         for name, type in names.items():
             text = text.replace(name, type)
         return text.replace("0xff", "0xFF")
@@ -67,6 +68,11 @@ def horner(a, b):
 STEPS = "{strides = dense<[2, 1]> : vector<2xi64>, dilations = dense<[1, 2]> : vector<2xi64>}"
 ZERO_POINTS = "%p = arith.constant 3 : i32\n%q = arith.constant -7 : i32\n"
 WITH_ZERO_POINTS = "ins(%a, %b, %p, %q : A, B, i32, i32) outs(%c : Y) -> Y"
+
+MULTIPLY_ADD = """^bb0(%x: f32, %w: f32, %s: f32):
+%0 = arith.mulf %x, %w : f32
+%1 = arith.addf %s, %0 : f32
+linalg.yield %1 : f32"""
 
 
 def stepped(x):
@@ -231,5 +237,134 @@ CASES = {
         %4 = tensor.splat %x : tensor<2xf32>
         %y = tensor.concat dim(0) %2, %3, %4 : (A, tensor<1xf32>, tensor<2xf32>) -> Y""",
         lambda a: np.float32([0, a[1], 2, a[1], a[1], a[1]]),
+    ),
+    "a trait, comments and a call in a region": Case(
+        "2x3xf32 2x3xf32",
+        """// %0 = memref.alloc() {
+        %k = arith.constant dense<[[1.0, 2.0, 3.0],  // the 1st row :)
+                                   [4.0, 5.0, 6.0]]> : A
+        %y = linalg.generic #trait ins(%a : A) outs(%k : A) {  // was: %1 = scf.if
+        ^bb0(%x: f32, %s: f32):
+          %0 = func.call @less(%x, %s) : (f32, f32) -> f32
+          linalg.yield %0 : f32
+        } -> Y""",
+        lambda a: a[:, ::-1] - np.arange(1, 7).reshape(2, 3),
+        """// expected: %0 = tile.load
+        #accesses = [affine_map<(i, j) -> (i, -j + 2)>, affine_map<(i, j) -> (i, j)>]
+        #trait = {doc = "{%z = my.op}", indexing_maps = #accesses, iterator_types = ["parallel", "parallel"]}
+        ml_program.global private mutable @global_seed(dense<0> : tensor<i64>) : tensor<i64>
+        func.func @less(%p: f32, %q: f32) -> f32 { %r = arith.subf %p, %q : f32  return %r : f32 }
+        """,
+    ),
+    "unsigned kinds": Case(
+        "40xi8 40xi8 40xi8",
+        """%k = arith.constant dense<3> : A
+        %0 = linalg.elementwise kind=#linalg.elementwise_kind<div_unsigned> ins(%a, %k : A, A) outs(%a : A) -> A
+        %y = linalg.elementwise kind=#linalg.elementwise_kind<max_unsigned> ins(%0, %b : A, B) outs(%a : A) -> A""",
+        lambda a, b: np.maximum(unsigned(a) // 3, unsigned(b)).view(np.int8),
+    ),
+    "functions by attribute": Case(
+        "6xi8 6xf32 6xf32",
+        """%0 = linalg.elemwise_unary {fun = #linalg.unary_fn<abs>} ins(%a : A) outs(%b : B) -> B
+        %k = arith.constant 2.0 : f32
+        %1 = linalg.elemwise_binary {fun = #linalg.binary_fn<add>} ins(%0, %k : B, f32) outs(%b : B) -> B
+        %y = linalg.reciprocal ins(%1 : B) outs(%b : B) -> B""",
+        lambda a, b: 1 / (abs(wide(a)) + 2),
+    ),
+    "short regions with attributes": Case(
+        "6xf32 6xf32 6xi1 6xi1",
+        """%0 = linalg.map { arith.addf {fastmath = #arith.fastmath<fast>} } ins(%a, %b : A, B) outs(%a : A)
+        %y = linalg.map { arith.cmpf {predicate = 4 : i64} } ins(%0, %b : A, B) outs(%c : C)""",
+        lambda a, b, c: a < 0,
+    ),
+    "clamps and classes": Case(
+        "8xf32 8xf32",
+        """%0 = math.log %a : A
+        %1 = math.isnan %0 : A
+        %low = arith.constant dense<-0.5> : A
+        %high = arith.constant dense<0.25> : A
+        %2 = math.clampf %a to [%low, %high] : A
+        %y = arith.select %1, %2, %a : tensor<8xi1>, A""",
+        lambda a: np.maximum(a, -0.5),
+    ),
+    "a sum that calls itself parallel": Case(
+        "4x6xf32 6xf32 4xf32 4xf32",
+        generic("i, j -> i, j; j; i", "pp", "ins(%a, %b : A, B) outs(%c : C)", MULTIPLY_ADD),
+        lambda a, b, c: a @ b + c,
+    ),
+    **{
+        f"sums that overlap, as {kinds}": Case(
+            "5xf32 3xf32 7xf32 7xf32",
+            generic("i, j -> i; j; i + j", kinds, "ins(%a, %b : A, B) outs(%c : C)", MULTIPLY_ADD),
+            lambda a, b, c: np.convolve(a, b) + c,
+        )
+        for kinds in ("pp", "pr")
+    },
+    "outputs with different loops": Case(
+        "4x6xf32 4xf32 4x6xf32",
+        """%e, %s = linalg.generic {
+          indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>],
+          iterator_types = ["parallel", "reduction"]} ins(%a : A) outs(%a, %b : A, B) {
+        ^bb0(%x: f32, %unused: f32, %sum: f32):
+          %0 = math.exp %x : f32
+          %1 = arith.addf %0, %sum : f32
+          linalg.yield %0, %1 : f32, f32
+        } -> (A, B)
+        %2 = linalg.broadcast ins(%s : B) outs(%a : A) dimensions = [1]
+        %y = arith.subf %e, %2 : A""",
+        lambda a, b: np.exp(a) - (np.exp(a).sum(1) + b)[:, None],
+    ),
+    "a slice drops only axes that are declared as 1": Case(
+        "4x5x3xf32 5xf32",
+        """%c1 = arith.constant 1 : index
+        %c5 = arith.constant 5 : index
+        %0 = tensor.extract_slice %a[2, 0, 1] [%c1, %c5, 1] [1, 1, 1] : A to tensor<?x?xf32>
+        %y = tensor.extract_slice %0[0, 0] [1, 5] [1, 1] : tensor<?x?xf32> to Y""",
+        lambda a: a[2, :, 1],
+    ),
+    "mixed signs with zero points": Case(
+        "5x7xi8 7x3xi8 5x3xi32 5x3xi32",
+        ZERO_POINTS
+        + generic(
+            "m, n, k -> m, k; k, n; m, n",
+            "ppr",
+            "ins(%a, %b : A, B) outs(%c : C)",
+            """^bb0(%x: i8, %w: i8, %s: i32):
+            %0 = arith.extui %x : i8 to i32
+            %1 = arith.extsi %w : i8 to i32
+            %2 = arith.subi %0, %p : i32
+            %3 = arith.subi %1, %q : i32
+            %4 = arith.muli %2, %3 : i32
+            %5 = arith.addi %4, %s : i32
+            linalg.yield %5 : i32""",
+        ),
+        lambda a, b, c: (wide(unsigned(a)) - 3) @ (wide(b) + 7) + c,
+    ),
+    "an expansion without its shape": Case(
+        "3x4xf32 6x2xf32",
+        """%0 = tensor.collapse_shape %a [[0, 1]] : A into tensor<?xf32>
+        %1 = tensor.expand_shape %0 [[0, 1]] : tensor<?xf32> into tensor<?x2xf32>
+        %y = tensor.cast %1 : tensor<?x2xf32> to Y""",
+        lambda a: a.reshape(6, 2),
+    ),
+    "sort": Case(
+        "3x6xi8 3x6xf32 3x6xf32",
+        """%0, %y = tm_tensor.sort dimension(1) outs(%a, %b : A, B) {
+        ^bb0(%p: i8, %q: i8, %r: f32, %s: f32):
+          %1 = arith.cmpi sge, %p, %q : i8
+          tm_tensor.yield %1 : i1
+        } -> A, B""",
+        lambda a, b: np.take_along_axis(b, np.argsort(-wide(a), kind="stable"), 1),
+    ),
+    "packed tiles": Case(
+        "5x8xf32 2x3x2x4xf32 3x8xf32 3x8xf32",
+        """%z = arith.constant 7.0 : f32
+        %0 = linalg.pack %a padding_value(%z : f32) outer_dims_perm = [1, 0] inner_dims_pos = [0, 1]
+          inner_tiles = [2, 4] into %b : A -> B
+        %1 = tensor.extract_slice %0[0, 1, 0, 0] [2, 2, 2, 4] [1, 1, 1, 1] : B to tensor<2x2x2x4xf32>
+        %2 = tensor.empty() : tensor<2x2x4x2xf32>
+        %3 = linalg.transpose ins(%1 : tensor<2x2x2x4xf32>) outs(%2 : tensor<2x2x4x2xf32>) permutation = [1, 0, 3, 2]
+        %y = linalg.unpack %3 inner_dims_pos = [1, 0] inner_tiles = [4, 2] into %c : tensor<2x2x4x2xf32> -> C""",
+        lambda a, b, c: a[2:],
     ),
 }

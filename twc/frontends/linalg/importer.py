@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.limits import MAX_OPS, MAX_TENSOR_NESTING
 from twc.dialects.core.locations import line_location
-from twc.dialects.core.sizes import Dim, Size, dims_in, may_equal, substituted
+from twc.dialects.core.sizes import Dim, dims_in, may_equal, substituted
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor, at, build_module, with_checks
 from twc.frontends.linalg import operators  # noqa: F401 (it fills the table)
@@ -25,7 +25,7 @@ from twc.frontends.linalg.text.reader import Reader
 from twc.frontends.linalg.text.records import Block, Op, Type
 from twc.support.arguments import UnknownShapeError, as_sizes
 
-_STRUCTURE = ("builtin.module", "func.func", "func.call", "arith.constant")
+_STRUCTURE = ("builtin.module", "func.func", "func.call", "arith.constant", "ml_program.global")
 _TERMINATORS = ("func.return", "linalg.yield", "tensor.yield", "tm_tensor.yield")
 _MOST_LISTED, _MOST_LINES = 100, 5
 _MALFORMED = (
@@ -59,7 +59,7 @@ def import_text(text: str, name: str, shapes: Mapping[str, Any] | None = None) -
             outputs = with_checks(partial(walk.call, entry, inputs))
             break
         except TwoSizesError as error:  # the text has no names for sizes, so only its ops tell which are one
-            kept, dropped = sorted(error.sizes, key=lambda size: (isinstance(size, Size), str(size)))
+            kept, dropped = sorted(error.sizes, key=lambda size: (isinstance(size, Dim), str(size)))
             if not isinstance(dropped, Dim) or dropped in dims_in(kept):
                 raise
             same = {x: substituted(size, {dropped.name: kept}) for x, size in same.items()} | {
@@ -125,14 +125,19 @@ class _Walk:
         self._name, self._resources, self._depth, self._count = name, resources, 0, 0
         self._used = {operand for op in top.walk() for operand in op.operands}
         functions = (op for op in top.walk() if op.name == "func.func" and op.blocks and op.blocks[0].ops)
+        self._called = {str(op.attributes.get("callee")) for op in top.walk() if op.name == "func.call"}
         self._functions = {str(op.attributes.get("sym_name")): op for op in functions}
 
     def entry(self) -> Op:
         public = [x for x, op in self._functions.items() if op.attributes.get("sym_visibility") != "private"]
-        if "main" not in public and len(public) != 1:
-            found = ", ".join(f"@{x}" for x in public) or "none"
-            raise Error(f"{self._name} needs a function @main, or only one public function; it has {found}")
-        return self._functions["main" if "main" in public else public[0]]
+        entries = ["main"] if "main" in public else [x for x in public if x not in self._called]
+        if len(entries) != 1:
+            found = ", ".join(f"@{x}" for x in entries) or "none"
+            raise Error(
+                f"{self._name} needs a function @main, or only one public function that no other calls; "
+                f"it has {found}"
+            )
+        return self._functions[entries[0]]
 
     def is_used(self, name: str) -> bool:
         return name in self._used
@@ -144,7 +149,7 @@ class _Walk:
             raise Error(f"{self._name}:{function.line}: the function {problem}")
         values = dict(zip(block.names, arguments, strict=True))
         self._depth += 1
-        self.run(ops, values)
+        self.run(ops, ChainMap(values) if isinstance(self.values, ChainMap) else values)
         self._depth -= 1
         return self._operands(end, values)
 

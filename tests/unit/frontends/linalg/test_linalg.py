@@ -19,7 +19,7 @@ def execute(text, *inputs, target=None):
 
 @pytest.mark.parametrize("target", ["host", "npu16"])
 @pytest.mark.parametrize("name", CASES)
-def test_meaning(name, target):
+def test_meaning(name, target, without_trials):
     case = CASES[name]
     found = execute(case.text, *case.inputs, target=target)
     np.testing.assert_allclose(found, case.meaning(*case.inputs), 1e-5, 1e-5)
@@ -74,11 +74,37 @@ ARGMAX = (
 )
 
 
-def test_the_position_of_the_best_is_found_without_a_loop():
-    text = Case("4x4xf32 4xf32 4xi64 4xi64", ARGMAX, None).text
+def with_shapes(folder, types, body, **shapes):
+    (path := folder / "m.mlir").write_text(Case(types, body, None).text)
+    return twc.ir(path, shapes=shapes)
+
+
+@pytest.mark.parametrize("length", [4, range(1, 9)])
+def test_the_position_of_the_best_is_found_without_a_loop(tmp_path, length):
+    ir = with_shapes(tmp_path, "4x?xf32 4xf32 4xi64 4xi64", ARGMAX, a=[4, length])
     x = np.float32([[1, 5, 5, 2], [1, 2, math.nan, 9], [math.nan, 1, 2, 3], [1, 2, 3, 4]])
-    assert execute(text, x, [-math.inf] * 3 + [4], [-1] * 4).tolist() == [1, 1, -1, -1]
-    assert "tensor.for" not in str(twc.parse(text))
+    assert twc.Runtime().execute(twc.lower(ir), x, [-math.inf] * 3 + [4], [-1] * 4).tolist() == [1, 1, -1, -1]
+    assert "tensor.for" not in str(ir)
+
+
+def test_a_range_may_be_the_sum_of_others_and_pass_through_a_narrow_integer(tmp_path):
+    body = """%0 = tensor.concat dim(0) %b, %c : (B, C) -> A
+    %1 = linalg.add ins(%0, %a : A, A) outs(%a : A) -> A
+    %c0 = arith.constant 0 : index
+    %one = arith.constant 1 : i32
+    %n = tensor.dim %1, %c0 : A
+    %m = arith.index_cast %n : index to i32
+    %shape = tensor.from_elements %one, %m : tensor<2xi32>
+    %y = tensor.reshape %1(%shape) : (A, tensor<2xi32>) -> Y"""
+    ir = with_shapes(tmp_path, "?xf32 ?xf32 ?xf32 ?x?xf32", body, **{x: [range(1, 9)] for x in "abc"})
+    assert twc.Runtime().execute(twc.lower(ir), [1, 2, 3], [10], [20, 30]).tolist() == [[11, 22, 33]]
+
+
+def test_the_entry_is_the_function_that_no_other_calls():
+    text = CASES["a trait, comments and a call in a region"].text.replace("@main", "@forward")
+    assert len(twc.lower(twc.parse(text)).inputs) == 1
+    with pytest.raises(twc.Error, match="it has @forward, @other"):
+        twc.parse(text + "func.func @other(%a: f32) -> f32 { return %a : f32 }")
 
 
 GENERIC_SYNTAX = """#map = affine_map<(d0) -> (d0)>
@@ -156,6 +182,17 @@ def test_all_that_is_lacked_is_listed_with_its_lines():
         ("4xf32 4xf32", "%y = arith.constant dense<[1.0, 2.0]> : Y", "2 numbers do not make a tensor<4xf32>"),
         ("4xf32 4xf32", "%y = arith.constant dense_resource<__elided__> : Y", "without eliding"),
         ("4xf32 4xf32", "%y = tensor.extract_slice %a[1] [4] [1] : A to Y", "reaches outside"),
+        ("4xi32 4xi32", "%y = linalg.map { math.ctlz } ins(%a : A) outs(%a : A)", "ctlz is not supported"),
+        (
+            "5xf32 3xf32 7xf32 7xf32",
+            CASES["sums that overlap, as pp"].body.replace("addf", "subf"),
+            "points may share an element",
+        ),
+        (
+            "4x6xf32 4xf32 4x6xf32",
+            CASES["outputs with different loops"].body.replace("exp %x", "exp %sum"),
+            "depends on one with other loops",
+        ),
         ("5x7xf32 6x3xf32 5x3xf32 5x3xf32", CASES["matmul"].body, "d2 both 7 and 6 steps"),
         ("1x6x7x3xf32 3x2x3x4xf32 1x3x5x4xf32 1x3x5x4xf32", CASES["convolution"].body, "reaches outside"),
     ],

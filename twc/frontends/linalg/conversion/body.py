@@ -33,6 +33,7 @@ class Body:
         self.block, self._walk, self._outer = block, walk, walk.values
         self.definitions = {name: op for op in block.ops for name in op.results}
         self.assertions = [op for op in block.ops[:-1] if not op.results]
+        self.conditions = [name for op in self.assertions for name in op.operands]
 
     def _slice(self, names: Iterable[str]) -> tuple[list[Op], set[str]]:
         """The ops that the values need, and the names that those read."""
@@ -53,8 +54,7 @@ class Body:
     def evaluate(
         self, names: list[str], source: Callable[[str], Tensor], checks: bool = False
     ) -> list[Tensor]:
-        assertions = self.assertions if checks else []
-        wanted = [*names, *(name for op in assertions for name in op.operands)]
+        assertions, wanted = (self.assertions, names + self.conditions) if checks else ([], names)
         values = ChainMap({name: source(name) for name in sorted(self.sources(*wanted))}, self._outer)
         self._walk.run([*self._slice(wanted)[0], *assertions], values)
         if missing := [name for name in names if name not in values]:

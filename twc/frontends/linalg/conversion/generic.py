@@ -5,15 +5,15 @@ They go by way of named ops so that folding, quantization and layout treat them 
 
 import math
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
 from xdsl.ir.affine import AffineMap
 
 from twc.dialects.core.elements import BOOL, INT8, INT32, UINT8, is_float, value_range
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.operations import Combiner, identity
+from twc.dialects.core.sizes import least_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import ConvertOp, SubtractOp
@@ -53,27 +53,71 @@ def _narrow(x: Tensor) -> tuple[Tensor, int] | None:
     return None
 
 
-class Generic:
+def generic_results(
+    body: Body,
+    maps: Sequence[AffineMap],
+    operands: Sequence[Tensor],
+    declared: Sequence[bool],
+    wanted: Sequence[bool],
+) -> list[Tensor]:
+    """`declared` marks the loops that are called reductions. A result that is not wanted may be anything."""
+    names, yielded = body.block.names, body.block.yielded
+    if len(names) != len(operands):
+        raise Error(f"its region has {len(names)} arguments for {len(operands)} operands")
+    if len(maps) != len(operands):
+        raise Error(f"it has {len(maps)} indexing maps for {len(operands)} operands")
+    if len(yielded) != len(wanted) or not 0 < len(yielded) <= len(names):
+        raise Error(f"its region yields {len(yielded)} values for {len(wanted)} results")
+    first = len(names) - len(yielded)
+    groups: dict[frozenset[int], dict[str, str]] = {}
+    for name, indexing, value in zip(names[first:], maps[first:], yielded, strict=True):
+        groups.setdefault(frozenset(indexing.used_dims()), {})[name] = value
+    results: dict[str, Tensor] = {}
+    for group in groups.values():
+        if body.sources(*group.values(), *body.conditions) & (set(names[first:]) - group.keys()):
+            raise UnsupportedError("an output that depends on one with other loops is not supported")
+        generic = _Generic(body, maps, operands, declared, group)
+        results.update(
+            zip(group, generic.results([wanted[names.index(x) - first] for x in group]), strict=True)
+        )
+    return [results[name] for name in names[first:]]
+
+
+class _Generic:
+    """Computes outputs whose maps have the same loops."""
+
     def __init__(
-        self, body: Body, maps: Sequence[AffineMap], operands: Sequence[Tensor], reduced: Sequence[bool]
+        self,
+        body: Body,
+        maps: Sequence[AffineMap],
+        operands: Sequence[Tensor],
+        declared: Sequence[bool],
+        yields: Mapping[str, str],
     ) -> None:
-        self.body, self.space = body, Space(maps, operands, reduced)
-        names, self.yielded = body.block.names, body.block.yielded
-        if len(names) != len(operands) or len(self.yielded) > len(names):
-            raise Error(f"its region has {len(names)} arguments for {len(operands)} operands")
-        self.outputs = names[len(names) - len(self.yielded) :]
-        self.operands = dict(zip(names, operands, strict=True))
-        self.maps = dict(zip(names, maps, strict=True))
+        self.body, self.space = body, Space(maps, operands, len(declared))
+        self.outputs, self.yielded = list(yields), list(yields.values())
+        self.operands = dict(zip(body.block.names, operands, strict=True))
+        self.maps = dict(zip(body.block.names, maps, strict=True))
         self._views: dict[str, Tensor] = {}
+        # Upstream's loops run in order whatever they are called, so the maps and the region decide.
+        kept, is_carried = self.maps[self.outputs[0]].used_dims(), self._is_carried(*self.yielded)
+        self.space.reduced = [
+            loop
+            for loop, size in enumerate(self.space.extents)
+            if loop not in kept and (declared[loop] or (is_carried and size != 1))
+        ]
 
     def results(self, wanted: Sequence[bool]) -> list[Tensor]:
-        """Those that are not wanted keep their first values."""
+        """Those that are not wanted may keep their first values."""
         if any(size == 0 for size in self.space.extents):
             return [self.operands[name] for name in self.outputs]
-        conditions = [name for op in self.body.assertions for name in op.operands]
+        if self._is_carried(*self.yielded) and any(
+            self.space.may_overlap(self.maps[x]) for x in self.outputs
+        ):
+            return [self._scattered(position) for position in range(len(self.outputs))]
         if not self.space.reduced:
             found: Sequence[Tensor | None] = self.body.evaluate(self.yielded, self._view, checks=True)
-        elif self._is_carried(*conditions):
+        elif self._is_carried(*self.body.conditions):
             found = self._step_by_step()
         else:
             self.body.evaluate([], self._view, checks=True)
@@ -106,6 +150,19 @@ class Generic:
         term = op.operands[op.operands[0] == own]
         is_bool = self.operands[own].dtype == BOOL
         return None if self._is_carried(term) or is_bool != (op.name in _ON_BOOLS) else (op.name, term)
+
+    def _scattered(self, position: int) -> Tensor:
+        """An output of which several points update one element, as in a transposed convolution."""
+        name, combination = self.outputs[position], self._combination(position)
+        if combination is None or combination[0] in _SKIPS_NAN or self._is_carried(*self.body.conditions):
+            raise UnsupportedError(
+                f"points may share an element of the output {self.maps[name]}, "
+                "so it can only take a sum, product, maximum or minimum"
+            )
+        self.body.evaluate([], self._view, checks=True)
+        combiner, output = COMBINERS[combination[0]], self.operands[name]
+        terms = self._along_loops(combiner, self._value(combination[1])).astype(output.dtype)
+        return self.space.stored(terms, self.maps[name], output, combiner)
 
     def _reduced(self, position: int) -> Tensor | None:
         if (combination := self._combination(position)) is None:
@@ -199,25 +256,27 @@ class Generic:
         combiner = COMBINERS[combination[0]]
         if predicate_of(test) not in _BEATS.get(combiner, ()) or own != self.outputs[position]:
             return None
-        if self._is_carried(index) or not (indices := self._value(index)).is_constant:
+        if not self._is_index(index, loop) or least_of(self.space.extents[loop]) < 1:
             return None
-        places = self.space.index(loop)
-        if not places.is_constant or not np.array_equal(indices.numpy(), places.numpy()):
-            return None
+        places, positions = self.space.index(loop), self._view(own)
         x, start = self._over_loops(self._value(term)), self._view(best)
         if is_float(x.dtype):  # nothing beats a NaN, so the search ends at the first
             end = twct.where(x != x, places, places.size).min(loop, keepdims=True)
             x = twct.where(places < end, x, identity(combiner, x.dtype))
         find, peak = twct.argmax if combiner == "maximum" else twct.argmin, self._along_loops(combiner, x)
         wins = peak > start if combiner == "maximum" else peak < start
-        return twct.where(wins, find(x, loop, keepdims=True).astype(indices.dtype), self._view(own))
+        return twct.where(wins, find(x, loop, keepdims=True).astype(positions.dtype), positions)
+
+    def _is_index(self, name: str, loop: int) -> bool:
+        op = self.body.definitions.get(name)
+        if op and op.name in ("arith.index_cast", "arith.index_castui"):
+            op = self.body.definitions.get(op.operands[0])
+        return op is not None and op.name == "linalg.index" and int(op.attributes["dim"]) == loop
 
     def _step_by_step(self) -> list[Tensor]:
         """Any reduction at all, as a loop over its points in their order."""
         space = self.space
         shape = [1 if loop in space.reduced else size for loop, size in enumerate(space.extents)]
-        if any(self.maps[name].used_dims() & set(space.reduced) for name in self.outputs):
-            raise UnsupportedError("an output that is indexed by a loop of a reduction is not supported")
 
         def step(count: Tensor, *carried: Tensor) -> list[Tensor]:
             indices = [space.index(loop) for loop in range(space.rank)]

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from twc.dialects.core.elements import DType
+from twc.dialects.core.elements import DType, value_range
 from twc.dialects.core.errors import UnsupportedError
+from twc.dialects.core.sizes import least_of, most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
-from twc.dialects.tensor.ops import SizeOp
+from twc.dialects.tensor.ops import ConvertOp, SizeOp
 from twc.frontends.linalg.conversion.body import Walk
+from twc.frontends.linalg.conversion.broadcasts import source_of
 from twc.frontends.linalg.text.records import Op
 
 
@@ -47,6 +49,9 @@ def known_size(x: Tensor) -> int | None:
     """The number or the formula of dimensions that an integer without axes is."""
     if x.ndim or x.dtype.kind != "i":
         return None
+    if (source := source_of(x, ConvertOp)) is not None and (size := known_size(source)) is not None:
+        low, high = value_range(x.dtype)
+        return size if low <= least_of(size) and most_of(size) <= high else None
     return x.node.properties["size"] if x.node.op is SizeOp else int(x.item()) if x.is_constant else None
 
 
@@ -56,5 +61,5 @@ def as_size(x: Tensor) -> int:
     return size
 
 
-def from_size(size: int, dtype: Any = "int64") -> Tensor:
-    return twct.as_tensor(size).astype(dtype) if type(size) is not int else twct.constant(size, dtype)
+def from_size(size: int) -> Tensor:
+    return twct.constant(size, "int64") if type(size) is int else twct.as_tensor(size).astype("int64")

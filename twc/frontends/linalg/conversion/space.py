@@ -14,6 +14,7 @@ from xdsl.ir.affine import (
 )
 
 from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.operations import Combiner
 from twc.dialects.core.sizes import Size, least_of, may_equal, most_of
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
@@ -57,14 +58,15 @@ def plain_loops(indexing: AffineMap) -> list[int | None] | None:
     return loops if is_plain and len(set(named)) == len(named) else None
 
 
+def is_linear(expression: AffineExpr) -> bool:
+    kinds = {each.kind for each in expression.dfs() if isinstance(each, AffineBinaryOpExpr)}
+    return kinds <= {AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul}
+
+
 class Space:
-    def __init__(
-        self, maps: Sequence[AffineMap], operands: Sequence[Tensor], reduced: Sequence[bool]
-    ) -> None:
-        self.rank = len(reduced)
-        self.reduced = [loop for loop in range(self.rank) if reduced[loop]]
-        if len(maps) != len(operands):
-            raise Error(f"it has {len(maps)} indexing maps for {len(operands)} operands")
+    def __init__(self, maps: Sequence[AffineMap], operands: Sequence[Tensor], rank: int) -> None:
+        self.rank = rank
+        self.reduced: list[int] = []
         found: dict[int, int] = {}
         for indexing, x in zip(maps, operands, strict=True):
             if (indexing.num_dims, indexing.num_symbols, len(indexing.results)) != (self.rank, 0, x.ndim):
@@ -113,22 +115,29 @@ class Space:
     def with_loops(self, x: Tensor) -> Tensor:
         return twct.reshape(x, (1,) * (self.rank - x.ndim) + x.shape)
 
-    def stored(self, values: Tensor, indexing: AffineMap, output: Tensor) -> Tensor:
-        """The output after the values have been written. They no longer vary along reduced loops."""
+    def may_overlap(self, indexing: AffineMap) -> bool:
+        """Whether two points that differ in the map's own loops may have the same place."""
+        long = {loop for loop in indexing.used_dims() if self.extents[loop] != 1}
+        told = [each.used_dims() & long for each in indexing.results if is_linear(each)]
+        return any({loop} not in told for loop in long)
+
+    def stored(
+        self, values: Tensor, indexing: AffineMap, output: Tensor, combiner: Combiner | None = None
+    ) -> Tensor:
+        """The output after the values have been written or merged in. They do not vary along reduced loops."""
         values, loops = self.with_loops(values), plain_loops(indexing)
         kept = [loop for loop in range(self.rank) if loop not in self.reduced]
-        if indexing.used_dims() - set(kept):
-            raise UnsupportedError("an output that is indexed by a loop of a reduction is not supported")
         is_whole = loops is not None and all(
             x is not None or n == 1 for x, n in zip(loops, output.shape, strict=True)
         )
-        if loops is None or not is_whole or any(d not in loops and values.shape[d] != 1 for d in kept):
+        repeats = loops is not None and any(d not in loops and values.shape[d] != 1 for d in kept)
+        if loops is None or not is_whole or repeats or combiner:
             indices = [self.index(loop) if loop in kept else 0 for loop in range(self.rank)]
             shape = [size if loop in kept else 1 for loop, size in enumerate(self.extents)]
             places = [twct.broadcast_to(evaluate(each, indices), shape) for each in indexing.results]
             if not places:
                 return values.flatten()[-1]
-            return twct.scatter(output, places, values)
+            return twct.scatter(output, places, values, combiner=combiner)
         order = [loop for loop in loops if loop is not None]
         long = [loop for loop in order if values.shape[loop] != 1]
         shape = [1 if loop is None else values.shape[loop] for loop in loops]

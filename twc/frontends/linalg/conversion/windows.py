@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
+from xdsl.ir.affine import AffineExpr, AffineMap
 
 from twc.dialects.core.operations import Combiner, identity
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.dialects.tensor.ops import PadOp, PoolOp
 from twc.frontends.linalg.conversion.broadcasts import only_number, reshaped, source_of
-from twc.frontends.linalg.conversion.space import Space, evaluate, loop_of
+from twc.frontends.linalg.conversion.space import Space, evaluate, is_linear, loop_of
 
 
 class _Window(NamedTuple):
@@ -25,9 +25,8 @@ class _Window(NamedTuple):
 
 
 def _window(space: Space, axis: int, expression: AffineExpr) -> _Window | None:
-    kinds = {each.kind for each in expression.dfs() if isinstance(each, AffineBinaryOpExpr)}
     loops = sorted(expression.used_dims(), key=lambda loop: loop in space.reduced)
-    if kinds - {AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul} or evaluate(expression, [0] * space.rank):
+    if not is_linear(expression) or evaluate(expression, [0] * space.rank):
         return None
     steps = [evaluate(expression, [int(d == loop) for d in range(space.rank)]) for loop in loops]
     if [loop in space.reduced for loop in loops] != [False, True] or min(steps) < 1:

@@ -13,14 +13,14 @@ from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
 from twc.frontends.linalg.conversion.body import Body, index_name
 from twc.frontends.linalg.conversion.broadcasts import permuted
-from twc.frontends.linalg.conversion.generic import Generic
-from twc.frontends.linalg.conversion.registry import Call, converts
+from twc.frontends.linalg.conversion.generic import generic_results
+from twc.frontends.linalg.conversion.registry import CONVERTERS, Call, converts
 from twc.frontends.linalg.text.records import Block, Op, Type
 
 
 def _generic(call: Call, block: Block, maps: Any, operands: Sequence[Tensor], reduced: Any) -> list[Tensor]:
     wanted = [call.walk.is_used(name) for name in call.op.results] or [False] * len(call.op.types)
-    return Generic(Body(block, call.walk), maps, operands, reduced).results(wanted)
+    return generic_results(Body(block, call.walk), maps, operands, reduced, wanted)
 
 
 @converts("linalg.generic")
@@ -34,23 +34,33 @@ def index(call: Call) -> Tensor:
     return call.walk.values[index_name(int(call["dim"]))]
 
 
+def _function_of(call: Call) -> str:
+    """An attribute names it, or else the op does."""
+    attributes = call.op.attributes
+    return str(attributes.get("kind") or attributes.get("fun") or call.op.name.removeprefix("linalg."))
+
+
 class _Region:
     """Writes the region of a named op. Its arguments are "0", "1" and so on."""
 
     def __init__(self, call: Call, operands: Sequence[Tensor]) -> None:
         self._line, self._dtypes, self.dtype = call.op.line, [x.dtype for x in operands], operands[-1].dtype
-        self._is_unsigned = "unsigned" in f"{call.op.name} {call.op.attributes.get('cast')}"
+        self._casts_unsigned = "unsigned" in f"{call.op.name} {call.op.attributes.get('cast')}"
+        self._is_unsigned = "unsigned" in _function_of(call)
         self.block = Block([(str(n), Type("", dtype)) for n, dtype in enumerate(self._dtypes)])
         self.own = self.block.names[-1]
 
-    def add(self, name: str, *operands: str) -> str:
+    def add(self, name: str, *operands: str, attributes: dict[str, Any] | None = None) -> str:
+        if name not in CONVERTERS and name != "arith.constant":
+            raise UnsupportedError(f"{name} is not supported")
         result = f"result {len(self.block.ops)}"
-        self.block.ops.append(Op(name, list(operands), [result], [Type("", self.dtype)], line=self._line))
+        types = [Type("", self.dtype)]
+        self.block.ops.append(Op(name, list(operands), [result], types, attributes or {}, line=self._line))
         return result
 
     def cast(self, position: int) -> str:
         """An argument in the result's type."""
-        name = _cast(self._dtypes[position], self.dtype, self._is_unsigned)
+        name = _cast(self._dtypes[position], self.dtype, self._casts_unsigned)
         return self.add(f"arith.{name}", str(position)) if name else str(position)
 
     def apply(self, name: str, *operands: str) -> str:
@@ -115,6 +125,7 @@ _PRODUCTS = {
     "quantized_batch_matmul": "bmk,bkn,,,bmn",
     "batch_reduce_matmul": "bmk,bkn,mn",
     "mmt4d": "MKmk,NKnk,MNmn",
+    "batch_mmt4d": "bMKmk,bNKnk,bMNmn",
     "contract": "",
 }
 
@@ -178,21 +189,26 @@ _ELEMENTWISE = {
     "powf": "math.powf",
     "select": "arith.select",
     "div_unsigned": "div",
+    "reciprocal": "div",
     "square": "mul",
     "copy": "",
     "fill": "",
 }
 
 
-@converts("linalg.elementwise", *(f"linalg.{name}" for name in _ELEMENTWISE))
+@converts(*(f"linalg.{name}" for name in (*_ELEMENTWISE, "elementwise", "elemwise_unary", "elemwise_binary")))
 def elementwise(call: Call, *operands: Tensor) -> list[Tensor]:
-    name = str(call.op.attributes.get("kind", call.op.name[7:])).removesuffix("_signed")
-    if name not in _ELEMENTWISE:
-        raise UnsupportedError(f"the kind {name} is not supported")
-    region, meaning = _Region(call, operands), _ELEMENTWISE[name]
-    arguments = region.block.names[:-1] * (2 if name == "square" else 1)
+    name = _function_of(call).removesuffix("_signed").removesuffix("_unsigned")
+    region, meaning = _Region(call, operands), _ELEMENTWISE.get(name, f"math.{name}")
+    arguments = (
+        region.block.names[:-1] if name == "select" else list(map(region.cast, range(len(operands) - 1)))
+    )
+    if name == "square":
+        arguments *= 2
+    if name == "reciprocal":
+        arguments.insert(0, region.add("arith.constant", attributes={"value": np.ones((), region.dtype)}))
     if not meaning:
-        result = region.cast(0)
+        (result,) = arguments
     else:
         result = (region.apply if meaning in _ARITHMETIC else region.add)(meaning, *arguments)
     return _mapped(call, region.yielding(result), operands)
@@ -209,7 +225,8 @@ def _region_of(call: Call, operands: Sequence[Tensor], takes_output: bool) -> Bl
     if not call.op.blocks:
         region = _Region(call, operands)
         *inputs, own = region.block.names
-        return region.yielding(region.add(call["payload"], *[own] * takes_output, *inputs))
+        name, attributes = call["payload"]
+        return region.yielding(region.add(name, *[own] * takes_output, *inputs, attributes=attributes))
     block = call.op.blocks[0]
     return Block([*block.arguments, ("output", Type(""))][: len(operands)], block.ops)
 

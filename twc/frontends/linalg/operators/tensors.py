@@ -1,5 +1,6 @@
-"""The ops of upstream's tensor dialect."""
+"""The ops of upstream's tensor dialect, and those of linalg that only rearrange tiles."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from twc.dialects.core.errors import Error
@@ -15,7 +16,7 @@ from twc.frontends.linalg.text.records import DYNAMIC
 
 def _mixed(entries: Iterable[int | None], operands: Iterator[Tensor]) -> list[int]:
     """The next of the operands stands in for each entry that is not fixed."""
-    return [as_size(next(operands)) if entry in (None, DYNAMIC) else int(entry or 0) for entry in entries]
+    return [as_size(next(operands)) if entry is None or entry == DYNAMIC else entry for entry in entries]
 
 
 def _coordinates(shape: list[int], axis: int) -> Tensor:
@@ -80,7 +81,12 @@ def collapse_shape(call: Call, x: Tensor) -> Tensor:
 
 @converts("tensor.expand_shape")
 def expand_shape(call: Call, x: Tensor, *sizes: Tensor) -> Tensor:
-    shape = _mixed(call.op.attributes.get("static_output_shape", call.op.types[0].shape), iter(sizes))
+    entries = list(call.op.attributes.get("static_output_shape", call.op.types[0].shape))
+    for whole, group in zip(x.shape, call["reassociation"], strict=True):
+        unknown = [axis for axis in group if entries[axis] is None]  # only without an output_shape
+        if len(unknown) == 1:
+            entries[unknown[0]] = whole // math.prod(entries[axis] for axis in group if axis not in unknown)
+    shape = _mixed(entries, iter(sizes))
     return expanded(x, call["reassociation"], shape)
 
 
@@ -108,6 +114,37 @@ def pad(call: Call, x: Tensor, *sizes: Tensor) -> Tensor:
     if fill.size == 1:
         return twct.pad(x, widths, constant_values=fill.reshape(())) if widths else x
     return twct.where(twct.pad(twct.ones(x.shape, dtype="bool"), widths), twct.pad(x, widths), fill)
+
+
+def _tiling(call: Call, packed: Tensor) -> tuple[list[int], list[int]]:
+    """The packed axes in the order that puts each tile after its count, and the shape that they merge into."""
+    tiled = call["inner_dims_pos"]
+    rank = packed.ndim - len(tiled)
+    outer = call.op.attributes.get("outer_dims_perm") or range(rank)
+    groups = [[outer.index(d), *([rank + tiled.index(d)] if d in tiled else [])] for d in range(rank)]
+    order = [axis for group in groups for axis in group]
+    return order, [math.prod(packed.shape[axis] for axis in group) for group in groups]
+
+
+@converts("linalg.pack")
+def pack(call: Call, x: Tensor, packed: Tensor, *others: Tensor) -> Tensor:
+    order, whole = _tiling(call, packed)
+    has_fill = len(others) > call["static_inner_tiles"].count(DYNAMIC)
+    widths = [(0, padded - size) for padded, size in zip(whole, x.shape, strict=True)]
+    if any(most_of(after) < 0 for _, after in widths):
+        raise Error(f"the shape {x.shape} does not fit in {packed.shape}")
+    x = twct.pad(x, widths, constant_values=others[0] if has_fill else 0)
+    x = reshaped(x, [packed.shape[axis] for axis in order])
+    return twct.transpose(x, [order.index(axis) for axis in range(x.ndim)])
+
+
+@converts("linalg.unpack")
+def unpack(call: Call, packed: Tensor, output: Tensor, *_: Tensor) -> Tensor:
+    order, whole = _tiling(call, packed)
+    if any(most_of(padded - size) < 0 for padded, size in zip(whole, output.shape, strict=True)):
+        raise Error(f"the shape {packed.shape} does not fill {output.shape}")
+    x = reshaped(twct.transpose(packed, order), whole)
+    return twct.select_ranges(x, {axis: Positions(0, size) for axis, size in enumerate(output.shape)})
 
 
 def _slice(call: Call, x: Tensor, operands: tuple[Tensor, ...]) -> list[Positions | Tensor]:
@@ -149,10 +186,13 @@ def extract_slice(call: Call, x: Tensor, *operands: Tensor) -> Tensor:
         if plain is None
         else twct.select_ranges(x, dict(enumerate(plain)))
     )
-    shape, declared = list(y.shape), call.op.types[0].shape
-    for axis in range(len(declared) + 1):  # the result may leave out axes of one element
-        while len(shape) > len(declared) and shape[axis] == 1 and declared[axis : axis + 1] != (1,):
-            del shape[axis]
+    declared, shape = call.op.types[0].shape, list[int]()
+    spare = y.ndim - len(declared)  # the result may leave out axes whose size is written as 1
+    for size, written in zip(y.shape, call["static_sizes"], strict=True):
+        if spare and written == 1 and declared[len(shape) : len(shape) + 1] != (1,):
+            spare -= 1
+        else:
+            shape.append(size)
     return reshaped(y, shape)
 
 

@@ -4,9 +4,10 @@ from twc.dialects.core.errors import UnsupportedError
 from twc.dialects.core.operations import Combiner
 from twc.dialects.tensor import builder as twct
 from twc.dialects.tensor.builder import Tensor
+from twc.frontends.layers.ranking import top_k
 from twc.frontends.linalg.conversion.generic import COMBINERS
 from twc.frontends.linalg.conversion.registry import Call, converts
-from twc.frontends.linalg.text.records import Block
+from twc.frontends.linalg.text.records import Block, predicate_of
 
 _PLAIN = ("addf", "addi", "mulf", "muli", "maximumf", "minimumf", "maxsi", "minsi")
 
@@ -26,6 +27,18 @@ def scan(call: Call, x: Tensor, _: Tensor, __: Tensor) -> list[Tensor]:
         raise UnsupportedError("only an inclusive scan is supported")
     y = twct.scan(lambda a, b: twct.elementwise(combiner, a, b), x, axis)
     return [y, y[(slice(None),) * axis + (-1,)]]
+
+
+@converts("tm_tensor.sort")
+def sort(call: Call, keys: Tensor, *others: Tensor) -> list[Tensor]:
+    block, axis = call.op.blocks[0], int(call["dimension"])
+    test, *rest = block.ops
+    compares_keys = len(rest) == 1 and test.operands == block.names[:2] and block.yielded == test.results
+    predicate = predicate_of(test) if compares_keys and test.name.startswith("arith.cmp") else ""
+    if predicate not in ("ole", "oge", "sle", "sge"):
+        raise UnsupportedError("its region must compare the elements of the first operand with <= or >=")
+    values, positions = top_k(keys, keys.shape[axis], axis, largest=predicate[1] == "g")
+    return [values, *(twct.take_along_axis(x, positions, axis) for x in others)]
 
 
 @converts("tm_tensor.scatter")

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Container, Iterator
 
+from twc.frontends.linalg.text.scanner import STRING
+
 _OP = re.compile(
-    r'\n[ \t]*(?:%[^=\n"]{1,2000}=[ \t]*)?"?([A-Za-z_]\w*\.[\w.]+)(?![\w.]|"?[ \t]*[=:,}]|"[^(])'
-    r'|[{:][ \t]*%[^=\n"]{1,200}=[ \t]*"?([A-Za-z_]\w*\.[\w.]+)'
+    r'\n[ \t]*(?:%[^=\n"]{1,2000}=[ \t]*)?"?([A-Za-z_]\w*\.[\w.]+)(?![\w.]|"?[ \t]*[=:,}]|"[^(])"?'
+    r'|[{:][ \t]*%[^=\n"]{1,200}=[ \t]*"?([A-Za-z_]\w*\.[\w.]+)"?'
+    rf"|//[^\n]*|{STRING.pattern}"  # these are matched only to be passed over
 )
 _UPSTREAM_DIALECTS = re.findall(
     r"\w+",
@@ -25,8 +28,9 @@ def op_names(text: str) -> Iterator[tuple[str, int]]:
     """With the line of each. The resources at the end hold none."""
     text, line, counted = "\n" + text[: text.find("{-#") % (len(text) + 1)], 0, 0
     for match in _OP.finditer(text):
-        line += text.count("\n", counted, counted := match.end())
-        yield match[1] or match[2], line
+        if name := match[1] or match[2]:
+            line += text.count("\n", counted, counted := match.end())
+            yield name, line
 
 
 def is_upstream(text: str, users_dialects: Container[str]) -> bool:

@@ -163,6 +163,17 @@ def _function(r: Reader, op: Op) -> None:
     op.blocks = [r.block(arguments)] if r.sees("{") else []
 
 
+def _global(r: Reader, op: Op) -> None:
+    """Older releases of torch-mlir declare a seed in every model. An op that uses one is refused."""
+    while r.match(WORD):
+        pass
+    r.need(SYMBOL, "a name")
+    if r.sees("("):
+        r.bracketed()
+    r.ending(op)
+    op.types = []
+
+
 def _call(r: Reader, op: Op) -> None:
     op.attributes["callee"], op.operands = r.attribute(), r.listed("()", r.value)
     r.ending(op)
@@ -194,13 +205,15 @@ def _scalar(r: Reader, op: Op) -> None:
         op.attributes["predicate"] = predicate
         r.expect(",")
     op.operands = r.values()
+    if r.take("to"):
+        op.operands += r.listed("[]", r.value)
     while flag := r.match(WORD):
         if r.sees("<"):
             r.bracketed()
         elif flag not in ("exact", "nneg"):
             op.attributes["roundingmode"] = flag
     r.ending(op)
-    if predicate:
+    if predicate or op.name.startswith("math.is"):
         op.types = [op.types[0]._replace(dtype=None if op.types[0].dtype is None else BOOL)]
 
 
@@ -208,8 +221,12 @@ def _structured(r: Reader, op: Op) -> None:
     groups: dict[str, list[str]] = {"ins": [], "outs": []}
     out_types: list[Type] = []
     while True:
-        if short := r.match(_SHORT_BODY):
-            op.attributes["payload"] = short.strip("{} \t\n")
+        if r.match(_SHORT_BODY):
+            op.attributes["payload"] = r.need(WORD, "an op"), r.dictionary()
+            r.expect("}")
+        elif r.sees("#") and not op.attributes:
+            trait = r.attribute()
+            op.attributes |= trait if isinstance(trait, dict) else r.refuse("a trait must be a dictionary")
         elif r.sees("{") and not _REGION.match(r.text, r.position):
             op.attributes |= r.dictionary()
         elif group := next(filter(r.take, groups), None):
@@ -235,9 +252,22 @@ def _structured(r: Reader, op: Op) -> None:
         op.types = r.result_types() if r.sees("(") else r.separated(r.type)
 
 
-_SHORT_BODY = re.compile(r"\{\s*(?:arith|math)\.\w+\s*\}")
-_REGION = re.compile(r"\{\s*[\^%]")
+_SHORT_BODY = re.compile(r"\{(?=\s*(?:arith|math)\.\w+\s*[{}])")
+_REGION = re.compile(r"\{(?:\s|//[^\n]*\n)*[\^%]")
 _SETTING = re.compile(r"(?:attrs|dimensions?|inclusive|indexing_maps|kind|permutation|unique_indices)\b")
+
+
+def _pack(r: Reader, op: Op) -> None:
+    source = r.value()
+    if r.take("padding_value"):
+        op.operands = [name for name, _ in r.listed("()", r.argument)]
+    while (key := r.need(WORD, "'into'")) != "into":
+        r.expect("=")
+        op.attributes[f"static_{key}" if key == "inner_tiles" else key] = r.mixed(op)
+    op.operands[:0] = source, r.value()
+    r.ending(op)
+    r.expect("->")
+    op.types = [r.type()]
 
 
 def _index(r: Reader, op: Op) -> None:
@@ -327,6 +357,7 @@ _SYNTAXES: dict[str, Callable[[Reader, Op], None]] = {
     "builtin.module": _module,
     "func.func": _function,
     "func.call": _call,
+    "ml_program.global": _global,
     "cf.assert": _assert,
     "arith.constant": _constant,
     "linalg.index": _index,
@@ -339,6 +370,7 @@ _SYNTAXES: dict[str, Callable[[Reader, Op], None]] = {
     "tensor.pad": _pad,
     "tensor.generate": _generate,
     "tensor.concat": _concat,
+    **dict.fromkeys(("linalg.pack", "linalg.unpack"), _pack),
     **dict.fromkeys(("return", "yield"), _terminator),
     **dict.fromkeys(("tensor.expand_shape", "tensor.collapse_shape"), _reassociation),
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),

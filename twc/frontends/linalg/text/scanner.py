@@ -9,9 +9,9 @@ from twc.dialects.core.errors import Error
 _T = TypeVar("_T")
 
 _SPACE = re.compile(r"(?:\s+|//[^\n]*)*")
-_STRING = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"')
+STRING = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
-_BRACKET = re.compile(rf"{_STRING.pattern}|->|[<>]=|[\[\](){{}}<>]")
+_BRACKET = re.compile(rf"{STRING.pattern}|//[^\n]*|->|[<>]=|[\[\](){{}}<>]")
 WORD = re.compile(r"[A-Za-z_][\w$.]*")
 
 
@@ -68,7 +68,7 @@ class Scanner:
                 bytes.fromhex(code.decode()) if len(code) > 1 else {b"n": b"\n", b"t": b"\t"}.get(code, code)
             )
 
-        text = self.need(_STRING, "a string")[1:-1]
+        text = self.need(STRING, "a string")[1:-1]
         return _ESCAPE.sub(unescaped, text.encode()).decode(errors="replace") if "\\" in text else text
 
     def word_or_string(self) -> str:
@@ -87,11 +87,14 @@ class Scanner:
         return items
 
     def bracketed(self) -> str:
-        """Passes over an opening bracket and all up to its partner, and gives what is between them."""
-        start, depth = self.position, 0
-        for bracket in _BRACKET.finditer(self.text, start):
+        """Passes from an opening bracket to its partner, and gives what is between them, without comments."""
+        start, depth, pieces = self.position + 1, 0, list[str]()
+        for bracket in _BRACKET.finditer(self.text, self.position):
             depth += (bracket[0] in ("(", "[", "{", "<")) - (bracket[0] in (")", "]", "}", ">"))
-            if not depth:
+            if bracket[0].startswith("//"):
+                pieces.append(self.text[start : bracket.start()])
+                start = bracket.end()
+            elif not depth:
                 self._advance(bracket.end())
-                return self.text[start + 1 : bracket.start()]
+                return "".join([*pieces, self.text[start : bracket.start()]])
         self.refuse("a bracket is never closed")
