@@ -41,17 +41,8 @@ def write_c(
     check_type("name", name, str)
     check_type("cpu", "" if cpu is None else cpu, str)
     chosen = None if cpu is None else named_cpu(cpu)
-    check_request(folder, None if target is None else Target.load(target), chosen)
-    if isinstance(model, Program):
-        if target is not None or options:
-            raise Error("a Program is compiled already, so it takes only cpu and name")
-        program = model
-    else:
-        if target is None and chosen and not (is_path(model) and kind_of(model) == "program"):
-            target = chosen.target
-        program = lower(model, target, **options)
-    check_request(folder, program.target, chosen)
-    files = _files(program, prefix(name), chosen)
+    _check_folder(folder)
+    files = _files(_compiled(model, target, chosen, options), prefix(name), chosen)
     make_folder(folder)
     with together():
         for file, contents in files.items():
@@ -60,11 +51,22 @@ def write_c(
     return [Path(folder, file) for file in files]
 
 
-def check_request(folder: str | os.PathLike[str], target: Target | None, cpu: NamedCpu | None) -> None:
-    """Refuse what can be refused before compiling."""
-    check_path(folder)
-    if target and target.timed and cpu:
+def _compiled(
+    model: Any, target: "TargetLike | None", cpu: NamedCpu | None, options: dict[str, Any]
+) -> Program:
+    if is_path(model) and kind_of(model) == "program":
+        model, target, options = lower(model, target, **options), None, {}
+    if isinstance(model, Program):
+        if target is not None or options:
+            raise Error("a Program is compiled already, so it takes only cpu and name")
+        target = model.target
+    if cpu and (target := cpu.target if target is None else Target.load(target)).timed:
         raise Error(f"the target {target.name!r} is an accelerator, so its export is for no particular CPU")
+    return model if isinstance(model, Program) else lower(model, target, **options)
+
+
+def _check_folder(folder: str | os.PathLike[str]) -> None:
+    check_path(folder)
     for name in _SOURCES:
         if os.path.isfile(path := Path(folder, name)):
             with open(path, "rb") as file:

@@ -251,6 +251,14 @@ def test_refusals(tmp_path, capsys, without_trials, flags, message):
     assert ended.status == 1 and message in ended.err and not (tmp_path / "out").exists()
 
 
+def test_a_saved_program_keeps_its_target(tmp_path, without_trials):
+    for target in ("host", "npu16"):
+        twc.lower(twct.Placeholder(2) + 1, target).save(tmp_path / f"{target}.twx")
+    assert twc.write_c(tmp_path / "host.twx", tmp_path, cpu="aarch64")[1].name == "model.o"
+    with pytest.raises(twc.Error, match="'npu16' is an accelerator"):
+        twc.write_c(tmp_path / "npu16.twx", tmp_path, cpu="aarch64")
+
+
 def test_a_users_own_file_is_kept(tmp_path):
     (tmp_path / "example.c").write_text("int main;")
     with pytest.raises(twc.Error, match=r"twc did not write its example\.c"):

@@ -5,6 +5,7 @@
 /* Checks the machine, and sets up a workspace with the initial state. `device` must outlive it. */
 int ${model}_setup(void *workspace, size_t bytes, const twc_device *device);
 
-/* The two halves of ${model}_run. The second gives TWC_BUSY until the run has ended, which also raises the interrupt. */
+/* The two halves of ${model}_run, which take the same `sizes`. The second gives TWC_BUSY until the run has ended, which
+ * also raises the interrupt. */
 int ${model}_start(void *workspace, const void *const inputs[], void *const outputs[], int64_t sizes[]);
 int ${model}_finish(void *workspace, int64_t sizes[]);
