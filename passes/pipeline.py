@@ -39,10 +39,8 @@ from twc.passes.scalar.expand import ExpandOperations
 from twc.passes.scalar.hoist_invariants import HoistInvariants
 from twc.passes.scalar.lower_vectors import LowerVectors
 from twc.passes.scalar.reduce_addresses import ReduceAddresses
-from twc.passes.schedule.accelerator.stage_tiles import StageTiles
+from twc.passes.schedule.accelerator_passes import KeepOnChip, RunInStripes, StageTiles
 from twc.passes.schedule.cpu.tile_loops import TileLoops
-from twc.passes.schedule.residency.keep_on_chip import KeepOnChip
-from twc.passes.schedule.residency.run_in_stripes import RunInStripes
 from twc.passes.tensor.decompose import Decompose
 from twc.passes.tensor.fit_dot_products import FitDotProducts
 from twc.passes.tensor.fold_constants import FoldConstants

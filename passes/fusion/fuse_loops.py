@@ -28,7 +28,6 @@ from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
 from twc.passes.kernel.generics import generic_of, shared_constants, stage_of, users
 from twc.passes.kernel.splitting import refine, refine_loops
 from twc.passes.kernel.stages import Nest, Operand, Stage, lone_nest
-from twc.passes.schedule.accelerator import fusion as accelerator
 from twc.passes.schedule.cpu import cache_model
 
 _MOST_STAGES = 16
@@ -72,7 +71,10 @@ _worth_fusing_on_cpu = per_compilation(cache_model.worth_fusing)
 
 
 def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool:
-    ask = accelerator.worth_fusing if target.timed else _worth_fusing_on_cpu
+    if target.timed:  # a CPU's compile does without the accelerator's cost model
+        from twc.passes.schedule.accelerator.fusion import worth_fusing as ask
+    else:
+        ask = _worth_fusing_on_cpu
     return ask(_simplified(group), _simplified(stage), _simplified(fused), target)
 
 

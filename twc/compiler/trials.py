@@ -24,7 +24,6 @@ from twc.dialects.tensor.custom import CustomOp
 from twc.dialects.tensor.dims import has_ranges
 from twc.passes.pipeline import level_of
 from twc.passes.schedule.accelerator.choices import Choices, Decision, Option
-from twc.passes.schedule.accelerator.search import on_cores
 from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
 
@@ -240,6 +239,8 @@ def fastest_trial(lower: Lower, target: Target, choices: Choices, program: Progr
     trials, first = _Trials(lower), Trial(target, choices, program, _timed(program))
     if not first.kernels:
         return first
+    from twc.passes.schedule.accelerator.search import on_cores  # which a CPU's compile does without
+
     smaller = (trials.run(on_cores(target, cores), {}) for cores in reversed(fewer_cores(choices, target)))
     starts = [*filter(None, smaller), first]
     least = _fastest(starts).cycles

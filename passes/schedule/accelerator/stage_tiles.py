@@ -8,17 +8,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.pattern_rewriter import RewritePattern
 
 from twc.dialects.core.body import Body
 from twc.dialects.core.errors import TargetError, TooSmallError
 from twc.dialects.core.interface import COMMON_SPACES, KernelInfo
 from twc.dialects.core.locations import located
-from twc.dialects.core.rewriting import OneWalkPass
 from twc.dialects.opcode.timing import matrix_type
-from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile import lang as tl
 from twc.dialects.tile.buffer_type import layout_of
@@ -148,12 +144,3 @@ class StageNest(ScheduleNest):
         builder = KernelBuilder(self.target, self.called, self.state)
         builder.build(nest)
         return builder.info
-
-
-class StageTiles(OneWalkPass):
-    """Cut kernels into tiles that DMA stages on chip, and overlap transfers, matrix and vector work."""
-
-    name = "stage-tiles"
-
-    def patterns(self, module: ModuleOp) -> list[RewritePattern]:
-        return [StageNest(module)] if get_target(module).timed else []

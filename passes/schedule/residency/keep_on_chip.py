@@ -7,11 +7,9 @@ for each placement of its operands. `stage-tiles` builds the others.
 from collections import defaultdict
 from typing import Any, cast
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from twc.dialects.core.interface import Space
@@ -145,27 +143,23 @@ def _build_kernels(
             Rewriter.erase_op(original)
 
 
-class KeepOnChip(ModulePass):
-    """Keep results on chip from one kernel to the next, and load constants while earlier kernels run."""
-
-    name = "keep-on-chip"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not (target := get_target(op)).timed or not (program := Calls(op)).can_be_planned:
-            return
-        placement = Placement(program, target)
-        prefetcher = Prefetcher(program, placement)
-        variants = _variants(op, placement, prefetcher)
-        for name, own in variants.items():
-            prefetcher.offer_for_timing(name, own)
-        filled: dict[Call, list[SSAValue]] = {}
-        for call in program.calls:
-            if load := prefetcher.preloads.get(call):
-                if load.call is call:
-                    filled[call], carried = _load(load, target)
-                    if load.carrier:
-                        load.carrier.op.operands = [*load.carrier.op.operands, *carried]
-                call.op.operands = [*call.op.operands, *filled[load.call]]
-        for place in placement.places.values():
-            _allocate(place)
-        _build_kernels(op, variants, prefetcher.schedules, target)
+def keep_on_chip(module: ModuleOp) -> None:
+    if not (program := Calls(module)).can_be_planned:
+        return
+    target = get_target(module)
+    placement = Placement(program, target)
+    prefetcher = Prefetcher(program, placement)
+    variants = _variants(module, placement, prefetcher)
+    for name, own in variants.items():
+        prefetcher.offer_for_timing(name, own)
+    filled: dict[Call, list[SSAValue]] = {}
+    for call in program.calls:
+        if load := prefetcher.preloads.get(call):
+            if load.call is call:
+                filled[call], carried = _load(load, target)
+                if load.carrier:
+                    load.carrier.op.operands = [*load.carrier.op.operands, *carried]
+            call.op.operands = [*call.op.operands, *filled[load.call]]
+    for place in placement.places.values():
+        _allocate(place)
+    _build_kernels(module, variants, prefetcher.schedules, target)

@@ -7,10 +7,8 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from twc.dialects.core.interface import KernelInfo
@@ -87,18 +85,14 @@ def _rewrite(chain: Chain, outliner: Outliner) -> None:
         Rewriter.erase_op(op)
 
 
-class RunInStripes(ModulePass):
-    """Run chains of kernels a stripe of rows at a time, so that what passes between them fits on chip."""
-
-    name = "run-in-stripes"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not (target := get_target(op)).timed or not (program := Calls(op)).can_be_planned:
-            return
-        chains, outliner = list(ChainFinder(program, target).chains()), Outliner(op, program.entry)
-        for chain in chains:
-            _rewrite(chain, outliner)
-        called = {call.callee.string_value() for call in calls(op)} if chains else ()
-        for function in {call.kernel.function for chain in chains for call in chain.calls}:
-            if function.sym_name.data not in called:
-                Rewriter.erase_op(function)
+def run_in_stripes(module: ModuleOp) -> None:
+    if not (program := Calls(module)).can_be_planned:
+        return
+    target = get_target(module)
+    chains, outliner = list(ChainFinder(program, target).chains()), Outliner(module, program.entry)
+    for chain in chains:
+        _rewrite(chain, outliner)
+    called = {call.callee.string_value() for call in calls(module)} if chains else ()
+    for function in {call.kernel.function for chain in chains for call in chain.calls}:
+        if function.sym_name.data not in called:
+            Rewriter.erase_op(function)
