@@ -28,6 +28,7 @@ BY_CODE: Mapping[int, Opcode] = {opcode.code: opcode for opcode in OPCODES.value
 
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(TYPES)}
 _WORD = (1 << 64) - 1
+_LOW_BITS_OF_TAGS = _WORD // 3
 _EXACT = frozenset((Register, int, str, type(None)))
 """Equal operands of these types have equal words, unlike 0.0 and -0.0."""
 
@@ -86,10 +87,20 @@ def encode(instructions: Iterable[Instruction]) -> bytes:
 @standard_floats()
 def decode(code: bytes, opcodes: Mapping[int, Opcode] = BY_CODE) -> list[Instruction]:
     try:
-        words = iter(struct.unpack(f"<{len(code) // WORD_BYTES}Q", code))
-        return [_decode_one(header, words, opcodes) for header in words]
+        encodings = list(_split(struct.unpack(f"<{len(code) // WORD_BYTES}Q", code)))
+        decoded = {own: _decode_one(own[0], iter(own[1:]), opcodes) for own in dict.fromkeys(encodings)}
+        return [decoded[own] for own in encodings]
     except (struct.error, StopIteration, IndexError):
         raise Error("the encoded opcodes are cut short or damaged") from None
+
+
+def _split(words: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """The words of each instruction. Most instructions come several times, and are decoded once."""
+    end = 0
+    while (start := end) < len(words):
+        tags = words[start] >> OPERANDS_BIT
+        end += 1 + ((tags | tags >> 1) & _LOW_BITS_OF_TAGS).bit_count()
+        yield words[start:end]
 
 
 def _decode_one(header: int, words: Iterator[int], opcodes: Mapping[int, Opcode]) -> Instruction:

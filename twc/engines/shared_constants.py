@@ -12,7 +12,7 @@ from twc.dialects.core.elements import Array
 from twc.dialects.core.interface import align
 from twc.dialects.opcode.assembly import LARGE_CONSTANT_BYTES, aligned_bytes
 
-_SAMPLES = 4096
+_SAMPLES = 512
 _COMPARED_BYTES = 1 << 18
 _LEAST_SHARE = 1 / 8
 """A part keeps all the memory that it was allocated with alive, which is worth it for this much of that."""
