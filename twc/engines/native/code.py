@@ -139,7 +139,7 @@ def compile_translation(program: Image, translation: Translation) -> list[bytes]
         return compile_modules([str(translation.whole())], translation.cpu, quickly=translation.is_brief)
     cpu, variant, routines = translation.cpu, translation.variant, translation.apart()
     support = {} if translation.is_brief else _missing_support(program, cpu, variant)
-    compiled = _objects(program, cpu, routines | support, quickly=translation.is_brief)
+    compiled = _objects(program, cpu, support | routines, quickly=translation.is_brief)
     if support:
         _load_support(program, cpu, variant, compiled)
     return [compiled[key] for key in routines]

@@ -64,7 +64,7 @@ def compile_modules(
 
 def _compile(text: str, machine: llvm.TargetMachine, as_assembly: bool) -> bytes:
     """The opcodes are optimized already, so LLVM need only make SSA values and pass constants on."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, _parse(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_verifier()
@@ -72,6 +72,15 @@ def _compile(text: str, machine: llvm.TargetMachine, as_assembly: bool) -> bytes
             passes.add_sccp_pass()
             passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         return _emit(module, machine, as_assembly)
+
+
+def _parse(text: str, context: llvm.ContextRef) -> llvm.ModuleRef:
+    """`llvm.parse_assembly` without llvmlite's global lock, as in `_emit`."""
+    with ffi.OutputString() as error:
+        pointer = _llvmlite.LLVMPY_ParseAssembly._cfn(context, text.encode(), error)
+        if not pointer:
+            raise RuntimeError(str(error))
+    return llvm.ModuleRef(pointer, context)
 
 
 def _emit(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_assembly: bool) -> bytes:

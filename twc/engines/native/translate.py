@@ -88,6 +88,12 @@ def _is_brief(program: Image) -> bool:
     return program.target.timed and 0 < moved + macs < _BRIEF_WORK
 
 
+def _only_calls_kernels(code: list[Instruction]) -> bool:
+    """Whether it goes straight through, and computes nothing but addresses and sizes."""
+    controls = {each.opcode for each in code if each.opcode in CONTROL} - {isa.Barrier, isa.Halt}
+    return controls == {isa.Call} and all(each.lanes == 1 and each.dtype == INT64 for each in code)
+
+
 class _Code(NamedTuple):
     """A routine, with positions that count from `start`."""
 
@@ -177,7 +183,9 @@ class Translation:
 
     def _text(self, routine: Routine, layout: Layout) -> str:
         with standard_floats():
-            _RoutineWriter(self, module := Module(self.cpu), routine, layout).write()
+            (writer := _RoutineWriter(self, module := Module(self.cpu), routine, layout)).write()
+        if routine == MAIN and _only_calls_kernels(writer.code):
+            writer.f.attributes += " noinline optnone"  # every edit compiles it again, and it runs once
         return str(module)
 
 
