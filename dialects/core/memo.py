@@ -82,6 +82,20 @@ def compilation() -> Generator[None]:
             clear()
 
 
+def treat_all_as_old() -> None:
+    """After imports, whose objects never die. Only a full collection then scans what is alive now."""
+    if not gc.get_freeze_count():  # what the program has frozen stays so
+        gc.freeze()
+        gc.unfreeze()
+
+
+def collect_if_due() -> None:
+    """After a pause. Left to itself, the collector would scan what survives once for each generation."""
+    first, second, _ = gc.get_threshold()
+    if gc.get_count()[0] > first * second > 0:
+        gc.collect(1)
+
+
 @contextmanager
 def collector_paused() -> Generator[None]:
     """IR is a great many small objects that stay alive, which the cyclic collector would scan in vain."""
@@ -91,7 +105,5 @@ def collector_paused() -> Generator[None]:
         yield
     finally:
         if was_enabled:
-            first, second, _ = gc.get_threshold()
-            if gc.get_count()[0] > first * second > 0:
-                gc.collect(1)  # left to itself, it would scan what survives once for each generation
+            collect_if_due()
             gc.enable()

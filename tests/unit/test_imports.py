@@ -98,6 +98,11 @@ def test_every_public_name_exists():
     assert twc.tensor is twct and not hasattr(twc, "missing")
 
 
-def test_compiling_loads_none_of_xdsls_interpreters():
-    code = "import sys, twc, twc.tensor as t; twc.lower(t.Placeholder(2) + 1); print(*sys.modules)"
-    assert "xdsl.interpreters" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+def test_compiling_for_a_cpu_loads_no_more_than_it_needs_and_keeps_what_is_frozen():
+    code = (
+        "import gc, sys, twc, twc.tensor as t; gc.freeze()\n"
+        "twc.lower(t.softmax(t.Placeholder(2, 8) + 1)); assert gc.get_freeze_count(); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    needless = ("xdsl.interpreters", "safetensors", "twc.passes.schedule.accelerator.search")
+    assert "twc.passes.pipeline" in loaded and not set(needless) & set(loaded)

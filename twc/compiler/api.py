@@ -1,13 +1,15 @@
 """The compiler's front door. Nothing heavy is imported until a model is not found in the cache."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from twc.compiler.cache import cached, fingerprint, is_unchanged, kept_shelf, key_of
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Precision
-from twc.dialects.core.memo import collector_paused
+from twc.dialects.core.memo import collector_paused, treat_all_as_old
 from twc.dialects.target.description import Target, TargetLike
 from twc.runtime.program import Program, load
 from twc.support.arguments import check_pairs, check_precision, check_type
@@ -16,6 +18,12 @@ from twc.support.model_kinds import is_path, kind_of
 if TYPE_CHECKING:
     from twc.framework.ir_module import IR
     from twc.framework.pass_manager import PassLike
+
+
+@functools.cache
+def _load_compiler() -> None:
+    import_module("twc.compiler.driver")
+    treat_all_as_old()
 
 
 def lower(
@@ -64,6 +72,7 @@ def lower(
         return program
 
     def compile_model() -> Program:
+        _load_compiler()
         from twc.compiler.driver import compile_program
 
         return with_cache(
@@ -81,7 +90,7 @@ def lower(
         )
 
     with collector_paused():  # while the compiler is imported and the program is stored, too
-        if not (cache and is_plain and (before := fingerprint(model))):
+        if not (cache and is_plain and (before := fingerprint(model, if_new=_load_compiler))):
             return compile_model()
         key = key_of(before.digests, machine, shapes, state, precision)
         return with_cache(cached(key, compile_model, lambda: is_unchanged(model, before)))

@@ -37,10 +37,11 @@ from twc.support.cache_folder import (
 )
 from twc.support.model_kinds import constants_path, is_path, kind_of, note_constants
 from twc.support.plugins import has_users_code
-from twc.support.threads import in_parts
+from twc.support.threads import Meanwhile, in_parts
 
 _REMEMBERED_FROM_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 18
+_SAMPLES = 64
 _LIBRARIES = ("xdsl", "llvmlite", "onnx", "tflite", "numpy", "ml_dtypes", "torch", "gguf")
 _SHELF_BYTES = 4 << 20
 _SECONDS_WORTH_KEEPING = 0.05
@@ -58,15 +59,19 @@ def is_in_use() -> bool:
     return bool(size_limit()) and not has_users_code()
 
 
-def fingerprint(model: Any) -> Fingerprint | None:
-    """None where the cache is not in use, or the model's contents cannot be known."""
+def fingerprint(model: Any, if_new: Meanwhile = None) -> Fingerprint | None:
+    """None where the cache is not in use, or the model's contents cannot be known.
+
+    `if_new` runs while threads hash a large file that the cache has not seen under any name.
+    """
     kind = kind_of(model)
     if not is_in_use():
         return None
     if not is_path(model):
         return _proto_fingerprint(model) if kind == "onnx" else None
     try:
-        return _file_fingerprint(Path(model), kind) if os.path.isfile(model) else None  # a pipe is read once
+        is_file = os.path.isfile(model)  # a pipe is read once
+        return _file_fingerprint(Path(model), kind, if_new) if is_file else None
     except (Error, OSError):
         return None  # compiling says what is wrong
 
@@ -176,8 +181,8 @@ def _proto_fingerprint(model: Any) -> Fingerprint | None:
     return None
 
 
-def _file_fingerprint(path: Path, kind: str) -> Fingerprint:
-    stamp, digest = _stamp(path), _file_digest(path)
+def _file_fingerprint(path: Path, kind: str, if_new: Meanwhile) -> Fingerprint:
+    stamp, digest = _stamp(path), _file_digest(path, if_new)
     facts, others = [kind, digest], list[Path]()
     if kind == "ir":
         facts.append(os.fspath(path))  # it ends up in the program's locations
@@ -193,7 +198,7 @@ def _file_fingerprint(path: Path, kind: str) -> Fingerprint:
                 remember(question, names)
         others += (external_file(name, path) for name in names)
     stamps = [stamp, *map(_stamp, others)]
-    return Fingerprint([*facts, *map(_file_digest, others)], stamps)
+    return Fingerprint([*facts, *(_file_digest(other, if_new) for other in others)], stamps)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -201,22 +206,35 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _digests(path: Path, size: int, *kinds: Callable[[], Any]) -> list[list[str]]:
+def _digests(
+    path: Path, size: int, *kinds: Callable[[], Any], meanwhile: Meanwhile = None
+) -> list[list[str]]:
     """For each part of a file, its digest by each kind of hash. Threads share the parts."""
 
     def of_part(start: int, end: int) -> list[str]:
         hashes = [kind() for kind in kinds]
+        # Beside a thread that runs Python, each call waits milliseconds for the GIL, so there must be few.
+        room = np.empty(end - start if meanwhile else _CHUNK_BYTES, np.uint8).data
         with path.open("rb", buffering=0) as file:
-            for position in range(start, end, _CHUNK_BYTES):
-                chunk = os.pread(file.fileno(), min(_CHUNK_BYTES, end - position), position)
+            while start < end and (count := os.preadv(file.fileno(), [room[: end - start]], start)):
+                start += count
                 for each in hashes:
-                    each.update(chunk)
+                    each.update(room[:count])
         return [each.hexdigest() for each in hashes]
 
-    return in_parts(of_part, size)
+    return in_parts(of_part, size, meanwhile)
 
 
-def _file_digest(path: Path) -> str:
+def _looks_new(path: Path, size: int) -> bool:
+    """Whether no earlier file had its size and some of its bytes. No result depends on the answer."""
+    with path.open("rb", buffering=0) as file:
+        samples = [os.pread(file.fileno(), 64, size * number // _SAMPLES) for number in range(_SAMPLES)]
+    if is_new := not recall(question := f"a file of {size} bytes with {digest_of(b''.join(samples))}"):
+        remember(question, True)
+    return is_new
+
+
+def _file_digest(path: Path, if_new: Meanwhile = None) -> str:
     """By SHA-256. The contents are read every time, since a write through a map leaves no timestamp.
 
     XXH3 is many times as fast, but can be forged, so it only tells that a large file is as it was before.
@@ -226,7 +244,8 @@ def _file_digest(path: Path) -> str:
     question = f"digests of the parts of {path.resolve()} {_stamp(path)}"
     known = recall(question)
     if known is None or [part[:1] for part in known] != _digests(path, size, xxh3_128):
-        remember(question, known := _digests(path, size, xxh3_128, hashlib.sha256))
+        meanwhile = if_new if _looks_new(path, size) else None
+        remember(question, known := _digests(path, size, xxh3_128, hashlib.sha256, meanwhile=meanwhile))
     return digest_of(" ".join(secure for _, secure in known).encode())
 
 

@@ -12,9 +12,6 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import Precision
 from twc.dialects.core.module import PRECISION, entry_function
 from twc.dialects.verifier import verify_module
-from twc.framework.ir_module import IR
-from twc.framework.ir_text import parse_module, read_text
-from twc.frontends.linalg.text.detection import is_upstream
 from twc.passes.pipeline import level_of
 from twc.passes.user_dialects import USER_DIALECTS
 from twc.support.arguments import FixedShapesError, check_type
@@ -23,6 +20,9 @@ from twc.support.model_kinds import is_path, kind_of
 
 def read_module(text: str, path: str | None = None, shapes: Mapping[str, Any] | None = None) -> ModuleOp:
     """The text is twc's own IR, or upstream MLIR."""
+    from twc.framework.ir_text import parse_module
+    from twc.frontends.linalg.text.detection import is_upstream
+
     if is_upstream(text, USER_DIALECTS):
         from twc.frontends.linalg.importer import import_text
 
@@ -93,8 +93,10 @@ def _imported(
             from twc.dialects.tensor.builder import build_module as build_tensors
 
             return build_tensors(model, inputs, updates=updates)
-        case "ir" if isinstance(model, IR | ModuleOp):
-            return (model.module if isinstance(model, IR) else model).clone()
+        case "ir" if not is_path(model):
+            return (model if isinstance(model, ModuleOp) else model.module).clone()
         case "ir":
+            from twc.framework.ir_text import read_text
+
             return read_module(read_text(model), os.fspath(model), shapes)
     raise Error("this program is compiled already: load it with twc.load, or start again from its model")

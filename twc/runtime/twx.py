@@ -16,6 +16,7 @@ from xxhash import xxh3_128
 from twc.dialects.core.elements import BY_SHORT_NAME, SHORT_NAMES, UINT8, Array
 from twc.dialects.core.errors import Error
 from twc.dialects.core.interface import KernelInfo, MemoryPlan, Quantization, Signature, TensorSpec, align
+from twc.dialects.core.memo import collect_if_due
 from twc.dialects.core.sizes import dims_in, from_json, to_json
 from twc.dialects.opcode import encoding
 from twc.dialects.opcode.assembly import Assembly, aligned_bytes
@@ -37,6 +38,7 @@ _PREAMBLE = struct.Struct("<8sIIQQ")
 _DIGEST_FROM_BYTES = 1 << 20
 _DIGEST_BYTES = 16
 
+_MOST_PIECES_AT_ONCE = 1024
 _ROOM_FOR_SECTIONS = 1024
 """The bytes of a header that can list all the sections of machine code."""
 
@@ -61,11 +63,11 @@ def write_entry(program: Image, file: BinaryIO) -> None:
     """
     header, body = _laid_out(program, {})
     room, written = len(header) + _ROOM_FOR_SECTIONS, len(body)
-    file.seek(_PREAMBLE.size + room)
+    file.seek(start := _PREAMBLE.size + room)
     if program.target.timed:
         file.writelines(body)
     else:
-        concurrently(partial(_native_engine().precompile, program), partial(file.writelines, body))
+        file.seek(concurrently(partial(_finish, program), partial(_write_at, file.fileno(), start, body))[1])
         header, body = _laid_out(program, program.sections)
     assert len(header) <= room
     header = header.ljust(room)
@@ -73,6 +75,23 @@ def write_entry(program: Image, file: BinaryIO) -> None:
     file.writelines([*body[written:], digest])
     file.seek(0)
     file.writelines([preamble, header])
+
+
+def _finish(program: Image) -> None:
+    collect_if_due()  # the compiler's garbage, while the other core is busy anyway
+    _native_engine().precompile(program)
+
+
+def _write_at(descriptor: int, position: int, pieces: list[Any]) -> int:
+    """Where they end. It makes few calls, since each waits for the GIL while another thread runs Python."""
+    left = [memoryview(piece) for piece in pieces if len(piece)]
+    while left:
+        position += (count := os.pwritev(descriptor, left[:_MOST_PIECES_AT_ONCE], position))
+        while left and count >= len(left[0]):
+            count -= len(left.pop(0))
+        if count:
+            left[0] = left[0][count:]
+    return position
 
 
 def to_bytes(program: Image) -> bytes:

@@ -11,6 +11,9 @@ from twc.support.processes import compile_jobs
 _PART_BYTES = 16 << 20
 _MOST_THREADS = 8
 
+Meanwhile = Callable[[], object] | None
+"""Other work, which this thread does before it joins those that it has started."""
+
 
 def concurrently(*jobs: Callable[[], Any]) -> list[Any]:
     """Their results. The first job runs on this thread. An exception is raised once all have ended."""
@@ -36,13 +39,17 @@ def concurrently(*jobs: Callable[[], Any]) -> list[Any]:
     return results
 
 
-def in_threads(job: Callable[[Any, int], Any], items: Sequence[Any], count: int) -> list[Any]:
+def in_threads(
+    job: Callable[[Any, int], Any], items: Sequence[Any], count: int, meanwhile: Meanwhile = None
+) -> list[Any]:
     """The results of `job(item, thread)`. Each of `count` threads takes the next item when it is free."""
     results: list[Any] = [None] * len(items)
     waiting = deque([*enumerate(items), *[None] * count])
 
     def work(thread: int) -> None:
         try:
+            if meanwhile and thread == 0:
+                meanwhile()
             while taken := waiting.popleft():
                 results[taken[0]] = job(taken[1], thread)
         except BaseException:
@@ -53,10 +60,10 @@ def in_threads(job: Callable[[Any, int], Any], items: Sequence[Any], count: int)
     return results
 
 
-def in_parts(job: Callable[[int, int], Any], size: int) -> list[Any]:
+def in_parts(job: Callable[[int, int], Any], size: int, meanwhile: Meanwhile = None) -> list[Any]:
     """The results of `job(start, end)` for the parts of so many bytes. The parts are alike on any machine."""
-    starts = range(0, size or 1, _PART_BYTES)
-    return in_threads(lambda start, _: job(start, min(start + _PART_BYTES, size)), starts, _threads_for(size))
+    parts = [(start, min(start + _PART_BYTES, size)) for start in range(0, size or 1, _PART_BYTES)]
+    return in_threads(lambda part, _: job(*part), parts, _threads_for(size), meanwhile)
 
 
 def for_arrays(job: Callable[[Any], Any], items: Sequence[Any], sizes: Sequence[int]) -> list[Any]:

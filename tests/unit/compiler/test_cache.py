@@ -80,6 +80,22 @@ def test_a_remembered_digest_does_not_outlive_a_change(compiles, model, monkeypa
     assert model.stat().st_size == stat.st_size and compiles(model, seed=1)
 
 
+@pytest.mark.parametrize("jobs", ["1", "3"])
+def test_other_work_runs_only_while_a_new_file_is_hashed(model, tmp_path, monkeypatch, jobs):
+    monkeypatch.setattr(cache, "_REMEMBERED_FROM_BYTES", 0)
+    monkeypatch.setattr(cache, "_CHUNK_BYTES", 48)
+    monkeypatch.setattr("twc.support.threads._PART_BYTES", 100)
+    monkeypatch.setenv("TWC_COMPILE_JOBS", jobs)
+    calls = []
+
+    def digests(path):
+        return cache.fingerprint(path, if_new=lambda: calls.append(1)).digests
+
+    first = digests(model)
+    assert digests(model) == digests(shutil.copy(model, tmp_path / "copy.onnx")) == first and len(calls) == 1
+    assert digests(save_model(model, seed=1)) != first and len(calls) == 2
+
+
 @pytest.mark.parametrize("target", ["host", "npu16"])
 def test_external_data_that_is_edited_through_a_map(compiles, tmp_path, monkeypatch, target):
     monkeypatch.setattr(cache, "_REMEMBERED_FROM_BYTES", 0)
@@ -190,6 +206,16 @@ def test_a_large_entry_is_the_whole_program_and_tells_damage(folder, target, wit
     path.write_bytes(data)
     with pytest.raises(twc.Error, match="checksum does not match"):
         twc.load(path)
+
+
+def test_an_entry_is_whole_after_short_writes(folder, monkeypatch):
+    def write(descriptor, pieces, position):
+        return os.pwrite(descriptor, b"".join(pieces)[:100_001], position)
+
+    monkeypatch.setattr(os, "pwritev", write)
+    program = cache.cached("0" * 64, lambda: twc.lower(wide_product(), cache=False))
+    (path,) = folder.iterdir()
+    assert twx.to_bytes(twc.load(path)) == twx.to_bytes(program)
 
 
 def test_an_entry_whose_machine_code_fails_is_not_stored(folder, monkeypatch):
