@@ -18,6 +18,7 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.literals import parse_literal, record
 from twc.dialects.core.memo import cached_property, hashed_once
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.steps import replay
 from twc.dialects.core.values import as_array, format_element
 
 _T = TypeVar("_T")
@@ -68,10 +69,7 @@ class Body:
 
     def replay(self, inputs: Sequence[_T], run_step: Callable[[Step, list[_T]], _T]) -> _T:
         """Run the steps on values of any kind: arrays, Scalar Lang values, another body's positions."""
-        values = list(inputs)
-        for step in self.steps:
-            values.append(run_step(step, [values[operand] for operand in step.operands]))
-        return values[-1]
+        return replay(self.steps, inputs, run_step)
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         def run_step(step: Step, operands: list[Array]) -> Array:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+MISFITS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
+"""What Python raises when an importer's converter meets lists of the wrong length, zero divisors and the like."""
+
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about a misspelled word, which names the closest choice if any is close."""

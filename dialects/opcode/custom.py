@@ -20,6 +20,7 @@ from twc.dialects.core.elements import (
 )
 from twc.dialects.core.errors import Error
 from twc.dialects.core.operations import OPERATIONS
+from twc.dialects.core.steps import replay
 from twc.dialects.opcode.instruction import Instruction, Opcode, Operand
 from twc.dialects.opcode.instruction_set import FIRST_CUSTOM_CODE, OPCODES
 from twc.dialects.target.description import Target
@@ -132,10 +133,7 @@ class Definition(NamedTuple):
 
     def replay(self, inputs: Sequence[_T], run_step: Callable[[Step, list[_T]], _T]) -> _T:
         """Run the steps on values of any kind: arrays, Scalar Lang values, registers."""
-        values = list(inputs)
-        for step in self.steps:
-            values.append(run_step(step, [values[position] for position in step.operands]))
-        return values[-1]
+        return replay(self.steps, inputs, run_step)
 
     def evaluate(self, inputs: Sequence[Any]) -> Array:
         return self.replay([np.asarray(x) for x in inputs], Step.evaluate)

@@ -8,7 +8,7 @@ from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 
 from twc.dialects.core.elements import Array
-from twc.dialects.core.errors import Error, UnsupportedError
+from twc.dialects.core.errors import MISFITS, Error, UnsupportedError
 from twc.dialects.core.locations import node_location
 from twc.dialects.core.sizes import dims_in
 from twc.dialects.tensor import builder as twct
@@ -24,9 +24,6 @@ from twc.frontends.onnx.model.loading import load_model, read_ahead
 from twc.support.arguments import Shapes
 
 __all__ = ["check_support", "import_model"]
-
-# What Python raises when a converter meets lists of the wrong length, zero divisors and the like.
-_MISFITS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
 
 def import_model(
@@ -64,7 +61,7 @@ def import_model(
             results = Scope(walk, model_opsets(model)).run_graph(graph, values)
     except Error as error:
         raise _explained(walk, error) from error.__cause__
-    except _MISFITS as error:
+    except MISFITS as error:
         raise _explained(walk, Error(f"its inputs and attributes do not fit together ({error})")) from error
     finally:
         specializing.reset(token)

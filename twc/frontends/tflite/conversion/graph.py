@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import MISFITS, Error
 from twc.dialects.core.limits import MAX_TENSOR_NESTING
 from twc.dialects.core.locations import node_location
 from twc.dialects.tensor import builder as twct
@@ -18,9 +18,6 @@ from twc.frontends.tflite.model.records import Declared, Operator, Subgraph
 
 _MOST_REPEATED = 10_000
 """How many operators may be converted again because several places call their subgraph."""
-
-# What Python raises when a converter meets lists of the wrong length, zero divisors and the like.
-_MISFITS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
 
 class Walk:
@@ -41,7 +38,7 @@ class Walk:
         except Error as error:
             error.args = (self._at_operator(str(error)),)
             raise
-        except _MISFITS as error:
+        except MISFITS as error:
             raise Error(self._at_operator(f"its inputs and options do not fit together ({error})")) from error
 
     def _at_operator(self, message: str) -> str:
