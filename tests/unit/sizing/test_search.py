@@ -268,3 +268,16 @@ def test_the_verdict_says_what_the_base_fails():
 def test_a_cpus_matrix_unit_counts_among_its_multipliers():
     grid = Grid("simd8", {"cpu_matrix.rows+cpu_matrix.columns": [16]})
     assert grid[0, 0].known["multipliers"] == grid.bases["simd8"].cores * (8 + 16 * 16)
+
+
+def test_a_near_miss_is_not_rounded_to_the_limit():
+    verdict = equally_fast(Grid("npu16", {"dma.bytes_per_cycle": [4.0001]}), "dram_gb_per_second<=4")
+    assert "which has dram_gb_per_second = 4.0001" in str(verdict)
+
+
+def test_the_verdict_names_the_model_that_no_machine_runs():
+    grid = Grid("npu16", {})
+    machine = grid[0,]
+    machine.rows = [machine.known | {"model": "a"}, machine.known | {"model": "b", "error": "too small"}]
+    verdict = Verdict(Goal.parse([], None, None, "cycles"), [machine], [], grid, is_search=False)
+    assert verdict.reasons == ["For b on npu16: too small."]

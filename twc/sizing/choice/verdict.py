@@ -111,14 +111,18 @@ class Verdict:
 
     def _for_nearest(self, nearest: Machine) -> Iterator[str]:
         if nearest.error:
-            yield f"On {nearest}: {nearest.error}."
+            model = next(row["model"] for row in nearest.rows if row["error"])
+            is_one_of_several = nearest.target and len(nearest.rows) > 1
+            yield f"{f'For {model} on' if is_one_of_several else 'On'} {nearest}: {nearest.error}."
             return
         facts: list[str] = []
         for each in self.goal.requirements:
             if failing := [row for row in nearest.rows if not each.holds(row)]:
                 worst = max(failing, key=each.excess)
                 whose = f" for {worst['model']}" * (len(nearest.rows) > 1 and each.field not in nearest.known)
-                facts.append(f"{each.field} = {figure(worst[each.field])}{whose}")
+                value = worst[each.field]
+                rounds_to_limit = value != each.limit and figure(value) == figure(each.limit)
+                facts.append(f"{each.field} = {value if rounds_to_limit else figure(value)}{whose}")
         yield f"The nearest is {nearest}, which has {listed(facts)}."
 
     def _for_winner(self, winner: Machine) -> Iterator[str]:
