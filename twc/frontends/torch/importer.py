@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +17,8 @@ from xdsl.dialects.builtin import ModuleOp
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import node_location
 from twc.dialects.core.sizes import dims_in
-from twc.dialects.tensor.builder import Tensor, at, build_module, carrying, require
-from twc.frontends.torch.aten.arrays import check_strided
+from twc.dialects.tensor.builder import State, Tensor, at, build_module, carrying, constant, require
+from twc.frontends.torch.aten.arrays import as_array, check_strided
 from twc.frontends.torch.aten.symbols import Symbols
 from twc.frontends.torch.guards import check_guards, guarded_ranges, input_names
 from twc.frontends.torch.memory.layouts import Layout, share_memory
@@ -44,6 +44,11 @@ def import_program(
     """
     if not isinstance(program, ExportedProgram):
         program, copy = _load(program), False
+    return _import(program, shapes, copy, ())
+
+
+def _import(program: ExportedProgram, shapes: Shapes | None, copy: bool, kept: Collection[str]) -> ModuleOp:
+    """`kept` are the graph's names for the buffers that are state. Only a trace tells which are written."""
     nodes = program.graph.find_nodes(op="placeholder")
     specs = program.graph_signature.input_specs
     examples = {
@@ -69,12 +74,15 @@ def import_program(
     symbols = guarded_ranges(program, given, hints) if dims_in(tuple(given.values())) else None
     if shapes and not symbols:
         check_guards(program, given)
+    state = _state(program, stored, kept)
     # A caller's autocast must not change what was exported.
     with tracing(exact_strides=addresses_memory or writes, autocast=False, symbols=symbols) as tracer:
         inputs: list[Tensor] = []
         arguments: list[Any] = []
         for node, spec in zip(nodes, specs, strict=True):
-            if node.name not in examples:
+            if node.name in state:
+                arguments.append(tracer.new(*state[node.name]))
+            elif node.name not in examples:
                 arguments.append(_fixed(tracer, spec, stored, copy))
             elif isinstance(x := given[node.name], Layout):
                 inputs.append(placeholder(x, node.name))
@@ -88,8 +96,37 @@ def import_program(
                 "the model depends on its inputs' offsets, but has no example_inputs to tell them"
             )
         outputs = _outputs(program, tracer, results)
-        _check_writes(program, _written(program, tracer, storages, results), list(outputs.values()))
-    return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs))
+        written = _written(program, tracer, storages, results)
+    if (buffers := written.keys() - input_names(program)) - state.keys():
+        return _import(program, shapes, copy, {*kept, *buffers})
+    updates = {state[name][1]: written.pop(name) for name in state if name in written}
+    _check_writes(program, written, list(outputs.values()))
+    return build_module(carrying(list(outputs.values()), tracer.checks), inputs, list(outputs), updates)
+
+
+def _state(
+    program: ExportedProgram, stored: dict[str, Any], kept: Collection[str]
+) -> dict[str, tuple[Layout, Tensor]]:
+    """Each starts with the value that it has now."""
+    used = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
+    targets = {name: target for target, name in _stored_names(program).items()}
+    state: dict[str, tuple[Layout, Tensor]] = {}
+    for name in filter(kept.__contains__, targets):
+        x = stored[target := targets[name]]
+        for other in sorted(targets[each] for each in used & targets.keys() - {name}):
+            if share_memory(x, stored[other]):
+                raise UnsupportedError(
+                    f"the model writes {target!r}, which shares memory with {other!r}: "
+                    "clone one of them, or use torch.compile"
+                )
+        state[name] = Layout.of(x), State(initial=constant(as_array(x), copy=True), name=target)
+    return state
+
+
+def _stored_names(program: ExportedProgram) -> dict[str, str]:
+    """The graph's name for each parameter, buffer and constant."""
+    specs = program.graph_signature.input_specs
+    return {spec.target: spec.arg.name for spec in specs if spec.kind in _STORED and spec.target}
 
 
 def _run(tracer: Tracer, program: ExportedProgram, arguments: Sequence[Any]) -> list[Any]:
@@ -182,28 +219,24 @@ def _fixed(tracer: Tracer, spec: InputSpec, stored: dict[str, Any], copy: bool) 
 def _written(
     program: ExportedProgram, tracer: Tracer, storages: Sequence[Storage | None], results: Sequence[Any]
 ) -> dict[str, Tensor]:
-    """By name, the last values of the inputs and buffers that the model writes."""
-    signature = program.graph_signature
+    """By the graph's names, the last values of the inputs and buffers that the model writes."""
+    signature, names = program.graph_signature, _stored_names(program)
     written = {
-        spec.target or spec.arg.name: storage.read(storage.base)
+        spec.arg.name: storage.read(storage.base)
         for spec, storage in zip(signature.input_specs, storages, strict=True)
         if storage and storage.is_written
     }
     for spec, result in zip(signature.output_specs, results, strict=True):
         if spec.kind.name.endswith("MUTATION") and spec.target:  # after run_decompositions
-            written[spec.target] = tracer.value(result)
+            is_input = spec.kind == OutputKind.USER_INPUT_MUTATION
+            written[spec.target if is_input else names[spec.target]] = tracer.value(result)
     return written
 
 
 def _check_writes(program: ExportedProgram, written: dict[str, Tensor], outputs: list[Tensor]) -> None:
-    """A program changes nothing but its outputs, so a write must be among those or it would be lost."""
-    inputs, examples = input_names(program), _example_inputs(program)
+    """A program changes no input, so a write to one must be among the outputs or it would be lost."""
+    examples = _example_inputs(program)
     for name, value in written.items():
-        if name not in inputs:
-            raise UnsupportedError(
-                f"the model writes {name!r}, but a program keeps no state between calls: call the model's "
-                "eval(), pass the state in and out, or use torch.compile"
-            )
         if not any(value is output for output in outputs):
             raise UnsupportedError(
                 f"the model writes its input {name!r}, which a program cannot do: let the model return that "

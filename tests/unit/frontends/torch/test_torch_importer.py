@@ -108,21 +108,29 @@ def test_training_mode_is_refused(layer):
 
 
 @pytest.mark.parametrize("core", [False, True])
-def test_state_is_refused_and_inputs_stay_as_they_are(core):
+def test_a_written_buffer_is_state_and_inputs_stay_as_they_are(core):
     class Counter(nn.Module):
         def __init__(self):
             super().__init__()
-            self.calls = nn.Buffer(torch.zeros(1))
+            self.calls, self.rows = nn.Buffer(torch.ones(1, dtype=torch.int64)), nn.Buffer(randn(4, 6).T)
+            self.x, self.scale = nn.Buffer(randn(4)), nn.Buffer(randn(4))
 
         def forward(self, x):
-            return x * self.calls.add_(1)
+            self.rows.index_copy_(0, self.calls, x[None])
+            self.x = self.x * self.scale + x
+            return self.rows * self.calls.add_(1) + self.x
 
     def lower(model):
         exported = export(model, randn(4))
         return twc.lower(exported.run_decompositions() if core else exported)
 
-    with pytest.raises(twc.UnsupportedError, match="writes 'calls'"):
-        lower(Counter())
+    session = twc.Runtime().session(lower(model := Counter()))
+    assert list(session.state) == ["calls", "rows", "x"]
+    for step in range(3):
+        assert_same(session.execute(randn(4) + step), model(randn(4) + step))
+    model.scale = model.rows[:4, 0]
+    with pytest.raises(twc.UnsupportedError, match="writes 'rows', which shares memory with 'scale'"):
+        twc.lower(export(model, randn(4)))
     with pytest.warns(UserWarning, match="writes its input"):
         program = lower(nn.ReLU(inplace=True))
     x = randn(4)
