@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from twc.dialects.core.errors import Error
+from twc.dialects.core.errors import Error, UnsupportedError
 from twc.frontends.language.checkpoint import read_checkpoint, weight_files
 from twc.frontends.language.gguf_file import parts_of
 from twc.frontends.language.gguf_model import read_gguf
@@ -14,6 +14,7 @@ from twc.support.model_kinds import HUB_NAME
 
 _TEXT_FILES = ("tokenizer.json", "tokenizer_config.json")
 _FURTHER_FILES = ("generation_config.json", "special_tokens_map.json", "chat_template.jinja")
+_GGUF_HINT = "; name a GGUF file as owner/name/file.gguf"
 
 
 class ModelFiles(NamedTuple):
@@ -58,11 +59,19 @@ def _from_hub(repository: str, file: str) -> Path:
             return Path(parts[0])
         read_checkpoint(_from_hub(repository, "config.json"), [])  # refuses a model before its weights come
         wanted = ["config.json", "model*.safetensors*", *_TEXT_FILES, *_FURTHER_FILES]
-        return Path(hub.snapshot_download(repository, allow_patterns=wanted))
+        folder = Path(hub.snapshot_download(repository, allow_patterns=wanted))
+        if not weight_files(folder):
+            raise UnsupportedError(
+                f"{repository} has no weights in model.safetensors or its shards{_GGUF_HINT}"
+            )
+        return folder
     except Error:
         raise
     except Exception as error:  # those of the hub's library, of its HTTP client and of the disk
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        reason = reason.removesuffix(".") + _GGUF_HINT * (
+            file == "config.json" and "gguf" in repository.lower()
+        )
         raise Error(
             f"{repository} is no file or folder, and the hub does not give its {file or 'files'}: {reason}"
         ) from error

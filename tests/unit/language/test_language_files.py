@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 import pytest
 from language_cases import FAMILIES, SMALL, TEXT, save_gguf
+from safetensors.numpy import load_file, save_file
 
 import twc
 from twc.frontends.language.configuration import architecture_of
@@ -72,6 +73,7 @@ def test_rotary_settings_mean_what_they_do_to_transformers(changes):
             },
             (4096, None),
         ),
+        ({"model_type": "mistral", "layer_types": ["full_attention", "sliding_attention"]}, (None, 4096)),
         ({"architectures": ["LlamaForCausalLM"], "sliding_window": 5}, (None, None)),
     ],
 )
@@ -87,6 +89,7 @@ def test_which_layers_have_a_window(changes, windows):
         ({"hidden_act": "gelu"}, "the activation 'gelu'"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "the rotary scaling 'longrope'"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "'dynamic' is supported up to a context of 256"),
+        ({"is_causal": False}, "attention that is not causal"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantized by gptq"),
         ({"hidden_size": "64"}, "hidden_size must be a whole number"),
@@ -144,6 +147,7 @@ def test_missing_and_damaged_files_are_named(checkpoint, tmp_path):
         ),
         ({"change": lambda x: x.add_expert_count(8)}, "mixture of experts"),
         ({"change": lambda x: x.add_tensor("blk.0.attn_q_norm.weight", np.ones(4, "f"))}, "attn_q_norm"),
+        ({"change": lambda x: x.add_causal_attention(False)}, "attention that is not causal"),
         ({"endianess": gguf.GGUFEndian.BIG}, "big-endian"),
         ({"pre": "chameleon"}, "the pre-tokenizer 'chameleon'"),
     ],
@@ -207,3 +211,26 @@ def test_a_mix_spends_more_bits_where_llama_cpp_does():
     ]
     names = "token_embd", "blk.0.attn_v", "blk.3.attn_v", "blk.3.ffn_down", "output_norm"
     assert [types[f"{name}.weight"] for name in names] == ["Q8_0", "Q8_0", "Q5_0", "Q4_K", "F32"]
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_head_that_differs_from_the_embeddings_is_not_tied(factor, checkpoint, tmp_path):
+    path = shutil.copytree(checkpoint("qwen2")[0], tmp_path / "m") / "model.safetensors"
+    tensors = load_file(path)
+    head = tensors["model.embed_tokens.weight"].copy()
+    head[-1] *= factor
+    save_file(tensors | {"lm_head.weight": head}, path)
+    stored = locate(path.parent).read()
+    assert stored.architecture.is_tied == (factor == 1)
+    assert (
+        stored.read_weights()["output.weight" if factor > 1 else "token_embd.weight"].floats() == head
+    ).all()
+
+
+def test_a_hub_model_without_safetensors_is_refused(checkpoint, tmp_path, monkeypatch):
+    config = shutil.copy(checkpoint("qwen2")[0] / "config.json", tmp_path)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: config)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path)
+    with pytest.raises(twc.Error, match="owner/name has no weights"):
+        locate("owner/name")
+    assert not locate("owner/name", needs_weights=False).weights

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.input_files import note_input
@@ -32,6 +33,7 @@ _PARTS = {
     "output_norm": "model.norm",
     "output": "lm_head",
 }
+_TOKEN_FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
 
 
 def name_in_checkpoint(name: str) -> str:
@@ -102,9 +104,18 @@ def _chat_template(folder: Path, settings: dict[str, Any]) -> str | None:
     return found if isinstance(found, str) else None
 
 
-def _vocabulary(folder: Path, config: dict[str, Any]) -> Vocabulary:
+def _add_listed_tokens(tokenizer: Tokenizer, settings: Settings) -> None:
+    """Fine-tuning may have put new tokens only in tokenizer_config.json."""
+    listed, known = settings.table("added_tokens_decoder"), tokenizer.get_added_tokens_decoder()
+    for id in sorted(int(key) for key in listed if key.isdecimal() and int(key) not in known):
+        token = Settings(Settings(listed).table(str(id)))
+        flags = {key: token.flag(key, False) for key in _TOKEN_FLAGS if key in token}
+        tokenizer.add_tokens([AddedToken(token.text("content"), **flags)])
+
+
+def _tokenizer(folder: Path, settings: Settings) -> Tokenizer:
     if not (path := folder / "tokenizer.json").exists():
-        raise Error(f"{folder} has no tokenizer.json, so the model takes only token ids")
+        raise Error(f"{folder} has no tokenizer.json, so only feed and profile work, with token ids")
     with reading(path):
         try:
             tokenizer = Tokenizer.from_file(str(path))
@@ -112,12 +123,25 @@ def _vocabulary(folder: Path, config: dict[str, Any]) -> Vocabulary:
             raise Error(f"not a valid tokenizer: {error}") from None
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    with reading(folder / "tokenizer_config.json"):
+        _add_listed_tokens(tokenizer, settings)
+        is_legacy = settings.flag("legacy", True)
+    # An old file of SentencePiece's puts a space after each special token too, which the settings may turn off.
+    steps = tokenizer.normalizer
+    if not is_legacy and isinstance(steps, normalizers.Sequence) and steps.normalize_str("a b") == "▁a▁b":
+        tokenizer.normalizer = None
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    return tokenizer
+
+
+def _vocabulary(folder: Path, config: dict[str, Any]) -> Vocabulary:
     settings = _read_json(folder / "tokenizer_config.json", is_optional=True)
+    tokenizer = _tokenizer(folder, Settings(settings))
     named = _read_json(folder / "special_tokens_map.json", is_optional=True) | settings
     texts = {key: x.get("content") if isinstance(x, dict) else x for key, x in named.items()}
     special = {key: x for key, x in texts.items() if key.endswith("_token") and isinstance(x, str)}
     generation = _read_json(folder / "generation_config.json", is_optional=True)
-    ends = generation.get("eos_token_id", config.get("eos_token_id"))
+    ends = (generation if "eos_token_id" in Settings(generation) else config).get("eos_token_id")
     ends = [
         *(ends if isinstance(ends, list) else [ends]),
         tokenizer.token_to_id(special.get("eos_token", "")),
@@ -136,8 +160,12 @@ def read_checkpoint(config_path: Path, paths: Sequence[Path]) -> StoredModel:
     for path in paths:
         with reading(path):
             found |= _tensors(path)
-    if architecture.is_tied and (output := found.pop(name_in_checkpoint(OUTPUT), None)):
-        found.setdefault(name_in_checkpoint(EMBEDDINGS), output)
+    if architecture.is_tied and (output := found.get(head := name_in_checkpoint(OUTPUT))):
+        embeddings = found.setdefault(name_in_checkpoint(EMBEDDINGS), output)
+        if embeddings is output or embeddings.equals(output):
+            del found[head]
+        else:  # it was trained apart from them, whatever the settings say
+            architecture = replace(architecture, is_tied=False)
     shapes = architecture.shapes()
     with reading(folder):
         expected = {name_in_checkpoint(name): shape for name, shape in shapes.items()}

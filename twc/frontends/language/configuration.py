@@ -84,9 +84,10 @@ def _windows(settings: Settings, family: str) -> tuple[int | None, ...]:
     layers = settings.count("num_hidden_layers", most=MOST_LAYERS)
     slides = family == "mistral" or (family == "qwen2" and settings.flag("use_sliding_window", False))
     window = settings.count("sliding_window") if slides and "sliding_window" in settings else None
-    if family != "qwen2" or window is None:
-        return (window,) * layers
-    first, known = settings.count("max_window_layers", least=0), ("full_attention", "sliding_attention")
+    if window is None:
+        return (None,) * layers
+    first = settings.count("max_window_layers", least=0) if family == "qwen2" else 0
+    known = "full_attention", "sliding_attention"
     kinds = settings.items("layer_types", str, [known[layer >= first] for layer in range(layers)])
     if len(kinds) != layers or not set(kinds) <= set(known):
         raise UnsupportedError(f"layer_types must have {' or '.join(known)} for each of the {layers} layers")
@@ -98,6 +99,8 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
     settings = Settings(config := {**_DEFAULTS[family], **config})
     if (activation := settings.text("hidden_act", "silu")) not in ("silu", "swish"):
         raise UnsupportedError(f"the activation {activation!r} is not supported; silu is")
+    if not settings.flag("is_causal", True):
+        raise UnsupportedError("attention that is not causal is not supported")
     if "quantization_config" in settings:
         method = settings.table("quantization_config").get("quant_method", "another tool")
         raise UnsupportedError(f"weights quantized by {method} are not supported: use floats or a GGUF file")

@@ -52,6 +52,8 @@ def _rotary(settings: Settings, head_size: int, slowdowns: Weight | None) -> Rot
 def _architecture(settings: Settings, tensors: dict[str, Weight]) -> Architecture:
     if settings.count("expert_count", 0, least=0):
         raise UnsupportedError("a mixture of experts is not supported")
+    if not settings.flag("attention.causal", True):
+        raise UnsupportedError("attention that is not causal is not supported")
     if EMBEDDINGS not in tensors:
         raise Error(f"the tensor {EMBEDDINGS} is missing")
     width, heads = settings.count("embedding_length"), settings.count("attention.head_count")

@@ -82,7 +82,7 @@ def _sentence_piece(settings: Settings, ids: dict[str, int], types: Sequence[int
 def vocabulary_of(settings: Settings) -> Vocabulary:
     """`settings` has the keys under `tokenizer.`."""
     if (kind := settings.text("ggml.model", "none")) in ("none", "no_vocab"):
-        raise Error("the file has no vocabulary, so the model takes only token ids")
+        raise Error("the file has no vocabulary, so only feed and profile work, with token ids")
     if kind not in ("gpt2", "llama"):
         raise UnsupportedError(f"the tokenizer {kind!r} is not supported; gpt2 and llama are")
     tokens = settings.items("ggml.tokens", str)

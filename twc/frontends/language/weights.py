@@ -66,6 +66,16 @@ class Weight(NamedTuple):
             return self.rows.view(FLOATS[self.type]).astype(FLOAT32)
         return gguf.dequantize(self.rows, gguf.GGMLQuantizationType[self.type])
 
+    def equals(self, other: "Weight") -> bool:
+        """A few rows at a time, as `converted`."""
+        step = max(_ELEMENTS_AT_ONCE // self.shape[-1], 1)
+        parts = (slice(start, start + step) for start in range(0, len(self.rows), step))
+        is_alike = (self.type, self.shape) == (other.type, other.shape)
+        is_equal = is_alike and all(np.array_equal(self.rows[part], other.rows[part]) for part in parts)
+        release_pages(self.rows)
+        release_pages(other.rows)
+        return is_equal
+
     def converted(self, type: str) -> "Weight":
         """A few rows at a time, so that no tensor is ever whole in float32."""
         if type == self.type:
