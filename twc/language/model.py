@@ -1,5 +1,6 @@
 """A language model with its cache of keys and values."""
 
+import math
 import operator
 import os
 import threading
@@ -20,7 +21,7 @@ from twc.frontends.language.model_files import Vocabulary
 from twc.language.compiling import Options, compile_model
 from twc.language.locating import locate
 from twc.language.sampling import Sampler
-from twc.language.text import pieces_of, until
+from twc.language.text import continuation_of, pieces_of, until
 from twc.runtime.call import Call
 from twc.runtime.execution import Runtime
 from twc.runtime.program import Program
@@ -166,6 +167,8 @@ class LanguageModel:
         self._cached = len(self._tokens)
 
     def _run(self, new: list[int]) -> Array:
+        if not new:  # the last token gives the logits, even if it is in the cache
+            self._cached = min(self._cached, len(self._tokens) - 1)
         calls = self._calls(new)
         for call in calls:
             self._executable.run(*call)
@@ -180,19 +183,27 @@ class LanguageModel:
 
     def encode(self, text: str | Sequence[Mapping[str, Any]], *, is_start: bool = True) -> list[int]:
         """The tokens of a text, with any that the model wants at the start; or those of a list of messages."""
-        if not isinstance(text, str):
-            from twc.language.chat import rendered
+        return self._encoded(text, is_start, math.inf)
 
-            if not _is_conversation(text) or not all(isinstance(x.get("role"), str) for x in text):
-                raise Error(
-                    "a conversation is a list of messages such as {'role': 'user', 'content': 'Hello'}"
-                )
-            text, is_start = rendered(text, self._vocabulary), False
+    def _encoded(self, given: Any, is_start: bool, most_characters: float) -> list[int]:
+        is_plain = isinstance(given, str)
+        text = given if is_plain else self._rendered(given)
+        if len(text) > most_characters:
+            raise Error(f"the context of {self._context:,} tokens has no room for {len(text):,} characters")
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise Error(f"the text is not valid Unicode at character {error.start}") from None
-        return self._vocabulary.tokenizer.encode(text, add_special_tokens=is_start).ids
+        if is_plain and not is_start:
+            return continuation_of(text, self._vocabulary.tokenizer)
+        return self._vocabulary.tokenizer.encode(text, add_special_tokens=is_plain).ids
+
+    def _rendered(self, messages: Any) -> str:
+        from twc.language.chat import rendered
+
+        if not _is_conversation(messages) or not all(isinstance(x.get("role"), str) for x in messages):
+            raise Error("a conversation is a list of messages such as {'role': 'user', 'content': 'Hello'}")
+        return rendered(messages, self._vocabulary)
 
     def decode(self, token_ids: Sequence[int] | Array) -> str:
         """Their text, without the tokens that only mark something."""
@@ -227,14 +238,22 @@ class LanguageModel:
         )
         if not all(isinstance(x, int | np.integer) or (isinstance(x, str) and x) for x in stops):
             raise Error(f"stop takes texts that are not empty and token ids, not {stop!r}")
-        ends = self._vocabulary.stop_tokens | {x for x in stops if not isinstance(x, str)}
+        if chat and not _is_conversation(prompt):
+            if not isinstance(prompt, str):
+                raise Error("chat=True takes text or a list of messages, not token ids")
+            prompt = [{"role": "user", "content": prompt}]
+        tokenizer, texts = self._vocabulary.tokenizer, [x for x in stops if isinstance(x, str)]
+        # A special token leaves no text in which to find it.
+        marks = (
+            id for id, x in tokenizer.get_added_tokens_decoder().items() if x.special and x.content in texts
+        )
+        ends = {*self._vocabulary.stop_tokens, *marks, *(x for x in stops if not isinstance(x, str))}
         with self._lock:
-            logits = self._prompted(
-                [{"role": "user", "content": prompt}] if chat and isinstance(prompt, str) else prompt
-            )
+            logits = self._prompted(prompt)
             generated = self._generated(logits, self.tokens, most, sampler, ends)
-            pieces = pieces_of(generated, self._vocabulary.tokenizer, self.tokens)
-        return until(pieces, [x for x in stops if isinstance(x, str)])
+            # An answer is a text of its own, and so does not start with SentencePiece's space.
+            pieces = pieces_of(generated, tokenizer, [] if _is_conversation(prompt) else self.tokens)
+        return until(pieces, texts)
 
     def generate(self, prompt: Prompt, tokens: int | None = 256, **options: Any) -> str:
         """The text that follows the prompt, all at once. It takes the options of `stream`."""
@@ -242,18 +261,16 @@ class LanguageModel:
             return "".join(self.stream(prompt, tokens, **options))
 
     def _prompted(self, prompt: Any) -> Array:
-        if isinstance(prompt, str) and len(prompt) > self._context * _MOST_CHARACTERS_A_TOKEN:
-            raise Error(f"the context of {self._context:,} tokens has no room for {len(prompt):,} characters")
+        most_characters = self._context * _MOST_CHARACTERS_A_TOKEN
         if _is_conversation(prompt):
-            new = self._checked(self.encode(prompt), 0)
+            new = self._checked(self._encoded(prompt, True, most_characters), 0)
             kept = sum(takewhile(bool, map(operator.eq, self._tokens, new[:-1])))
             self.reset(kept)
             return self._run(new[kept:])
         if isinstance(prompt, str):
-            prompt = self.encode(prompt, is_start=not self._tokens)
-            if not prompt and self._tokens:  # go on from the last token, whose logits are computed again
+            prompt = self._encoded(prompt, not self._tokens, most_characters)
+            if not prompt and self._tokens:  # go on from the last token
                 self._checked(self._tokens[-1:], len(self._tokens) - 1)
-                self._cached = min(self._cached, len(self._tokens) - 1)
                 return self._run([])
         return self._run(self._checked(prompt, len(self._tokens)))
 

@@ -100,6 +100,20 @@ def test_a_stream_is_lazy_and_notices_other_use(lm):
         list(pieces)
 
 
+def test_a_stream_goes_on_after_its_tokens_were_given_again(lm):
+    whole = lm.generate(IDS[:4], tokens=20)
+    lm.reset()
+    first, tokens = next(pieces := lm.stream(IDS[:4], tokens=20)), lm.tokens
+    lm.reset()
+    lm.feed(tokens)
+    assert first + "".join(pieces) == whole
+
+
+def test_a_special_token_stops_it_by_its_text(lm, monkeypatch):
+    monkeypatch.setattr("twc.language.sampling.Sampler.choose", lambda *_: 1)
+    assert lm.generate(IDS[:4], stop="<|im_start|>") == "" and lm.tokens == [*IDS[:4], 1]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -116,6 +130,8 @@ def test_a_stream_is_lazy_and_notices_other_use(lm):
         (lambda lm: lm.generate("x y " * 200), "no room"),
         (lambda lm: lm.generate("x y " * 200, chat=True), "no room"),
         (lambda lm: lm.generate("x" * 10**7), "no room for 10,000,000 characters"),
+        (lambda lm: lm.generate("x" * 10**6, chat=True), "no room for 1,000,0.. characters"),
+        (lambda lm: lm.generate([1, 2], chat=True), "chat=True takes text"),
         (lambda lm: lm.generate("\ud800"), "not valid Unicode"),
         (lambda lm: lm.generate([{"content": "x"}]), "a list of messages"),
         (lambda lm: lm.generate("x", tokens=-1), "tokens"),

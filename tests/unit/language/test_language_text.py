@@ -1,8 +1,11 @@
 """Vocabularies, streams of text, chat templates and sampling."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
-from language_cases import TEXT
+from language_cases import SMALL, TEXT
 
 import twc
 from twc.frontends.language.architecture import Settings
@@ -11,7 +14,7 @@ from twc.frontends.language.model_files import Vocabulary
 from twc.language.chat import rendered
 from twc.language.locating import locate
 from twc.language.sampling import Sampler
-from twc.language.text import pieces_of, until
+from twc.language.text import continuation_of, pieces_of, until
 
 PIECES = {"▁": -9.0, "a": -9.0, "b": -9.0, "c": -9.0, "ab": -2.0, "bc": -1.0, "▁a": -3.0, "▁▁": -4.0}
 
@@ -45,6 +48,46 @@ def test_a_stream_never_splits_a_character(kind, checkpoint):
     pieces = list(pieces_of(ids[len(prompt) :], tokenizer, prompt))
     assert "".join(pieces) == f" {TEXT}" and pieces[-2:] == ["🦙", "!"]
     assert "".join(pieces_of(ids[-5:-2], tokenizer, prompt)).strip("\ufffd") == ""
+
+
+@pytest.mark.parametrize("kind", ["bytes", "pieces"])
+def test_a_stream_may_start_after_any_byte(kind, checkpoint):
+    vocabulary = (
+        sentence_piece() if kind == "pieces" else locate(checkpoint("qwen2")[0]).read().read_vocabulary()
+    )
+    tokenizer, text = vocabulary.tokenizer, "北海道の夏"
+    ids = tokenizer.encode(f"a{text}").ids
+    for given in range(15):
+        cut = len(ids) - 15 + given
+        assert list(pieces_of(ids[cut:], tokenizer, ids[:cut])) == list(text[given // 3 :])
+
+
+def test_text_that_follows_other_text_gains_no_space(checkpoint):
+    for vocabulary in sentence_piece(), locate(checkpoint("qwen2")[0]).read().read_vocabulary():
+        tokenizer = vocabulary.tokenizer
+        for text in "bc", " ab", "\na", "é", "":
+            assert (
+                tokenizer.decode(tokenizer.encode("a").ids + continuation_of(text, tokenizer)) == f"a{text}"
+            )
+
+
+def test_a_tokenizer_has_the_settings_that_transformers_gives_it(checkpoint, tmp_path):
+    from transformers import AutoTokenizer
+
+    folder = shutil.copytree(checkpoint("mistral")[0], tmp_path / "m")
+    (folder / "config.json").write_text(json.dumps({**SMALL, "model_type": "llama"}))
+    (tokenizer := sentence_piece().tokenizer).post_processor = None
+    tokenizer.save(str(folder / "tokenizer.json"))
+    tokens = {"0": "<unk>", "1": "<s>", "2": "</s>", "267": "<|end|>"}
+    added = {id: {"content": x, "special": True, "normalized": False} for id, x in tokens.items()}
+    settings = {"tokenizer_class": "LlamaTokenizer", "legacy": False, "eos_token": "<|end|>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"added_tokens_decoder": added}))
+    (folder / "generation_config.json").write_text('{"eos_token_id": null}')
+    (folder / "model.safetensors").unlink()
+    ours, theirs = locate(folder).read().read_vocabulary(), AutoTokenizer.from_pretrained(folder)
+    for text in "ab</s>a", " abc<|end|>\na":
+        assert ours.tokenizer.encode(text).ids == theirs(text).input_ids
+    assert ours.stop_tokens == {2, 267}
 
 
 def test_text_ends_before_a_stop_that_spans_pieces():
