@@ -46,6 +46,15 @@ def is_blank(array: Any) -> bool:
     return array is not None
 
 
+class _Passing(mmap.mmap):
+    """Unlike the heap's, these pages go back to the system as soon as nothing refers to them."""
+
+
+def passing(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Room for weights that are laid out anew, and are needed only until a program has its copy of them."""
+    return np.ndarray(shape, dtype, _Passing(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE))
+
+
 @record
 class Values:
     """An array that nobody modifies: `Values(f32, [2], [1.0, -inf])` or `Values(f32, [99, 99], "key")`."""
@@ -61,6 +70,12 @@ class Values:
     def bytes(self) -> Array:
         """The elements in row-major order, as a flat array of uint8."""
         return np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
+
+    def copy_to(self, place: Array) -> None:
+        """A `passing` array then gives way to its copy, so that a model's weights are not held twice."""
+        place[...] = self.array
+        if isinstance(self.array.base, _Passing):
+            self.array = place
 
     @cached_property
     def key(self) -> str:

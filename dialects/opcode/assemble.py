@@ -58,7 +58,7 @@ def _constant_parts(data: Sequence[DataOp], may_split: bool, for_arrays: ForArra
     def copy(op: DataOp) -> None:
         if not is_blank(array := op.values.array):
             # Packed weights are strided views, which this copies just once.
-            pool[op.offset : op.end].view(array.dtype).reshape(array.shape)[...] = array
+            op.values.copy_to(pool[op.offset : op.end].view(array.dtype).reshape(array.shape))
 
     for_arrays(copy, data, [op.end - op.offset for op in data])
     starts = part_starts((op.offset, op.end) for op in data if may_split)

@@ -16,7 +16,7 @@ import numpy as np
 from twc.dialects.core.access import ceil_divide, row_major
 from twc.dialects.core.elements import INT8, INT32, UINT16, Array, DType, is_float
 from twc.dialects.core.pages import release_pages
-from twc.dialects.core.values import blank, is_blank
+from twc.dialects.core.values import blank, is_blank, passing
 from twc.dialects.core.view import dot
 from twc.dialects.target.description import Target
 from twc.dialects.tensor.formats.declaration import STEP, Format
@@ -73,7 +73,7 @@ class Layout(NamedTuple):
 
     def arrays(self, data: Array) -> list[Array]:
         """The planes, from the format's own uint8 [rows, bytes]."""
-        make = blank if is_blank(data) else np.empty
+        make = blank if is_blank(data) else passing
         arrays = [make((x.units // x.run, self.panels, x.run, self.lanes), x.dtype) for x in self.planes]
         count = max(_WEIGHTS_AT_ONCE // (self.depth * self.lanes), 1)
         for first in range(0, 0 if is_blank(data) else self.panels, count):

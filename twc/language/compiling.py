@@ -70,6 +70,7 @@ def _compile(stored: StoredModel, target: Target, options: Options, has_values: 
     is_quantized = any(weight.type not in FLOATS for weight in weights.values())
     cache_type = np.dtype(options.cache_type or (FLOAT16 if is_quantized else FLOAT32))
     module = import_decoder(stored.architecture, weights, has_values, options.context, cache_type, target)
+    del weights  # the module has copies of those that it joins
     return compile_program(module, target, None, None, (), cache=cache)
 
 

@@ -1,5 +1,7 @@
 """Packed weights through the whole compiler."""
 
+import weakref
+
 import gguf
 import numpy as np
 import pytest
@@ -139,3 +141,16 @@ def test_vnni_under_bochs(tmp_path):
 def test_arm_dot_products_under_qemu(tmp_path):
     cpu = "aarch64+dotprod"
     check_emulated(cpu, lambda program, inputs: in_c(program, tmp_path, inputs, cpu=cpu))
+
+
+def test_planes_are_freed_as_the_program_gets_them(monkeypatch):
+    from twc.passes.packed import layout
+
+    planes, make = [], layout.passing
+    monkeypatch.setattr(layout, "passing", lambda *x: planes.append(weakref.ref(plane := make(*x))) or plane)
+    weights = np.random.default_rng(0).standard_normal((8, 32), np.float32)
+    ir = twc.ir(twct.unpack(weights.view(np.uint8), "F32")[twct.Placeholder(dtype="int32")], level="tile")
+    assert planes and all(plane() is not None for plane in planes)
+    for _ in range(2):  # the IR keeps its values
+        assert (twc.Runtime().execute(twc.lower(ir), 5) == weights[5]).all()
+        assert all(plane() is None for plane in planes)
