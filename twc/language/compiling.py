@@ -50,10 +50,10 @@ def _blank(type: str, shape: tuple[int, ...]) -> Weight:
 
 
 def _weights(stored: StoredModel, mix: str | None, has_values: bool) -> dict[str, Weight]:
-    found, weights = stored.read_weights() if stored.read_weights else {}, dict[str, Weight]()
+    found = stored.read_weights() if stored.read_weights and has_values else {}
+    weights: dict[str, Weight] = {}
     for name, shape in stored.architecture.shapes().items():
-        kept = found[name].type if found else stored.float_type
-        type = type_in_mix(mix, name, shape, stored.architecture) if mix else kept
+        type = type_in_mix(mix, name, shape, stored.architecture) if mix else stored.types[name]
         try:
             weights[name] = found[name].converted(type) if has_values else _blank(type, shape)
         except Error as error:

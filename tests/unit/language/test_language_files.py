@@ -28,6 +28,7 @@ def test_a_split_gguf_file_holds_the_model_of_its_checkpoint(family, checkpoint,
     assert (a.epsilon, a.rotary.amplitude) == pytest.approx((b.epsilon, b.rotary.amplitude))
     np.testing.assert_allclose(*(x.rotary.frequencies(x.head_size) for x in (a, b)), rtol=1e-6)
     weights = ours.read_weights()
+    assert ours.types == {name: weight.type for name, weight in weights.items()}
     assert all((weights[name].floats() == x.floats()).all() for name, x in theirs.read_weights().items())
     a, b = ours.read_vocabulary(), theirs.read_vocabulary()
     text = f"{TEXT}<|im_end|> x"

@@ -155,7 +155,8 @@ def read_checkpoint(config_path: Path, paths: Sequence[Path]) -> StoredModel:
     with reading(config_path):
         architecture = architecture_of(config)
         if not paths:
-            return StoredModel(architecture, None, float_type_of(config), lambda: _vocabulary(folder, config))
+            types = dict.fromkeys(architecture.shapes(), float_type_of(config))
+            return StoredModel(architecture, None, types, lambda: _vocabulary(folder, config))
     found: dict[str, Weight] = {}
     for path in paths:
         with reading(path):
@@ -171,4 +172,5 @@ def read_checkpoint(config_path: Path, paths: Sequence[Path]) -> StoredModel:
         expected = {name_in_checkpoint(name): shape for name, shape in shapes.items()}
         check_tensors(expected, {name: weight.shape for name, weight in found.items()})
     weights = {name: found[name_in_checkpoint(name)] for name in shapes}
-    return StoredModel(architecture, weights.copy, "F32", lambda: _vocabulary(folder, config))
+    types = {name: weight.type for name, weight in weights.items()}
+    return StoredModel(architecture, weights.copy, types, lambda: _vocabulary(folder, config))

@@ -108,4 +108,5 @@ def read_gguf(paths: Sequence[Path]) -> StoredModel:
         with reading(paths[0]):
             return vocabulary_of(tokenizer)
 
-    return StoredModel(architecture, read_weights, "F16", read_vocabulary)
+    types = {name: weight.type for name, weight in tensors.items()}
+    return StoredModel(architecture, read_weights, types, read_vocabulary)

@@ -29,8 +29,8 @@ class StoredModel(NamedTuple):
     architecture: Architecture
     read_weights: Callable[[], dict[str, Weight]] | None
     """None for a configuration alone. A head's queries and keys come with the halves of each pair apart."""
-    float_type: str
-    """Of the products' weights, if those are not there."""
+    types: Mapping[str, str]
+    """In which each tensor is stored, or would be."""
     read_vocabulary: Callable[[], Vocabulary]
 
 
