@@ -85,6 +85,8 @@ TO_OPCODE = (SelectOpcodes(), FindInstructions(), CoalesceMoves(), ScheduleOpcod
 
 _STEPS = (TO_STRUCTURED + TO_TILE, FINISH_TILE, TO_SCALAR, FINISH_SCALAR, TO_OPCODE)
 
+TO_CHECKED_TILES = (*FINISH_TILE, *TO_SCALAR[:-1])
+"""On a CPU, the driver may run these on a kernel and a stand-in for its callers."""
 FROM_CHECKED_TILES = (TO_SCALAR[-1], *FINISH_SCALAR, *TO_OPCODE)
 """The driver runs these on each kernel alone, so they may learn nothing of its callers but from annotations."""
 

@@ -53,7 +53,7 @@ PRECISION = Annotation[Precision]("twc.precision", Precision, "float32")
 """On an entry function of tensors: what the operands of its float32 products are still to be rounded to."""
 
 MEMORY_PLAN = Annotation("twc.memory", MemoryPlan, MemoryPlan())
-"""On the entry function, once buffers have addresses."""
+"""On the entry function, once buffers have addresses. On a kernel, the main memory that it uses out of sight."""
 
 ARGUMENT_COUNT = Annotation("twc.arguments", int, 0)
 """On the entry function of a Scalar Lang program. It stays the same when passes find some arguments unused."""

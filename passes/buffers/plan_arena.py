@@ -18,7 +18,14 @@ from xdsl.passes import ModulePass
 from twc.dialects.core.errors import Error, TargetError, TooSmallError
 from twc.dialects.core.interface import MemoryPlan, align
 from twc.dialects.core.locations import located
-from twc.dialects.core.module import KERNEL_INFO, MEMORY_PLAN, callees_first, calls, entry_function
+from twc.dialects.core.module import (
+    KERNEL_INFO,
+    MEMORY_PLAN,
+    callees_first,
+    calls,
+    entry_function,
+    is_private,
+)
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
 from twc.dialects.tile.buffer_type import layout_of
@@ -83,6 +90,8 @@ def _plan(function: FuncOp, planned: _Ends, target: Target) -> Counter[str]:
     floor: Counter[str] = Counter()
     for call in calls(function):
         floor |= planned[call.callee.string_value()]
+    if is_private(function):  # the outline of a kernel that was planned apart
+        floor |= Counter(shared=(own := MEMORY_PLAN.get(function)).shared, private=own.private)
     ends, capacities = floor.copy(), target.on_chip_bytes
     addresses: dict[_Slot, int] = {}
     for slot in slots if any(calls(function)) else ():

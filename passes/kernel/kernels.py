@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.interface import KernelInfo, Signature
-from twc.dialects.core.module import KERNEL_INFO, SIGNATURE, calls, entry_function
+from twc.dialects.core.module import KERNEL_INFO, SIGNATURE, Annotation, calls, entry_function
 from twc.dialects.core.sizes import Dim
 from twc.dialects.target.attribute import get_target
 from twc.dialects.target.description import Target
@@ -21,6 +21,9 @@ from twc.dialects.tile.lang.operations import Input
 from twc.dialects.tile.nest import CONSTANT_ARGUMENTS, SEVEN_BIT_ARGUMENTS, SHARED_ARGUMENTS, NestOp
 from twc.dialects.tile.ops import AllocOp, ComputeOp, ViewOp, root_buffer, static_view
 from twc.passes.kernel.stages import Nest, Operand, Stage
+
+ALIASED_ARGUMENTS = Annotation[tuple[int, ...]]("twc.aliased_arguments", tuple[int, ...], ())
+"""On a kernel that is tiled without its callers: the arguments that are not `unaliased` there."""
 
 
 def _dims_of(op: NestOp) -> dict[SSAValue, Dim]:
@@ -71,9 +74,10 @@ def emit_stage(stage: Stage, output: tl.View, inputs: Sequence[Input], *, accumu
         tl.map(stage.body, output, *inputs)
 
 
-def _unaliased(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> frozenset[SSAValue]:
+def unaliased(kernel: FuncOp, callers: Sequence[CallOp], entry: FuncOp) -> frozenset[SSAValue]:
     """The arguments for which every call passes memory that it passes for no other."""
-    arguments = set(kernel.args if callers else ())
+    aliased = ALIASED_ARGUMENTS.get(kernel)
+    arguments = {x for x in kernel.args if callers and x.index not in aliased}
     for call in callers:
         roots = [root_buffer(operand) for operand in call.operands]
         for argument, root in zip(kernel.args, roots, strict=True):
@@ -107,7 +111,7 @@ class ScheduleNest(RewritePattern):
         callers = self.callers.get(kernel.sym_name.data, ())
         self.state = _given_state(kernel, callers, self.entry)
         self.called = [kernel.sym_name.data] * len(callers)
-        nest = replace(read_nest(op, kernel), unaliased=_unaliased(kernel, callers, self.entry))
+        nest = replace(read_nest(op, kernel), unaliased=unaliased(kernel, callers, self.entry))
         with replacing(op, self.target):
             built = self.schedule(nest)
         rewriter.erase(op)

@@ -18,6 +18,7 @@ import twc.dialects.scalar.builder as sl
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.locations import located
 from twc.dialects.core.module import ARGUMENT_COUNT, KERNEL_INFO, SIGNATURE, Annotation, functions, is_private
+from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.sizes import bounds_of
 from twc.dialects.core.types import INDEX, dtype_of
 from twc.dialects.scalar import ops as scalar
@@ -39,7 +40,7 @@ _HOT_MACS = 1 << 26
 """A kernel is worth more compile time if each `tile.matmul` does this many multiply-adds over all its calls."""
 
 HOT = Annotation("twc.hot", bool, False)
-"""What `is_hot` has said of a kernel that is lowered without its callers."""
+"""On a kernel that is lowered without its callers, if those have its `macs_to_be_hot`."""
 
 
 def _first_element(memory: sl.Memory, buffer: Buffer) -> sl.Value:
@@ -200,9 +201,12 @@ def _entry_addresses(function: FuncOp) -> list[sl.Value]:
     return [*inputs, *outputs, *map(sl.Argument, range(len(dims)))]
 
 
-def is_hot(function: FuncOp, callers: Iterable[CallOp]) -> bool:
-    macs = sum(info.macs for info in map(KERNEL_INFO.get, callers) if info)
-    return macs > 0 and macs >= _HOT_MACS * sum(isinstance(op, ops.MatmulOp) for op in function.walk())
+def macs_of(callers: Iterable[CallOp]) -> int:
+    return sum(info.macs for info in map(KERNEL_INFO.get, callers) if info)
+
+
+def macs_to_be_hot(function: FuncOp) -> int:
+    return max(_HOT_MACS * sum(isinstance(op, ops.MatmulOp) for op in ops_in(function.body)), 1)
 
 
 def _lower_function(function: FuncOp, target: Target, callers: Iterable[CallOp]) -> FuncOp:
@@ -212,7 +216,7 @@ def _lower_function(function: FuncOp, target: Target, callers: Iterable[CallOp])
         pairs = zip(function.args, parameters if private else _entry_addresses(function), strict=True)
         if any(x.type != INDEX and not layout_of(x).is_static for x in function.args):
             raise Error(located(function.location, "a function's buffers must have static sizes"))
-        hot = target.timed or HOT.get(function) or is_hot(function, callers)
+        hot = target.timed or HOT.get(function) or macs_of(callers) >= macs_to_be_hot(function)
         conversion = Conversion(
             _PATTERNS, target, is_hot=hot, is_static=INDEX not in function.body.block.arg_types
         )

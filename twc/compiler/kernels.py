@@ -3,6 +3,7 @@
 A kernel is lowered from a `_Task` and nothing else, so any process can do it, and a digest of the task is the key
 of the result. The code is that of the pipeline run on the whole module. That is how the rest is lowered: the entry
 function, and any kernel that calls, holds constants or fails, which thus gives its own error in its own turn.
+A task starts at the kernel's nest where `kernel_tiles.py` allows, and otherwise at its checked tiles.
 """
 
 import gc
@@ -16,13 +17,21 @@ from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Block, Operation
 
 from twc.compiler.kernel_records import KernelRecord, function_from, record_of, unmarked
+from twc.compiler.kernel_tiles import Outline, leave_outline, nests_to_tile_apart, tile_apart
 from twc.dialects.core.interface import MemoryPlan
 from twc.dialects.core.locations import sources
-from twc.dialects.core.module import IN_BOUNDS, callee_of, functions, is_private, make_function
+from twc.dialects.core.module import (
+    IN_BOUNDS,
+    callee_of,
+    entry_function,
+    functions,
+    is_private,
+    make_function,
+)
 from twc.dialects.core.rewriting import ops_in
 from twc.dialects.core.shelf import Shelf, digest
 from twc.dialects.opcode.assemble import assemble
@@ -36,14 +45,15 @@ from twc.dialects.target.attribute import TARGET_KEY, TargetAttr, get_target
 from twc.dialects.target.description import Target
 from twc.dialects.target.tables import Dma, Scratchpad
 from twc.dialects.tile import ops as tile
+from twc.dialects.tile.nest import NestOp
 from twc.framework.context import CompilerContext
 from twc.framework.pass_manager import LowerToOpcodes, apply_steps
-from twc.passes.kernel.kernels import calls_by_callee
+from twc.passes.kernel.kernels import ALIASED_ARGUMENTS, calls_by_callee, unaliased
 from twc.passes.opcode.allocate_registers import allocate_functions, allocate_program
 from twc.passes.opcode.frames import Frame, SpillArea
 from twc.passes.opcode.select_opcodes import SHARES_WORK, SelectOpcodes, has_work_to_share
-from twc.passes.pipeline import FROM_CHECKED_TILES
-from twc.passes.to_scalar.tile_to_scalar import HOT, is_hot
+from twc.passes.pipeline import FROM_CHECKED_TILES, TO_CHECKED_TILES
+from twc.passes.to_scalar.tile_to_scalar import HOT, macs_of, macs_to_be_hot
 from twc.passes.user_dialects import lowering_passes
 from twc.support.processes import in_processes
 from twc.support.progress import Progress, progress_bar
@@ -69,6 +79,8 @@ class _Kernel(NamedTuple):
     function: FuncOp
     task: _Task
     places: list[str]
+    macs: int
+    """Of all its calls. It is no part of the task, since the code depends only on whether this makes it hot."""
     work: int
 
 
@@ -78,6 +90,8 @@ class _Code(NamedTuple):
     frame_bytes: int
     is_in_bounds: bool
     has_work_to_share: bool
+    macs_to_be_hot: int
+    outline: Outline | None
 
 
 def target_of_kernels(target: Target) -> Target:
@@ -87,13 +101,16 @@ def target_of_kernels(target: Target) -> Target:
     return replace(target, scratchpad=_ANY_SCRATCHPAD, dma=_ANY_DMA, flash=None, fetch=None, queue_depth=1)
 
 
-def _lower(task: _Task, context: Context) -> bytes:
+def _lower(task: _Task, macs: int, context: Context) -> bytes:
     """A packed `_Code`, or nothing if the kernel has to be lowered with its module."""
-    module = ModuleOp([function_from(task.kernel, context)], {TARGET_KEY: TargetAttr(task.target)})
+    tiled = function_from(task.kernel, context)
+    module = ModuleOp([tiled], {TARGET_KEY: TargetAttr(task.target)})
     SHARES_WORK.set(module, True)
     area = SpillArea(task.target, MemoryPlan(private=_UNPLACED, scratchpad=_UNPLACED), is_planned=True)
     has_work, frames = False, dict[str, Frame]()
     try:
+        outline = tile_apart(module, context) if isinstance(tiled.body.block.first_op, NestOp) else None
+        HOT.set(tiled, macs >= (hot := macs_to_be_hot(tiled)))
         for step in FROM_CHECKED_TILES[:-1]:
             if isinstance(step, SelectOpcodes):
                 has_work = any(map(has_work_to_share, functions(module)))
@@ -108,7 +125,12 @@ def _lower(task: _Task, context: Context) -> bytes:
     locations = {id(line.location): line.location for line in lines}
     places = {key: next(iter(sources(location)), None) for key, location in locations.items()}
     plain = [(x[0].opcode.name, *x[0][1:], places[id(x.location)], x.spill) for x in lines]
-    return zlib.compress(pickle.dumps(_Code(plain, frame.end, IN_BOUNDS.get(function), has_work)), 1)
+    code = _Code(plain, frame.end, IN_BOUNDS.get(function), has_work, hot, outline)
+    return zlib.compress(pickle.dumps(code), 1)
+
+
+def _unpacked(data: bytes | None) -> _Code | None:
+    return pickle.loads(zlib.decompress(data)) if data else None
 
 
 def _lines(code: _Code, places: Sequence[str], area: SpillArea) -> list[Line]:
@@ -131,6 +153,11 @@ def _may_share_work(op: Operation) -> bool:
     return start is None or stop is None or stop - start > op.step
 
 
+def _kernel(function: FuncOp, target: Target, callers: Sequence[CallOp], work: int) -> _Kernel:
+    record, places = record_of(function)
+    return _Kernel(function, _Task(record, target), places, macs_of(callers), work)
+
+
 def _kernels_of(module: ModuleOp) -> list[_Kernel]:
     target, callers = target_of_kernels(get_target(module)), calls_by_callee(module)
     tiled = (x for x in functions(module) if is_private(x) and not x.function_type.outputs)
@@ -141,33 +168,54 @@ def _kernels_of(module: ModuleOp) -> list[_Kernel]:
         return []
     kernels: list[_Kernel] = []
     for function, ops in alone.items():
-        HOT.set(function, is_hot(function, callers.get(function.sym_name.data, ())))
-        record, places = record_of(function)
         work = len(ops) + _WORK_OF_A_TILE * sum(isinstance(op, tile.WritingOp) for op in ops)
-        kernels.append(_Kernel(function, _Task(record, target), places, work))
+        kernels.append(_kernel(function, target, callers.get(function.sym_name.data, ()), work))
     return kernels
+
+
+def _shelved(kernel: _Kernel, key: bytes | None, shelf: Shelf | None) -> _Code | None:
+    for is_hot in (True, False) if shelf and key else ():
+        code = _unpacked(shelf and shelf.get(digest((key, is_hot))))
+        if code and is_hot == (kernel.macs >= code.macs_to_be_hot):
+            return code
+    return None
 
 
 def _lowered(
     kernels: Sequence[_Kernel], shelf: Shelf | None, progress: Progress
 ) -> list[tuple[_Kernel, _Code]]:
-    """Those that could be lowered alone."""
+    """Those that could be lowered alone. Their code has barriers, so it is none if no kernel needs those."""
     keys = [shelf and digest(kernel.task) for kernel in kernels]
-    packed = [shelf and shelf.get(key) for key in keys]
-    missing = sorted((i for i, code in enumerate(packed) if not code), key=lambda i: -kernels[i].work)
+    codes = [_shelved(kernel, key, shelf) for kernel, key in zip(kernels, keys, strict=True)]
+    missing = sorted((i for i, code in enumerate(codes) if not code), key=lambda i: -kernels[i].work)
     context = CompilerContext()
-    jobs = [partial(_lower, kernels[i].task, context) for i in missing]
+    jobs = [partial(_lower, kernels[i].task, kernels[i].macs, context) for i in missing]
     work = sum(kernels[i].work for i in missing)
     with closing(in_processes(jobs, work // _WORK_WORTH_A_PROCESS)) as results:
-        for done, (position, code) in enumerate(results):
+        for done, (position, data) in enumerate(results):
             if work >= _WORK_WORTH_COLLECTING:
                 gc.collect(0)
             progress.update(f"{done + 1} of {len(jobs)} kernels", done + 1, len(jobs))
-            packed[missing[position]] = code
-            if shelf and code:
-                shelf.put(keys[missing[position]], code)
-    pairs = zip(kernels, packed, strict=True)
-    return [(kernel, pickle.loads(zlib.decompress(code))) for kernel, code in pairs if code]
+            codes[i := missing[position]] = code = _unpacked(data)
+            if shelf and code and keys[i]:
+                shelf.put(digest((keys[i], kernels[i].macs >= code.macs_to_be_hot)), data)
+    lowered = [(kernel, code) for kernel, code in zip(kernels, codes, strict=True) if code]
+    return lowered if any(code.has_work_to_share or x.task.target.cores == 1 for x, code in lowered) else []
+
+
+def _lowered_nests(module: ModuleOp, shelf: Shelf | None, progress: Progress) -> list[tuple[_Kernel, _Code]]:
+    """Of each that is lowered, only an outline stays in the module."""
+    target, entry, callers = get_target(module), entry_function(module), calls_by_callee(module)
+    kernels: list[_Kernel] = []
+    for function, work in nests_to_tile_apart(module, callers).items():
+        apart = unaliased(function, calls := callers[function.sym_name.data], entry)
+        ALIASED_ARGUMENTS.set(function, tuple(x.index for x in function.args if x not in apart))
+        kernels.append(_kernel(function, target, calls, work))
+    lowered = _lowered(kernels, shelf, progress) if kernels else []
+    for kernel, code in lowered:
+        assert code.outline is not None
+        leave_outline(kernel.function, code.outline, callers[kernel.function.sym_name.data])
+    return lowered
 
 
 def assemble_by_kernel(module: ModuleOp, shelf: Shelf | None) -> Assembly:
@@ -184,13 +232,14 @@ def _assemble(module: ModuleOp, shelf: Shelf | None, progress: Progress) -> Asse
     if len(steps) <= len(FROM_CHECKED_TILES):
         apply(steps)
         return assemble(module)
-    apply(steps[: -len(FROM_CHECKED_TILES)])
+    to_nests = steps[: -len(TO_CHECKED_TILES) - len(FROM_CHECKED_TILES)]
+    apply(to_nests)
+    lowered = _lowered_nests(module, shelf, progress) if to_nests else []
+    apply(steps[len(to_nests) : -len(FROM_CHECKED_TILES)])
 
-    lowered = _lowered(_kernels_of(module), shelf, progress)
+    lowered = lowered or _lowered(_kernels_of(module), shelf, progress)
     if any(code.has_work_to_share for _, code in lowered):
         SHARES_WORK.set(module, True)
-    elif get_target(module).cores > 1:
-        lowered = []
     order = {function.sym_name.data: position for position, function in enumerate(functions(module))}
     frames: dict[str, Frame] = {}
     for kernel, code in lowered:

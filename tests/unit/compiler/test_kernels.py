@@ -16,7 +16,7 @@ from twc.compiler import cache, kernels, trials
 from twc.dialects.opcode.assemble import assemble
 from twc.engines.native import jit
 from twc.passes.schedule.accelerator import search
-from twc.passes.schedule.cpu import cache_model
+from twc.passes.schedule.cpu import cache_model, tile_loops
 from twc.runtime import twx
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 0))
@@ -46,6 +46,7 @@ def work(monkeypatch):
         )
 
     count("kernels", kernels, "_lower")
+    count("tiles", tile_loops.TileNest, "schedule")
     count("routines", jit, "_compile")
     count("searches", search._Search, "climb")
     count("searches", cache_model._Model, "best")
@@ -80,6 +81,7 @@ def test_an_edited_model_compiles_only_what_changed(target, work, monkeypatch, w
     work.clear()
     again = stored(program := twc.lower(edited, target))
     assert 0 < work["kernels"] <= 2 < cold["kernels"] and 0 < work["searches"] < cold["searches"]
+    assert target.timed or work["tiles"] == work["kernels"]
     assert target.timed or 0 < work["routines"] <= 3 < cold["routines"]
     assert "spill" in str(twc.ir(edited, target, level="opcode")) and len(program.assembly.functions) > 5
     assert again == stored(by_whole_passes(edited, target))
@@ -99,6 +101,44 @@ def test_drawn_programs_get_the_code_of_the_whole_pipeline(seed, without_trials)
     target = [machine([seed, 1]), twc.Target.load("host"), CPU.replace({"cores": 1})][seed % 3]
     expected = twx.to_bytes(by_whole_passes(results, target))
     assert twx.to_bytes(twc.lower(results, target)) == twx.to_bytes(twc.lower(results, target)) == expected
+
+
+def test_the_outline_of_a_kernel_keeps_each_of_its_arguments(monkeypatch):
+    outlines, leave = [], kernels.leave_outline
+    monkeypatch.setattr(kernels, "leave_outline", lambda *args: outlines.append(args[1]) or leave(*args))
+    square, wide = (twct.constant(np.ones((256, n), np.float32)) for n in (256, 1000))
+    x = twct.Placeholder(256, 256)
+    model = (twct.Relu(x @ square + square) @ square + x, twct.Softmax(twct.Placeholder(197, 256) @ wide))
+    assert twx.to_bytes(twc.lower(model, CPU)) == twx.to_bytes(by_whole_passes(model, CPU))
+    assert any(len(set(x.packs)) < len(x.packs) for x in outlines), "no constant is packed twice"
+    assert any(view.base not in x.dropped for x in outlines for view, _ in x.packs), (
+        "none is also read as it is"
+    )
+    assert any(x.memory.private for x in outlines)
+
+
+def test_further_calls_change_a_cached_kernel_only_if_they_make_it_hot(work):
+    def kernels_lowered(calls):
+        x = twct.Placeholder(128, 128)
+        for seed in range(calls):
+            x = x @ np.full((128, 128), seed, np.float32)
+        work.clear()
+        program, count = twc.lower(x, CPU), work["kernels"]
+        assert twx.to_bytes(program) == twx.to_bytes(by_whole_passes(x, CPU))
+        return count
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("twc.passes.to_scalar.tile_to_scalar._HOT_MACS", 1 << 22)
+        counts = list(map(kernels_lowered, (1, 9, 10, 1)))
+    assert counts == [1, 1, 0, 0]
+
+
+def test_a_kernel_that_cannot_be_tiled_apart_stays_with_its_module(monkeypatch):
+    tile_apart, failures = kernels.tile_apart, iter([True, False] * 9)
+    monkeypatch.setattr(kernels, "tile_apart", lambda *args: 1 / 0 if next(failures) else tile_apart(*args))
+    model = network(96, 64, 48, 80, 32)
+    assert twx.to_bytes(twc.lower(model, CPU)) == twx.to_bytes(by_whole_passes(model, CPU))
+    assert len(list(failures)) <= 15
 
 
 def test_a_program_with_ranges_and_one_without_work_for_a_second_core():
