@@ -192,7 +192,7 @@ class Op(IRDLOperation, metaclass=_OpClass):
     ) -> Self:
         """Besides IRDL's own keywords, it takes a location, a block for each region, and literals by name."""
         properties = dict(named.pop("properties", ()))
-        for name, definition in literal_defs(cls).items():
+        for name, definition in literal_defs(cls).items() if named else ():
             if name in named and not definition.is_default(value := named.pop(name)):
                 properties.setdefault(name, LiteralAttr(value))
         regions = named.pop("regions", None) or list(map(Region, blocks))
@@ -210,6 +210,11 @@ class Op(IRDLOperation, metaclass=_OpClass):
         op = super().build(**named)
         op.location = location or op.location
         return op
+
+    @classmethod
+    def properties_of(cls, **literals: Any) -> Mapping[str, Attribute]:
+        """For `create`. Many ops can share them."""
+        return cls.build(**literals).properties
 
     # xDSL's passes ask each op for several traits, and its own lookups take most of their time.
     @classmethod

@@ -172,7 +172,7 @@ class TensorBuffers:
             assert moved is not None
             return moved
 
-        nest = nest.with_views(in_place)
+        nest = nest if self.placed.keys().isdisjoint(nest.buffers) else nest.with_views(in_place)
         buffers = {x: x if is_buffer(x) else self.of(x) for x in nest.buffers if x not in nest.temporaries}
         constants = frozenset(buffer for buffer in buffers.values() if isinstance(buffer.owner, ConstantOp))
         shared = frozenset(

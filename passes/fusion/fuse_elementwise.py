@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.locations import fuse_locations
+from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.core.rewriting import apply_patterns
 from twc.dialects.target.attribute import get_target
@@ -21,7 +22,7 @@ from twc.dialects.tensor.canonicalization import ReadThroughReshapes
 from twc.dialects.tensor.ops import ConstantOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp
 from twc.passes.kernel.decoding import decoding_of, factor_type_of
-from twc.passes.kernel.generics import generic_of, stage_of, users
+from twc.passes.kernel.generics import generic_on, numbered_stage, stage_of, unshaped, users
 from twc.passes.kernel.splitting import refine
 from twc.passes.kernel.stages import Operand, Stage
 
@@ -30,6 +31,7 @@ _MOST_STEPS = 48
 _MOST_INPUTS = 10
 
 
+@per_compilation
 def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
     """A consumer that computes the producer's elements itself, or None if there can be no such stage."""
     producer, tensor = producer.simplified(), producer.output.base
@@ -43,7 +45,7 @@ def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
             positions[i] = views.setdefault(replace(view, lookups=lookups), len(views))
         return positions
 
-    kept = add_all({i: view for i, view in enumerate(consumer.inputs) if view.base is not tensor})
+    kept = add_all({i: view for i, view in enumerate(consumer.inputs) if view.base != tensor})
     substituted: dict[int, dict[int, int]] = {}
     for i, read in enumerate(consumer.inputs):
         if i in kept:
@@ -65,12 +67,11 @@ def _inlined(consumer: Stage, producer: Stage) -> Stage | None:
     body = builder.finish(builder.inline(consumer.body, arguments))
     if len(body.steps) > _MOST_STEPS or len(views) > _MOST_INPUTS:
         return None
-    return replace(
-        consumer,
-        inputs=tuple(views),
-        body=body,
-        location=fuse_locations([producer.location, consumer.location]),
-    )
+    return replace(consumer, inputs=tuple(views), body=body)
+
+
+def _fused_op(stage: Stage, numbers: dict[SSAValue, int], op: GenericOp, source: GenericOp) -> GenericOp:
+    return generic_on(list(numbers), stage, fuse_locations([source.location, op.location]))
 
 
 def _work(body: Body) -> int:
@@ -78,7 +79,7 @@ def _work(body: Body) -> int:
 
 
 def _takes_bodies(op: Operation) -> bool:
-    return isinstance(op, GenericOp) and factor_type_of(stage_of(op)) is None
+    return isinstance(op, GenericOp) and factor_type_of(numbered_stage(op, {})) is None
 
 
 def _comes_from_sums(view: Operand, points: int, depth: int = _MOST_STEPS) -> bool:
@@ -91,24 +92,24 @@ def _comes_from_sums(view: Operand, points: int, depth: int = _MOST_STEPS) -> bo
     return bool(stage.contraction) or any(_comes_from_sums(x, points, depth - 1) for x in inputs)
 
 
-def _strands_sums(consumer: Stage, producer: Stage) -> bool:
+def _strands_sums(op: GenericOp, source: GenericOp) -> bool:
     """Whether the producer narrows sums which, without it, would pass through memory at their full width.
 
     That is so if the consumer reduces, or will join the loops of another contraction.
     """
-    if producer.output.dtype.itemsize > 1:
+    if source.body.dtype.itemsize > 1:
         return False
+    consumer, producer = stage_of(op), stage_of(source)
     is_taken = consumer.reduced or any(_comes_from_sums(x, consumer.points) for x in consumer.inputs)
     return bool(is_taken) and any(_comes_from_sums(x, producer.points) for x in producer.inputs)
 
 
-def _worth_inlining(consumer: Stage, producer: Stage, others: list[Operation]) -> bool:
+@per_compilation
+def _worth_inlining(consumer: Stage, producer: Stage, is_repeated: bool) -> bool:
     tensor = producer.output.base
-    reads = {view for view in consumer.inputs if view.base is tensor}
+    reads = {view for view in consumer.inputs if view.base == tensor}
     indices = (consumer.inputs[lookup.operand] for view in consumer.inputs for lookup in view.lookups)
     if any(view.lookups for view in reads) or any(view in reads for view in indices):
-        return False
-    if _strands_sums(consumer, producer):
         return False
     work = _work(producer.body) + 8 * any(view.lookups for view in producer.inputs)
     if len(reads) * consumer.points > producer.points and work > 0:
@@ -116,7 +117,7 @@ def _worth_inlining(consumer: Stage, producer: Stage, others: list[Operation]) -
     # Repeating one cheap step costs less than writing its result and reading that back.
     large_inputs = sum(view.footprint() == producer.points for view in producer.inputs)
     is_cheap = work <= 1 and large_inputs <= 1
-    return not others or (is_cheap and all(map(_takes_bodies, others)))
+    return is_cheap or not is_repeated
 
 
 @dataclass
@@ -141,25 +142,27 @@ class InlineProducers(RewritePattern):
             others = [user for user in users(source.result) if user is not op]
             if len(others) > (1 if self.repeating else 0) or isinstance(op.parent_op(), FusedOp):
                 continue
-            if factor_type_of(consumer := stage_of(op)):
+            if factor_type_of(consumer := numbered_stage(op, numbers := {})):
                 return None
-            producer = stage_of(source)
-            if _worth_inlining(consumer, producer, others) and (fused := _inlined(consumer, producer)):
-                return source, generic_of(fused)
+            producer = numbered_stage(source, numbers)
+            if not _worth_inlining(consumer, producer, bool(others)) or _strands_sums(op, source):
+                continue
+            if all(map(_takes_bodies, others)) and (fused := _inlined(consumer, producer)):
+                return source, _fused_op(fused, numbers, op, source)
         return None
 
 
 class InlineDecoding(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
-        if isinstance(op.parent_op(), FusedOp) or not (consumer := stage_of(op)).contraction:
+        if isinstance(op.parent_op(), FusedOp) or not numbered_stage(op, {}).contraction:
             return
         for source in (tensor.owner for tensor in op.operands):
             if isinstance(source, GenericOp) and not source.reduced:
-                producer = stage_of(source)
-                is_weights = all(isinstance(view.base.owner, ConstantOp) for view in producer.inputs)
+                consumer, producer = numbered_stage(op, numbers := {}), numbered_stage(source, numbers)
+                is_weights = all(isinstance(unshaped(x).owner, ConstantOp) for x in source.operands)
                 if is_weights and (fused := _inlined(consumer, producer)) and decoding_of(fused):
-                    rewriter.replace(op, generic_of(fused))
+                    rewriter.replace(op, _fused_op(fused, numbers, op, source))
                     return
 
 

@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from twc.dialects.core.locations import fuse_locations
 from twc.dialects.core.memo import per_compilation
-from twc.dialects.core.rewriting import apply_patterns
+from twc.dialects.core.rewriting import apply_patterns, ops_in
 from twc.dialects.core.types import dtype_of
 from twc.dialects.core.values import Values
 from twc.dialects.target.attribute import get_target
@@ -25,9 +25,9 @@ from twc.dialects.tensor.canonicalization import ReadThroughReshapes
 from twc.dialects.tensor.custom import PinOp
 from twc.dialects.tensor.ops import ConstantOp, DefineDimOp, RequireOp, YieldOp
 from twc.dialects.tensor.structured import FusedOp, GenericOp, size_of
-from twc.passes.kernel.generics import generic_of, shared_constants, stage_of, users
+from twc.passes.kernel.generics import generic_on, numbered_stage, shared_constants, users
 from twc.passes.kernel.splitting import refine, refine_loops
-from twc.passes.kernel.stages import Nest, Operand, Stage, lone_nest
+from twc.passes.kernel.stages import Nest, Stage, lone_nest
 from twc.passes.schedule.cpu import cache_model
 
 _MOST_STAGES = 16
@@ -39,7 +39,7 @@ def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
         cuts = [
             cut
             for view in stage.inputs
-            if view.base is tensor
+            if view.base == tensor
             for stride, extent in zip(view.strides, stage.extents, strict=True)
             for cut in (stride, stride * extent)
         ]
@@ -51,6 +51,7 @@ def _aligned(nest: Nest, stage: Stage) -> tuple[Nest, Stage]:
     return nest, stage
 
 
+@per_compilation
 def _joined(nest: Nest, stage: Stage) -> Nest:
     nest, stage = _aligned(nest, stage)
     links = [(view, nest.writers[view.base].output) for view in stage.inputs if view.base in nest.writers]
@@ -66,6 +67,7 @@ def _joined(nest: Nest, stage: Stage) -> Nest:
     return Nest(kept.loops, (*kept.stages, stage.led_by(list(shared.values()))))
 
 
+_lone_nest = per_compilation(lone_nest)
 _simplified = per_compilation(Nest.simplified)
 _worth_fusing_on_cpu = per_compilation(cache_model.worth_fusing)
 
@@ -78,9 +80,8 @@ def _worth_fusing(group: Nest, stage: Nest, fused: Nest, target: Target) -> bool
     return ask(_simplified(group), _simplified(stage), _simplified(fused), target)
 
 
-def _described(view: Operand, numbers: dict[SSAValue, int]) -> Hashable:
-    number = numbers.setdefault(view.base, len(numbers))
-    return number, view.dtype, view.extents, view.strides, view.offset, view.lookups
+def _read_by(nest: Nest) -> set[int]:
+    return {view.base for stage in nest.stages for view in stage.inputs}
 
 
 @dataclass(eq=False)
@@ -90,6 +91,8 @@ class _Group:
     ops: list[Operation]
     position: int
     nest: Nest | None = None
+    numbers: dict[SSAValue, int] = field(default_factory=dict)
+    """What the nest has in the place of each tensor."""
     is_read_by_others: bool = False
     """Another group reads it, so it cannot move later."""
 
@@ -104,7 +107,7 @@ class _Grouper:
     """The position of the last op that defines or checks a size. No later op may run before it."""
 
     def add(self, op: Operation, position: int) -> None:
-        owners = (x.owner for inner in op.walk() for x in inner.operands)
+        owners = (x.owner for inner in (op.walk() if op.regions else [op]) for x in inner.operands)
         sources = list(
             dict.fromkeys(self.groups[o] for o in owners if isinstance(o, Operation) and o in self.groups)
         )
@@ -116,59 +119,54 @@ class _Grouper:
             source.is_read_by_others |= source is not group
 
     def _join(self, op: GenericOp, sources: list[_Group], position: int) -> _Group:
-        alone = lone_nest(stage_of(op))
         latest = max([self.barrier, *(source.position for source in sources)])
 
         def passed(group: _Group) -> tuple[int, int]:
             sizes = (size_of(x) * dtype_of(x.type).itemsize for x in op.inputs if x.owner in group.ops)
             return max(sizes), group.position
 
-        for group in sorted(sources, key=passed, reverse=True):
-            if (
-                group.nest is None
-                or len(group.ops) >= _MOST_STAGES
-                or (group.is_read_by_others and group.position < latest)
-            ):
-                continue
+        candidates = [
+            group
+            for group in sources
+            if group.nest
+            and len(group.ops) < _MOST_STAGES
+            and not (group.is_read_by_others and group.position < latest)
+        ]
+        for group in sorted(candidates, key=passed, reverse=True) if len(candidates) > 1 else candidates:
+            alone = _lone_nest(numbered_stage(op, numbers := dict(group.numbers)))
             fused = _joined(group.nest, alone.stages[0])
-            is_pinned = any(isinstance(user, PinOp) for user in users(op.result))
-            if is_pinned and op.reduced and math.prod(fused.loops) < math.prod(alone.loops):
+            loses_loops = math.prod(fused.loops) < math.prod(alone.loops)
+            if loses_loops and op.reduced and any(isinstance(user, PinOp) for user in users(op.result)):
                 continue
-            if self._is_worth_it(*map(self._for_cost_model, (group.nest, alone, fused))):
+            if self._is_worth_it(group, alone, fused, numbers):
                 group.ops.append(op)
-                group.nest = fused
+                group.nest, group.numbers = fused, numbers
                 if not group.is_read_by_others:
                     group.position = position
                 return group
-        return _Group([op], position, alone)
+        return _Group([op], position, _lone_nest(numbered_stage(op, numbers := {})), numbers)
 
-    def _is_worth_it(self, group: Nest, alone: Nest, fused: Nest) -> bool:
-        """A model's layers repeat, and a plain description is far quicker to look up than three nests."""
-        numbers: dict[SSAValue, int] = {}
-        stages = [
-            (stage.body, stage.combiner, stage.ordered, *[_described(x, numbers) for x in stage.views])
-            for stage in (*group.stages, *alone.stages)
-        ]
-        kinds = (x for nest in (group, alone, fused) for x in vars(nest).values() if type(x) is frozenset)
-        key = (group.loops, *stages, *[frozenset(map(numbers.get, buffers)) for buffers in kinds])
-        if key not in self.answers:
-            self.answers[key] = _worth_fusing(
-                group.anonymous(), alone.anonymous(), fused.anonymous(), self.target
-            )
-        return self.answers[key]
-
-    def _for_cost_model(self, nest: Nest) -> Nest:
-        """The nest as the cost models want it. Users that are still to come are expected to join."""
-        members = {stage.output.base.owner for stage in nest.stages}
-        read = {view.base for stage in nest.stages for view in stage.inputs}
+    def _is_worth_it(self, group: _Group, alone: Nest, fused: Nest, numbers: dict[SSAValue, int]) -> bool:
+        """Users that are still to come are expected to join."""
 
         def may_join(user: Operation) -> bool:
-            return user in members or (isinstance(user, GenericOp) and user not in self.groups)
+            return user in group.ops or (isinstance(user, GenericOp) and user not in self.groups)
 
-        temporaries = frozenset(x for x in nest.writers if x in read and all(map(may_join, users(x))))
-        constants = frozenset(x for x in read if isinstance(x.owner, ConstantOp))
-        shared = frozenset(x for x in constants if x.owner.values in self.shared_values)
-        return Nest(nest.loops, nest.stages, temporaries, constants, shared=shared)
+        def for_cost_model(nest: Nest) -> Nest:
+            own = temporaries.intersection(nest.writers, _read_by(nest))
+            return Nest(nest.loops, nest.stages, own, constants, shared=shared).anonymous()
+
+        assert group.nest is not None
+        read, results = _read_by(fused), (op.results[0] for op in group.ops)
+        temporaries = frozenset(
+            n for x in results if (n := numbers[x]) in read and all(map(may_join, users(x)))
+        )
+        values = {n: x.owner.values for x, n in numbers.items() if isinstance(x.owner, ConstantOp)}
+        constants = frozenset(values)
+        shared = frozenset(x for x in values if self.shared_values and values[x] in self.shared_values)
+        if (key := (group.nest, alone, temporaries, constants, shared)) not in self.answers:
+            self.answers[key] = _worth_fusing(*map(for_cost_model, (group.nest, alone, fused)), self.target)
+        return self.answers[key]
 
 
 def _choose_groups(block: Block, target: Target, shared_values: Collection[Values]) -> list[_Group]:
@@ -191,13 +189,13 @@ class FuseGroup(RewritePattern):
     def match_and_rewrite(self, op: GenericOp, rewriter: PatternRewriter) -> None:
         if not (group := self.by_last_op.get(op)) or not (nest := group.nest):
             return
-        block, inner = Block(), dict[SSAValue, SSAValue]()
+        block, inner, tensors = Block(), dict[SSAValue, SSAValue](), list(group.numbers)
         for member, stage in zip(group.ops, nest.stages, strict=True):
-            block.add_op(generic := generic_of(stage, inner))
+            block.add_op(generic := generic_on(tensors, stage, member.location))
             generic.attributes.update(member.attributes)
-            inner[stage.output.base] = generic.result
+            inner[member.results[0]] = tensors[stage.output.base] = generic.result
         escaping = [x for x in inner if any(use.operation not in group.ops for use in x.uses)]
-        location, types = fuse_locations(stage.location for stage in nest.stages), [x.type for x in escaping]
+        location, types = fuse_locations(x.location for x in group.ops), [x.type for x in escaping]
         block.add_op(YieldOp.build([inner[x] for x in escaping], location=location))
         fused = rewriter.insert(
             FusedOp.build((), types, blocks=[block], location=location, loops=nest.lengths)
@@ -215,7 +213,7 @@ class FuseLoops(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [ReadThroughReshapes()], apply_recursively=False, walk_reverse=True)
-        holders = [each for each in op.body.walk() if not isinstance(each, FusedOp)]
+        holders = [each for each in ops_in(op.body) if each.regions and not isinstance(each, FusedOp)]
         blocks = [block for each in holders for region in each.regions for block in region.blocks]
         target, shared_values = get_target(op), shared_constants(op)
         groups = {

@@ -1,11 +1,15 @@
 """Converts between structured tensor ops and Stages. A stage names tensors as they were before any reshape."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Operation, SSAValue
 
+from twc.dialects.core.access import Access
+from twc.dialects.core.body import Body
+from twc.dialects.core.memo import per_compilation
+from twc.dialects.core.operations import Combiner
 from twc.dialects.core.types import dtype_of
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import View
@@ -17,8 +21,8 @@ from twc.passes.kernel.stages import Stage
 
 
 def unshaped(tensor: SSAValue) -> SSAValue:
-    while isinstance(tensor.owner, ReshapeOp):
-        tensor = tensor.owner.source
+    while type(owner := tensor.owner) is ReshapeOp:
+        tensor = owner.source
     return tensor
 
 
@@ -57,16 +61,52 @@ def shared_constants(module: ModuleOp) -> set[Values]:
     return {values for values in compact if readers[values] > 1 and values.is_stored}
 
 
-def generic_of(stage: Stage, renamed: Mapping[SSAValue, SSAValue] | None = None) -> GenericOp:
-    """A new op that gives what the stage's output tensor holds."""
-    inputs: list[SSAValue] = [view.base for view in stage.inputs]
-    return GenericOp.build(
-        [renamed.get(tensor, tensor) for tensor in inputs] if renamed else inputs,
-        [stage.output.base.type],
-        location=stage.location,
+def numbered_stage(op: GenericOp, numbers: dict[SSAValue, int]) -> Stage:
+    """Its stage with numbers for tensors, to which it adds any new ones, and without its location.
+
+    A model's layers repeat. In this form they are equal, so what is worked out for one serves all.
+    """
+    bases = tuple([numbers.setdefault(unshaped(x), len(numbers)) for x in (*op.operands, op.result)])
+    return _numbered_stage(bases, op.extents, op.reads, op.write, op.body, op.combiner)
+
+
+@per_compilation
+def _numbered_stage(
+    bases: tuple[int, ...],
+    extents: tuple[int, ...],
+    reads: tuple[Access, ...],
+    write: Access,
+    body: Body,
+    combiner: Combiner | None,
+) -> Stage:
+    described = zip(bases, (*body.inputs, body.dtype), (*reads, write), strict=True)
+    *inputs, output = (View(base, dtype, extents, *access) for base, dtype, access in described)
+    return Stage(output, tuple(inputs), body, combiner)
+
+
+@per_compilation
+def _properties(stage: Stage) -> Mapping[str, Attribute]:
+    reads = tuple(view.access for view in stage.inputs)
+    return GenericOp.properties_of(
         extents=stage.lengths,
-        reads=tuple(view.access for view in stage.inputs),
+        reads=reads,
         write=stage.output.access,
         combiner=stage.combiner,
         body=stage.body,
     )
+
+
+def generic_on(tensors: Sequence[SSAValue], stage: Stage, location: LocationAttr) -> GenericOp:
+    """A new op for a stage whose views are of these tensors, by number."""
+    return GenericOp.create(
+        operands=[tensors[view.base] for view in stage.inputs],
+        result_types=[tensors[stage.output.base].type],
+        properties=_properties(stage),
+        location=location,
+    )
+
+
+def generic_of(stage: Stage) -> GenericOp:
+    """A new op that gives what the stage's output tensor holds."""
+    numbered = stage.on(view.on(number) for number, view in enumerate(stage.views))
+    return generic_on([view.base for view in stage.views], numbered, stage.location)

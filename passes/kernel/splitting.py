@@ -30,7 +30,7 @@ def _splits(view: Operand, count: int, boundaries: Sequence[int]) -> Iterator[tu
 
 def refine(stage: Stage, buffer: Any, boundaries: Sequence[int]) -> Stage:
     """The stage with its dimensions split, so that its reads of `buffer` cross these positions less."""
-    for position in (i for i, view in enumerate(stage.inputs) if view.base is buffer):
+    for position in (i for i, view in enumerate(stage.inputs) if view.base == buffer):
         for split in _splits(stage.inputs[position], len(stage.extents), boundaries):
             stage = stage.split(*split)
     return stage

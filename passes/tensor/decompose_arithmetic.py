@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from twc.dialects.core.elements import DType
 from twc.dialects.core.operations import identity
 from twc.dialects.core.sizes import Size, is_static, most_of
 from twc.dialects.target.attribute import get_target
@@ -19,14 +21,19 @@ _MOVE_BITS = ("convert", "select", "bitcast")
 """The operations that machines have for 16-bit floats too."""
 
 
+class _Applying(NamedTuple):
+    operation: str
+    dtype: DType
+
+    def __call__(self, *elements: Element) -> Element:
+        first, *rest = elements if self.operation in _MOVE_BITS else (x.widened() for x in elements)
+        return first.apply(self.operation, *rest, dtype=self.dtype).to(self.dtype)
+
+
 class DecomposeElementwise(Decomposition):
     def lower(self, op: ops.ElementwiseOp, *operands: TensorView) -> TensorView:
-        (shape, dtype), name = form_of(op.result), op.operation.name
-
-        def formula(*elements: Element) -> Element:
-            first, *rest = elements if name in _MOVE_BITS else (x.widened() for x in elements)
-            return first.apply(name, *rest, dtype=dtype).to(dtype)
-
+        shape, dtype = form_of(op.result)
+        formula = _Applying(op.operation.name, dtype)
         return self.emit.map(
             formula, *(x if x.shape == shape else self.emit.broadcast(x, shape) for x in operands)
         )

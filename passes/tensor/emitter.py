@@ -1,7 +1,7 @@
 """Builds structured ops from views, for the patterns that decompose named ops."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partialmethod
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from twc.dialects.core.access import Access, Lookup
 from twc.dialects.core.body import Body, BodyBuilder
 from twc.dialects.core.elements import INT64, Array, DType, Number
+from twc.dialects.core.memo import per_compilation
 from twc.dialects.core.op import Op, literal_def
 from twc.dialects.core.operations import OPERATIONS, Combiner
 from twc.dialects.core.rewriting import LoweringPattern
@@ -88,14 +89,50 @@ def _trace(
 ) -> tuple[list[TensorView], Body]:
     """A body and its inputs: `first`, then the operands, except for constants with only one value."""
     inputs = [*first, *dict.fromkeys(view for view in operands if view.only_value is None)]
-    body = BodyBuilder([view.dtype for view in inputs])
-    elements = (
-        Element(body, inputs.index(view))
-        if (value := view.only_value) is None
-        else Element.constant(body, value)
-        for view in operands
+    given = tuple(
+        [
+            inputs.index(view) if (value := view.only_value) is None else (value.tobytes(), value.dtype)
+            for view in operands
+        ]
     )
-    return inputs, body.finish(formula(*elements).position)
+    # A formula that is a value gives the same body each time, which a closure may not.
+    trace = _remembered_body if isinstance(formula, tuple) else _body
+    return inputs, trace(formula, tuple([view.dtype for view in inputs]), given)
+
+
+def _body(formula: Formula, inputs: tuple[DType, ...], given: tuple[int | tuple[bytes, DType], ...]) -> Body:
+    """It is given positions among its inputs, and constants."""
+    body = BodyBuilder(inputs)
+    elements = (
+        Element(body, x) if isinstance(x, int) else Element.constant(body, np.frombuffer(*x).reshape(()))
+        for x in given
+    )
+    return body.finish(formula(*elements).position)
+
+
+_remembered_body = per_compilation(_body)
+
+
+@per_compilation
+def _generic_like(
+    shape: Shape,
+    reads: tuple[tuple[Shape, int, tuple[Lookup, ...]], ...],
+    body: Body,
+    order: tuple[int, ...],
+    reduced: tuple[int, ...],
+    combiner: Combiner | None,
+) -> tuple[Attribute, Mapping[str, Attribute], Shape]:
+    """Its type, its properties, and the strides of its result. The same layers of a model share them."""
+    kept = [axis for axis in order if shape[axis] != 1]
+    axes, strides = kept + [axis for axis in reduced if shape[axis] != 1], strides_in_order(shape, kept)
+    properties = GenericOp.properties_of(
+        extents=tuple(shape[axis] for axis in axes),
+        reads=tuple(Access(tuple(own[axis] for axis in axes), *rest) for own, *rest in reads),
+        write=Access(tuple(strides[axis] for axis in axes)),
+        combiner=combiner if len(axes) > len(kept) else None,
+        body=body,
+    )
+    return Form(bounds_of(shape[axis] for axis in kept), body.dtype).type, properties, strides
 
 
 def _lookups(indices: Sequence[Index]) -> tuple[Lookup, ...]:
@@ -221,23 +258,17 @@ class Emitter:
         indices: Sequence[Index] = (),
     ) -> TensorView:
         """Iterates over the axes `order`, which is also the result's layout, and then over `reduced`."""
-        kept = [axis for axis in order if shape[axis] != 1]
-        reduced = [axis for axis in reduced if shape[axis] != 1]
-        axes, strides = kept + reduced, strides_in_order(shape, kept)
-        reads = [view.permuted(axes).access for view in inputs]
+        reads = [(view.strides, view.offset, view.lookups) for view in inputs]
         if indices:
-            reads[-1] = reads[-1]._replace(lookups=_lookups(indices))
-        result = self._add(
-            GenericOp,
-            [self.base_of(view) for view in inputs],
-            Form(bounds_of(shape[axis] for axis in kept), body.dtype),
-            extents=tuple(shape[axis] for axis in axes),
-            reads=tuple(reads),
-            write=Access(tuple(strides[axis] for axis in axes)),
-            combiner=combiner if reduced else None,
-            body=body,
+            reads[-1] = (*reads[-1][:2], _lookups(indices))
+        type, properties, strides = _generic_like(shape, tuple(reads), body, (*order,), (*reduced,), combiner)
+        operands = [self.base_of(view) for view in inputs]
+        new = GenericOp.create(
+            operands=operands, result_types=[type], properties=properties, location=self.op.location
         )
-        return TensorView(result, body.dtype, shape, strides)
+        return TensorView(
+            self.rewriter.insert(new, InsertPoint.before(self.op)).result, body.dtype, shape, strides
+        )
 
     def map(self, formula: Formula, *operands: TensorView) -> TensorView:
         """Apply a formula to views of one shape. What they all repeat is computed once."""

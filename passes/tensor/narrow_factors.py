@@ -31,7 +31,7 @@ def _narrowed(emit: Emitter, view: TensorView, dtype: DType) -> TensorView | Non
     """The same values in a type that is no wider, if that takes no work at run time."""
     if view.dtype == dtype:
         return view
-    if view.array is None:
+    if not view.is_constant:
         return _before_conversion(view, dtype)
     # Folding may have widened a constant to the type of the sums. One that is still narrow stays as it is.
     if view.dtype.itemsize < 4 and view.only_value is None:
@@ -51,7 +51,7 @@ def _as_stored(view: TensorView) -> TensorView:
 def _as_bytes(view: TensorView) -> TensorView:
     """The constant of 8-bit integers that the view widens to float32, if there is one."""
     found = (_before_conversion(view, dtype) for dtype in (INT8, UINT8) if view.dtype == FLOAT32)
-    return next((x for x in found if x and x.array is not None and _is_stored(x)), view)
+    return next((x for x in found if x and x.is_constant and _is_stored(x)), view)
 
 
 def _is_stored(view: TensorView) -> bool:
@@ -78,17 +78,16 @@ def narrow_factors(
             others = [_narrowed(emit, rhs, right), *(_narrowed(emit, each, left) for each in fill)]
             if all(others):
                 return [x, *filter(None, others)]
-    lhs, rhs = (x if (stored := _as_stored(x)).array is None else stored for x in (lhs, rhs))
+    lhs, rhs = (stored if (stored := _as_stored(x)).is_constant else x for x in (lhs, rhs))
     if not target.timed and working_type(result) == FLOAT32:
         rhs = _as_bytes(rhs) if lhs.dtype == FLOAT32 else rhs
         lhs = _as_bytes(lhs) if rhs.dtype == FLOAT32 and not fill else lhs
         # A CPU widens weights in its registers. A run-time lhs is read for every panel, so it goes first.
-        keeps_lhs, rhs = lhs.array is not None and _is_stored(lhs) and not fill, _as_stored(rhs)
+        keeps_lhs, rhs = lhs.is_constant and _is_stored(lhs) and not fill, _as_stored(rhs)
         lhs, *others = (x if keeps_lhs else emit.convert(x, FLOAT32) for x in (lhs, *fill))
         return [lhs, rhs if _is_stored(rhs) else emit.convert(rhs, FLOAT32), *others]
     # Weights are widened on chip, a tile at a time. Converted beforehand, anything else is converted only once.
     lhs, rhs = (
-        x if x.array is not None and _is_stored(x) else emit.convert(x, working_type(x.dtype))
-        for x in (lhs, rhs)
+        x if x.is_constant and _is_stored(x) else emit.convert(x, working_type(x.dtype)) for x in (lhs, rhs)
     )
     return [lhs, rhs, *(emit.convert(x, lhs.dtype) for x in fill)]

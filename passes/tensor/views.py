@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from twc.dialects.core.access import row_major
 from twc.dialects.core.elements import Array, DType, Number
-from twc.dialects.core.memo import cached_property
+from twc.dialects.core.memo import cached_property, per_compilation
 from twc.dialects.core.sizes import bounds_of, exact_quotient, is_static, most_of
 from twc.dialects.core.values import Values
 from twc.dialects.core.view import View
@@ -28,6 +28,7 @@ def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
     return tuple(strides.get(axis, 0) if size != 1 else 0 for axis, size in enumerate(shape))
 
 
+@per_compilation
 def dense_strides(shape: Shape) -> Shape:
     return tuple(0 if size == 1 else stride for size, stride in zip(shape, row_major(shape), strict=True))
 
@@ -49,6 +50,13 @@ def reshaped_strides(old: Shape, strides: Shape, new: Shape) -> Shape | None:
         found.insert(0, stride := runs.pop()[1])
         runs += [(rest, stride * size)] * (rest != 1)
     return None if runs else tuple(found)
+
+
+@per_compilation
+def _order(shape: Shape, strides: Shape) -> list[int]:
+    moving = [axis for axis, size in enumerate(shape) if strides[axis] and size != 1]
+    ranked = iter(sorted(moving, key=lambda axis: -most_of(abs(strides[axis]))))
+    return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
 
 
 class TensorView(View[SSAValue | Values, int]):
@@ -85,6 +93,10 @@ class TensorView(View[SSAValue | Values, int]):
         return math.prod(size for size, stride in zip(self.bounds, self.strides, strict=True) if stride)
 
     @property
+    def is_constant(self) -> bool:
+        return isinstance(self.base, Values)
+
+    @property
     def array(self) -> Array | None:
         """A constant's values, up to the bounds."""
         return self.over(self.base.array.reshape(-1)) if isinstance(self.base, Values) else None
@@ -99,9 +111,7 @@ class TensorView(View[SSAValue | Values, int]):
     @cached_property
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those without a stride keep their place."""
-        moving = [axis for axis, size in enumerate(self.shape) if self.strides[axis] and size != 1]
-        ranked = iter(sorted(moving, key=lambda axis: -most_of(abs(self.strides[axis]))))
-        return [next(ranked) if axis in moving else axis for axis in range(len(self.shape))]
+        return list(_order(self.shape, self.strides))
 
     @property
     def is_whole(self) -> bool:
@@ -133,4 +143,4 @@ def main_operand(views: Sequence[TensorView]) -> TensorView:
         at_run_time = isinstance(view.base, SSAValue)
         return view.distinct, at_run_time, view.order != sorted(view.order)
 
-    return max(views, key=weight)
+    return max(views, key=weight) if len(views) > 1 else views[0]
