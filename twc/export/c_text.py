@@ -18,9 +18,10 @@ def identifier(text: str) -> str:
 
 
 def prefix(name: str) -> str:
-    """Every symbol has something after it, so a keyword will do."""
+    """Every symbol has something after it, so a keyword will do. The driver's own start with twc."""
     spelled = identifier(name)
-    return spelled if spelled[:1].isalpha() else f"model_{spelled}".rstrip("_")
+    is_free = spelled[:1].isalpha() and spelled.lower().partition("_")[0] != "twc"
+    return spelled if is_free else f"model_{spelled}".rstrip("_")
 
 
 def distinct_macros(names: Iterable[str]) -> list[str]:

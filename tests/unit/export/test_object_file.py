@@ -212,6 +212,11 @@ def test_any_name_gives_a_valid_header(tmp_path, name):
     assert "".join(f"  input {each}\n" for each in NAMES) in usage
 
 
+def test_a_name_stays_clear_of_the_driver(tmp_path):
+    twc.write_c(-twct.Placeholder(3, dtype="int8"), tmp_path, "micro256", name="twc_driver")
+    command("cc", *STRICT, "-fsyntax-only", "model.c", cwd=tmp_path)
+
+
 def test_the_command(tmp_path, capsys):
     model, folder = save_model(tmp_path / "m.onnx"), tmp_path / "out"
     ended = run(capsys, "export", model, "-o", folder, "--shape", "batch=1..9")
