@@ -130,20 +130,20 @@ def _define(opcode: Opcode) -> type[InstructionOp]:
     return define_op(InstructionOp, opcode.name, f"opcode.{name}", opcode.summary, OPCODE=opcode)
 
 
-INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
-    opcode: _define(opcode) for opcode in ALL_OPCODES.values()
-}
+_defined: dict[Opcode, type[InstructionOp]] = {}
+"""A program uses few of the opcodes, so each op is defined when it is first asked for."""
 
 
 def __getattr__(name: str) -> Any:
     """The ops of instructions by the names of their classes: `JumpOp`, `LoadImmediateOp` and so on."""
     if name.endswith("Op") and name[:-2] in ALL_OPCODES:
-        return INSTRUCTION_OPS[ALL_OPCODES[name[:-2]]]
+        return op_class(ALL_OPCODES[name[:-2]])
     raise AttributeError(f"the opcode dialect has no {name}")
 
 
 def op_class(opcode: Opcode) -> type[InstructionOp]:
-    return INSTRUCTION_OPS[Custom if type(opcode) is CustomOpcode else opcode]
+    opcode = Custom if type(opcode) is CustomOpcode else opcode
+    return _defined.get(opcode) or _defined.setdefault(opcode, _define(opcode))
 
 
 def declared_instructions(module: Operation) -> dict[tuple[str, DType], Definition]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, OpResult
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
@@ -20,9 +21,9 @@ from twc.dialects.core.module import TRUSTED, functions
 from twc.dialects.core.rewriting import apply_patterns, ops_in
 from twc.dialects.tensor.dims import has_ranges
 from twc.dialects.tensor.ops import ConstantOp, IfOp, NamedOp, ReshapeOp, SizeOp, UpdateSliceOp, form_of
+from twc.dialects.tensor.ops.packed import RoundBlocksOp, UnpackOp
 from twc.dialects.tensor.structured import AssembleOp, ExtractOp, IterationOp
 from twc.passes.tensor import decompose_arithmetic, decompose_movement  # noqa: F401 (they define the patterns)
-from twc.passes.tensor.decompose_packed import PACKED_USES
 from twc.passes.tensor.emitter import Decomposition, Emitter, PendingViewOp
 
 _STRUCTURED = IterationOp | AssembleOp | ExtractOp
@@ -45,6 +46,15 @@ def _is_decomposed(op: NamedOp) -> bool:
     if isinstance(op, ReshapeOp):
         return op.prefix or form_of(op.source).size == form_of(op.result).size
     return isinstance(op, ConstantOp | SizeOp | UpdateSliceOp)
+
+
+def _packed_uses(function: FuncOp) -> tuple[type[Decomposition], ...]:
+    """Few programs have packed tensors, so the patterns for those are defined only when one does."""
+    if not any(isinstance(op, UnpackOp | RoundBlocksOp) for op in ops_in(function.body)):
+        return ()
+    from twc.passes.tensor.decompose_packed import PACKED_USES
+
+    return PACKED_USES
 
 
 def _sink_into_branch(copy: OpResult) -> None:
@@ -71,7 +81,9 @@ class Decompose(ModulePass):
                 if has_ranges(function) and not any(isinstance(x, _STRUCTURED) for x in function.walk()):
                     TRUSTED.set(function, True)
                 emit = Emitter()
-                kinds = dict.fromkeys((*PACKED_USES, *Decomposition.__subclasses__(), MaterializeOperands))
+                kinds = dict.fromkeys(
+                    (*_packed_uses(function), *Decomposition.__subclasses__(), MaterializeOperands)
+                )
                 patterns = [kind(emit) for kind in kinds]
                 apply_patterns(function, patterns, remove_dead=False, apply_recursively=False)
                 for each in ops_in(function.body):

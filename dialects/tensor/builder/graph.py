@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
@@ -21,6 +22,7 @@ from twc.dialects.tensor.ops import DefineDimOp, Form
 RUN_TIME = -1
 """The `first_variable` of whatever depends on a placeholder."""
 
+_node_of = attrgetter("node")
 next_serial = itertools.count().__next__
 
 
@@ -75,8 +77,10 @@ class Node:
 
     @property
     def dependencies(self) -> list[Node]:
-        tensors = self.operands + tuple(tensor for region in self.regions for tensor in region.results)
-        return [*(tensor.node for tensor in tensors), *self.checks]
+        tensors = self.operands
+        for region in self.regions:
+            tensors += region.results
+        return [*map(_node_of, tensors), *self.checks]
 
 
 def ancestors(

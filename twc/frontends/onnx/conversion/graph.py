@@ -50,6 +50,10 @@ class Walk:
     inputs: Sequence[Value | None] = ()
     """Those of the last node that was started."""
     node_count: int = 0
+    operators: dict[tuple[str, str, int | None], tuple[Schema | None, Converter | None]] = field(
+        default_factory=dict
+    )
+    """Those that have been looked up, by domain, name and opset."""
 
     def constant(self, stored: Stored) -> Tensor:
         if isinstance(stored, TensorProto):
@@ -156,11 +160,10 @@ class Scope:
         function = self.walk.functions.get(function_key(node))
         if function and (domain, name) not in CONVERTERS:
             return self._call(function, node, inputs, {a.name: a for a in function.attribute_proto}, False)
-        if (reason := why_unsupported(domain, name, self.opsets)) is not None:
-            raise UnsupportedError(f"the operator {describe(domain, name, reason)} is not supported")
-        if schema := find_schema(domain, name, self.opsets[domain]):
+        schema, converter = self._operator(domain, name)
+        if schema:
             schema.check(node, inputs)
-        if converter := find_converter(domain, name, self.opsets[domain]):
+        if converter:
             apply = partial(self._convert, converter, schema, node)
         else:
             assert schema is not None
@@ -170,6 +173,14 @@ class Scope:
         if not domain and name in RANGES:
             RANGES[name](*inputs, **{attribute.name: plain_value(attribute) for attribute in node.attribute})
         return results
+
+    def _operator(self, domain: str, name: str) -> tuple[Schema | None, Converter | None]:
+        if (key := (domain, name, self.opsets.get(domain))) not in self.walk.operators:
+            if (reason := why_unsupported(domain, name, self.opsets)) is not None:
+                raise UnsupportedError(f"the operator {describe(domain, name, reason)} is not supported")
+            opset = self.opsets[domain]
+            self.walk.operators[key] = find_schema(domain, name, opset), find_converter(domain, name, opset)
+        return self.walk.operators[key]
 
     def _expand(
         self, schema: Schema, node: NodeProto, inputs: Sequence[Value | None]

@@ -59,12 +59,14 @@ class Schema:
             )
             for formal in schema.inputs
         ]
+        self.input_counts = schema.min_input, schema.max_input
+        self.output_counts = schema.min_output, schema.max_output
         self.has_variadic_output = any(formal.option == _Option.Variadic for formal in schema.outputs)
         self.is_function = schema.has_function or schema.has_context_dependent_function
 
     def check(self, node: NodeProto, inputs: Sequence[Value | None]) -> None:
-        _check_count("inputs", len(inputs), self.schema.min_input, self.schema.max_input)
-        _check_count("outputs", len(node.output), self.schema.min_output, self.schema.max_output)
+        _check_count("inputs", len(inputs), *self.input_counts)
+        _check_count("outputs", len(node.output), *self.output_counts)
         given = {attribute.name: attribute.type for attribute in node.attribute}
         for name, kind in given.items():
             if name not in self.attribute_types:
