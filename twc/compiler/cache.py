@@ -41,6 +41,8 @@ from twc.support.threads import Meanwhile, in_parts
 
 _REMEMBERED_FROM_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 18
+_LONG_CHUNK_BYTES = 1 << 21
+"""Beside a thread that runs Python, each call waits for the GIL, so there must be fewer."""
 _SAMPLES = 64
 _LIBRARIES = ("xdsl", "llvmlite", "onnx", "tflite", "numpy", "ml_dtypes", "torch", "gguf")
 _SHELF_BYTES = 4 << 20
@@ -213,8 +215,7 @@ def _digests(
 
     def of_part(start: int, end: int) -> list[str]:
         hashes = [kind() for kind in kinds]
-        # Beside a thread that runs Python, each call waits milliseconds for the GIL, so there must be few.
-        room = np.empty(end - start if meanwhile else _CHUNK_BYTES, np.uint8).data
+        room = np.empty(_LONG_CHUNK_BYTES if meanwhile else _CHUNK_BYTES, np.uint8).data
         with path.open("rb", buffering=0) as file:
             while start < end and (count := os.preadv(file.fileno(), [room[: end - start]], start)):
                 start += count
