@@ -41,7 +41,7 @@ from twc.support.threads import Meanwhile, in_parts
 
 _REMEMBERED_FROM_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 18
-_LONG_CHUNK_BYTES = 1 << 21
+_LONG_CHUNK_BYTES = 1 << 23
 """Beside a thread that runs Python, each call waits for the GIL, so there must be fewer."""
 _SAMPLES = 64
 _LIBRARIES = ("xdsl", "llvmlite", "onnx", "tflite", "numpy", "ml_dtypes", "torch", "gguf")
