@@ -21,6 +21,7 @@ from twc.passes.schedule.cpu.product_plan import (
     plan_product,
     sampled,
 )
+from twc.passes.schedule.cpu.strips import has_row_epilogue, row_bytes, strip_rows
 from twc.passes.schedule.cpu.unrolled_tiles import is_epilogue, unrolled_tiles
 
 _FAR_BYTES_PER_CYCLE = 8
@@ -79,6 +80,7 @@ class _Model:
         if like:
             self.plans, self.blockings = like.plans, like.blockings
         self._cycles: dict[object, float] = {}
+        self.has_row_epilogue = has_row_epilogue(nest)
         self.l2_room = target.cache.l2_bytes * _L2_SHARE
 
     def unit(self, loop: int) -> int:
@@ -186,6 +188,8 @@ class _Model:
         cycles = arithmetic * (1 + overflow / 3) + passing * overflow / _FAR_BYTES_PER_CYCLE
         if held > self.target.cache.l1_bytes / 2:
             cycles += passing / _L2_BYTES_PER_CYCLE
+        if self.has_row_epilogue and strip_rows(nest, sizes[0], self.target):  # the sums come back
+            cycles += sizes[0] * row_bytes(nest) / _FAR_BYTES_PER_CYCLE
         for _, fetch, view in outside.values():
             cycles += fetch / min(self._reuse(view, outside, counts, order), turns)
         covered = math.prod(count * size for count, size in zip(counts, sizes, strict=True))

@@ -249,5 +249,7 @@ def blocking(stage: Stage, plan: ProductPlan, target: Target) -> Blocking:
     fewest = math.ceil(extent / (most // inner))
     blocks = next((count for count in range(fewest, 2 * fewest) if extent % count == 0), fewest)
     size = math.ceil(extent / blocks)
-    panels = room // (size * inner * plan.panel * itemsize) if plan.in_groups else 1
+    panel_bytes = size * inner * plan.panel * itemsize
+    # About a quarter of L2 leaves room for the rows that pass through, and for the core's other thread.
+    panels = min(room // panel_bytes, math.ceil(l2_bytes / 4 / panel_bytes)) if plan.in_groups else 1
     return Blocking(cut, size, size * inner / math.prod(extents), max(panels, 1) * plan.panel)

@@ -14,6 +14,8 @@ from twc.passes.schedule.cpu.panels import constant_panel, lhs_rows, next_panel,
 from twc.passes.schedule.cpu.product_plan import ProductPlan, blocking
 
 _PREFETCHING_BLOCKS = 4
+_MOST_PREFETCHED_ROWS = 2
+"""Beside one panel. More would compete with the register block's own loads."""
 
 
 def _merged_rows(output: tl.View, lhs: tl.View) -> tuple[tl.View, tl.View]:
@@ -49,6 +51,16 @@ def _row_blocks(
         for block in tl.loop(count):
             yield tl.Span(height, height, first_row + block * height), first_block + block, math.prod(counts)
         first_block, first_row = first_block + count, first_row + count * height
+
+
+def _next_rows(lhs: tl.View, number: tl.Int, count: int) -> list[tl.View]:
+    """The rows of the following register block that are prefetched beside panel `number` of `count`."""
+    height, (apart, *strides) = lhs.bounds[0], lhs.strides
+    share = ceil_divide(height, count)
+    first = height + number * share
+    ahead = [lhs.strided(lhs.extents[1:], strides, (first + i) * apart) for i in range(share)]
+    # A view at a fixed place must lie inside its buffer, and those after the last block do not.
+    return [x for x in ahead if not isinstance(x.offset, int)]
 
 
 @dataclass
@@ -114,6 +126,11 @@ class ProductTiles:
             return columns if most > 1 else self.plan.panel
         return next((n for n in range(most, most // 2, -1) if whole % n == 0), most) * self.plan.panel
 
+    def _streams(self, lhs: tl.View) -> bool:
+        """Whether these rows are contiguous, and too many to stay in L2 from one group of panels to the next."""
+        is_large = math.prod(lhs.bounds) * lhs.dtype.itemsize > self.target.cache.l2_bytes // 2
+        return self.plan.in_groups and is_large and len(lhs.strides) == 2 and lhs.strides[1] == 1
+
     def _build_group(
         self,
         output: tl.View,
@@ -129,6 +146,8 @@ class ProductTiles:
                 panel = panels[columns.number, ..., columns.local]
                 tl.matmul(output[..., columns], lhs, panel, is_later, on_matrix_unit=True)
             return
+        panel_count = ceil_divide(output.bounds[-1], plan.panel)
+        prefetches_rows = self._streams(lhs) and plan.most_rows <= panel_count * _MOST_PREFETCHED_ROWS
         for outer in tl.points(output.extents[:-2]):
             for own_rows, number, count in _row_blocks(plan, output, outer):
                 key, ahead = (*outer, own_rows), []
@@ -137,6 +156,8 @@ class ProductTiles:
                     ahead = next_panel(constant, self.blocking.size, max(per_line, 1), number, count)
                 for columns in tl.cuts(output.extents[-1], plan.panel):
                     panel = panels[columns.number, ..., columns.local]
+                    if prefetches_rows:
+                        ahead = _next_rows(lhs[key], columns.number, panel_count)
                     tl.matmul(
                         output[(*key, columns)], lhs[key], panel, is_later, ahead, seven_bits=seven_bits
                     )

@@ -29,6 +29,7 @@ from twc.passes.schedule.cpu.panels import shared_panels
 from twc.passes.schedule.cpu.product_plan import ProductPlan, nest_with_lane_steps, plan_product
 from twc.passes.schedule.cpu.product_tiles import ProductTiles
 from twc.passes.schedule.cpu.scatters import scatter_in_parallel, shares_of
+from twc.passes.schedule.cpu.strips import has_row_epilogue, strip_rows
 from twc.passes.schedule.cpu.transposes import in_blocks
 
 
@@ -80,8 +81,11 @@ def _sum_in_blocks(stage: Stage, d: int, output: tl.View, inputs: Sequence[tl.Vi
 class _TiledNest:
     def __init__(self, nest: Nest, target: Target) -> None:
         pinned = Tiling(nest.tiles, tuple(range(len(nest.loops))), 0)
-        self.tiling = pinned if nest.tiles else best_tiling(nest.anonymous(), target)
-        nest = nest_with_lane_steps(nest, target)
+        placed = with_products_in_results(nest)
+        self.has_row_epilogue = has_row_epilogue(placed)
+        modelled = placed if self.has_row_epilogue else nest
+        self.tiling = pinned if nest.tiles else best_tiling(modelled.anonymous(), target)
+        nest = nest_with_lane_steps(placed, target)
         self.plans = [
             plan_product(
                 s.with_views(lambda view: view.window((), nest.tiles)),
@@ -95,7 +99,7 @@ class _TiledNest:
             stage if plan or stage.unrolled else _with_constants_along_lanes(stage, nest.constants)
             for stage, plan in zip(nest.stages, self.plans, strict=True)
         )
-        self.nest, self.target = with_products_in_results(replace(nest, stages=stages)), target
+        self.nest, self.target = replace(nest, stages=stages), target
         self.shared: dict[Stage, tl.View] = {}
 
     def build(self) -> None:
@@ -108,7 +112,16 @@ class _TiledNest:
         replace(schedule, units=self.tiling.units)(self._build_tile).run()
 
     def _build_tile(self, *spans: tl.Span) -> None:
-        nest, spans = self.nest, spans[: len(self.nest.loops)]
+        nest, spans, positions = self.nest, spans[: len(self.nest.loops)], range(len(self.nest.stages))
+        if not (height := self.has_row_epilogue and strip_rows(nest, spans[0].bound, self.target)):
+            self._build_stages(positions, spans)
+            return
+        self._build_stages(positions[:1], spans)
+        for strip in tl.cuts(spans[0].size, height):
+            self._build_stages(positions[1:], [strip + spans[0].start])
+
+    def _build_stages(self, positions: range, spans: Sequence[tl.Span]) -> None:
+        nest = self.nest
         sizes = tuple(span.bound for span in spans)
         # A tile that takes over half of a loop is its first, whose start is then a constant.
         starts = tuple(
@@ -122,7 +135,8 @@ class _TiledNest:
                 return tl.View.of(nest.within_tile(view, sizes).on(local[view.base])).window((), spans)
             return tl.View.of(view).window(starts, spans)
 
-        for position, (stage, plan) in enumerate(zip(nest.stages, self.plans, strict=True)):
+        for position in positions:
+            stage, plan = nest.stages[position], self.plans[position]
             with tl.at(stage.location):
                 if (result := stage.output.base) in nest.temporaries and result not in local:
                     dying, size = reusable_buffer(nest, position), nest.room_for(result, sizes)

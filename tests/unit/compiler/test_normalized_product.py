@@ -43,6 +43,25 @@ def test_at_512_it_is_one_kernel_with_a_small_workspace(target):
     assert program.workspace_bytes < 512 * 512 * 4
 
 
+@pytest.mark.parametrize(("rows", "lanes"), [(262, 8), (261, 16)])
+def test_tiles_that_outgrow_l2_end_in_ragged_strips(rows, lanes):
+    caches = {"cache.l1_bytes": 16384, "cache.l2_bytes": 32768}
+    target = twc.Target.load("simd8").replace({"cores": 2, "vector.lanes": lanes, **caches})
+    result, inputs = build(rows, 300, 95, twct.float32)
+    program = twc.lower(result, target)
+    profile = twc.Runtime(threads=2).profile(program, *inputs)
+    np.testing.assert_allclose(profile.outputs, expected(*inputs), rtol=1e-4)
+    (kernel,) = profile.kernels
+    assert kernel["schedule"].startswith(f"{rows} in tiles of {-(-rows // 2)},")
+
+
+def test_prefetches_past_the_last_rows_leave_valid_ir():
+    product = twct.Placeholder(259, 512) @ twct.Placeholder(512, 44)
+    text = str(twc.ir(product, twc.Target.load("simd8").replace({"cores": 1}), level="tile"))
+    assert "!tile.buffer<512xf32>" in text
+    assert "tile.matmul" in str(twc.parse(text))
+
+
 def test_results_do_not_depend_on_the_thread_count():
     result, inputs = build(301, 257, 130, twct.float32)
     program = twc.lower(result, "simd8")
