@@ -15,6 +15,7 @@ from twc.dialects.verifier import verify_module
 from twc.passes.pipeline import level_of
 from twc.passes.user_dialects import USER_DIALECTS
 from twc.support.arguments import FixedShapesError, check_type
+from twc.support.extras import require_extra
 from twc.support.model_kinds import is_path, kind_of
 
 
@@ -82,6 +83,7 @@ def _imported(
 
             return import_tflite(model, shapes)
         case "torch":
+            require_extra("torch", "a PyTorch model")
             from twc.frontends.torch.importer import import_program
 
             return import_program(model, shapes, copy=not borrow)

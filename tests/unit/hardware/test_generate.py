@@ -51,7 +51,7 @@ def test_without_verilator_the_error_says_how_to_get_it(monkeypatch, tmp_path):
 def test_without_amaranth_the_error_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     for attempt in (lambda: twc.Runtime("rtl").execute(HALT), lambda: twc.write_rtl(TINY, tmp_path)):
-        with pytest.raises(twc.Error, match=r"pip install 'twcompiler\[rtl\]'"):
+        with pytest.raises(twc.Error, match=r"pip install '\.\[rtl\]'"):
             attempt()
 
 

@@ -20,6 +20,7 @@ from twc.runtime.profile import Record
 from twc.sizing.sweeps.jobs import Job, Workload, measure
 from twc.sizing.sweeps.remote import measure_apart, seal
 from twc.support.arguments import check_type, whole_number
+from twc.support.extras import require_extra
 
 Run = Callable[[Sequence[Job]], Iterator[tuple[int, Record]]]
 """Yields a job's position and its result as soon as there is one."""
@@ -91,10 +92,8 @@ def _as_is(sealed: bytes) -> bytes:
 
 @contextmanager
 def _on_dask(scheduler: str, workloads: Mapping[str, Workload], _most_jobs: int) -> Iterator[Run]:
-    try:
-        import distributed
-    except ImportError:
-        raise Error("a scheduler needs Dask: install twc with its dask extra") from None
+    require_extra("dask", "a scheduler")
+    import distributed
 
     def run(jobs: Sequence[Job]) -> Iterator[tuple[int, Record]]:
         futures = {
