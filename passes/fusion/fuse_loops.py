@@ -133,6 +133,7 @@ class _Grouper:
             and not (group.is_read_by_others and group.position < latest)
         ]
         for group in sorted(candidates, key=passed, reverse=True) if len(candidates) > 1 else candidates:
+            assert group.nest is not None
             alone = _lone_nest(numbered_stage(op, numbers := dict(group.numbers)))
             fused = _joined(group.nest, alone.stages[0])
             loses_loops = math.prod(fused.loops) < math.prod(alone.loops)
@@ -165,7 +166,8 @@ class _Grouper:
         constants = frozenset(values)
         shared = frozenset(x for x in values if self.shared_values and values[x] in self.shared_values)
         if (key := (group.nest, alone, temporaries, constants, shared)) not in self.answers:
-            self.answers[key] = _worth_fusing(*map(for_cost_model, (group.nest, alone, fused)), self.target)
+            before, added, after = map(for_cost_model, (group.nest, alone, fused))
+            self.answers[key] = _worth_fusing(before, added, after, self.target)
         return self.answers[key]
 
 

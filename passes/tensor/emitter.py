@@ -96,7 +96,7 @@ def _trace(
         ]
     )
     # A formula that is a value gives the same body each time, which a closure may not.
-    trace = _remembered_body if isinstance(formula, tuple) else _body
+    trace = _remembered_body if issubclass(type(formula), tuple) else _body
     return inputs, trace(formula, tuple([view.dtype for view in inputs]), given)
 
 
@@ -127,7 +127,7 @@ def _generic_like(
     axes, strides = kept + [axis for axis in reduced if shape[axis] != 1], strides_in_order(shape, kept)
     properties = GenericOp.properties_of(
         extents=tuple(shape[axis] for axis in axes),
-        reads=tuple(Access(tuple(own[axis] for axis in axes), *rest) for own, *rest in reads),
+        reads=tuple(Access(tuple(own[axis] for axis in axes), at, lookups) for own, at, lookups in reads),
         write=Access(tuple(strides[axis] for axis in axes)),
         combiner=combiner if len(axes) > len(kept) else None,
         body=body,

@@ -37,7 +37,7 @@ def _narrowed(emit: Emitter, view: TensorView, dtype: DType) -> TensorView | Non
     if view.dtype.itemsize < 4 and view.only_value is None:
         return None
     narrow = emit.convert(view, dtype)
-    assert narrow.array is not None
+    assert narrow.array is not None and view.array is not None
     is_exact = np.array_equal(compacted(narrow.array).astype(view.dtype), compacted(view.array))
     return narrow if is_exact else None
 

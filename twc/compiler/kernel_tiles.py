@@ -47,7 +47,7 @@ _WORK_OF_A_STAGE, _WORK_OF_A_PRODUCT = 14, 50
 class Outline(NamedTuple):
     """What a kernel's tiles mean for its callers. Arguments go by their positions before any is dropped."""
 
-    packs: tuple[tuple[View[int, int], tuple[int, ...]], ...]
+    packs: tuple[tuple[View[Any, int], tuple[int, ...]], ...]
     dropped: tuple[int, ...]
     memory: MemoryPlan
     info: KernelInfo
