@@ -83,6 +83,8 @@ class VectorPlan(NamedTuple):
     """A reduction that accumulates starts from what the destination holds, and so adds nothing at its end."""
     interleaves: bool = False
     """The rows of a block fill a 32-bit word of the destination, and are stored as one."""
+    repeats_rows: bool = False
+    """The last block is whole too, and overlaps the one before."""
 
 
 def _size(dimension: Dimension) -> int:
@@ -233,7 +235,9 @@ def _plan_single_values(computation: Computation, target: Target, has_vectors: b
         rows, outer = NEIGHBOURING_COLUMNS, [d for d in kept if d is not row]
         is_roomy = _registers_per_lane_group(computation.body) < 2 and buffers[0].dtype.itemsize <= 4
         lanes = min(1 << lanes.bit_length() - 1, target.lanes * (1 + is_roomy), _MOST_TRANSPOSED_LANES)
-        return VectorPlan(outer, vector, [], row, [], lanes, rows, dict.fromkeys(range(1, rows + 1), 1))
+        plan = VectorPlan(outer, vector, [], row, [], lanes, rows, dict.fromkeys(range(1, rows + 1), 1))
+        # Fewer rows would be gathered. A second input may be the destination, and cannot be read again.
+        return plan._replace(repeats_rows=len(buffers) == 2)
     unroll = _UNROLLED_STEPS // computation.steps
     if not vector.strides[0] or math.prod(map(_size, reduced)) > unroll:
         unroll = 1

@@ -155,6 +155,8 @@ class _Emitter:
             rest = sl.Range(done, row.size, 1, memory, lambda i, m: self._block(single, at.moved(row, i), m))
             return rest[0]
         for start, blocks, count in _pieces(row, self.plan.rows):
+            if self.plan.repeats_rows:
+                start, count = min(start, row.size - self.plan.rows), self.plan.rows
             within = row._replace(size=count)
             if self.plan.spreads_rows and blocks.size > 1:
                 within = Dimension(count, tuple(stride * blocks.size for stride in row.strides))

@@ -132,6 +132,21 @@ def test_transposes_with_ragged_edges(dtype):
     np.testing.assert_array_equal(run(lambda x: x[:, ::-1].mT, [x], "host"), x[:, ::-1].mT)
 
 
+@pytest.mark.parametrize("columns", [5, 7, 14])
+def test_the_last_columns_of_a_transpose_go_in_a_whole_block(columns):
+    x, y = whole_numbers(48, columns), whole_numbers(columns, 48)
+    np.testing.assert_array_equal(run(lambda x: x.T + 1, [x], "simd8"), x.T + 1)
+
+    def in_place(x, y):
+        total = twct.cumsum(y, 0)
+        return total + x.T
+
+    np.testing.assert_array_equal(run(in_place, [x, y], "simd8"), y.cumsum(0) + x.T)
+    program = twc.lower(twct.Placeholder(48, columns).T + 1, "simd8")
+    stores = sum("Store" in each.opcode.name for each in program.instructions)
+    assert stores == 2 * 4  # the loop over whole blocks, and the last one
+
+
 @pytest.mark.parametrize(("width", "stride", "dilation"), [(14, 1, 1), (29, 2, 1), (75, 2, 2), (5, 1, 1)])
 def test_a_depthwise_convolution_of_channels_first_data(width, stride, dilation):
     image, filters = whole_numbers(2, 19, 9, width), whole_numbers(19, 1, 3, 3)
