@@ -11,7 +11,7 @@ help:  ## List the targets
 demo: $(BUILD)/venv-demo/ready  ## Compile and run a small network, and profile it on npu16
 	@$(<D)/bin/python examples/demo.py
 
-test: $(BUILD)/venv-test/ready  ## Run every check (ruff, basedpyright, lit, pytest)
+test: $(BUILD)/venv-test/ready  ## Run the quick checks (ruff, basedpyright, lit, pytest)
 	@$(MAKE) --no-print-directory --jobs 2 lint suites
 
 suites: $(BUILD)/venv-test/ready

@@ -1,4 +1,4 @@
-"""What a release promises: its public surface, and the model that its fixtures hold."""
+"""What a release promises: its public surface, and the models that its fixtures hold."""
 
 import argparse
 import dataclasses
@@ -28,6 +28,14 @@ METHODS = {
 # The weights are too many to be written out in IR, so they go in a safetensors file.
 INPUT = (np.arange(6 * 20).reshape(6, 20) * 37 % 251 - 125).astype(np.int8)
 WEIGHTS = (np.arange(20 * 18).reshape(20, 18) * 53 % 241 - 120).astype(np.int8)
+
+# Of the decoder, which appends rows of TABLE to its state. Each block of Q8_0 is a scale and 32 bytes.
+TABLE = np.resize(WEIGHTS, (40, 32))
+PACKED_TABLE = np.hstack([np.full((40, 1), 0.5, np.float16).view(np.uint8), TABLE.view(np.uint8)])
+
+
+def expected_scores(ids):
+    return TABLE[ids].sum(0) @ TABLE.T.astype(float) / 4
 
 
 def expected_output():

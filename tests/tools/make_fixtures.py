@@ -6,7 +6,7 @@ from pathlib import Path
 TESTS = Path(__file__).parents[1]
 sys.path.insert(0, str(TESTS / "support"))
 
-from released import INPUT, WEIGHTS, surface  # noqa: E402
+from released import INPUT, PACKED_TABLE, WEIGHTS, surface  # noqa: E402
 
 import twc  # noqa: E402
 import twc.tensor as twct  # noqa: E402
@@ -20,12 +20,20 @@ folder.mkdir(parents=True)
 with at(line_location("model.py", 1)):
     x = twct.Placeholder(*INPUT.shape, dtype=INPUT.dtype, name="x")
     model = twc.ir(twct.Softmax(twct.LayerNorm(x @ WEIGHTS)))
+with at(line_location("decoder.py", 1)):
+    table, ids = twct.unpack(PACKED_TABLE, "Q8_0"), twct.Placeholder(twct.Dim("new", 4), dtype="int32")
+    cache = twct.State(twct.Dim("past", 7, least=0), 32, name="cache")
+    longer = twct.concatenate([cache, table[ids]], 0)
+    decoder = twc.ir(twct.linear(longer.sum(0, keepdims=True), table), updates={cache: longer})
 
-for target in ("simd8", "npu16"):
-    twc.lower(model, target).save(folder / f"{target}.twx", native=False)
-for level in ("tensor", "tile", "scalar", "opcode"):
-    twc.ir(model, "npu16", level=level).save(folder / f"{level}.mlir")
-    twc_opt([f"{folder}/{level}.mlir", "--print-op-generic", "-o", f"{folder}/{level}.generic.mlir"])
+for stem, ir in (("", model), ("decoder.", decoder)):
+    for target in ("simd8", "npu16"):
+        twc.lower(ir, target).save(folder / f"{stem}{target}.twx", native=False)
+    for level in ("tensor", "tile", "scalar", "opcode"):
+        twc.ir(ir, "npu16", level=level).save(path := folder / f"{stem}{level}.mlir")
+        twc_opt([str(path), "--print-op-generic", "-o", str(path.with_suffix(".generic.mlir"))])
+for name in ("micro256", "gemmini"):
+    (folder / f"{name}.toml").write_text(twc.Target.load(name).to_toml())
 machine = twc.Target.load("npu16").replace({"name": "released", "cores": 2, "matrix.rows": 8})
 (folder / "target.toml").write_text(machine.to_toml())
 lines = (" ".join((f"{heading}:", *words)) for heading, words in surface().items())

@@ -1,10 +1,11 @@
 """The files and the public surface of every release still work."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from released import INPUT, expected_output, surface
+from released import INPUT, expected_output, expected_scores, surface
 
 import twc
 
@@ -38,16 +39,36 @@ def test_programs_run(release, target, engine):
 
 @pytest.mark.parametrize("form", ["mlir", "generic.mlir"])
 @pytest.mark.parametrize("level", ["tensor", "tile", "scalar", "opcode"])
-def test_ir_compiles(release, level, form):
+def test_ir_compiles(release, level, form, without_trials):
     ir = twc.ir(release / f"{level}.{form}")
     assert (ir.level, ir.target.name) == (level, "npu16")
     check(twc.lower(ir))
 
 
-def test_a_target_file_serves(release):
+def test_a_target_file_serves(release, without_trials):
     program = twc.lower(release / "tensor.mlir", release / "target.toml", cache=False)
     assert (program.target.cores, program.target.matrix.rows) == (2, 8)
     check(program)
+
+
+def stored(pattern):
+    return [pytest.param(x, id=f"{x.parent.name}/{x.name}") for x in sorted(FIXTURES.glob(f"*/{pattern}"))]
+
+
+@pytest.mark.parametrize("path", stored("decoder.*.twx") + stored("decoder.*.mlir"))
+def test_state_ranges_and_packed_weights(path, without_trials):
+    session = twc.Runtime("reference").session(twc.lower(path))
+    session.execute(np.array([3, 39, 0], np.int32))
+    np.testing.assert_array_equal(session.execute(np.array([7], np.int32))[0], expected_scores([3, 39, 0, 7]))
+    assert session.sizes == {"past": 4}
+
+
+@pytest.mark.parametrize("path", stored("*.toml"))
+def test_a_target_file_keeps_every_value(path):
+    def within(old, new):
+        return all(within(x, new[key]) if isinstance(x, dict) else x == new[key] for key, x in old.items())
+
+    assert within(tomllib.loads(path.read_text()), twc.Target.load(path).to_dict())
 
 
 def test_nothing_public_is_gone(release):
