@@ -77,6 +77,8 @@ def _merge_branches(conflict: Conflict) -> Replacements:
         for other in (x for scope in conflict.culprits[0].scope.outwards() for x in scope.placed.values()):
             if other.node.kind is not ops.IfOp or other.node is branch.node:
                 continue
+            if not _is_invariant(branch.node, branch.scope, other.scope):
+                continue
             are_rivals = branch in conflict.culprits and other.scope is branch.scope
             if other.node.parts.head[0] is condition and (
                 _stores(other) if are_rivals else _stores(other) & stores

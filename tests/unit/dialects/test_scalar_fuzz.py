@@ -11,6 +11,7 @@ import twc.scalar as sl
 
 COUNT = int(os.environ.get("TWC_FUZZ_COUNT", 120))
 TARGETS = ("scalar", twc.Target.load("simd8").replace({"scalar.registers": 8}), "npu16")
+ONCE_FAILED = {True: (), False: (5584,)}  # a branch in a loop was merged with one outside it
 NUMBERS = (0, 0, 1, 2, 3, 5, 6, -1, -7, 2**40)
 
 
@@ -31,7 +32,7 @@ def run(engine, compiled, program, arguments):
 
 @pytest.mark.parametrize(("linear", "least_share_compiled"), [(True, 0.99), (False, 0.5)])
 def test_random_programs(linear, least_share_compiled):
-    seeds, compiled_count = range(linear, COUNT, 2), 0
+    seeds, compiled_count = [*range(linear, COUNT, 2), *ONCE_FAILED[linear]], 0
     for seed in seeds:
         program, draw = Generator(seed, linear).program(), random.Random(seed)
         result, inputs = build(program)
