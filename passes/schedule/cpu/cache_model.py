@@ -5,7 +5,7 @@ Costs are rough cycles on the busiest core: arithmetic, plus the bytes that cros
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from twc.dialects.core.memo import per_compilation
@@ -51,12 +51,17 @@ class Tiling(NamedTuple):
     units: tuple[int, ...] = ()
 
 
-class _Fetch(NamedTuple):
-    """What one tile reads or writes of a buffer that is not a temporary."""
+_Fetch = tuple[float, float, Operand]
+"""The bytes and cycles of what one tile reads or writes of a buffer that is not a temporary, and its view."""
+_StageCost = tuple[float, bool, int, float, list[tuple[int, int, float]]]
+"""For one tile: the cycles of arithmetic, whether the rhs is shared, the bytes of temporaries that pass, the bytes
+that stay in the cache, and for each other view its position, bytes and cycles."""
 
-    bytes: float
-    cycles: float
-    view: Operand
+
+@per_compilation
+def _costs_by_tile(stage: Hashable) -> dict[tuple[int, ...], _StageCost]:
+    """A table to add to. Fusion asks about a nest again with each stage that joins it."""
+    return {}
 
 
 @per_compilation
@@ -82,6 +87,14 @@ class _Model:
         self._cycles: dict[object, float] = {}
         self.has_row_epilogue = has_row_epilogue(nest)
         self.l2_room = target.cache.l2_bytes * _L2_SHARE
+        kinds = nest.temporaries, nest.constants, nest.writers
+        unnamed = (
+            x.with_views(lambda view: view.on(tuple([view.base in y for y in kinds]))) for x in nest.stages
+        )
+        self._stage_costs = [
+            (stage.views, _costs_by_tile((*rest, nest.loops, target)))
+            for stage, *rest in zip(nest.stages, unnamed, self.plans, self.blockings, strict=True)
+        ]
 
     def unit(self, loop: int) -> int:
         """What a tile's size is a multiple of."""
@@ -144,6 +157,40 @@ class _Model:
         shared += _FORK_CYCLES * self.target.cores / math.prod(counts)
         return min(own, shared), shared < own
 
+    def _stage_cost(self, number: int, sizes: tuple[int, ...], counts: list[int]) -> _StageCost:
+        nest, stage, plan, block = (
+            self.nest,
+            self.nest.stages[number],
+            self.plans[number],
+            self.blockings[number],
+        )
+        extents = sizes + stage.extents[len(sizes) :]
+        packing, is_shared = self._packing(stage, plan, extents, counts) if plan else (0, False)
+        passing, kept, fetches = 0, 0.0, list[tuple[int, int, float]]()
+        share, width = (block.share, block.columns) if block else (1.0, math.inf)
+        for position, view in enumerate(stage.views):
+            size = view.footprint(extents) * view.dtype.itemsize
+            is_panelled = plan is not None and position == plan.rhs + 1
+            if view.base not in nest.temporaries:
+                cycles = size / _FAR_BYTES_PER_CYCLE
+                if is_panelled and (is_shared or view.base in nest.constants):
+                    cycles *= _PREFETCHED_SHARE
+                else:
+                    run = min(_run_length(view.strides, extents), width if is_panelled else size)
+                    cycles += size / view.dtype.itemsize / run * _RUN_CYCLES
+                if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
+                    cycles *= 1 / share
+                fetches.append((position, size, cycles))
+            else:
+                passing += size
+            if plan and is_panelled:
+                kept += min(size, self.l2_room / 4)
+            elif plan and position:
+                kept += 0 if plan.in_groups and view.base not in nest.temporaries else size * share
+            elif view.base in nest.temporaries:
+                kept += size / (1 if plan else 2)
+        return self._arithmetic(stage, plan, extents) + packing, is_shared, passing, kept, fetches
+
     def tiling(self, sizes: tuple[int, ...], order: tuple[int, ...]) -> Tiling:
         nest = self.nest
         counts = [math.ceil(extent / size) for extent, size in zip(nest.loops, sizes, strict=True)]
@@ -152,37 +199,15 @@ class _Model:
         arithmetic, passing, held = _PRODUCT_TILE_CYCLES * any(self.plans), 0.0, 0.0
         outside: dict[object, _Fetch] = {}
         shared: list[int] = []
-        for number, (stage, plan, block) in enumerate(
-            zip(nest.stages, self.plans, self.blockings, strict=True)
-        ):
-            extents = sizes + stage.extents[len(sizes) :]
-            packing, is_shared = self._packing(stage, plan, extents, counts) if plan else (0, False)
-            arithmetic += self._arithmetic(stage, plan, extents) + packing
+        for number, (views, costs) in enumerate(self._stage_costs):
+            if sizes not in costs:
+                costs[sizes] = self._stage_cost(number, sizes, counts)
+            own, is_shared, passed, kept, fetches = costs[sizes]
+            arithmetic, passing, held = arithmetic + own, passing + passed, max(held, kept)
             shared += [number] * is_shared
-            kept = 0.0
-            share, width = (block.share, block.columns) if block else (1.0, math.inf)
-            for position, view in enumerate(stage.views):
-                size = view.footprint(extents) * view.dtype.itemsize
-                is_panelled = plan is not None and position == plan.rhs + 1
-                if view.base not in nest.temporaries:
-                    cycles = size / _FAR_BYTES_PER_CYCLE
-                    if is_panelled and (is_shared or view.base in nest.constants):
-                        cycles *= _PREFETCHED_SHARE
-                    else:
-                        run = min(_run_length(view.strides, extents), width if is_panelled else size)
-                        cycles += size / view.dtype.itemsize / run * _RUN_CYCLES
-                    if position == 0 and size > self.l2_room / 2:  # each later block of the sum revisits it
-                        cycles *= 1 / share
-                    outside.setdefault(view.base, _Fetch(size, cycles, view))
-                else:
-                    passing += size
-                if plan and is_panelled:
-                    kept += min(size, self.l2_room / 4)
-                elif plan and position:
-                    kept += 0 if plan.in_groups and view.base not in nest.temporaries else size * share
-                elif view.base in nest.temporaries:
-                    kept += size / (1 if plan else 2)
-            held = max(held, kept)
+            for position, size, cycles in fetches:
+                if (view := views[position]).base not in outside:
+                    outside[view.base] = size, cycles, view
 
         overflow = max(0.0, 1 - self.l2_room / held) if held else 0.0
         cycles = arithmetic * (1 + overflow / 3) + passing * overflow / _FAR_BYTES_PER_CYCLE
@@ -190,8 +215,11 @@ class _Model:
             cycles += passing / _L2_BYTES_PER_CYCLE
         if self.has_row_epilogue and strip_rows(nest, sizes[0], self.target):  # the sums come back
             cycles += sizes[0] * row_bytes(nest) / _FAR_BYTES_PER_CYCLE
+        inner = self._loops_within_l2(outside.values(), counts, order)
         for _, fetch, view in outside.values():
-            cycles += fetch / min(self._reuse(view, outside, counts, order), turns)
+            cycles += fetch / min(
+                math.prod([counts[loop] for loop in inner if not view.strides[loop]]), turns
+            )
         covered = math.prod(count * size for count, size in zip(counts, sizes, strict=True))
         cycles *= turns if turns < 3 else turns * math.prod(nest.loops) / covered
         cycles *= _RAGGED_PENALTY ** sum(
@@ -200,20 +228,18 @@ class _Model:
         forks = tiles > 1 and self.target.cores > 1
         return Tiling(sizes, order, cycles + _KERNEL_CYCLES + _FORK_CYCLES * forks, tuple(shared))
 
-    def _reuse(
-        self, view: Operand, outside: dict[object, _Fetch], counts: list[int], order: tuple[int, ...]
-    ) -> int:
-        """How many tiles find the same part of a buffer still in L2."""
-        reuse = 1
-        between = {buffer: fetch.bytes for buffer, fetch in outside.items()}
+    def _loops_within_l2(
+        self, fetches: Collection[_Fetch], counts: list[int], order: tuple[int, ...]
+    ) -> list[int]:
+        """The inner loops whose next trip finds what the last one fetched still in L2."""
+        loops, between = list[int](), [size for size, _, _ in fetches]
         for loop in reversed(order):
-            if sum(between.values()) > self.l2_room / 2:
+            if sum(between) > self.l2_room / 2:
                 break
-            if view.strides[loop] == 0:
-                reuse *= counts[loop]
-            for buffer, other in outside.items():
-                between[buffer] *= counts[loop] if other.view.strides[loop] else 1
-        return reuse
+            loops.append(loop)
+            pairs = zip(between, fetches, strict=True)
+            between = [size * counts[loop] if view.strides[loop] else size for size, (_, _, view) in pairs]
+        return loops
 
     def cycles_within(self, sizes: tuple[int, ...], order: tuple[int, ...]) -> float:
         """For tiles that may be larger than its loops."""
