@@ -41,6 +41,16 @@ def test_compiled_node_agrees(kind, target):
         assert_agrees(kind, seed, lambda *example: compiled(*example, target))
 
 
+def test_the_last_query_of_unidirectional_attention_sees_every_key():
+    d = Draw(0)
+    inputs = d.real(2, 3, 8), d.real(2, 5, 8), d.real(2, 5, 8), None, np.array([5, 4], np.int32)
+    for count in (3, 5):
+        example = microsoft_nodes.contrib(
+            "MultiHeadAttention", *inputs[:count], num_heads=2, unidirectional=1
+        )
+        np.testing.assert_allclose(interpreted(*example), by_onnx_runtime(*example), atol=1e-5)
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_dynamically_quantized_lstm_agrees(tmp_path, per_channel):
     d = Draw(0)

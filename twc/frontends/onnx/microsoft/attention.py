@@ -65,7 +65,7 @@ def _attend(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, then all the keys and values. A mask lowers scores; it does not remove them."""
     refuse_if_given(**dict.fromkeys(unknown, True))
-    past_length = past[0].shape[2] if past else 0
+    past_length, new_keys = past[0].shape[2] if past else 0, key.shape[2]
     if past:
         key, value = (twct.concatenate(pair, 2) for pair in zip(past, (key, value), strict=True))
     (batch, heads, queries, width), keys = query.shape, key.shape[2]
@@ -80,7 +80,10 @@ def _attend(
             _visible(mask, batch, queries, keys), 0, twct.constant(mask_filter_value, FLOAT32)
         )
     if unidirectional and most_of(queries) > 1:
-        is_later = twct.arange(keys) > twct.arange(queries)[:, None] + past_length
+        rows = twct.arange(queries)[:, None]
+        is_later = twct.arange(keys) > rows + past_length
+        if new_keys != queries:  # ONNX Runtime lets the last query see every key
+            is_later &= rows < queries - 1
         offsets = twct.where(
             is_later, twct.constant(np.finfo(FLOAT32).min), 0 if offsets is None else offsets
         )
