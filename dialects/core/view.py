@@ -233,7 +233,7 @@ class View(Generic[Base, Int]):
     def over(self, flat: Array) -> Array:
         """Its elements, lookups aside, as a NumPy view of the flat array that stands for `base`."""
         self.check(flat.size)
-        steps = [stride * flat.itemsize for stride in self.strides]
+        steps = [stride * flat.strides[0] for stride in self.strides]
         return np.lib.stride_tricks.as_strided(flat[self.offset :], self.bounds, steps)
 
     def positions(self, inputs: Sequence[Array] = ()) -> Array:

@@ -152,3 +152,10 @@ def test_similar_names_survive_printing():
     total = twct.Placeholder(2, name="a:0") - twct.Placeholder(2, name="a_0")
     program = twc.lower(twc.parse(str(twc.ir(total))))
     assert_same(twc.Runtime().execute(program, {"a_0": floats(1, 1), "a:0": floats(5, 7)}), floats(4, 6))
+
+
+def test_a_result_that_folds_to_evenly_spaced_elements_is_loaded_ahead(without_trials):
+    table = np.arange(96).reshape(1, 32, 3)
+    folded = twct.constant(table) + 1
+    program = twc.lower((folded[:, :, :2] * 2, folded[:, ::-3, 0]), "npu16")
+    assert_same(twc.Runtime().execute(program)[1], table[:, ::-3, 0] + 1)
