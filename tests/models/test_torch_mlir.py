@@ -100,7 +100,7 @@ def test_a_range(tmp_path):
         check(program, model, [torch.randn(batch, 4, 6)])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.is_plain])
 def test_upstream_takes_each_hand_written_case_and_means_the_same(name):
     case = CASES[name]
     with ir.Context():

@@ -15,6 +15,8 @@ class Case(NamedTuple):
     body: str
     meaning: Any
     preamble: str = ""
+    is_plain: bool = True
+    """Today's MLIR parses it, without torch-mlir's dialects."""
 
     @property
     def text(self):
@@ -270,6 +272,7 @@ CASES = {
         %1 = linalg.elemwise_binary {fun = #linalg.binary_fn<add>} ins(%0, %k : B, f32) outs(%b : B) -> B
         %y = linalg.reciprocal ins(%1 : B) outs(%b : B) -> B""",
         lambda a, b: 1 / (abs(wide(a)) + 2),
+        is_plain=False,
     ),
     "short regions with attributes": Case(
         "6xf32 6xf32 6xi1 6xi1",
@@ -346,6 +349,7 @@ CASES = {
         %1 = tensor.expand_shape %0 [[0, 1]] : tensor<?xf32> into tensor<?x2xf32>
         %y = tensor.cast %1 : tensor<?x2xf32> to Y""",
         lambda a: a.reshape(6, 2),
+        is_plain=False,
     ),
     "sort": Case(
         "3x6xi8 3x6xf32 3x6xf32",
@@ -355,6 +359,7 @@ CASES = {
           tm_tensor.yield %1 : i1
         } -> A, B""",
         lambda a, b: np.take_along_axis(b, np.argsort(-wide(a), kind="stable"), 1),
+        is_plain=False,
     ),
     "packed tiles": Case(
         "5x8xf32 2x3x2x4xf32 3x8xf32 3x8xf32",
