@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
-from onnx_models import parse
+from onnx_models import one_node, parse
 from onnx_nodes import KINDS, Draw
 from tensor_checks import assert_same, interpret, ops_of, run_passes
 from test_onnx_control import MODELS
@@ -120,3 +120,10 @@ def test_mutants_run_or_are_refused(tmp_path):
             error.add_note(f"seed {seed}: {onnx.load(path)}")
             raise
     assert COUNT / 10 < refused < COUNT * 9 / 10
+
+
+def test_opset_0_has_no_layer_normalization():
+    model = one_node("LayerNormalization", 17, *np.ones((2, 3), np.float32)).model
+    model.opset_import[0].version = 0
+    with pytest.raises(twc.UnsupportedError, match="not in opset 0"):
+        import_model(model)

@@ -46,7 +46,7 @@ def why_unsupported(domain: str, name: str, opsets: Mapping[str, int]) -> str | 
         return "the model imports no opset of its domain"
     opset = opsets[domain]
     schema = find_schema(domain, name, opset)
-    if not domain and name in IN_EVERY_OPSET:
+    if not domain and opset and name in IN_EVERY_OPSET:
         return None
     if domain == "com.microsoft.nchwc":
         return "laid out for one CPU; optimize at the extended level"
