@@ -64,5 +64,5 @@ def _resized(declared: Declared, shape: tuple[int, ...]) -> tuple[int, ...]:
         a not in ("?", size) for a, size in zip(allowed, shape, strict=True)
     ):
         shown = ", ".join(map(str, allowed))
-        raise Error(f"input {declared.name!r} has the shape [{shown}], which {list(shape)} does not fit")
+        raise Error(f"input {declared.label} has the shape [{shown}], which {list(shape)} does not fit")
     return shape

@@ -66,3 +66,9 @@ def test_a_damaged_file_runs_or_is_refused(part, tmp_path):
             with contextlib.suppress(twc.Error):
                 compile_and_run(path, "micro256" if imported % 20 else "host")
     assert imported or COUNT < 400
+
+
+def test_a_long_name_is_shortened(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(damaged(6768))
+    with pytest.raises(twc.Error, match=r"the tensor '.{90,110}\.\.\..{90,110}' comes out as"):
+        import_model(path)

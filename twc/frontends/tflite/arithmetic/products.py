@@ -87,7 +87,7 @@ def bytes_of(x: Tensor) -> tuple[Tensor, Tensor]:
 def _int16_sums(layer: Layer, x: Operand, wide: bool) -> Tensor:
     """By the high and the low bytes apart, so that the weights stay 8 bits wide and a matrix unit takes both."""
     if x.zero_point:
-        raise Error(f"the int16 input {x.name!r} has the zero point {x.zero_point}, not 0")
+        raise Error(f"the int16 input {x.label} has the zero point {x.zero_point}, not 0")
     if wide and layer.weights.size > MOST_TERMS * layer.channels:
         return layer.sums(x.astype(INT64), 0)
     high, low = (layer.sums(part, 0) for part in bytes_of(x))

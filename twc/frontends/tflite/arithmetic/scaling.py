@@ -84,7 +84,7 @@ def activated(x: Tensor, activation: int) -> Tensor:
 def clamped(x: Tensor, out: Declared | Operand, activation: int = Activation.NONE) -> Tensor:
     """Integers that have the output's scale and zero point already, in its type and the activation's range."""
     if is_float(out.dtype):
-        raise UnsupportedError(f"the output {out.name!r} is {out.dtype}, and the inputs are integers")
+        raise UnsupportedError(f"the output {out.label} is {out.dtype}, and the inputs are integers")
     lowest, highest = value_range(out.dtype)
     for bound, limit, idle in zip(
         _bounds(activation), (twct.maximum, twct.minimum), (lowest, highest), strict=True

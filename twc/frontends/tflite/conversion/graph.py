@@ -99,7 +99,7 @@ class Walk:
             if x.size == math.prod(declared.shape) and _squeezed(x.shape) == _squeezed(declared.shape):
                 return Operand(x.reshape(declared.shape), declared)
         raise Error(
-            f"the tensor {declared.name!r} comes out as {x.dtype}{list(x.shape)}, "
+            f"the tensor {declared.label} comes out as {x.dtype}{list(x.shape)}, "
             f"and the model declares {declared.dtype}{list(declared.shape)}"
         )
 
@@ -119,7 +119,7 @@ def _fills_open_axes(x: Tensor, declared: Declared) -> bool:
 def _value_of(declared: Declared, values: dict[Declared, Operand]) -> Operand:
     if declared not in values:
         if declared.values is None and math.prod(declared.shape):
-            raise Error(f"the tensor {declared.name!r} is used before anything computes it")
+            raise Error(f"the tensor {declared.label} is used before anything computes it")
         stored = np.zeros(declared.shape, declared.dtype) if declared.values is None else declared.values
         values[declared] = Operand(twct.constant(stored, copy=False), declared)
     return values[declared]

@@ -34,9 +34,9 @@ class Variables:
 
     def key_of(self, handle: Operand) -> Key:
         if not handle.is_constant:
-            raise UnsupportedError(f"the variable {handle.name!r} is chosen at run time")
+            raise UnsupportedError(f"the variable {handle.label} is chosen at run time")
         if handle.form != ((), INT32) or not 0 <= int(handle) < len(self._keys):
-            raise Error(f"the input {handle.name!r} is not a variable's handle")
+            raise Error(f"the input {handle.label} is not a variable's handle")
         return self._keys[int(handle)]
 
     def read(self, key: Key, like: Declared | Operand) -> Tensor:
@@ -67,7 +67,7 @@ class Variables:
     def replace(self, old: Operand, new: Tensor) -> None:
         """Write the variable tensor that an operator was given as `old`."""
         if not (isinstance(old.declared, Declared) and old.declared.role == "variable"):
-            raise Error(f"the input {old.name!r} should be a variable tensor")
+            raise Error(f"the input {old.label} should be a variable tensor")
         self.write(old.declared, Operand(new.reshape(old.shape), old))
 
     @contextmanager

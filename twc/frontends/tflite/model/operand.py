@@ -26,12 +26,12 @@ class Operand(Tensor, Scaled):
     def known(self) -> Array:
         """The values of an input that decides a shape or an axis. Some may be sizes with a range."""
         if not is_integer(self.dtype) or self.size > 64 * MAX_RANK:
-            raise Error(f"the input {self.name!r} should be a few integers, not {self.form}")
+            raise Error(f"the input {self.label} should be a few integers, not {self.form}")
         if self.is_constant:
             return self.numpy()
         if (formulas := formulas_of(self)) is None:
             raise UnsupportedError(
-                f"the input {self.name!r} decides a shape, so it must follow from constants"
+                f"the input {self.label} decides a shape, so it must follow from constants"
             )
         return np.array(formulas, object).reshape(self.shape)
 
@@ -44,18 +44,18 @@ class Operand(Tensor, Scaled):
 
     def one_int(self) -> int:
         if self.size != 1:
-            raise Error(f"the input {self.name!r} should be one integer, not {self.form}")
+            raise Error(f"the input {self.label} should be one integer, not {self.form}")
         return self.ints()[0]
 
 
 def require_rank(x: Operand, *ranks: int) -> None:
     if x.ndim not in ranks:
         raise Error(
-            f"the input {x.name!r} needs {' or '.join(map(str, ranks))} axes, not the shape {list(x.shape)}"
+            f"the input {x.label} needs {' or '.join(map(str, ranks))} axes, not the shape {list(x.shape)}"
         )
 
 
 def require_same_type(first: Operand, *others: Operand | Declared) -> None:
     for other in others:
         if other.dtype != first.dtype:
-            raise UnsupportedError(f"{first.name!r} is {first.dtype} and {other.name!r} is {other.dtype}")
+            raise UnsupportedError(f"{first.label} is {first.dtype} and {other.label} is {other.dtype}")

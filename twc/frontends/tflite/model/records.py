@@ -1,5 +1,6 @@
 """What a model holds, once its file has been read and checked."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -7,6 +8,9 @@ from typing import Any, Literal, NamedTuple
 from twc.dialects.core.elements import Array, DType
 from twc.dialects.core.errors import Error, UnsupportedError
 from twc.dialects.core.interface import Quantization
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 200
 
 
 class Scaled:
@@ -16,13 +20,18 @@ class Scaled:
     name: str
     quantization: Quantization | None
 
+    @property
+    def label(self) -> str:
+        """For messages. A converter joins the names of all the layers that it fuses."""
+        return _BRIEF.repr(self.name)
+
     def _per_tensor(self) -> tuple[float, int]:
         if self.quantization is None:
-            raise Error(f"the tensor {self.name!r} has no scale")
+            raise Error(f"the tensor {self.label} has no scale")
         scale, zero_point, _ = self.quantization
         if isinstance(scale, tuple) or isinstance(zero_point, tuple):
             raise UnsupportedError(
-                f"the tensor {self.name!r} has a scale for each channel, and needs just one"
+                f"the tensor {self.label} has a scale for each channel, and needs just one"
             )
         return scale, zero_point
 
@@ -55,7 +64,7 @@ class Declared(Scaled):
         """For an operator that is about to spell out an axis, which a damaged file could make huge."""
         if axis not in self.open_axes and self.shape[axis : axis + 1] != (size,):
             raise Error(
-                f"axis {axis} of {self.name!r} comes out as {size}, and the model declares {list(self.shape)}"
+                f"axis {axis} of {self.label} comes out as {size}, and the model declares {list(self.shape)}"
             )
 
 

@@ -96,7 +96,7 @@ def lstm(
         needed, [(units, width)] * 4 + [(units, units)] * 4 + [(units,)] * 4, strict=False
     ):
         if each.shape != shape:
-            raise Error(f"the input {each.name!r} has the shape {list(each.shape)}, not {list(shape)}")
+            raise Error(f"the input {each.label} has the shape {list(each.shape)}, not {list(shape)}")
     from_inputs = _to_gates(Operand(steps, x), weights, biases)
 
     def step(time: Tensor, h: Tensor, c: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:

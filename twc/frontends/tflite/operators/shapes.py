@@ -117,7 +117,7 @@ def split_by_sizes(x: Operand, sizes: Operand, axis: Operand) -> list[Tensor]:
 
 def _pairs(widths: Operand, count: int) -> list[list[int]]:
     if widths.size != 2 * count or widths.known().min(initial=0) < 0:
-        raise Error(f"the input {widths.name!r} should be {count} pairs of numbers from 0 up")
+        raise Error(f"the input {widths.label} should be {count} pairs of numbers from 0 up")
     return widths.known().reshape(count, 2).tolist()
 
 
