@@ -81,6 +81,7 @@ def test_float_inputs_with_int8_weights_equal_litert(kind, seed, tmp_path):
         shape, op.inputs[0] = shape[-2:], d.tensor(op.inputs[0].shape[-2:])
         op.outputs = [Tensor(op.outputs[0].shape[-2:])]
     is_per_channel = kind != "BATCH_MATMUL" and (seed % 2 or kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"))
+    is_per_channel |= kind == "CONV_2D" and shape[3] != op.inputs[0].shape[3]  # LiteRT's groups need it
     scales = d.random.uniform(1e-3, 2e-3, shape[axis] if is_per_channel else 1)
     op.inputs[1] = constant(d.numbers(shape, "int8").clip(-127), "int8", scales, axis=axis)
     if kind.endswith("CONV_2D"):
