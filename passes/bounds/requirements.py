@@ -112,6 +112,8 @@ def _same_sizes(op: ops.WritingOp) -> Iterator[Requirement]:
 
 def requirements(op: Operation, read_only: Collection[SSAValue]) -> Iterator[Requirement]:
     """A function may count on its arguments, because each call must pass views that are inside their buffers."""
+    if isinstance(op, ops.ForOp) and op.parallel:  # the cores share out its count of trips
+        yield Requirement("a parallel loop's bounds are too large", 0, {op.start: 0, op.stop: 0})
     if isinstance(op, ops.LoadOp | ops.ForOp):
         for buffer in filter(is_buffer, op.operands):
             yield from _inside(buffer, "read", None)

@@ -134,7 +134,8 @@ def judge(text):
     except (twc.Error, ValueError) as verdict:  # NumPy refuses buffers whose run-time sizes differ
         assert error or "reaches positions" not in str(verdict), verdict
     else:
-        assert "outside its buffer" not in error
+        # A size that comes near 2^58 is refused as well, even one so negative that its view is empty.
+        assert "outside its buffer" not in error or re.search(r"value = -?\d{18}", text)
     return "caught" if error else "harmless"
 
 
@@ -154,3 +155,7 @@ def test_no_needed_check_is_lost(model, target):
             error.add_note(f"With seed {seed}, these lines changed: {changed}")
             raise
     assert outcomes["caught"]
+
+
+def test_a_parallel_loop_whose_count_of_trips_overflows_is_caught():
+    assert judge(original(product, "cpu").replace("value = 0)", f"value = {-(2**63)})", 1)) == "caught"
