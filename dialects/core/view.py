@@ -233,7 +233,8 @@ class View(Generic[Base, Int]):
     def over(self, flat: Array) -> Array:
         """Its elements, lookups aside, as a NumPy view of the flat array that stands for `base`."""
         self.check(flat.size)
-        steps = [stride * flat.strides[0] for stride in self.strides]
+        # An axis that takes no step may have a stride that NumPy cannot hold.
+        steps = [stride * flat.strides[0] if abs(stride) <= flat.size else 0 for stride in self.strides]
         return np.lib.stride_tricks.as_strided(flat[self.offset :], self.bounds, steps)
 
     def positions(self, inputs: Sequence[Array] = ()) -> Array:

@@ -157,5 +157,9 @@ def test_no_needed_check_is_lost(model, target):
     assert outcomes["caught"]
 
 
+def test_a_size_that_folds_to_a_negative_number_counts_as_0():
+    assert judge(original(run_time_sizes, "cpu").replace("value = 4)", "value = -5)", 1)) == "harmless"
+
+
 def test_a_parallel_loop_whose_count_of_trips_overflows_is_caught():
     assert judge(original(product, "cpu").replace("value = 0)", f"value = {-(2**63)})", 1)) == "caught"
