@@ -30,14 +30,18 @@ class ConstantStore(Protocol):
         ...
 
 
+def _mapped(pages: type[mmap.mmap], shape: tuple[int, ...], dtype: DType, protection: int) -> Array:
+    size = max(math.prod(shape) * dtype.itemsize, 1)
+    return np.ndarray(shape, dtype, pages(-1, size, mmap.MAP_PRIVATE, protection))
+
+
 class _Untouched(mmap.mmap):
     """Pages of zeros that nothing can write, so that they take no memory."""
 
 
 def blank(shape: tuple[int, ...], dtype: DType) -> Array:
     """Zeros that stand for weights which are not there. What lays weights out anew keeps them blank."""
-    size = max(math.prod(shape) * dtype.itemsize, 1)
-    return np.ndarray(shape, dtype, _Untouched(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ))
+    return _mapped(_Untouched, shape, dtype, mmap.PROT_READ)
 
 
 def is_blank(array: Any) -> bool:
@@ -52,7 +56,7 @@ class _Passing(mmap.mmap):
 
 def passing(shape: tuple[int, ...], dtype: DType) -> Array:
     """Room for weights that are laid out anew, and are needed only until a program has its copy of them."""
-    return np.ndarray(shape, dtype, _Passing(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE))
+    return _mapped(_Passing, shape, dtype, mmap.PROT_READ | mmap.PROT_WRITE)
 
 
 @record

@@ -4,6 +4,7 @@ Strides count elements and default to row-major; the space defaults to main. A `
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, cast, get_args
 
@@ -48,6 +49,13 @@ class Layout(View[None, Any]):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    def filled(self, numbers: Iterator[Any]) -> tuple[list[Any], list[Any]]:
+        """Its sizes and strides, with the next number for each `?`. A negative size counts as 0."""
+        sizes, strides = (
+            [next(numbers) if x is None else x for x in row] for row in (self.shape, self.strides)
+        )
+        return [max(x, 0) if isinstance(x, int) else x for x in sizes], strides
 
 
 @irdl_attr_definition

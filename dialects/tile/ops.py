@@ -150,12 +150,9 @@ class ViewOp(Op):
 
     def applied_to(self, source: _View, numbers: Iterable[Any] = ()) -> _View:
         """Its result, given its operands' values in any arithmetic."""
-        layout, given = layout_of(self.result), iter(numbers)
+        given = iter(numbers)
         offset = self.offset + sum(step * next(given) for step in self.steps_in(source))
-        sizes, strides = (
-            [next(given) if x is None else x for x in row] for row in (layout.shape, layout.strides)
-        )
-        return source.strided([max(x, 0) if isinstance(x, int) else x for x in sizes], strides, offset)
+        return source.strided(*layout_of(self.result).filled(given), offset)
 
     def verify_(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)

@@ -45,10 +45,7 @@ def sliced(
     """`numbers` has one for each `?` of the layout. With `folds`, the vectors leave no ops."""
     if layout.is_static:
         return whole(layout, address)
-    given = (x if x.constant is None else int(x.constant) for x in numbers)
-    lengths, distances = (
-        [next(given) if x is None else x for x in row] for row in (layout.shape, layout.strides)
-    )
-    shape, sizes = _row([max(x, 0) if isinstance(x, int) else x for x in lengths], source.shape, folds=folds)
+    lengths, distances = layout.filled(x if x.constant is None else int(x.constant) for x in numbers)
+    shape, sizes = _row(lengths, source.shape, folds=folds)
     strides, steps = _row(distances, source.strides, folds=folds)
     return Descriptor(View(address, layout.dtype, sizes, steps, space=layout.space), shape, strides)

@@ -63,3 +63,8 @@ def test_a_run_time_extent_keeps_its_bound_and_ends_a_merge():
 def test_a_view_outside_its_array_is_refused():
     with pytest.raises(ExecutionError, match="reaches positions 30 to 149 of a buffer of 120"):
         CUBE.window([1], [4]).over(FLAT)
+
+
+def test_an_axis_that_takes_no_step_may_have_any_stride():
+    row = View(None, FLAT.dtype, (1, 3), (2**62, 2), 1)
+    np.testing.assert_array_equal(row.over(FLAT), [FLAT[1:7:2]])
