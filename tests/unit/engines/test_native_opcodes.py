@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from native_programs import (
+    AVX512,
     NEON,
     Cases,
     boundary_values,
@@ -16,6 +17,8 @@ from native_programs import (
     v,
 )
 
+import twc
+import twc.tensor as twct
 from twc.dialects.core.elements import (
     BFLOAT16,
     BOOL,
@@ -38,7 +41,8 @@ from twc.dialects.core.errors import Error
 from twc.dialects.core.operations import OPERATIONS
 from twc.dialects.opcode import instruction_set as isa
 from twc.engines.native import engine as native
-from twc.engines.native.translate import CONTROL, RULES
+from twc.engines.native.code import compile_translation
+from twc.engines.native.translate import CONTROL, RULES, Translation, Variant
 
 TYPES = list(SHORT_NAMES)
 LANES = [1, 2, 3, 5, 8, 16, 17, 21, 37]
@@ -240,3 +244,11 @@ def test_aarch64_code_needs_no_helper_from_a_compiler_runtime(dtype):
         text = native.assembly(program, NEON)
         assert "ret" in text
         assert "bl\t__" not in text
+
+
+@pytest.mark.parametrize("extremum", [twct.min, twct.max])
+def test_a_brief_simulation_combines_masks_on_avx512(extremum):
+    program = twc.lower(extremum(twct.Placeholder(15, 17, dtype="bool"), axis=0), "npu16")
+    translation = Translation(program, AVX512, Variant())
+    assert translation.is_brief
+    assert all(compile_translation(program, translation))

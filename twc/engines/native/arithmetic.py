@@ -73,6 +73,8 @@ def _remainder(f: Function, signed: bool, a: Value, b: Value) -> Value:
 
 def _extremum(name: str, beats: str) -> Rule:
     def rule(f: Function, signed: bool, a: Value, b: Value) -> Value:
+        if a.type.bits == 1:  # unoptimized, LLVM aborts on an intrinsic that gives a mask of AVX-512
+            return a & b if name == "min" else a | b
         if not a.type.is_float:
             return f.intrinsic(("s" if signed else "u") + name, a, b)
         # Each select of this shape is one x86 instruction, which passes on a NaN in its second operand.
