@@ -39,6 +39,8 @@ _FEWEST_STREAMED, _FEWEST_MATRIX_ROWS, _FEWEST_MATRIX_BYTES = 7, 16, 64
 """With fewer rows for a multiply or for a block of weights, or with shorter ones, vectors are as fast."""
 SAMPLED_POWERS = (0.3, 0.65)
 """One plan serves every size in a range, so it is also judged at these powers of the bounds."""
+_FEWEST_SHARING_ROWS, _TYPICAL_ROWS, _TYPICAL_BOUND = 16, 128, 512
+"""Weights are packed for a typical number of rows, so that a model's programs for other sizes can share them."""
 
 
 class ProductPlan(NamedTuple):
@@ -204,6 +206,8 @@ def plan_product(
         if (most_rows := min((registers - vectors - 1 - lane.spare_registers) // vectors, apart)) > 0
     ]
     height, width = stage.extents[rows[-1]] if rows else 1, stage.extents[columns]
+    if is_constant and height >= _FEWEST_SHARING_ROWS and (rows_vary or len(rows) == 1):
+        height = _TYPICAL_BOUND if rows_vary else _TYPICAL_ROWS
     ragged = _RAGGED_WEIGHTS if is_constant else 1
     heights = sorted({sampled(height, power) for power in (*SAMPLED_POWERS, 1)}) if rows_vary else [height]
 

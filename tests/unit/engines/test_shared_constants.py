@@ -44,6 +44,14 @@ def test_other_shapes_share_the_weights_and_outlive_their_owner():
     check(second, expected)
 
 
+@pytest.mark.parametrize(("lanes", "registers"), [(4, 32), (8, 16), (16, 32)])
+def test_weights_are_packed_alike_from_16_rows_on(lanes, registers):
+    target = twc.Target.load("simd8").replace({"vector.lanes": lanes, "vector.registers": registers})
+    weights = np.random.default_rng(lanes).standard_normal((384, 384), np.float32)
+    first, *others = (twc.lower(twct.Placeholder(n, 384) @ weights, target) for n in (16, 18, 30, 49, 200))
+    assert all(common_bytes(first, other) >= weights.nbytes for other in others)
+
+
 def test_a_weight_that_differs_in_one_bit_is_kept_apart(first):
     weights = WEIGHTS.copy()
     weights.view(np.uint32)[1, 0, 1] ^= 1 << 31
