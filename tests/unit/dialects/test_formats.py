@@ -71,12 +71,12 @@ def test_a_plug_in_defines_a_format_that_runs_on_integers(tmp_path, no_users_cod
     )
     load_plugin(tmp_path / "ternary.py")
     kind, x = gguf.GGMLQuantizationType.TQ2_0, twct.random(1, 256, dtype="float32", seed=0)
-    data = gguf.quants.quantize(twct.random(8, 256, dtype="float32", seed=1), kind)
+    data = gguf.quants.quantize(twct.random(16, 256, dtype="float32", seed=1), kind)
     program = twc.lower(twct.round_blocks(twct.Placeholder(1, 256)) @ twct.unpack(data, "TQ2_0").T)
     profile = twc.Runtime().profile(program, x)
     expected = twct.round_blocks(x).numpy() @ gguf.quants.dequantize(data, kind).T
     np.testing.assert_allclose(twc.Runtime().execute(program, x), expected, atol=1e-4)
-    assert sum(kernel["macs"] for kernel in profile.kernels) == 8 * 256
+    assert sum(kernel["macs"] for kernel in profile.kernels) == 16 * 256
     assert any(each.opcode.name.startswith("Dot") for each in program.instructions)
 
 

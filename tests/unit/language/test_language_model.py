@@ -174,7 +174,8 @@ def test_mixed_types_in_a_gguf_file_stay_packed(checkpoint, tmp_path):
         return "F16" if "down" in name else "Q5_1" if "attn_v" in name or "v_proj" in name else "Q8_0"
 
     folder, reference = checkpoint("llama")
-    model = twc.LanguageModel(path := save_gguf(folder, tmp_path / "m.gguf", type_of), context=40)
+    path = save_gguf(folder, tmp_path / "m.gguf", type_of)
+    model = twc.LanguageModel(path, target="simd8", context=40)  # panels are filled up to the lanes
     expected = logits_of(rounded(reference, type_of), IDS[:40])
     assert error_of(model.feed(IDS[:39]), expected[38]) < 0.02
     assert error_of(model.feed(IDS[39:40]), expected[39]) < 0.02
