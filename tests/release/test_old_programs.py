@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-RELEASES = {"0.1.0": "a7c39bd"}
+RELEASES = {"0.1.0": "a7c39bd", "0.2.0": "74583e6"}
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
