@@ -49,6 +49,16 @@ int main() {
     expect(model_run(other, in, out, sizes) == TWC_NEEDS_RESET);
     sizes[MODEL_DIM_NEW] = 1;
     expect(!model_reset(other) && !model_run(other, in, out, sizes) && y[0] == 160);
+
+    // A run keeps the machine until it is collected, or its fault could pass for another run's success.
+    x[0] = 0;
+    expect(!model_start(other, in, out, sizes));
+    expect(model_setup(other, MODEL_WORKSPACE_BYTES, board_device()) == TWC_BUSY);
+    while (!board_device()->read(board_device()->context, TWC_REGISTER_INTERRUPT)) {}
+    expect(!model_setup(w, MODEL_WORKSPACE_BYTES, board_device()) && model_start(w, in, out, sizes) == TWC_BUSY);
+    expect(model_finish(other, sizes) == TWC_DIVISION_BY_ZERO);
+    x[0] = 1;
+    expect(!model_run(w, in, out, sizes) && y[0] == 160);
 }
 """
 
@@ -77,7 +87,7 @@ def test_sizes_state_and_faults_on_the_verilog(simulator, exported):
         built = build(generate(TINY) | sources | {"bench/main.cpp": MAIN}, False, progress)
     (path := exported / "firmware").write_bytes(built)
     path.chmod(0o700)
-    assert command(path).count(" cycles\n") == 4
+    assert command(path).count(" cycles\n") == 6
 
 
 def test_the_command_needs_no_amaranth(tmp_path, capsys):

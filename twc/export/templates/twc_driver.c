@@ -30,6 +30,11 @@ static int64_t *held(session *s) { return (int64_t *)at(s, s->program->state.sta
 static uint32_t get(const twc_device *device, uint32_t offset) { return device->read(device->context, offset); }
 static void set(session *s, uint32_t offset, uint32_t value) { s->device->write(s->device->context, offset, value); }
 
+/* The interrupt stays set until a run's results have been taken, whichever workspace it was in. */
+static int is_taken(const twc_device *device) {
+    return get(device, TWC_REGISTER_STATUS) & TWC_STATUS_RUNNING || get(device, TWC_REGISTER_INTERRUPT);
+}
+
 /* With zeros if there is no source. It is volatile so that the compiler makes no call to memset of it. */
 static void fill(void *to, const void *from, size_t bytes) {
     for (size_t i = 0; i < bytes; i++) ((volatile unsigned char *)to)[i] = from ? ((const unsigned char *)from)[i] : 0;
@@ -56,8 +61,8 @@ int twc_driver_setup(const twc_program *program, void *workspace, size_t bytes, 
     if (get(device, TWC_REGISTER_IDENTITY) != TWC_IDENTITY || get(device, TWC_REGISTER_MACHINE) != program->machine)
         return TWC_UNSUPPORTED_MACHINE;
     session *s = session_in(workspace);
+    if (is_taken(device) && s->self == s && s->is_running) return TWC_BUSY;
     s->self = s, s->program = program, s->device = device, s->is_running = 0;
-    set(s, TWC_REGISTER_INTERRUPT, 1);
     return twc_driver_reset(program, workspace);
 }
 
@@ -107,10 +112,7 @@ int twc_driver_start(const twc_program *program, void *workspace, const void *co
                      int64_t sizes[], int64_t shape[]) {
     session *s = checked_session(program, workspace);
     if (!s) return TWC_BAD_WORKSPACE;
-    /* The interrupt stays set until a run's results have been taken, whichever workspace it was in. */
-    if (s->is_running || get(s->device, TWC_REGISTER_STATUS) & TWC_STATUS_RUNNING ||
-        get(s->device, TWC_REGISTER_INTERRUPT))
-        return TWC_BUSY;
+    if (s->is_running || is_taken(s->device)) return TWC_BUSY;
     if (*is_broken(s)) return TWC_NEEDS_RESET;
     if (program->dim_count && !sizes) return TWC_BAD_SIZE;
     int status = program->check_sizes(held(s), sizes);
