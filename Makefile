@@ -3,6 +3,9 @@
 PYTHON ?= python3
 BUILD := build
 
+# Python compiles what is imported, once. That is far less than pip would compile, and many tests start a new process.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test suites long lint models conformance opinfo fuzz rtl ecp5 area search bench release-check docs clean
 
 help:  ## List the targets
@@ -72,5 +75,5 @@ $(BUILD)/venv-bench/ready: export PIP_NO_BINARY := llama-cpp-python
 .PRECIOUS: $(BUILD)/venv-%/ready
 $(BUILD)/venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$(if $(filter-out demo,$*),[$*])"
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".$(if $(filter-out demo,$*),[$*])"
 	@touch $@
