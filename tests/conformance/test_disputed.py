@@ -25,6 +25,7 @@ def dilated_average(x):
 EXACT = {"averagepool": dilated_average, "dft": inverse_dft}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", ["host", "npu16"])
 @pytest.mark.parametrize("name", DISPUTED_TESTS)
 def test_expected_value_is_off(name, target):

@@ -49,6 +49,7 @@ def product_and_softmax(d):
     return twct.Softmax(d.input(64, 128) @ d.input(128, 128))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("case", "key", "amounts"),
     [

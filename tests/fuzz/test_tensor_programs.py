@@ -57,6 +57,7 @@ def spill_to_one_slot(monkeypatch):
     monkeypatch.setattr(SpillArea, "_place", lambda self, offset, size: place(self, 0, size))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("plant", [skip_the_ragged_tile, overwrite_what_is_still_needed, spill_to_one_slot])
 def test_the_slice_catches_a_planted_bug(plant, without_trials):
     """In a process of its own, because wrong code may well crash, or never end."""

@@ -74,6 +74,7 @@ def by_whole_passes(model, target, **options):
     return twc.Program(assemble(ir.module), ir.target)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", [CPU, NPU], ids=["cpu", "npu"])
 def test_an_edited_model_compiles_only_what_changed(target, work, monkeypatch, without_trials):
     stored(twc.lower(network(96, 64, 48, 80, 32, 24), target))

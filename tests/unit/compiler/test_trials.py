@@ -70,6 +70,7 @@ def test_a_program_that_fails_on_any_made_up_inputs_keeps_the_estimated_choices(
     assert timings == [0]
 
 
+@pytest.mark.long
 def test_a_chain_of_short_kernels_takes_no_longer_on_a_machine_with_more_cores():
     draw = Draw(0)
     x = draw.input(20, 24)

@@ -243,6 +243,7 @@ def test_stores_around_a_parallel_loop_count_once(engine):
     ]
 
 
+@pytest.mark.long
 def test_a_chain_of_20000_additions():
     total = step = sl.Argument()
     for _ in range(20_000):

@@ -276,6 +276,7 @@ def test_dropping_a_program_unloads_its_code_at_once(monkeypatch):
         gc.enable()
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_translating_and_calling_leave_memory_flat():
     def resident_after(programs, calls):

@@ -19,6 +19,7 @@ def config(tmp_path):
     return folder / "config.json"
 
 
+@pytest.mark.long
 def test_a_profile_and_a_sweep_of_a_configuration_agree(config, capsys, tmp_path, monkeypatch):
     from twc.language import compiling
 

@@ -218,6 +218,7 @@ def _keys(table, prefix=""):
         yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
 
 
+@pytest.mark.long
 def test_every_key_of_the_machine_changes_the_code_or_its_cycles(without_trials):
     timing_keys = {key for key in _keys(NPU.to_dict()) if not key.startswith("energy.")}
     assert timing_keys - set(CHANGES) == {"format", "name", "clock_mhz", "floats"}

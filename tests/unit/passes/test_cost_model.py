@@ -5,6 +5,7 @@ import pytest
 from accelerator_cases import CASES, Draw, machine
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("machines", "median_error", "share"), [("npu16", 0.07, 0.94), ("drawn", 0.12, 0.87)]
 )

@@ -86,6 +86,7 @@ def test_cores_pass_results_through_the_shared_memory_and_read_weights_once():
     assert found.dram_traffic_bytes <= 1.25 * least
 
 
+@pytest.mark.long
 def test_traffic_and_cycles_fall_as_the_scratchpad_grows():
     result, least = residual_network(draw := Draw(0), side=24)
     runs = [

@@ -117,6 +117,7 @@ def test_a_long_sum_keeps_its_digits():
     np.testing.assert_allclose(total, 100_000.1, rtol=5e-5)
 
 
+@pytest.mark.long
 def test_an_encoder_on_npu16_works_in_proportion_with_every_access_proven():
     def lowered(batch, tokens):
         result, inputs = encoder(batch, tokens)

@@ -113,6 +113,7 @@ def test_the_timeline_has_the_units_that_worked():
     assert timeline(profile).layout.yaxis.ticktext == ("dma", "scalar")
 
 
+@pytest.mark.long
 def test_several_targets_compare_side_by_side(tmp_path, capsys, without_trials):
     (tmp_path / "b.toml").write_text(
         'base = "npu16"\nname = "<script>"\nmatrix.rows = 4\nscratchpad.bytes = 8192'
@@ -143,6 +144,7 @@ def test_several_targets_compare_side_by_side(tmp_path, capsys, without_trials):
     assert "give one --target" in run(capsys, "profile", *flags, f"--trace={tmp_path}/t.json").err
 
 
+@pytest.mark.long
 def test_a_compiled_program_for_a_cpu_gets_a_page_too(tmp_path):
     twc.lower(hostile_model(tmp_path / "m.onnx")).save(tmp_path / "m.twx")
     assert (

@@ -142,6 +142,7 @@ def test_a_search_shares_a_sweeps_rows_and_any_number_of_workers_agree(model, mo
     assert fresh.target.matrix.rows == fresh[0]["matrix.rows"]
 
 
+@pytest.mark.long
 def test_the_command_writes_the_winner_and_a_page(model, capsys, tmp_path):
     hostile = ['--set=name="<script>"', "--set=energy.static_mw=5"]
     files = ["-o", "best.toml", "--html=s.html", "--csv=s.csv"]

@@ -119,6 +119,7 @@ def test_the_command_writes_a_table_csv_and_page(model, tmp_path, capsys):
         assert HOSTILE[1] in page.locator("td").all_inner_texts()
 
 
+@pytest.mark.long
 def test_several_targets_and_models_compare_side_by_side(tmp_path, capsys, without_trials):
     models = [save_model(tmp_path / name) for name in ("<script>.onnx", "=1+1.onnx")]
     for name, lanes in (("<script>", 4), ("=1+1", 16)):

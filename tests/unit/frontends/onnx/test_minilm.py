@@ -42,6 +42,7 @@ def test_one_long_sentence(model):
     assert spills_in_innermost_loops(ir.module) == {}
 
 
+@pytest.mark.long
 def test_a_padded_batch_from_the_command_line(model, tmp_path):
     inputs = sentences(37, 5, 20)
     for name, array in inputs.items():

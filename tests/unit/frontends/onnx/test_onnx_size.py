@@ -31,6 +31,7 @@ def functions(count, body):
     return parse("\n".join([MAIN, *calls, f"{header} F{count} (a) => (c) {{ c = Neg(a) }}"]))
 
 
+@pytest.mark.long
 def test_too_many_nodes(tmp_path):
     model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     model.graph.MergeFrom(many_nodes(MAX_OPS))

@@ -23,6 +23,7 @@ def dynamic(function, **options):
     return torch.compile(function, backend="twc", fullgraph=True, dynamic=True, options=options)
 
 
+@pytest.mark.long
 def test_200_lengths_take_few_programs_and_one_copy_of_the_weights(programs):
     model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256))
     compiled, choices = on_twc(model), random.Random(0)
